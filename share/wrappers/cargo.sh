@@ -1,0 +1,46 @@
+#!/bin/sh
+# Lends cargo the crates that the host has downloaded, then runs the real cargo.
+#
+# The host's files are read-only here. They are linked into the app's own cargo home, where cargo
+# unpacks them and adds whatever it downloads itself.
+
+caches=/.appbox/caches
+cargo_home=${CARGO_HOME:-$HOME/.cargo}
+lent=/run/appbox-cargo-lent
+
+link_files() {
+    [ -d "$1" ] && mkdir -p "$2" && cp -Rsn "$1/." "$2"
+}
+
+# git wants real files for its refs, but the objects are the bulk.
+lend_repositories() {
+    for repository in "$caches"/cargo-git/*; do
+        own=$cargo_home/git/db/${repository##*/}
+        link_files "$repository/objects" "$own/objects" || continue
+        for part in "$repository"/*; do
+            [ "${part##*/}" = objects ] || cp -Rn "$part" "$own/"
+        done
+    done
+}
+
+if [ ! -e "$lent" ]; then
+    {
+        # A link dangles once the host has cleaned its cache, and cargo cannot write through it.
+        find -L "$cargo_home/registry/cache" "$cargo_home/registry/index" "$cargo_home/git/db" \
+            -type l -exec rm -f {} +
+        link_files "$caches/cargo-archives" "$cargo_home/registry/cache"
+        link_files "$caches/cargo-index" "$cargo_home/registry/index"
+        lend_repositories
+        touch "$lent"
+    } 2>/dev/null
+fi
+
+set -f
+IFS=:
+for dir in $PATH; do
+    if [ "$dir" != /.appbox/bin ] && [ -x "$dir/cargo" ]; then
+        exec "$dir/cargo" "$@"
+    fi
+done
+echo 'cargo: not found on PATH' >&2
+exit 127

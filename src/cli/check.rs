@@ -1,0 +1,55 @@
+//! `check`.
+
+use std::path::PathBuf;
+
+use serde_json::json;
+
+use super::info::{policy_json, title};
+use super::output;
+use crate::dirs::Dirs;
+use crate::error::Result;
+use crate::host::Host;
+use crate::manifest::Manifest;
+use crate::policy::{Origin, Policy};
+
+#[derive(clap::Args)]
+pub struct Args {
+    /// The manifest
+    file: PathBuf,
+    /// Print JSON
+    #[arg(long)]
+    json: bool,
+}
+
+pub fn run(dirs: &Dirs, args: &Args) -> Result<()> {
+    match checked(dirs, args) {
+        Ok(policy) if args.json => output::json(
+            &json!({ "valid": true, "name": policy.app, "summary": policy.summary, "policy": policy_json(&policy) }),
+        ),
+        Ok(policy) => {
+            output::line(&format!("{}\n{}", title(&policy), output::topics(&policy.permissions())))
+        }
+        Err(error) => {
+            if args.json {
+                output::json(
+                    &json!({ "valid": false, "error": error.message, "hint": error.hint }),
+                )?;
+            }
+            Err(error)
+        }
+    }
+}
+
+/// The manifest alone, without the user's overrides.
+fn checked(dirs: &Dirs, args: &Args) -> Result<Policy> {
+    let manifest = Manifest::read(&args.file)?;
+    let host = Host::survey(dirs)?;
+    let mut policy = Policy::new(manifest.name.clone());
+    policy.apply(
+        manifest.layer.clone(),
+        &Origin::Manifest(args.file.clone().into()),
+        &host.expansions(),
+    );
+    crate::launch::check_policy(&host, &policy, Some(&manifest.source))?;
+    Ok(policy)
+}

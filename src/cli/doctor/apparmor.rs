@@ -1,0 +1,39 @@
+//! The profile that Ubuntu wants before it lets a program create user namespaces.
+
+use std::os::unix::ffi::OsStrExt;
+use std::path::Path;
+
+use super::Finding;
+use crate::host::Host;
+use crate::text::shown_word;
+
+const SHIPPED: &str = include_str!("../../../share/apparmor-profile");
+const SHIPPED_PATH: &str = "/usr/bin/appbox";
+const SWITCH: &str = "/proc/sys/kernel/apparmor_restrict_unprivileged_userns";
+
+/// The path is a pattern to AppArmor, so all that could be special is written as a number.
+pub fn profile(executable: &Path) -> String {
+    let literal = executable.as_os_str().as_bytes().iter().map(|&byte| match byte {
+        _ if byte.is_ascii_alphanumeric() || b"/._-+ ".contains(&byte) => {
+            char::from(byte).to_string()
+        }
+        _ => format!("\\x{byte:02x}"),
+    });
+    SHIPPED.replace(SHIPPED_PATH, &literal.collect::<String>())
+}
+
+/// Only where the rule is in force.
+pub fn finding(host: &Host, box_works: bool) -> Option<Finding> {
+    let is_on = std::fs::read_to_string(SWITCH).ok()?.trim() == "1";
+    let appbox = shown_word(&host.own.executable);
+    let file = "/etc/apparmor.d/appbox";
+    let command = format!(
+        "{appbox} doctor --apparmor-profile | sudo tee {file} >/dev/null && sudo apparmor_parser -r {file}"
+    );
+    is_on.then(|| match box_works {
+        true => Finding::ok("AppArmor lets this binary create user namespaces"),
+        false => {
+            Finding::failed("AppArmor keeps user namespaces for programs with a profile", command)
+        }
+    })
+}

@@ -1,0 +1,85 @@
+//! The user's own set-up: settings, daemon, shims and `PATH`.
+
+use super::Finding;
+use crate::cli::info::Description;
+use crate::desktop::{self, Reach, Shell};
+use crate::error::Result;
+use crate::host::Host;
+use crate::launch::check_policy;
+use crate::manifest::{Config, HomeMode, read_override};
+use crate::names::AppName;
+use crate::proxy::{self, Routes};
+use crate::store::Installed;
+use crate::text::{shown, shown_word};
+
+pub fn check(host: &Host) -> Vec<Finding> {
+    let mut findings = vec![settings(host), daemon(host)];
+    findings.extend(Installed::names(&host.dirs).iter().map(|name| app(host, name)));
+    let mut findings: Vec<Finding> =
+        findings.into_iter().map(|finding| finding.unwrap_or_else(Finding::of_error)).collect();
+    if let Some(root) = host.records.writable_root(&host.own.executable) {
+        findings.push(Finding::note(
+            format!("this binary is in {}, which has been an app's project", host.dirs.short(root)),
+            "install appbox somewhere that no box writes, as `cargo install --locked --path .` does",
+        ));
+    }
+    findings
+}
+
+fn settings(host: &Host) -> Result<Finding> {
+    let config = Config::read(&host.dirs.config_file())?;
+    Routes::from_settings(&config, |name| std::env::var(name).ok())?;
+    host.check_certificates(&config.proxy.ca_files)?;
+    read_override(&host.dirs.override_file(None))?;
+    Ok(Finding::ok("your settings load"))
+}
+
+fn daemon(host: &Host) -> Result<Finding> {
+    Ok(match proxy::status(&host.dirs)?.first() {
+        None => Finding::ok("your daemon is not running, and will start when a box needs it"),
+        Some(daemon) if daemon.version == env!("CARGO_PKG_VERSION") => {
+            Finding::ok(format!("your daemon answers (pid {})", daemon.pid))
+        }
+        Some(daemon) => Finding::note(
+            format!("your daemon is still version {}", shown(&daemon.version)),
+            "it exits after its last box, or at once with: appbox daemon stop",
+        ),
+    })
+}
+
+fn app(host: &Host, name: &AppName) -> Result<Finding> {
+    let Description { policy, program, manifest_file } = Description::of(host, name)?;
+    check_policy(host, &policy, None)?;
+    let reinstall =
+        format!("appbox install {} --as {name}", shown_word(manifest_file.unwrap_or_default()));
+    let cure = Shell::of_user().cure(host);
+    Ok(match desktop::reach(host, name) {
+        _ if program.is_none() => Finding::failed(
+            format!("{name}: its program `{}` is gone", shown(&policy.command[0])),
+            format!("install that again, or: appbox uninstall {name}"),
+        ),
+        _ if !desktop::shim_is_current(host, name) => Finding::failed(
+            format!("{name}: its shim is missing, or starts another appbox"),
+            reinstall,
+        ),
+        Reach::Shadowed(first) => Finding::failed(
+            format!(
+                "{name}: the shim is shadowed on PATH by {}, which runs in no box",
+                shown(first)
+            ),
+            cure,
+        ),
+        Reach::Nothing => Finding::failed(format!("{name}: the shim is not on PATH"), cure),
+        Reach::Shim
+            if policy.home == HomeMode::Persistent && !host.dirs.app_home(name).exists() =>
+        {
+            Finding::note(
+                format!(
+                    "{name}: its home has vanished, as happens with `flatpak uninstall --delete-data`"
+                ),
+                "put it back from a backup, or the next run starts with an empty one",
+            )
+        }
+        Reach::Shim => Finding::ok(format!("{name}: typing it runs the shim")),
+    })
+}

@@ -1,0 +1,184 @@
+//! All that a box would get from here.
+
+use std::path::Path;
+
+use serde_json::{Value, json};
+
+use super::verdict::{content_in_words, covering_in_words};
+use crate::cli::info::{policy_json, title};
+use crate::cli::output::{table, topics};
+use crate::error::Result;
+use crate::launch::Launch;
+use crate::manifest::NetworkMode;
+use crate::plan::{Content, Covering, Mount, STAGE};
+use crate::policy::{HostRules, ListedRule};
+use crate::runtime::{LANDLOCK_WITH_SCOPES, landlock_version};
+use crate::text::{byte_size, shown, shown_word};
+
+pub fn text(launch: &Launch) -> Result<String> {
+    let Launch { plan, policy, host, facts, .. } = launch;
+    let short = |path: &Path| host.dirs.short(path);
+    let project = match (&facts.project, &facts.no_project_because) {
+        (Some(project), _) => short(&project.root),
+        (None, Some(why)) => format!("none: {why}"),
+        (None, None) => "none".into(),
+    };
+    let names: Vec<String> = plan.environment.iter().map(|(name, _)| shown(name)).collect();
+    let mut lines = vec![
+        ("Command", plan.command.iter().map(shown_word).collect::<Vec<_>>().join(" ")),
+        ("Project", project),
+        ("Starts in", short(&plan.working_directory)),
+        ("Variables", names.join(", ")),
+    ];
+    lines.extend(walls(launch).into_iter().map(|wall| ("Walls", wall)));
+    lines.extend(warnings(launch).into_iter().map(|warning| ("Warning", warning)));
+
+    let mut mounts: Vec<&Mount> =
+        plan.mounts.iter().filter(|mount| is_worth_showing(mount)).collect();
+    mounts.sort_by_key(|mount| &mount.path);
+    let mounts = mounts.into_iter().map(|mount| {
+        let detail = match &mount.content {
+            Content::Home { source } | Content::Host { source, .. } if *source != mount.path => {
+                format!(": {}", short(source))
+            }
+            Content::Tmpfs { size, .. } => format!(", up to {}", byte_size(*size)),
+            _ => String::new(),
+        };
+        row(content_in_words(&mount.content), short(&mount.path), format!("{}{detail}", mount.why))
+    });
+    let covers = plan.covers.iter().filter(|cover| !matches!(cover.how, Covering::Replaced(_)));
+    let files: Vec<_> =
+        mounts
+            .chain(covers.map(|cover| {
+                row(covering_in_words(&cover.how), short(&cover.path), cover.why.clone())
+            }))
+            .collect();
+
+    let mode = format!("Network: {}, from {}", plan.network, policy.network.origin);
+    let sections = [
+        title(policy),
+        topics(&lines),
+        "\nFiles".into(),
+        table(&files),
+        format!("\n{mode}"),
+        table(&network(launch)?),
+    ];
+    Ok(sections.join("\n").trim_end().into())
+}
+
+fn row(verdict: &str, subject: String, why: String) -> Vec<String> {
+    vec![format!("  {verdict}"), subject, why]
+}
+
+fn is_worth_showing(mount: &Mount) -> bool {
+    match mount.content {
+        Content::Host { .. }
+        | Content::Home { .. }
+        | Content::Tmpfs { .. }
+        | Content::Processes => true,
+        Content::Directory => !mount.path.starts_with(STAGE) && !mount.path.starts_with("/run"),
+        _ => false,
+    }
+}
+
+fn network(launch: &Launch) -> Result<Vec<Vec<String>>> {
+    let policy = &launch.policy;
+    if policy.network.value != NetworkMode::Proxy {
+        return Ok(Vec::new());
+    }
+    let (rules, routes) = (HostRules::from_layers(&policy.hosts), launch.routes()?);
+    let listed = |verdict: &'static str| {
+        move |rule: &ListedRule| row(verdict, rule.to_string(), rule.origin.to_string())
+    };
+    let mut rows: Vec<_> = rules
+        .allow
+        .iter()
+        .map(listed("allowed"))
+        .chain(rules.deny.iter().map(listed("denied")))
+        .collect();
+    rows.push(row("denied", "all other hosts".into(), String::new()));
+    rows.extend(policy.host_ports.iter().map(|port| {
+        row("allowed", format!("localhost:{port}"), "the host's, by `host_ports`".into())
+    }));
+    rows.extend(policy.publish.iter().map(|port| {
+        row("served", format!("localhost:{port}"), "to the host, by `publish`".into())
+    }));
+    rows.extend(
+        routes
+            .resolve
+            .iter()
+            .map(|(from, to)| row("routed", from.to_string(), format!("to {to}, by config.toml"))),
+    );
+    rows.extend(routes.upstream.map(|upstream| {
+        row("routed", "allowed hosts".into(), format!("through {}", upstream.address))
+    }));
+    Ok(rows)
+}
+
+fn walls(launch: &Launch) -> Vec<String> {
+    let plan = &launch.plan;
+    let shares_network = plan.network == NetworkMode::Host;
+    let namespaces =
+        if shares_network { "namespaces (but the host's network)" } else { "namespaces" };
+    let seccomp = if plan.nested { "seccomp (user namespaces allowed: nested)" } else { "seccomp" };
+    let has_scopes = landlock_version().is_some_and(|version| version >= LANDLOCK_WITH_SCOPES);
+    let landlock = match landlock_version() {
+        None => "no Landlock: this kernel lacks it".into(),
+        Some(_) if plan.nested => {
+            "no Landlock file rules: they forbid mounting, and `nested` is on".into()
+        }
+        Some(version) => format!("Landlock, version {version}"),
+    };
+    let mut walls = vec![format!("{namespaces}, no capabilities, {seccomp}"), landlock];
+    walls.extend(
+        (shares_network && !has_scopes)
+            .then(|| "the host's abstract sockets, such as X11's, are in reach".into()),
+    );
+    walls
+}
+
+fn warnings(launch: &Launch) -> Vec<String> {
+    let missing = launch.policy.grants.iter().filter(|grant| {
+        launch.host.check_grant(grant).is_ok_and(|checked| !checked.resolved.exists)
+    });
+    let missing = missing.map(|grant| {
+        format!(
+            "{} is granted by {}, but does not exist",
+            shown(grant.value.path.to_string()),
+            grant.origin
+        )
+    });
+    launch
+        .facts
+        .project
+        .iter()
+        .flat_map(|project| project.warnings(&launch.host.dirs.home))
+        .chain(missing)
+        .collect()
+}
+
+pub fn json(launch: &Launch) -> Result<Value> {
+    let Launch { plan, policy, facts, .. } = launch;
+    let mounts = plan.mounts.iter().map(|mount| {
+        let (source, size) = match &mount.content {
+            Content::Host { source, .. } | Content::Home { source } | Content::Link { target: source } => (Some(source.to_string_lossy()), None),
+            Content::Tmpfs { size, .. } => (None, Some(size)),
+            _ => (None, None),
+        };
+        json!({ "path": mount.path.to_string_lossy(), "access": content_in_words(&mount.content), "source": source, "size": size, "reason": mount.why })
+    });
+    let covers = plan.covers.iter().map(|cover| json!({ "path": cover.path.to_string_lossy(), "access": covering_in_words(&cover.how), "reason": cover.why }));
+    Ok(json!({
+        "app": policy.app,
+        "command": plan.command.iter().map(|word| word.to_string_lossy()).collect::<Vec<_>>(),
+        "project": facts.project.as_ref().map(|project| project.root.to_string_lossy()),
+        "working_directory": plan.working_directory.to_string_lossy(),
+        "variables": plan.environment.iter().map(|(name, _)| name.to_string_lossy()).collect::<Vec<_>>(),
+        "mounts": mounts.collect::<Vec<_>>(),
+        "covers": covers.collect::<Vec<_>>(),
+        "landlock": landlock_version().filter(|_| !plan.nested),
+        "upstream": launch.routes()?.upstream.map(|upstream| upstream.address),
+        "policy": policy_json(policy),
+        "warnings": warnings(launch),
+    }))
+}

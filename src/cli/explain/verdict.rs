@@ -1,0 +1,169 @@
+//! Why one path or host is in or out.
+
+use std::path::Path;
+
+use serde::Serialize;
+
+use crate::error::{Context, Result};
+use crate::host::resolve;
+use crate::launch::Launch;
+use crate::manifest::NetworkMode;
+use crate::names::{AddressClass, Host, Target};
+use crate::plan::{Access, Content, Covering};
+use crate::policy::{HostRules, Verdict};
+use crate::proxy::Route;
+use crate::text::{shown, shown_word};
+
+#[derive(Serialize)]
+pub struct Answer {
+    subject: String,
+    verdict: &'static str,
+    reason: String,
+    /// How to change the verdict.
+    hint: Option<String>,
+}
+
+impl Answer {
+    pub fn text(&self) -> String {
+        let hint = self.hint.as_ref().map(|hint| format!("\n  {hint}")).unwrap_or_default();
+        format!("{}: {} ({}){hint}", shown(&self.subject), self.verdict, self.reason)
+    }
+}
+
+pub fn on_host(launch: &Launch, target: &Target) -> Result<Answer> {
+    let policy = &launch.policy;
+    let answer = |verdict, reason: String, hint| {
+        Ok(Answer { subject: target.to_string(), verdict, reason, hint })
+    };
+    let mode = format!("the network is `{}`, from {}", policy.network.value, policy.network.origin);
+    let class = match &target.host {
+        Host::Address(address) => AddressClass::of(*address),
+        Host::Name(name) if name == "localhost" || name.ends_with(".localhost") => {
+            AddressClass::Loopback
+        }
+        Host::Name(_) => AddressClass::Public,
+    };
+    let routes = launch.routes()?;
+    match (policy.network.value, HostRules::from_layers(&policy.hosts).verdict(target)) {
+        (NetworkMode::None, _) => answer("denied", mode, None),
+        (NetworkMode::Host, _) => answer("allowed", mode, None),
+        _ if class == AddressClass::Loopback && policy.host_ports.contains(&target.port) => {
+            answer("allowed", "it is in `host_ports`".into(), None)
+        }
+        (_, Verdict::Unlisted) if class == AddressClass::Loopback => {
+            let hint = format!(
+                "to reach the host's: appbox override {} --host-port {}",
+                policy.app, target.port
+            );
+            answer("denied", "the box has a localhost of its own".into(), Some(hint))
+        }
+        (_, Verdict::Unlisted) => {
+            let hint = format!(
+                "to allow it: appbox allow {} {}",
+                policy.app,
+                shown_word(target.as_rule())
+            );
+            answer("denied", "no rule allows it".into(), Some(hint))
+        }
+        (_, Verdict::Denied(rule)) => {
+            answer("denied", format!("`{rule}`, from {}", rule.origin), None)
+        }
+        (_, Verdict::Allowed(rule)) => {
+            let route = match routes.route(target) {
+                Route::Redirected(to) => format!("; config.toml sends it to {to}"),
+                _ if !routes.may_dial(target, &rule, class) => {
+                    let hint = "to allow that, list it under `private_hosts` in config.toml".into();
+                    return answer(
+                        "denied",
+                        format!("`{rule}`, from {}, names a {class} address", rule.origin),
+                        Some(hint),
+                    );
+                }
+                Route::Through(upstream) => format!("; through the proxy at {}", upstream.address),
+                Route::Direct => String::new(),
+            };
+            answer("allowed", format!("`{rule}`, from {}{route}", rule.origin), None)
+        }
+    }
+}
+
+pub fn on_path(launch: &Launch, path: &Path) -> Result<Answer> {
+    let Launch { plan, host, policy, .. } = launch;
+    let resolved = resolve(path).with_context(|| format!("cannot locate {}", shown(path)))?;
+    let real = &resolved.real;
+    let answer = |verdict, reason: &str, hint| {
+        let through = if resolved.links.is_empty() {
+            String::new()
+        } else {
+            format!("it leads to {}; ", shown(real))
+        };
+        Ok(Answer {
+            subject: path.to_string_lossy().into(),
+            verdict,
+            reason: through + reason,
+            hint,
+        })
+    };
+
+    // A covered link is never followed, so it counts before its target.
+    let route: Vec<&Path> =
+        resolved.links.iter().map(|link| link.path.as_path()).chain([real.as_path()]).collect();
+    let covering = |step: &Path| plan.covers.iter().rfind(|cover| step.starts_with(&cover.path));
+    let replacing = route
+        .iter()
+        .filter_map(|step| covering(step))
+        .find(|cover| cover.how != Covering::ReadOnly);
+    if let Some(cover) = replacing.or(covering(real)) {
+        return answer(covering_in_words(&cover.how), &cover.why, None);
+    }
+
+    let grant = || {
+        (!host.own.is_private(real)).then(|| {
+            format!(
+                "to let the app read it: appbox override {} --read {}",
+                policy.app,
+                shown_word(real)
+            )
+        })
+    };
+    let lost_link = resolved.links.iter().find(|link| {
+        !plan.mount_at(&link.path).is_some_and(|mount| {
+            matches!(mount.content, Content::Host { .. } | Content::Link { .. })
+        })
+    });
+    match plan.mount_at(real).map(|mount| (&mount.content, mount.why.as_str())) {
+        _ if host.own.is_private(real) => {
+            answer("absent", "appbox's own files and apps' homes are in no box", None)
+        }
+        Some((Content::Host { .. }, _)) if lost_link.is_some() => {
+            answer("absent", "the box has that, but not the link to it", None)
+        }
+        Some((content @ Content::Host { .. }, why)) => answer(content_in_words(content), why, None),
+        Some((Content::Home { .. } | Content::Tmpfs { .. }, why)) => answer(
+            "absent",
+            &format!("what the app finds there is not yours: it is {why}"),
+            grant(),
+        ),
+        Some((content, why)) => answer(content_in_words(content), why, None),
+        None => answer("absent", "nothing grants it", grant()),
+    }
+}
+
+pub fn covering_in_words(how: &Covering) -> &'static str {
+    match how {
+        Covering::ReadOnly => "read-only",
+        Covering::Hidden => "hidden",
+        Covering::Replaced(_) => "replaced",
+    }
+}
+
+pub fn content_in_words(content: &Content) -> &'static str {
+    match content {
+        Content::Host { access: Access::Write, .. } | Content::Home { .. } | Content::Device => {
+            "read-write"
+        }
+        Content::Host { .. } => "read-only",
+        Content::Link { .. } => "link",
+        _ => "private",
+    }
+}

@@ -1,0 +1,167 @@
+//! The flags that mirror the manifest.
+
+use std::ffi::{OsStr, OsString};
+use std::os::unix::ffi::OsStrExt;
+use std::path::{Path, PathBuf};
+use std::str::FromStr;
+
+use crate::dirs::Dirs;
+use crate::error::{Context, Error, ErrorKind, Result};
+use crate::manifest::{Entry, HomeMode, Layer, ProjectAccess, Text, Unsupported};
+use crate::names::UserPath;
+
+#[derive(clap::Args, Default, PartialEq)]
+#[command(next_help_heading = "Permissions (a value that starts with ! takes an entry away)")]
+pub struct Flags {
+    /// Allow a host: example.com, *.example.com, example.com:22, @llm or *
+    #[arg(long, value_name = "HOST")]
+    pub allow_host: Vec<String>,
+    /// Deny a host, whatever allows it
+    #[arg(long, value_name = "HOST")]
+    pub deny_host: Vec<String>,
+    /// proxy (only allowed hosts), none, or host (everything, unfiltered)
+    #[arg(long, value_name = "MODE", overrides_with = "network")]
+    network: Option<String>,
+    /// Make this machine's localhost:PORT reachable inside
+    #[arg(long, value_name = "PORT")]
+    host_port: Vec<String>,
+    /// Serve the box's PORT on this machine's localhost
+    #[arg(long, value_name = "PORT")]
+    publish: Vec<String>,
+    /// Let the app read a file or directory
+    #[arg(long, value_name = "PATH")]
+    read: Vec<OsString>,
+    /// Let the app read and write a file or directory
+    #[arg(long, value_name = "PATH")]
+    write: Vec<OsString>,
+    /// Hide more of the project, in gitignore syntax
+    #[arg(long, value_name = "PATTERN")]
+    hide: Vec<String>,
+    /// Make more of the project read-only, in gitignore syntax
+    #[arg(long, value_name = "PATTERN")]
+    protect: Vec<String>,
+    /// Pass a variable in, or set it
+    #[arg(long, value_name = "NAME[=VALUE]")]
+    env: Vec<String>,
+    /// read (.git is read-only), or write (the app can plant hooks)
+    #[arg(long, value_name = "ACCESS", overrides_with = "git")]
+    git: Option<String>,
+    /// Use an empty home that is gone when the app exits
+    #[arg(long, overrides_with = "ephemeral")]
+    ephemeral: bool,
+    /// Use DIR as the project, instead of the work tree around the current directory
+    #[arg(long, value_name = "DIR", overrides_with_all = ["project", "no_project"])]
+    project: Option<OsString>,
+    /// Run without a project
+    #[arg(long, overrides_with = "no_project")]
+    no_project: bool,
+    /// Let the app build sandboxes of its own
+    #[arg(long, value_name = "BOOL", num_args = 0..=1, require_equals = true, default_missing_value = "true", hide_possible_values = true, overrides_with = "nested")]
+    nested: Option<bool>,
+    /// Run PROGRAM instead of the app's command
+    #[arg(long, value_name = "PROGRAM", overrides_with = "command")]
+    command: Option<String>,
+    /// Add the arguments with which the app stops asking for permission
+    #[arg(long, overrides_with = "yolo")]
+    yolo: bool,
+    #[arg(long, hide = true, overrides_with = "runtime")]
+    runtime: Option<String>,
+    #[arg(long, hide = true, overrides_with = "rootfs")]
+    rootfs: Option<String>,
+    #[arg(long, hide = true)]
+    socket: Vec<String>,
+    #[arg(long, hide = true)]
+    review: bool,
+}
+
+impl Flags {
+    pub fn into_layer(self, dirs: &Dirs) -> Result<Layer> {
+        self.build(dirs).map_err(|error| error.kind(ErrorKind::Usage))
+    }
+
+    fn build(self, dirs: &Dirs) -> Result<Layer> {
+        if self.review || !self.socket.is_empty() {
+            return Err(Unsupported::error(if self.review { "--review" } else { "--socket" }));
+        }
+        let mut layer = Layer::default();
+        let network = &mut layer.network;
+        network.allow = all("--allow-host", &self.allow_host)?;
+        network.deny = all("--deny-host", &self.deny_host)?;
+        network.mode = all("--network", self.network.as_slice())?.pop();
+        network.host_ports = all("--host-port", &self.host_port)?;
+        network.publish = all("--publish", &self.publish)?;
+
+        let paths = |flag, values: &[OsString]| -> Result<Vec<_>> {
+            let entry = |value: &OsString| match value.as_bytes().strip_prefix(b"!") {
+                Some(rest) => path(dirs, OsStr::from_bytes(rest)).map(Entry::Remove),
+                None => path(dirs, value).map(Entry::Add),
+            };
+            values.iter().map(|value| entry(value).map_err(|error| error.within(flag))).collect()
+        };
+        layer.filesystem.read = paths("--read", &self.read)?;
+        layer.filesystem.write = paths("--write", &self.write)?;
+
+        let project = &mut layer.project;
+        project.hide = all("--hide", &self.hide)?;
+        project.protect = all("--protect", &self.protect)?;
+        project.git = all("--git", self.git.as_slice())?.pop();
+        project.dir = self
+            .project
+            .map(|dir| path(dirs, &dir))
+            .transpose()
+            .map_err(|error| error.within("--project"))?;
+        project.access = self.no_project.then_some(ProjectAccess::None);
+
+        for variable in &self.env {
+            match variable.split_once('=') {
+                Some((name, value)) => {
+                    drop(layer.env.set.insert(one("--env", name)?, Text(value.into())))
+                }
+                None => {
+                    let entry: Entry<_> = one("--env", variable)?;
+                    layer.env.set.remove(entry.value());
+                    layer.env.pass.push(entry);
+                }
+            }
+        }
+        layer.home.mode = self.ephemeral.then_some(HomeMode::Tmpfs);
+        layer.sandbox.nested = self.nested;
+        layer.sandbox.runtime = all("--runtime", self.runtime.as_slice())?.pop();
+        layer.sandbox.rootfs = all("--rootfs", self.rootfs.as_slice())?.pop();
+        layer.command = self.command.map(|program| vec![Text(program)].try_into()).transpose()?;
+        layer.always_yolo = self.yolo.then_some(true);
+        Ok(layer)
+    }
+}
+
+fn one<T: FromStr<Err = Error>>(flag: &str, value: &str) -> Result<T> {
+    value.parse().map_err(|error: Error| error.within(flag))
+}
+
+fn all<T: FromStr<Err = Error>>(flag: &str, values: &[String]) -> Result<Vec<T>> {
+    values.iter().map(|value| one(flag, value)).collect()
+}
+
+/// As a manifest would write it. A shell leaves `~` alone in `--read=~/x`.
+pub fn path(dirs: &Dirs, value: &OsStr) -> Result<UserPath> {
+    match value.to_str() {
+        Some(text)
+            if text.is_empty() || Path::new(text).starts_with("~") || text.starts_with('$') =>
+        {
+            text.parse()
+        }
+        _ => {
+            // The current directory has no links in it, so a leading `..` is simply its parent.
+            let mut start = PathBuf::from("/");
+            let mut rest = Path::new(value);
+            if rest.is_relative() {
+                start = std::env::current_dir().context("cannot tell the current directory")?;
+                while let Ok(after) = rest.strip_prefix("..") {
+                    start.pop();
+                    rest = after;
+                }
+            }
+            Ok(UserPath::abbreviating(&start.join(rest), &dirs.home))
+        }
+    }
+}

@@ -1,0 +1,131 @@
+//! The command line: a file for each command, and all of appbox's printing.
+
+mod allow;
+mod check;
+mod daemon;
+mod doctor;
+mod explain;
+mod flags;
+mod info;
+mod install;
+mod list;
+mod log;
+#[cfg(test)]
+mod manual;
+mod output;
+mod r#override;
+mod reset;
+mod run;
+mod shell_init;
+mod uninstall;
+
+use clap::{Parser, Subcommand};
+
+use crate::dirs::Dirs;
+use crate::error::{ErrorKind, Result};
+
+/// Give each app its own home, one project and a list of hosts
+#[derive(Parser)]
+#[command(name = "appbox", version, disable_help_subcommand = true, max_term_width = 100, after_long_help = EXIT_STATUS)]
+struct Cli {
+    #[command(subcommand)]
+    command: Command,
+}
+
+const EXIT_STATUS: &str = "\
+run, shell and exec exit as the app did (128+N for signal N), with 125 when appbox failed, and \
+with 126 or 127 when the command cannot run or is missing. Other commands exit with 0, with 1 on \
+failure, and with 2 on wrong usage.";
+
+#[derive(Subcommand)]
+enum Command {
+    /// Show what an app may touch, then give it a home and a shim
+    Install(install::Args),
+    /// Run an installed app in its box
+    Run(run::RunArgs),
+    /// Start a shell with an app's permissions and home
+    Shell(run::ShellArgs),
+    /// Run a command in a box that keeps nothing and may reach no hosts
+    Exec(run::ExecArgs),
+    /// Empty an app's home
+    Reset(reset::Args),
+    /// Remove an app's shim and manifest
+    Uninstall(uninstall::Args),
+    /// List the installed apps
+    List(list::Args),
+    /// Show an app's permissions and files
+    Info(info::Args),
+    /// Validate a manifest
+    Check(check::Args),
+    /// Make flags permanent, for one app or for all
+    Override(r#override::Args),
+    /// Let an app reach hosts; running boxes obey at once
+    Allow(allow::Args),
+    /// Keep an app from hosts; open connections are cut
+    Deny(allow::Args),
+    /// Show the network log
+    Log(log::Args),
+    /// Show what a box would get from here, or why one path or host is in or out
+    Explain(explain::Args),
+    /// Start a box, try its walls, and check the daemon, the shims and PATH
+    Doctor(doctor::Args),
+    /// Control the shared proxy, which otherwise starts and stops by itself
+    Daemon(daemon::Args),
+    /// Print shell code that puts the shims first on PATH
+    ShellInit(shell_init::Args),
+}
+
+/// Returns the exit status.
+pub fn main() -> u8 {
+    // These hand every other status on from the app.
+    let runs_app = std::env::args_os()
+        .nth(1)
+        .is_some_and(|word| word == "run" || word == "shell" || word == "exec");
+    let kind = match Cli::try_parse() {
+        Ok(cli) => match dispatch(cli.command) {
+            Ok(status) => return status,
+            Err(error) => {
+                output::error(&error);
+                error.kind
+            }
+        },
+        Err(error) => {
+            output::usage(&error);
+            if !error.use_stderr() {
+                return 0;
+            }
+            ErrorKind::Usage
+        }
+    };
+    match kind {
+        ErrorKind::CommandCannotRun if runs_app => 126,
+        ErrorKind::CommandMissing if runs_app => 127,
+        _ if runs_app => 125,
+        ErrorKind::Usage => 2,
+        _ => 1,
+    }
+}
+
+fn dispatch(command: Command) -> Result<u8> {
+    let dirs = &Dirs::from_environment()?;
+    match command {
+        Command::Run(args) => return run::app(dirs, args),
+        Command::Shell(args) => return run::shell(dirs, args),
+        Command::Exec(args) => return run::command(dirs, args),
+        Command::Doctor(args) => return doctor::run(dirs, &args),
+        Command::Daemon(args) => return daemon::run(dirs, &args),
+        Command::Install(args) => install::run(dirs, &args),
+        Command::Reset(args) => reset::run(dirs, &args),
+        Command::Uninstall(args) => uninstall::run(dirs, &args),
+        Command::List(args) => list::run(dirs, &args),
+        Command::Info(args) => info::run(dirs, &args),
+        Command::Check(args) => check::run(dirs, &args),
+        Command::Override(args) => r#override::run(dirs, args),
+        Command::Allow(args) => allow::allow(dirs, &args),
+        Command::Deny(args) => allow::deny(dirs, &args),
+        Command::Log(args) => log::run(dirs, &args),
+        Command::Explain(args) => explain::run(dirs, args),
+        Command::ShellInit(args) => shell_init::run(dirs, &args),
+    }
+    .map(|()| 0)
+}

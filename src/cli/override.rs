@@ -1,0 +1,104 @@
+//! `override`.
+
+use std::path::PathBuf;
+
+use super::flags::Flags;
+use super::output;
+use crate::dirs::Dirs;
+use crate::error::{Error, ErrorKind, Result};
+use crate::host::Host;
+use crate::launch::{Subject, check_policy, policy_with_override};
+use crate::manifest::{Layer, Source, parse_override};
+use crate::names::AppName;
+use crate::policy::Policy;
+use crate::{proxy, store};
+
+#[derive(clap::Args)]
+pub struct Args {
+    /// An installed app, `global` for all, or `exec` for one-shot boxes
+    #[arg(value_name = "APP|global")]
+    app: AppName,
+    /// Print the override
+    #[arg(long)]
+    show: bool,
+    /// Remove the override, before adding any flags
+    #[arg(long)]
+    reset: bool,
+    /// Print it as JSON
+    #[arg(long)]
+    json: bool,
+    #[command(flatten)]
+    flags: Flags,
+}
+
+/// An override, and the app by which to judge it.
+pub struct Override {
+    pub file: PathBuf,
+    pub subject: Subject,
+}
+
+impl Override {
+    pub fn of(dirs: &Dirs, name: &AppName) -> Result<Self> {
+        Ok(match name.as_str() {
+            "global" => Self { file: dirs.override_file(None), subject: Subject::OneShot },
+            _ => {
+                Self { file: dirs.override_file(Some(name)), subject: Subject::named(dirs, name)? }
+            }
+        })
+    }
+
+    pub fn policy_with(&self, host: &Host, layer: &Layer) -> Result<Policy> {
+        policy_with_override(host, &self.subject, Layer::default(), Some((&self.file, layer)))
+    }
+
+    /// Stores `changes` unless no launch could follow, and has running boxes obey the host lists.
+    pub fn change(&self, host: &Host, changes: &Layer, afresh: bool) -> Result<()> {
+        store::change_override(&self.file, changes, afresh, |merged| {
+            check_policy(host, &self.policy_with(host, merged)?, None)
+        })?;
+        tell_running_boxes(&host.dirs)
+    }
+}
+
+fn tell_running_boxes(dirs: &Dirs) -> Result<()> {
+    proxy::reload(dirs)
+        .map_err(|error| error.within("the change is saved, but not all running boxes have it"))
+}
+
+pub fn run(dirs: &Dirs, args: Args) -> Result<()> {
+    let has_flags = args.flags != Flags::default();
+    // An override outlives its app, and must still be seen and removed.
+    let file = dirs.override_file(Some(&args.app));
+    if has_flags || !file.exists() {
+        let chosen = Override::of(dirs, &args.app)?;
+        if has_flags {
+            let changes = args.flags.into_layer(dirs)?;
+            if changes.command.is_some() && matches!(chosen.subject, Subject::OneShot) {
+                return Err(Error::new("--command is for one installed app").kind(ErrorKind::Usage));
+            }
+            chosen.change(&Host::survey(dirs)?, &changes, args.reset)?;
+            output::say(&format!("Saved in {}.", dirs.short(&file)));
+        }
+    }
+    if args.reset && !has_flags {
+        store::remove_override(&file)?;
+        tell_running_boxes(dirs)?;
+        output::say(&format!("{} has no override now.", args.app));
+    }
+    if !(args.show || args.json) && (has_flags || args.reset) {
+        return Ok(());
+    }
+
+    let source = Source::read(&file)?;
+    match source {
+        Some(source) if args.json => {
+            output::json(&parse_override(&source).and_then(|_| source.parse::<toml::Table>())?)
+        }
+        None if args.json => output::json(&toml::Table::new()),
+        Some(source) => output::line(source.text.replace('\t', "    ").trim_end()),
+        None => {
+            output::say(&format!("{} has no override.", args.app));
+            Ok(())
+        }
+    }
+}

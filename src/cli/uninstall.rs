@@ -1,0 +1,55 @@
+//! `uninstall`.
+
+use super::output;
+use crate::dirs::Dirs;
+use crate::error::Result;
+use crate::names::AppName;
+use crate::store::{Home, Installed, Use};
+use crate::{desktop, proxy, tree};
+
+#[derive(clap::Args)]
+pub struct Args {
+    /// The app
+    app: AppName,
+    /// Don't ask
+    #[arg(short, long)]
+    yes: bool,
+    /// Delete its home, snapshots and network log too
+    #[arg(long)]
+    delete_data: bool,
+}
+
+pub fn run(dirs: &Dirs, args: &Args) -> Result<()> {
+    let app = &args.app;
+    let has_home = Home::was_made(dirs, app);
+    if !(Installed::exists(dirs, app) || (args.delete_data && has_home)) {
+        return Err(Installed::missing(dirs, app));
+    }
+    let fate = if args.delete_data { ", and delete its data for good" } else { "" };
+    output::confirm(&format!("Uninstall {app}{fate}?"), args.yes)?;
+
+    let home = (args.delete_data && has_home)
+        .then(|| Home::open(dirs, app, Use::Exclusive))
+        .transpose()?;
+    desktop::remove(dirs, app)?;
+    Installed::remove(dirs, app)?;
+    home.map(Home::delete).transpose()?;
+    if args.delete_data {
+        proxy::log::generations(&proxy::log::file_of(dirs, app))
+            .try_for_each(|file| tree::remove_if_present(&file))?;
+    }
+
+    output::say(&format!(
+        "Uninstalled {app}. Its program is untouched, and typing `{app}` no longer runs it in a box."
+    ));
+    if has_home && !args.delete_data {
+        let home = dirs.short(&dirs.app_home(app));
+        output::say(&format!(
+            "Its home stays in {home}. To delete that: appbox uninstall {app} --delete-data"
+        ));
+    }
+    if dirs.override_file(Some(app)).exists() {
+        output::say(&format!("Your override stays. To remove that: appbox override {app} --reset"));
+    }
+    Ok(())
+}

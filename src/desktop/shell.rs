@@ -1,0 +1,67 @@
+//! Putting the shims first on a shell's `PATH`.
+
+use std::os::unix::ffi::OsStrExt;
+use std::path::{Path, PathBuf};
+
+use crate::host::Host;
+use crate::text::{shell_word, shown_word};
+
+#[derive(Debug, Clone, Copy, PartialEq, clap::ValueEnum)]
+pub enum Shell {
+    Bash,
+    Zsh,
+    Fish,
+    Sh,
+}
+
+impl Shell {
+    pub fn of_user() -> Self {
+        let shell = PathBuf::from(std::env::var_os("SHELL").unwrap_or_default());
+        match shell.file_name().and_then(|name| name.to_str()) {
+            Some("bash") => Self::Bash,
+            Some("zsh") => Self::Zsh,
+            Some("fish") => Self::Fish,
+            _ => Self::Sh,
+        }
+    }
+
+    /// Code that changes nothing when it is run again. Assigning `PATH` also makes a shell forget
+    /// where it last found each program.
+    pub fn init(self, shims: &Path) -> Vec<u8> {
+        let (template, dir) = match self {
+            Self::Fish => {
+                let escaped = shims.as_os_str().as_bytes().iter().flat_map(|&byte| {
+                    b"\\'".contains(&byte).then_some(b'\\').into_iter().chain([byte])
+                });
+                (
+                    "test \"$PATH[1]\" = @; or set -gx PATH @ $PATH\n",
+                    [b'\''].into_iter().chain(escaped).chain([b'\'']).collect(),
+                )
+            }
+            _ => (
+                "case \"$PATH\" in @:*) ;; *) export PATH=@:\"$PATH\" ;; esac\n",
+                shell_word(shims),
+            ),
+        };
+        template.split('@').map(str::as_bytes).collect::<Vec<_>>().join(dir.as_slice())
+    }
+
+    /// One line that mends this shell and all later ones.
+    pub fn cure(self, host: &Host) -> String {
+        let appbox = super::stable_path(host);
+        let is_on_path =
+            host.on_path("appbox".as_ref()).next().is_some_and(|first| first == appbox);
+        let appbox = if is_on_path { "appbox".into() } else { shown_word(appbox) };
+        let evaluated = |name: &str| format!("eval \"$({appbox} shell-init {name})\"");
+        let (line, file) = match self {
+            Self::Bash => (evaluated("bash"), "~/.bashrc"),
+            Self::Zsh => (evaluated("zsh"), "${ZDOTDIR:-~}/.zshrc"),
+            Self::Sh => (evaluated("sh"), "~/.profile"),
+            Self::Fish => {
+                (format!("{appbox} shell-init fish | source"), "$__fish_config_dir/config.fish")
+            }
+        };
+        // On a line of its own, even if the file doesn't end with one.
+        format!("printf '\\n%s\\n' {} >> {file} && {line}", shown_word(&line))
+    }
+}

@@ -1,0 +1,135 @@
+//! Where appbox keeps things.
+
+use std::fs::DirBuilder;
+use std::os::fd::OwnedFd;
+use std::os::unix::fs::{DirBuilderExt, MetadataExt};
+use std::path::{Path, PathBuf};
+
+use rustix::fs::{Mode, OFlags};
+
+use crate::error::{Context, Error, Result};
+use crate::names::AppName;
+use crate::text::shown;
+
+#[derive(Debug, Clone)]
+pub struct Dirs {
+    /// `$HOME` as the user spells it, which may lead through links.
+    pub home: PathBuf,
+    pub data: PathBuf,
+    pub config: PathBuf,
+    pub state: PathBuf,
+    pub runtime: PathBuf,
+    pub desktop_entries: PathBuf,
+}
+
+impl Dirs {
+    pub fn from_environment() -> Result<Self> {
+        let base = directories::BaseDirs::new()
+            .filter(|base| base.home_dir().is_absolute() && base.home_dir().parent().is_some())
+            .ok_or_else(|| {
+                Error::new("there is no home directory to keep apps in")
+                    .hint("set HOME to an absolute path other than /")
+            })?;
+        let home: PathBuf = base.home_dir().components().collect();
+        let state =
+            base.state_dir().map_or(home.join(".local/state"), Path::to_owned).join("appbox");
+        // After `su`, XDG_RUNTIME_DIR is often somebody else's. A home may be shared by machines.
+        let runtime = match base.runtime_dir().filter(|dir| is_private(dir)) {
+            Some(dir) => dir.join("appbox"),
+            None => {
+                let machine = rustix::system::uname();
+                let machine = machine.nodename().to_string_lossy().replace('/', "_");
+                state.join(format!("run-{machine}"))
+            }
+        };
+        Ok(Self {
+            data: base.data_dir().join("appbox"),
+            config: base.config_dir().join("appbox"),
+            desktop_entries: base.data_dir().join("applications"),
+            home,
+            state,
+            runtime,
+        })
+    }
+
+    pub fn app_homes(&self) -> PathBuf {
+        self.home.join(".var/app")
+    }
+
+    pub fn app_home(&self, app: &AppName) -> PathBuf {
+        self.app_homes().join(app.as_str())
+    }
+
+    pub fn shims(&self) -> PathBuf {
+        self.data.join("bin")
+    }
+
+    pub fn user_bin(&self) -> PathBuf {
+        self.home.join(".local/bin")
+    }
+
+    pub fn config_file(&self) -> PathBuf {
+        self.config.join("config.toml")
+    }
+
+    /// The app's override, or with `None` the one for all apps.
+    pub fn override_file(&self, app: Option<&AppName>) -> PathBuf {
+        self.config.join(format!("overrides/{}.toml", app.map_or("global", AppName::as_str)))
+    }
+
+    /// One file for each directory that a box has been given to write.
+    pub fn project_records(&self) -> PathBuf {
+        self.data.join("projects")
+    }
+
+    pub fn network_logs(&self) -> PathBuf {
+        self.state.join("network")
+    }
+
+    /// Opens the directory of the daemon's socket, once it is sure that nobody else controls it.
+    pub fn open_runtime(&self) -> Result<OwnedFd> {
+        let flags = OFlags::DIRECTORY | OFlags::NOFOLLOW | OFlags::CLOEXEC;
+        let open = || rustix::fs::open(&self.runtime, flags, Mode::empty());
+        let step = || format!("cannot open {}", shown(&self.runtime));
+        let dir = match open() {
+            Err(rustix::io::Errno::NOENT) => {
+                create_private(&self.runtime)?;
+                open()
+            }
+            opened => opened,
+        }
+        .with_context(step)?;
+        let stat = rustix::fs::fstat(&dir).with_context(step)?;
+        if stat.st_uid != rustix::process::geteuid().as_raw() || stat.st_mode & 0o077 != 0 {
+            return Err(Error::new(format!("{} is not private to you", shown(&self.runtime)))
+                .hint("remove it, and appbox will make it anew"));
+        }
+        Ok(dir)
+    }
+
+    /// A path for the terminal, with `~` for the home.
+    pub fn short(&self, path: &Path) -> String {
+        match path.strip_prefix(&self.home) {
+            Ok(rest) if rest.as_os_str().is_empty() => "~".into(),
+            Ok(rest) => format!("~/{}", shown(rest)),
+            Err(_) => shown(path),
+        }
+    }
+}
+
+fn is_private(dir: &Path) -> bool {
+    dir.metadata().is_ok_and(|meta| {
+        meta.is_dir()
+            && meta.uid() == rustix::process::geteuid().as_raw()
+            && meta.mode() & 0o002 == 0
+    })
+}
+
+/// Creates one of appbox's own directories, with its parents.
+pub fn create_private(dir: &Path) -> Result<()> {
+    DirBuilder::new()
+        .recursive(true)
+        .mode(0o700)
+        .create(dir)
+        .with_context(|| format!("cannot create {}", shown(dir)))
+}

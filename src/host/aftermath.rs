@@ -1,0 +1,48 @@
+//! What a run left in the project that the user should look at before the host acts on it.
+
+use std::path::PathBuf;
+
+use super::project::Project;
+use super::records::Records;
+use crate::error::Result;
+
+/// Paths relative to the project.
+#[derive(Debug, Default)]
+pub struct Aftermath {
+    pub new_runnable: Vec<PathBuf>,
+    pub changed_runnable: Vec<PathBuf>,
+    pub new_repositories: Vec<PathBuf>,
+    /// Directories that could not be checked, and were not there before.
+    pub unsearched: Vec<PathBuf>,
+    /// Hidden or protected paths that are no longer there, or are now another file.
+    pub displaced: Vec<PathBuf>,
+}
+
+impl Project {
+    pub fn aftermath(&self, records: &Records) -> Result<Aftermath> {
+        let before = &self.survey;
+        let (after, _) = self.survey(&|hash| before.searched.contains(&hash))?;
+        if !after.disbelieved.is_empty() {
+            records.update(&self.root, |record| record.searched.extend(&after.disbelieved))?;
+        }
+
+        let mut aftermath = Aftermath::default();
+        for (path, stamp) in after.runnable {
+            match before.runnable.get(&path) {
+                None => aftermath.new_runnable.push(path),
+                Some(old) if *old != stamp => aftermath.changed_runnable.push(path),
+                Some(_) => {}
+            }
+        }
+        let work_trees =
+            after.work_trees.difference(&before.work_trees).map(|dir| dir.join(".git"));
+        let bare = after.bare_repositories.difference(&before.bare_repositories).cloned();
+        aftermath.new_repositories = work_trees.chain(bare).collect();
+        aftermath.unsearched = after.unsearched.difference(&before.unsearched).cloned().collect();
+        aftermath.displaced = (self.identities.iter())
+            .filter(|(path, inode)| super::project::inode_of(&self.root.join(path)) != Some(*inode))
+            .map(|(path, _)| path.clone())
+            .collect();
+        Ok(aftermath)
+    }
+}

@@ -1,0 +1,95 @@
+//! The system's root certificates, with the user's `ca_files` added.
+
+use std::path::PathBuf;
+
+use base64::Engine;
+
+use super::Host;
+use super::resolve::{read_real, resolve_existing};
+use crate::error::{Context, Error, Result};
+use crate::manifest::Source;
+use crate::names::UserPath;
+use crate::text::shown;
+
+/// Debian and Arch, Fedora, openSUSE, Alpine.
+const SYSTEM_BUNDLES: [&str; 4] = [
+    "/etc/ssl/certs/ca-certificates.crt",
+    "/etc/pki/tls/certs/ca-bundle.crt",
+    "/etc/ssl/ca-bundle.pem",
+    "/etc/ssl/cert.pem",
+];
+const FILE_LIMIT: u64 = 2 << 20;
+const BEGIN: &str = "-----BEGIN CERTIFICATE-----";
+const END: &str = "-----END CERTIFICATE-----";
+const BASE64: base64::engine::GeneralPurpose = base64::engine::general_purpose::STANDARD;
+
+pub struct Certificates {
+    pub bundle: Vec<u8>,
+    /// The real path of the system's bundle, which `bundle` stands in for.
+    pub system_file: Option<PathBuf>,
+}
+
+impl Host {
+    pub fn check_certificates(&self, files: &[UserPath]) -> Result<()> {
+        Certificates::gather(self, files).map(drop)
+    }
+}
+
+impl Certificates {
+    pub fn gather(host: &Host, files: &[UserPath]) -> Result<Option<Self>> {
+        if files.is_empty() {
+            return Ok(None);
+        }
+        let system_file = SYSTEM_BUNDLES
+            .iter()
+            .find_map(|path| resolve_existing(path.as_ref()))
+            .map(|found| found.real);
+        let read = |real: &PathBuf| {
+            read_real(real, FILE_LIMIT).with_context(|| format!("cannot read {}", shown(real)))
+        };
+        let mut bundle = system_file.as_ref().map(read).transpose()?.unwrap_or_default();
+        for file in files {
+            let mut add = || {
+                let real = host.resolve_trusted(&host.expansions().expand(file)?)?.real;
+                let certificates = certificates_in(&read(&real)?).ok_or_else(|| {
+                    Error::new(format!("{} holds no readable certificate", shown(&real)))
+                        .hint("save it in PEM or DER form")
+                })?;
+                bundle.extend(certificates.iter().flat_map(|der| pem(der).into_bytes()));
+                Ok(())
+            };
+            add().map_err(|error: Error| error.within("`ca_files` in config.toml"))?;
+        }
+        Ok(Some(Self { bundle, system_file }))
+    }
+}
+
+/// Only the certificates: people keep a CA's private key in the same file.
+fn certificates_in(file: &[u8]) -> Option<Vec<Vec<u8>>> {
+    if is_certificate(file) {
+        return Some(vec![file.to_vec()]);
+    }
+    let text = Source::decode(String::new(), file)
+        .map_or_else(|_| String::from_utf8_lossy(file).into_owned(), |source| source.text);
+    let blocks = text.split(BEGIN).skip(1).map(|block| {
+        let encoded: String = block.split_once(END)?.0.split_whitespace().collect();
+        BASE64.decode(encoded).ok().filter(|der| is_certificate(der))
+    });
+    blocks.collect::<Option<Vec<_>>>().filter(|certificates| !certificates.is_empty())
+}
+
+/// A sequence that fills the file and starts with another. A private key starts with a number.
+fn is_certificate(der: &[u8]) -> bool {
+    match *der {
+        [0x30, 0x81, length, 0x30, ..] => usize::from(length) + 3 == der.len(),
+        [0x30, 0x82, high, low, 0x30, ..] => {
+            usize::from(u16::from_be_bytes([high, low])) + 4 == der.len()
+        }
+        _ => false,
+    }
+}
+
+fn pem(der: &[u8]) -> String {
+    let lines: Vec<String> = der.chunks(48).map(|chunk| BASE64.encode(chunk)).collect();
+    format!("\n{BEGIN}\n{}\n{END}\n", lines.join("\n"))
+}

@@ -1,0 +1,206 @@
+//! What appbox needs to know of git repositories. It never runs git to find out.
+
+mod config;
+mod index;
+
+use std::collections::BTreeSet;
+use std::ffi::OsStr;
+use std::os::unix::ffi::OsStrExt;
+use std::path::{Path, PathBuf};
+
+use config::{GitConfig, Setting};
+
+use super::records::Records;
+use super::resolve::{read_real, resolve_existing};
+use crate::text::shown;
+use crate::tree::SETTINGS_LIMIT;
+
+const POINTER_LIMIT: u64 = 8192;
+/// About two million files.
+const INDEX_LIMIT: u64 = 256 << 20;
+
+/// The user's settings that follow them into a box. None of them is a credential or a program.
+const SHARED_SETTINGS: [&str; 5] =
+    ["user.name", "user.email", "init.defaultbranch", "core.autocrlf", "pull.rebase"];
+
+#[derive(Debug, Clone)]
+pub struct Repository {
+    pub work_tree: PathBuf,
+    pub git_dir: PathBuf,
+    /// Differs from `git_dir` in a linked worktree.
+    pub common_dir: PathBuf,
+}
+
+impl Repository {
+    /// The repository that `work_tree/.git` is or names. An app can write such a file, so what it
+    /// names counts only if that names the work tree in turn, or lies in `project` anyway.
+    pub fn at(work_tree: &Path, project: &Path) -> Option<Self> {
+        let dot_git = work_tree.join(".git");
+        let at = |git_dir: &Path, common_dir: &Path| Self {
+            work_tree: work_tree.into(),
+            git_dir: git_dir.into(),
+            common_dir: common_dir.into(),
+        };
+        let meta = dot_git.symlink_metadata().ok()?;
+        if meta.is_dir() {
+            return Some(at(&dot_git, &dot_git));
+        }
+        let git_dir = match meta.is_symlink() {
+            true => resolve_existing(&dot_git)?.real,
+            false => read_pointer(&dot_git, "gitdir: ", work_tree)?,
+        };
+        let main = git_dir.parent().filter(|dir| dir.ends_with("worktrees")).and_then(Path::parent);
+        if git_dir.starts_with(project) {
+            return Some(at(
+                &git_dir,
+                main.filter(|main| main.starts_with(project)).unwrap_or(&git_dir),
+            ));
+        }
+        if meta.is_symlink() {
+            return None;
+        }
+        if let Some(main) =
+            main.filter(|main| main.join("objects").is_dir() && main.join("HEAD").is_file())
+            && read_pointer(&git_dir.join("gitdir"), "", &git_dir) == Some(dot_git)
+        {
+            return Some(at(&git_dir, main));
+        }
+        let mut own = GitConfig::default();
+        own.read(&git_dir.join("config"), Setting { home: work_tree, git_dir: None });
+        let named = resolve_existing(&git_dir.join(own.get("core.worktree")?))?;
+        (named.real == work_tree && git_dir.join("objects").is_dir())
+            .then(|| at(&git_dir, &git_dir))
+    }
+
+    fn config(&self, home: &Path) -> GitConfig {
+        let mut config = GitConfig::default();
+        let setting = Setting { home, git_dir: Some(&self.git_dir) };
+        config.read(&self.common_dir.join("config"), setting);
+        config.read(&self.git_dir.join("config.worktree"), setting);
+        config
+    }
+
+    /// What the host's git runs or obeys for this repository: hooks, what they link to, and
+    /// config files. Any of it may lie in the work tree, or not exist yet.
+    pub fn controlling_paths(&self, user: &UserConfig) -> Vec<PathBuf> {
+        let config = self.config(&user.home);
+        let chosen = config.get("core.hookspath").or(user.config.get("core.hookspath"));
+        let hooks = match chosen {
+            Some(path) => config::expand(path, &self.work_tree, &user.home),
+            None => self.common_dir.join("hooks"),
+        };
+        let entries = std::fs::read_dir(&hooks).into_iter().flatten().flatten();
+        let is_hook = |path: &PathBuf| path.extension().is_none() && !path.is_dir();
+        let mut paths: Vec<PathBuf> =
+            entries.map(|entry| entry.path()).take(256).filter(is_hook).collect();
+        paths.push(hooks);
+        paths.extend(config.files);
+        paths.extend(user.config.files.iter().cloned());
+        paths
+    }
+
+    /// Those of `paths`, relative to the work tree, that are tracked or hold a tracked file.
+    pub fn tracked(&self, paths: &BTreeSet<&Path>, home: &Path) -> BTreeSet<PathBuf> {
+        let sha256 = self
+            .config(home)
+            .get("extensions.objectformat")
+            .is_some_and(|format| format == "sha256");
+        let entries = std::fs::read_dir(&self.git_dir).into_iter().flatten().flatten();
+        let indexes = entries.filter(|entry| {
+            entry.file_name() == "index"
+                || entry.file_name().as_bytes().starts_with(b"sharedindex.")
+        });
+        let mut tracked = BTreeSet::new();
+        for bytes in indexes.filter_map(|entry| read_real(&entry.path(), INDEX_LIMIT).ok()) {
+            index::for_each_path(&bytes, if sha256 { 32 } else { 20 }, |path| {
+                let ancestors = Path::new(OsStr::from_bytes(path)).ancestors();
+                tracked.extend(ancestors.filter(|path| paths.contains(path)).map(Path::to_owned));
+            });
+        }
+        tracked
+    }
+
+    /// The settings that hold a password or token, which a box can read with the rest of `.git`.
+    pub fn settings_with_credentials(&self, home: &Path) -> BTreeSet<String> {
+        let has_login = |url: &str| {
+            let rest =
+                url.split_once("https://").or(url.split_once("http://")).map(|(_, rest)| rest);
+            let login = rest.and_then(|rest| rest.split('/').next()?.rsplit_once('@'));
+            // A lone name is a token if it is as long as one.
+            login.is_some_and(|(login, _)| login.contains(':') || login.len() >= 20)
+        };
+        let config = self.config(home);
+        let secret = config.entries().filter_map(|(key, value)| {
+            let (section, name) = (key.split('.').next()?, key.rsplit('.').next()?);
+            let value = value.to_string_lossy();
+            if has_login(key)
+                || (name == "extraheader" && value.to_lowercase().contains("authorization"))
+            {
+                Some(format!("{section}.*.{name}"))
+            } else {
+                has_login(&value).then(|| key.to_owned())
+            }
+        });
+        secret.map(shown).collect()
+    }
+}
+
+/// The real path named by a one-line file.
+fn read_pointer(file: &Path, prefix: &str, relative_to: &Path) -> Option<PathBuf> {
+    let bytes = read_real(file, POINTER_LIMIT).ok()?;
+    let named = bytes.strip_prefix(prefix.as_bytes())?.trim_ascii_end();
+    Some(resolve_existing(&relative_to.join(OsStr::from_bytes(named)))?.real)
+}
+
+fn real(path: &Path) -> PathBuf {
+    resolve_existing(path).map_or(path.into(), |resolved| resolved.real)
+}
+
+/// The user's own git configuration.
+#[derive(Debug, Clone)]
+pub struct UserConfig {
+    home: PathBuf,
+    config_dir: PathBuf,
+    config: GitConfig,
+}
+
+impl UserConfig {
+    pub fn read(home: &Path, repository: Option<&Repository>) -> Self {
+        let absolute =
+            |name| std::env::var_os(name).map(PathBuf::from).filter(|path| path.is_absolute());
+        let config_dir = absolute("XDG_CONFIG_HOME").unwrap_or(home.join(".config")).join("git");
+        let files = absolute("GIT_CONFIG_GLOBAL")
+            .map_or(vec![config_dir.join("config"), home.join(".gitconfig")], |file| vec![file]);
+        let mut config = GitConfig::default();
+        for file in files {
+            config.read(
+                &file,
+                Setting { home, git_dir: repository.map(|repo| repo.git_dir.as_path()) },
+            );
+        }
+        Self { home: home.into(), config_dir, config }
+    }
+
+    /// The settings that a box shares, as the text of a config file.
+    pub fn shared_settings(&self) -> Vec<u8> {
+        let setting = |key: &str| {
+            let (section, name) = key.split_once('.')?;
+            let value = config::quoted(self.config.get(key)?);
+            Some([format!("[{section}]\n\t{name} = ").as_bytes(), &value, b"\n"].concat())
+        };
+        SHARED_SETTINGS.into_iter().filter_map(setting).flatten().collect()
+    }
+
+    /// The user's own ignore patterns, so that `git status` says the same inside.
+    pub fn excludes(&self, records: &Records) -> Option<Vec<u8>> {
+        let named = self
+            .config
+            .get("core.excludesfile")
+            .map(|path| config::expand(path, &self.home, &self.home));
+        let resolved = resolve_existing(&named.unwrap_or(self.config_dir.join("ignore")))?;
+        records
+            .planted_link(&resolved)
+            .is_none()
+            .then(|| read_real(&resolved.real, SETTINGS_LIMIT).ok())?
+    }
+}

@@ -1,0 +1,94 @@
+//! Facts about this machine and this project: all that a plan needs beyond its policy.
+
+mod aftermath;
+mod certificates;
+mod executable;
+mod facts;
+mod git;
+mod grants;
+mod own;
+mod project;
+mod records;
+mod resolve;
+mod scan;
+mod search;
+mod system;
+mod toolchains;
+mod tools;
+
+use std::path::{Path, PathBuf};
+
+pub use aftermath::Aftermath;
+pub use facts::Facts;
+pub use project::Project;
+pub use resolve::{Link, Resolved, resolve};
+pub use search::{Program, is_runnable};
+pub use system::GENERATED_ETC;
+use system::is_system_directory;
+
+use crate::dirs::Dirs;
+use crate::error::{Context, Error, Result};
+use crate::policy::Expansions;
+use crate::text::shown;
+
+/// What is so whatever the policy.
+pub struct Host {
+    pub dirs: Dirs,
+    pub home: Resolved,
+    /// The real path of `~/.var/app`.
+    pub app_homes: PathBuf,
+    pub user: system::User,
+    pub system: system::System,
+    pub own: own::OwnFiles,
+    pub records: records::Records,
+    /// With the links by which the shell got there, so that its `$PWD` works inside.
+    pub cwd: Option<Resolved>,
+    path: Vec<PathBuf>,
+}
+
+impl Host {
+    pub fn survey(dirs: &Dirs) -> Result<Self> {
+        let locate =
+            |path: &Path| resolve(path).with_context(|| format!("cannot locate {}", shown(path)));
+        let app_homes = locate(&dirs.app_homes())?.real;
+        let records = records::Records::new(dirs.project_records(), app_homes.clone());
+        let cwd = std::env::current_dir().ok().filter(|cwd| cwd.is_absolute()).map(|real| {
+            let typed = std::env::var_os("PWD")
+                .map(PathBuf::from)
+                .filter(|pwd| pwd.is_absolute() && *pwd != real);
+            let typed = typed.and_then(|pwd| resolve(&pwd).ok()).filter(|pwd| pwd.real == real);
+            typed.unwrap_or(Resolved { real, links: Vec::new(), exists: true })
+        });
+        Ok(Self {
+            home: locate(&dirs.home)?,
+            user: system::User::current(),
+            system: system::System::survey()?,
+            own: own::OwnFiles::locate(dirs)?,
+            app_homes,
+            records,
+            cwd,
+            path: search::path_entries(),
+            dirs: dirs.clone(),
+        })
+    }
+
+    pub fn expansions(&self) -> Expansions<'_> {
+        Expansions { home: &self.dirs.home, variable: &|name| std::env::var_os(name) }
+    }
+
+    /// Resolves a path that is about to be mounted, unless an app could have chosen where it leads.
+    pub fn resolve_trusted(&self, path: &Path) -> Result<Resolved> {
+        let resolved = resolve(path).with_context(|| format!("cannot locate {}", shown(path)))?;
+        match self.records.planted_link(&resolved) {
+            None => Ok(resolved),
+            Some(link) => Err(Error::new(format!(
+                "{} is a link, in a directory that a box has been able to write",
+                shown(&link.path)
+            ))
+            .hint(format!(
+                "it leads to {}; name that instead if you mean it",
+                shown(&resolved.real)
+            ))),
+        }
+    }
+}

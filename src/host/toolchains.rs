@@ -1,0 +1,83 @@
+//! The table of recognised toolchains.
+
+use std::collections::BTreeMap;
+use std::ffi::OsString;
+use std::path::{Path, PathBuf};
+
+use serde::Deserialize;
+
+use crate::error::Result;
+use crate::manifest::Source;
+use crate::names::UserPath;
+
+const WRAPPERS: &[(&str, &str)] = include!(concat!(env!("OUT_DIR"), "/wrappers.rs"));
+
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct Table {
+    defaults: BTreeMap<String, UserPath>,
+    pub toolchains: BTreeMap<String, Toolchain>,
+}
+
+/// The keys are explained in the table itself.
+#[derive(Default, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct Toolchain {
+    pub show: Vec<UserPath>,
+    pub also_show: Vec<UserPath>,
+    pub commands: Vec<String>,
+    pub also_commands: Vec<String>,
+    pub hide: Vec<UserPath>,
+    pub pass: Vec<String>,
+    pub set: BTreeMap<String, UserPath>,
+    pub caches: BTreeMap<String, UserPath>,
+    wrapper: Option<String>,
+}
+
+impl Table {
+    pub fn load() -> Result<Self> {
+        let text = include_str!("../../share/toolchains.toml").into();
+        Source { name: "share/toolchains.toml".into(), text }.parse()
+    }
+
+    pub fn expand(&self, path: &UserPath, home: &Path) -> Option<PathBuf> {
+        let variable = |name: &str| {
+            let default = || self.expand(self.defaults.get(name)?, home).map(OsString::from);
+            std::env::var_os(name).filter(|value| !value.is_empty()).or_else(default)
+        };
+        path.expand(home, variable).ok()
+    }
+}
+
+impl Toolchain {
+    /// The name and text of its wrapper.
+    pub fn wrapper(&self) -> Option<(&'static str, &'static str)> {
+        WRAPPERS.iter().copied().find(|(name, _)| Some(*name) == self.wrapper.as_deref())
+    }
+}
+
+/// The paths that `pattern` stands for, where one of its parts may be `*`.
+pub fn matching(pattern: &Path) -> Vec<PathBuf> {
+    let Some(star) = pattern.ancestors().find(|path| path.ends_with("*")) else {
+        return vec![pattern.into()];
+    };
+    let rest = pattern.strip_prefix(star).unwrap_or(pattern);
+    let entries = star.parent().and_then(|dir| std::fs::read_dir(dir).ok());
+    entries.into_iter().flatten().flatten().map(|entry| entry.path().join(rest)).collect()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_table_loads_and_its_wrappers_exist() {
+        for (name, toolchain) in Table::load().unwrap().toolchains {
+            assert_eq!(toolchain.wrapper().is_some(), toolchain.wrapper.is_some(), "{name}");
+            assert!(
+                !toolchain.show.is_empty() || !toolchain.commands.is_empty(),
+                "{name} never applies"
+            );
+        }
+    }
+}

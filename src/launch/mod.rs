@@ -1,0 +1,155 @@
+//! One run: gather, plan, lock, build, register, supervise.
+
+mod notices;
+mod settings;
+mod supervisor;
+
+use std::ffi::OsString;
+
+pub use settings::{Subject, check_policy, policy_of, policy_with_override};
+
+use self::supervisor::Supervisor;
+use crate::dirs::{Dirs, create_private};
+use crate::error::{Error, ErrorKind, Result};
+use crate::host::{Facts, Host, Program};
+use crate::manifest::{Config, HomeMode, Layer, NetworkMode};
+use crate::plan::{Covering, Plan};
+use crate::policy::Policy;
+use crate::proxy::{self, Link, Registration, Routes};
+use crate::runtime::{NativeBox, Watcher};
+use crate::store::{Home, Use};
+use crate::tty::{Relay, Terminal};
+
+#[derive(Clone, Copy, PartialEq)]
+pub enum Start {
+    /// The app's command.
+    App,
+    Shell,
+    /// The first of the arguments.
+    Command,
+}
+
+pub struct Request {
+    pub subject: Subject,
+    pub flags: Layer,
+    pub start: Start,
+    pub arguments: Vec<OsString>,
+}
+
+/// All that is decided about a run. Making one changes nothing.
+pub struct Launch {
+    pub host: Host,
+    pub config: Config,
+    pub policy: Policy,
+    pub facts: Facts,
+    pub plan: Plan,
+}
+
+impl Launch {
+    pub fn prepare(dirs: &Dirs, request: Request) -> Result<Self> {
+        let Request { subject, flags, start, mut arguments } = request;
+        let config = Config::read(&dirs.config_file())?;
+        let mut host = Host::survey(dirs)?;
+        let (names_command, asks_yolo) = (flags.command.is_some(), flags.always_yolo == Some(true));
+        let mut policy = policy_of(&host, &subject, flags)?;
+        if asks_yolo && policy.yolo.is_empty() {
+            return Err(Error::new(format!("{} has no yolo mode", policy.app))
+                .hint("its manifest would name the arguments: yolo = [\"--flag\"]"));
+        }
+
+        let accepted = subject.accepted_program();
+        let mut fixed = policy.command.clone();
+        let own_name = (!fixed.is_empty()).then(|| OsString::from(fixed.remove(0)));
+        let (name, program) = match (start, own_name) {
+            (Start::Shell, name) => (name.unwrap_or_default(), Program::Shell { accepted }),
+            (_, Some(name)) if names_command => (name, Program::Named),
+            (Start::App, Some(name)) => (name, Program::OfApp { accepted }),
+            _ if arguments.first().is_some_and(|name| !name.is_empty()) => {
+                (arguments.remove(0), Program::Named)
+            }
+            _ => {
+                return Err(Error::new("the command is empty")
+                    .hint("appbox exec -- COMMAND")
+                    .kind(ErrorKind::CommandMissing));
+            }
+        };
+        match start {
+            Start::App if policy.yolo_is_on && (asks_yolo || !names_command) => {
+                fixed.extend(policy.yolo.iter().cloned())
+            }
+            Start::App => {}
+            Start::Shell | Start::Command => fixed.clear(),
+        }
+
+        let facts = Facts::gather(&mut host, &policy, &config, &name, &program)?;
+        for file in facts.project.iter().flat_map(|project| &project.files) {
+            policy.tighten(&file.value, file.origin.clone());
+        }
+        settings::check_network(&policy)?;
+        let plan = Plan::new(&host, &policy, &facts, &fixed, &arguments)?;
+        Ok(Self { host, config, policy, facts, plan })
+    }
+
+    pub fn routes(&self) -> Result<Routes> {
+        Routes::from_settings(&self.config, |name| std::env::var(name).ok())
+    }
+
+    /// Returns the app's exit status. `notify` is for the few things that the user should know.
+    pub fn run(&self, notify: &dyn Fn(&str)) -> Result<u8> {
+        let Self { host, policy, facts, plan, .. } = self;
+        let registration =
+            (plan.network == NetworkMode::Proxy).then(|| self.registration()).transpose()?;
+        let is_persistent = policy.home == HomeMode::Persistent;
+        let home =
+            is_persistent.then(|| Home::open(&host.dirs, &policy.app, Use::Shared)).transpose()?;
+        let warnings = facts.record_launch(host)?;
+        self.create_own_directories_in_view()?;
+        notices::before(self, home.as_ref())
+            .iter()
+            .chain(&warnings)
+            .for_each(|notice| notify(notice));
+
+        let signals = Supervisor::intercept_signals()?;
+        let terminal = Terminal::detect()?;
+        let is_watched = terminal.is_some();
+        let the_box = NativeBox::begin(plan, terminal.as_ref().map(Terminal::request).as_ref())?;
+        let watcher = Watcher::new(plan);
+        let doors = the_box.doors(plan)?;
+        let mut link = registration
+            .map(|registration| Link::register(&host.dirs, registration, doors))
+            .transpose()?;
+        let built = the_box.built(plan)?;
+        built.notices.iter().for_each(|notice| notify(notice));
+        let relay =
+            terminal.zip(built.terminal).map(|(terminal, master)| Relay::new(terminal, master));
+
+        let status =
+            Supervisor::new(the_box, built.handles, signals, watcher, relay, link.as_mut()).run();
+
+        // Also after a failure: the app may have run.
+        Supervisor::release_interrupts();
+        let wanted = link.map(Link::finish).filter(|_| is_watched).unwrap_or_default();
+        notices::after(self, &wanted).iter().for_each(|notice| notify(notice));
+        status
+    }
+
+    fn registration(&self) -> Result<Registration> {
+        Ok(Registration {
+            app: self.policy.app.clone(),
+            hosts: self.policy.hosts.clone(),
+            routes: self.routes()?,
+            log_file: proxy::log::file_of(&self.host.dirs, &self.policy.app).into(),
+            connections_per_app: self.config.daemon.connections_per_app.get(),
+            idle_seconds: self.config.daemon.idle_seconds.get(),
+        })
+    }
+
+    /// Where a grant would show them, they must exist in order to be covered from the start.
+    fn create_own_directories_in_view(&self) -> Result<()> {
+        let hidden = self.plan.covers.iter().filter(|cover| cover.how == Covering::Hidden);
+        let own = hidden
+            .filter(|cover| self.host.own.private.contains(&cover.path) && !cover.path.exists());
+        own.filter(|cover| !cover.path.starts_with("/run/user"))
+            .try_for_each(|cover| create_private(&cover.path))
+    }
+}

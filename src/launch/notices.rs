@@ -1,0 +1,79 @@
+//! What the user is told around a run. Usually nothing.
+
+use std::path::PathBuf;
+
+use super::Launch;
+use crate::host::Aftermath;
+use crate::store::Home;
+use crate::text::{shown, shown_word, some_of};
+
+const MOST_PATHS: usize = 20;
+const MOST_HOSTS: usize = 5;
+
+pub fn before(launch: &Launch, home: Option<&Home>) -> Vec<String> {
+    let app = &launch.policy.app;
+    let no_project = launch
+        .facts
+        .no_project_because
+        .as_ref()
+        .map(|why| format!("running with no project: {why}"));
+    let vanished = home
+        .filter(|home| home.had_vanished)
+        .map(|_| format!("the home of {app} had vanished, so it starts with an empty one"));
+    no_project.into_iter().chain(vanished).collect()
+}
+
+pub fn after(launch: &Launch, wanted_hosts: &[String]) -> Vec<String> {
+    let is_granted = |root: &PathBuf| {
+        let mut writable = launch
+            .facts
+            .grants
+            .iter()
+            .filter(|grant| grant.writable)
+            .map(|grant| &grant.resolved.real);
+        writable.any(|granted| granted.starts_with(root) || root.starts_with(granted))
+    };
+    let project = launch
+        .facts
+        .project
+        .as_ref()
+        .filter(|project| project.writable || is_granted(&project.root));
+    let mut notices = match project.map(|project| project.aftermath(&launch.host.records)) {
+        Some(Ok(aftermath)) => about_project(aftermath, launch.plan.nested),
+        Some(Err(error)) => {
+            vec![format!("the project was not checked for new hooks: {}", error.message)]
+        }
+        None => Vec::new(),
+    };
+    if !wanted_hosts.is_empty() {
+        let app = &launch.policy.app;
+        let rules: Vec<String> = wanted_hosts.iter().take(MOST_HOSTS).map(shown_word).collect();
+        let hosts = some_of(wanted_hosts, MOST_HOSTS);
+        notices.push(format!(
+            "{app} was refused {hosts}. If you trust that:\n  appbox allow {app} {}",
+            rules.join(" ")
+        ));
+    }
+    notices
+}
+
+fn about_project(aftermath: Aftermath, nested: bool) -> Vec<String> {
+    // Without nesting only the host can move a covered path, and the user needs no telling.
+    let displaced = if nested { aftermath.displaced } else { Vec::new() };
+    [
+        (aftermath.new_runnable, "new files that programs outside the box would run"),
+        (aftermath.changed_runnable, "changed files that programs outside the box would run"),
+        (aftermath.new_repositories, "new repositories, whose hooks and config git would obey"),
+        (aftermath.unsearched, "new directories that could not be searched for such files"),
+        (displaced, "hidden or read-only paths that were moved or replaced"),
+    ]
+    .into_iter()
+    .filter(|(paths, _)| !paths.is_empty())
+    .map(|(paths, what)| {
+        format!(
+            "look at these {what}: {}",
+            some_of(&paths.iter().map(shown).collect::<Vec<_>>(), MOST_PATHS)
+        )
+    })
+    .collect()
+}

@@ -1,0 +1,104 @@
+//! Reading an app's layers, in the order in which they apply.
+
+use std::path::{Path, PathBuf};
+
+use crate::dirs::Dirs;
+use crate::error::{Error, Result};
+use crate::host::Host;
+use crate::manifest::{HomeMode, Layer, NetworkMode, Source, read_override};
+use crate::names::AppName;
+use crate::policy::{Origin, Policy};
+use crate::store::Installed;
+
+/// Whose settings apply.
+pub enum Subject {
+    App(Box<Installed>),
+    /// A box without a manifest.
+    OneShot,
+}
+
+impl Subject {
+    /// An installed app, or one-shot boxes by their reserved name.
+    pub fn named(dirs: &Dirs, name: &AppName) -> Result<Self> {
+        if *name == AppName::one_shot() { Ok(Self::OneShot) } else { Self::installed(dirs, name) }
+    }
+
+    pub fn installed(dirs: &Dirs, name: &AppName) -> Result<Self> {
+        Installed::load(dirs, name).map(|installed| Self::App(installed.into()))
+    }
+
+    pub fn name(&self) -> AppName {
+        match self {
+            Self::App(installed) => installed.name.clone(),
+            Self::OneShot => AppName::one_shot(),
+        }
+    }
+
+    pub(super) fn accepted_program(&self) -> Option<PathBuf> {
+        match self {
+            Self::App(installed) => installed.program.clone(),
+            Self::OneShot => None,
+        }
+    }
+}
+
+pub fn policy_of(host: &Host, subject: &Subject, flags: Layer) -> Result<Policy> {
+    policy_with_override(host, subject, flags, None)
+}
+
+/// `pending` stands in for the override at its path, which is about to be written.
+pub fn policy_with_override(
+    host: &Host,
+    subject: &Subject,
+    flags: Layer,
+    pending: Option<(&Path, &Layer)>,
+) -> Result<Policy> {
+    let (app, expansions) = (subject.name(), host.expansions());
+    let mut policy = Policy::new(app.clone());
+    if let Subject::App(installed) = subject {
+        let origin = Origin::Manifest(installed.manifest_file.clone().into());
+        policy.apply(installed.manifest.layer.clone(), &origin, &expansions);
+    }
+    for file in [host.dirs.override_file(None), host.dirs.override_file(Some(&app))] {
+        let layer = pending
+            .filter(|(path, _)| *path == file)
+            .map_or_else(|| read_override(&file), |(_, layer)| Ok(layer.clone()))?;
+        policy.apply(layer, &Origin::Override(file.into()), &expansions);
+    }
+    policy.apply(flags, &Origin::Flags, &expansions);
+    if matches!(subject, Subject::OneShot) {
+        policy.home = HomeMode::Tmpfs;
+    }
+    Ok(policy)
+}
+
+/// Whatever would stop every launch, for commands that store settings. Given the manifest's
+/// `source`, an error in it gets its line.
+pub fn check_policy(host: &Host, policy: &Policy, source: Option<&Source>) -> Result<()> {
+    for grant in &policy.grants {
+        let Err(error) = host.check_grant(&Origin::BuiltIn.of(grant.value.clone())) else {
+            continue;
+        };
+        return Err(match source.filter(|_| matches!(grant.origin, Origin::Manifest(_))) {
+            Some(source) => source.error_at_text(&grant.value.path.to_string(), error),
+            None => error.within(&grant.origin),
+        });
+    }
+    crate::plan::check_ports(policy)
+}
+
+/// Only the proxy filters. A denial that was asked for along with the host's network, or that a
+/// project insists on, must not be dropped in silence.
+pub(super) fn check_network(policy: &Policy) -> Result<()> {
+    let insists = |origin: &Origin| matches!(origin, Origin::Flags | Origin::Project(_));
+    let denying =
+        policy.hosts.iter().find(|layer| insists(&layer.origin) && !layer.deny.is_empty());
+    match denying.filter(|_| policy.network.value == NetworkMode::Host) {
+        Some(layer) => Err(Error::new(format!(
+            "{} denies hosts, but on the host's network nothing can be denied",
+            layer.origin
+        ))
+        .hint("use `--network proxy --allow-host '*'` instead")),
+        None => Ok(()),
+    }
+}

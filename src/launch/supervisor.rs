@@ -1,0 +1,214 @@
+//! Standing in for the app outside its box, until it ends.
+
+use std::time::Instant;
+
+use nix::sys::signal::{SigSet, Signal, kill};
+use nix::unistd::Pid;
+use rustix::event::{PollFd, PollFlags, Timespec};
+use rustix::fs::{Mode, OFlags};
+
+use crate::error::{Context, Result};
+use crate::proxy::Link;
+use crate::runtime::{Handles, NativeBox, Order, Report, Watcher};
+use crate::sys::signals::{Received, Signals, restore_default};
+use crate::tty::Relay;
+
+const FORWARDED: [Signal; 7] = [
+    Signal::SIGTERM,
+    Signal::SIGINT,
+    Signal::SIGHUP,
+    Signal::SIGQUIT,
+    Signal::SIGUSR1,
+    Signal::SIGUSR2,
+    Signal::SIGALRM,
+];
+const STOPPING: [Signal; 3] = [Signal::SIGTSTP, Signal::SIGTTIN, Signal::SIGTTOU];
+
+/// The fields are dropped in this order: the box must be dead before its last output is shown.
+pub struct Supervisor<'a> {
+    handles: Handles,
+    the_box: NativeBox,
+    relay: Option<Relay>,
+    signals: Signals,
+    watcher: Watcher<'a>,
+    link: Option<&'a mut Link>,
+    app_has_terminal: bool,
+    /// A stop that was sent to us, and passed on.
+    asked_to_stop: Option<Signal>,
+    /// How we will stop once the box is frozen, and whether the rest of our job must too.
+    stopping: Option<(Signal, bool)>,
+}
+
+impl<'a> Supervisor<'a> {
+    /// Before the box is begun, so that none is lost or kills us in the meantime.
+    pub fn intercept_signals() -> Result<Signals> {
+        // If our parent ignored it, no child could be waited for.
+        restore_default(Signal::SIGCHLD);
+        let all = [&FORWARDED[..], &STOPPING, &[Signal::SIGCONT, Signal::SIGWINCH, Signal::SIGIO]]
+            .concat();
+        Signals::intercept(&all).context("cannot take over signals")
+    }
+
+    /// Once the box has gone: checking a huge project should give way to Ctrl-C.
+    pub fn release_interrupts() {
+        let interrupts = SigSet::from(Signal::SIGINT);
+        if let Ok(late) = Signals::intercept(&[Signal::SIGINT]) {
+            while late.pending().is_some() {}
+        }
+        let _ = interrupts.thread_unblock();
+    }
+
+    pub fn new(
+        the_box: NativeBox,
+        handles: Handles,
+        signals: Signals,
+        watcher: Watcher<'a>,
+        relay: Option<Relay>,
+        link: Option<&'a mut Link>,
+    ) -> Self {
+        Self {
+            handles,
+            the_box,
+            relay,
+            signals,
+            watcher,
+            link,
+            app_has_terminal: false,
+            asked_to_stop: None,
+            stopping: None,
+        }
+    }
+
+    pub fn run(mut self) -> Result<u8> {
+        release_pipes().context("cannot let go of the app's streams")?;
+        self.relay.iter_mut().for_each(Relay::engage);
+        self.watcher.check(&self.handles)?;
+        self.the_box.order(&Order::Start);
+        loop {
+            self.settle_terminal();
+            let (box_is_ready, link_is_ready) = self.wait()?;
+            while let Some(received) = self.signals.pending() {
+                self.on_signal(&received);
+            }
+            if self.watcher.due().is_some_and(|due| due <= Instant::now()) {
+                self.watcher.check(&self.handles)?;
+            }
+            if box_is_ready {
+                match self.the_box.report()? {
+                    Report::Exited(status) => return Ok(status),
+                    Report::Stopped(signal) => {
+                        self.on_app_stopped(Signal::try_from(signal).unwrap_or(Signal::SIGSTOP))
+                    }
+                    Report::Frozen => self.suspend()?,
+                    _ => {}
+                }
+            }
+            if let Some(relay) = &mut self.relay {
+                relay.pump();
+            }
+            if let Some(link) = self.link.as_mut().filter(|_| link_is_ready) {
+                link.tend();
+            }
+        }
+    }
+
+    /// Returns whether the box has something to say, and whether the link needs tending.
+    fn wait(&self) -> Result<(bool, bool)> {
+        let mut fds = vec![
+            PollFd::new(&self.the_box, PollFlags::IN),
+            PollFd::new(&self.signals, PollFlags::IN),
+        ];
+        fds.extend(self.relay.iter().flat_map(Relay::interests));
+        let links_start = fds.len();
+        fds.extend(self.link.iter().flat_map(|link| link.interests()));
+
+        let dues = [
+            self.watcher.due(),
+            self.relay.as_ref().and_then(Relay::due),
+            self.link.as_ref().and_then(|link| link.due()),
+        ];
+        let timeout =
+            dues.into_iter().flatten().min().and_then(|due| {
+                Timespec::try_from(due.saturating_duration_since(Instant::now())).ok()
+            });
+        rustix::io::retry_on_intr(|| rustix::event::poll(&mut fds, timeout.as_ref()))
+            .context("cannot wait for the box")?;
+        let is_ready = |fd: &PollFd<'_>| !fd.revents().is_empty();
+        Ok((is_ready(&fds[0]), fds[links_start..].iter().any(is_ready)))
+    }
+
+    fn settle_terminal(&mut self) {
+        if self.relay.take_if(|relay| relay.has_hung_up()).is_some() {
+            self.the_box.order(&Order::signal(Signal::SIGHUP, true));
+            self.the_box.order(&Order::signal(Signal::SIGCONT, true));
+        }
+        if !self.app_has_terminal && self.relay.as_ref().is_some_and(Relay::is_engaged) {
+            self.app_has_terminal = true;
+            self.the_box.order(&Order::GiveTerminal);
+        }
+    }
+
+    fn on_signal(&mut self, &Received { signal, from_terminal }: &Received) {
+        match signal {
+            Signal::SIGIO => self.watcher.notice_change(),
+            Signal::SIGWINCH => match &self.relay {
+                Some(relay) => relay.resize(),
+                None => self.the_box.order(&Order::signal(signal, true)),
+            },
+            Signal::SIGCONT => self.relay.iter_mut().for_each(Relay::reassert),
+            _ if STOPPING.contains(&signal) => {
+                self.asked_to_stop = Some(signal);
+                self.the_box.order(&Order::signal(Signal::SIGTSTP, true));
+            }
+            _ => self.the_box.order(&Order::signal(signal, from_terminal)),
+        }
+    }
+
+    fn on_app_stopped(&mut self, signal: Signal) {
+        let wants_terminal =
+            matches!(signal, Signal::SIGTTIN | Signal::SIGTTOU) && !self.app_has_terminal;
+        self.stopping = match (self.asked_to_stop.take(), &mut self.relay) {
+            (Some(asked), _) => Some((asked, false)),
+            (None, Some(relay)) if wants_terminal => {
+                relay.want();
+                relay.engage();
+                (!relay.is_engaged()).then_some((signal, true))
+            }
+            // Ctrl-Z went to the box's terminal, so the rest of our job has not heard of it.
+            (None, Some(relay)) => Some((Signal::SIGTSTP, relay.is_engaged())),
+            // With no terminal there is no shell to return to. Whoever stopped it may resume it.
+            (None, None) => None,
+        };
+        if self.stopping.is_some() {
+            self.the_box.order(&Order::Freeze);
+        }
+    }
+
+    /// Returns after `fg` or `bg`.
+    fn suspend(&mut self) -> Result<()> {
+        let Some((signal, whole_job)) = self.stopping.take() else { return Ok(()) };
+        self.relay.iter_mut().for_each(Relay::release);
+        let mask = SigSet::from(signal);
+        let _ = kill(if whole_job { Pid::from_raw(0) } else { Pid::this() }, signal);
+        mask.thread_unblock().and_then(|()| mask.thread_block()).context("cannot suspend")?;
+
+        // The kernel doesn't stop a job whose shell has gone, and so nobody continues it.
+        let was_stopped =
+            Signals::intercept(&[Signal::SIGCONT]).is_ok_and(|resumed| resumed.pending().is_some());
+        self.relay.iter_mut().for_each(Relay::resume);
+        if !was_stopped && signal != Signal::SIGTSTP {
+            self.relay.iter_mut().for_each(Relay::hang_up);
+        }
+        self.watcher.check(&self.handles)?;
+        self.settle_terminal();
+        self.the_box.order(&Order::Thaw);
+        Ok(())
+    }
+}
+
+/// So that when the app closes a pipe, the other end sees it. Standard error is still needed.
+fn release_pipes() -> rustix::io::Result<()> {
+    let null = rustix::fs::open("/dev/null", OFlags::RDWR | OFlags::CLOEXEC, Mode::empty())?;
+    rustix::stdio::dup2_stdin(&null)?;
+    rustix::stdio::dup2_stdout(&null)
+}

@@ -1,0 +1,34 @@
+//! appbox gives each app its own home.
+//!
+//! A module imports only from the groups above its own.
+
+mod error;
+mod sys;
+mod text;
+
+mod dirs;
+mod names;
+mod tree;
+
+mod manifest;
+mod policy;
+
+mod host;
+mod plan;
+
+mod desktop;
+mod proxy;
+mod runtime;
+mod store;
+mod tty;
+
+mod launch;
+
+mod cli;
+
+#[cfg(test)]
+mod testing;
+
+fn main() -> std::process::ExitCode {
+    cli::main().into()
+}

@@ -1,0 +1,55 @@
+//! `config.toml`: the user's settings for all apps.
+
+use std::collections::BTreeMap;
+use std::num::NonZeroU32;
+use std::path::Path;
+
+use serde::Deserialize;
+
+use super::source::Source;
+use super::values::Format;
+use crate::error::Result;
+use crate::names::{HostRule, Target, UpstreamUrl, UserPath};
+
+#[derive(Debug, Default, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct Config {
+    #[serde(rename = "format")]
+    _format: Format,
+    pub proxy: Proxy,
+    pub daemon: Daemon,
+}
+
+#[derive(Debug, Default, Deserialize)]
+#[serde(default, deny_unknown_fields, expecting = "a table")]
+pub struct Proxy {
+    pub upstream: Option<UpstreamUrl>,
+    /// In the syntax of `NO_PROXY`, which it replaces.
+    pub no_proxy: Option<Vec<String>>,
+    pub ca_files: Vec<UserPath>,
+    pub private_hosts: Vec<HostRule>,
+    pub resolve: BTreeMap<Target, Target>,
+}
+
+#[derive(Debug, Deserialize)]
+#[serde(default, deny_unknown_fields, expecting = "a table")]
+pub struct Daemon {
+    /// How long a daemon that was started on demand outlives the last box.
+    pub idle_seconds: NonZeroU32,
+    pub connections_per_app: NonZeroU32,
+}
+
+impl Default for Daemon {
+    fn default() -> Self {
+        Self {
+            idle_seconds: const { NonZeroU32::new(30).unwrap() },
+            connections_per_app: const { NonZeroU32::new(8192).unwrap() },
+        }
+    }
+}
+
+impl Config {
+    pub fn read(path: &Path) -> Result<Self> {
+        Source::read(path)?.map_or(Ok(Self::default()), |source| source.parse())
+    }
+}

@@ -1,0 +1,164 @@
+//! The tables and keys that manifests, overrides and flags share.
+
+use std::collections::BTreeMap;
+use std::fmt;
+use std::str::FromStr;
+
+use serde::{Deserialize, Serialize};
+
+use super::values::{
+    CommandLine, Entry, Format, HostEntry, PathPattern, Port, Size, Text, Unsupported,
+};
+use crate::error::{Error, Result};
+use crate::names::{AppName, EnvName, UserPath, serde_as_text};
+use crate::text::shown;
+
+/// What one source has to say. Whatever it leaves out stays as the layers below had it.
+#[derive(Debug, Clone, Default, Serialize, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct Layer {
+    format: Option<Format>,
+    pub name: Option<AppName>,
+    pub summary: Option<String>,
+    pub command: Option<CommandLine>,
+    pub yolo: Option<Vec<Text>>,
+    pub always_yolo: Option<bool>,
+    source: Option<Unsupported>,
+    pub home: Home,
+    pub project: Project,
+    pub filesystem: Filesystem,
+    pub env: Env,
+    pub network: Network,
+    secrets: Option<Unsupported>,
+    desktop: Option<Unsupported>,
+    pub sandbox: Sandbox,
+}
+
+#[derive(Debug, Clone, Default, Serialize, Deserialize)]
+#[serde(default, deny_unknown_fields, expecting = "a table")]
+pub struct Home {
+    pub mode: Option<HomeMode>,
+    login: Option<Unsupported>,
+    adopt: Option<Unsupported>,
+}
+
+#[derive(Debug, Clone, Default, Serialize, Deserialize)]
+#[serde(default, deny_unknown_fields, expecting = "a table")]
+pub struct Project {
+    pub access: Option<ProjectAccess>,
+    pub git: Option<GitAccess>,
+    pub dir: Option<UserPath>,
+    pub hide: Vec<Entry<PathPattern>>,
+    pub protect: Vec<Entry<PathPattern>>,
+}
+
+#[derive(Debug, Clone, Default, Serialize, Deserialize)]
+#[serde(default, deny_unknown_fields, expecting = "a table")]
+pub struct Filesystem {
+    pub read: Vec<Entry<UserPath>>,
+    pub write: Vec<Entry<UserPath>>,
+}
+
+#[derive(Debug, Clone, Default, Serialize, Deserialize)]
+#[serde(default, deny_unknown_fields, expecting = "a table")]
+pub struct Env {
+    pub pass: Vec<Entry<EnvName>>,
+    pub set: BTreeMap<EnvName, Text>,
+}
+
+#[derive(Debug, Clone, Default, Serialize, Deserialize)]
+#[serde(default, deny_unknown_fields, expecting = "a table")]
+pub struct Network {
+    pub mode: Option<NetworkMode>,
+    pub allow: Vec<Entry<HostEntry>>,
+    fallback: Option<Unsupported>,
+    pub deny: Vec<Entry<HostEntry>>,
+    pub host_ports: Vec<Entry<Port>>,
+    pub publish: Vec<Entry<Port>>,
+}
+
+#[derive(Debug, Clone, Default, Serialize, Deserialize)]
+#[serde(default, deny_unknown_fields, expecting = "a table")]
+pub struct Sandbox {
+    pub runtime: Option<Runtime>,
+    pub rootfs: Option<Rootfs>,
+    pub nested: Option<bool>,
+    pub tmpfs_size: Option<Size>,
+}
+
+/// An enum that is written as one of a few words. Reserved words are refused as unsupported.
+macro_rules! keyword {
+    ($name:ident { $($variant:ident = $word:literal),+ } reserved $reserved:expr) => {
+        #[derive(Debug, Clone, Copy, PartialEq, Eq)]
+        pub enum $name { $($variant),+ }
+
+        impl FromStr for $name {
+            type Err = Error;
+
+            fn from_str(text: &str) -> Result<Self> {
+                let reserved: fn(&str) -> bool = $reserved;
+                match text.trim().to_ascii_lowercase().as_str() {
+                    $($word => Ok(Self::$variant),)+
+                    word if reserved(word) => Err(Unsupported::error(&format!("`{}`", shown(word)))),
+                    _ => Err(Error::new(format!("unknown value `{}`", shown(text)))
+                        .hint(format!("the values here are `{}`", [$($word),+].join("`, `")))),
+                }
+            }
+        }
+
+        impl fmt::Display for $name {
+            fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+                f.pad(match self { $(Self::$variant => $word),+ })
+            }
+        }
+
+        serde_as_text!($name);
+    };
+}
+
+keyword!(HomeMode { Persistent = "persistent", Tmpfs = "tmpfs" } reserved |_| false);
+keyword!(ProjectAccess { Write = "write", Read = "read", None = "none" } reserved |w| w == "review");
+keyword!(GitAccess { Read = "read", Write = "write" } reserved |w| w == "commit");
+keyword!(NetworkMode { Proxy = "proxy", None = "none", Host = "host" } reserved |_| false);
+keyword!(Runtime { Native = "native" } reserved |w| ["bwrap", "runc", "gvisor"].contains(&w));
+keyword!(Rootfs { Host = "host" } reserved |_| true);
+
+/// A project's `.appbox.toml`. Whoever wrote the project wrote it, so it can only tighten.
+#[derive(Debug, Default, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct ProjectFile {
+    #[serde(rename = "format")]
+    _format: Format,
+    pub project: ProjectLimits,
+    pub network: NetworkLimits,
+}
+
+#[derive(Debug, Default, Deserialize)]
+#[serde(default, deny_unknown_fields, expecting = "a table")]
+pub struct ProjectLimits {
+    pub hide: Vec<Tightening<PathPattern>>,
+    pub protect: Vec<Tightening<PathPattern>>,
+}
+
+#[derive(Debug, Default, Deserialize)]
+#[serde(default, deny_unknown_fields, expecting = "a table")]
+pub struct NetworkLimits {
+    pub deny: Vec<Tightening<HostEntry>>,
+}
+
+/// An entry that adds.
+#[derive(Debug, Deserialize)]
+#[serde(try_from = "Entry<T>", bound = "T: FromStr<Err = Error>")]
+pub struct Tightening<T>(pub T);
+
+impl<T> TryFrom<Entry<T>> for Tightening<T> {
+    type Error = Error;
+
+    fn try_from(entry: Entry<T>) -> Result<Self> {
+        match entry {
+            Entry::Add(value) => Ok(Self(value)),
+            Entry::Remove(_) => Err(Error::new("a project's own file cannot take a rule away")
+                .hint("remove the entry with `!`, and use `appbox override` instead")),
+        }
+    }
+}

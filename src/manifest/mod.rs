@@ -1,0 +1,88 @@
+//! The TOML that people write: manifests, overrides, `.appbox.toml` and `config.toml`.
+
+mod config;
+mod edit;
+mod layer;
+mod source;
+mod values;
+
+use std::path::Path;
+
+pub use config::Config;
+pub use edit::merge_into_override;
+pub use layer::{GitAccess, HomeMode, Layer, NetworkMode, ProjectAccess, ProjectFile};
+pub use source::Source;
+pub use values::{Entry, Format, HostEntry, PathPattern, Text, Unsupported};
+
+use crate::error::{Error, Result};
+use crate::names::AppName;
+
+const CATALOGUE: &[(&str, &str)] = include!(concat!(env!("OUT_DIR"), "/apps.rs"));
+
+#[derive(Clone)]
+pub struct Manifest {
+    pub name: AppName,
+    pub layer: Layer,
+    pub source: Source,
+}
+
+impl Manifest {
+    pub fn parse(source: Source) -> Result<Self> {
+        let layer: Layer = source.parse()?;
+        let missing = |key: &str, example: &str| {
+            source
+                .error_at(0..0, Error::new(format!("the manifest has no `{key}`")))
+                .hint(format!("add `{key} = {example}` above the first [table]"))
+        };
+        let name = layer.name.clone().ok_or_else(|| missing("name", "\"demo\""))?;
+        if layer.command.is_none() {
+            return Err(missing("command", &format!("[\"{name}\"]")));
+        }
+        source.refuse_keys(
+            &[
+                ("always_yolo", layer.always_yolo.is_some()),
+                ("project.dir", layer.project.dir.is_some()),
+            ],
+            "belongs in an override, not a manifest",
+        )?;
+        Ok(Self { name, layer, source })
+    }
+
+    pub fn read(path: &Path) -> Result<Self> {
+        Self::parse(Source::read_required(path)?)
+    }
+
+    pub fn from_catalogue(name: &str) -> Option<Result<Self>> {
+        let (_, text) = CATALOGUE.iter().find(|(known, _)| *known == name)?;
+        Some(Source::decode(format!("apps/{name}.toml"), text.as_bytes()).and_then(Self::parse))
+    }
+
+    pub fn catalogue_names() -> impl Iterator<Item = &'static str> {
+        CATALOGUE.iter().map(|(name, _)| *name)
+    }
+}
+
+pub fn parse_override(source: &Source) -> Result<Layer> {
+    let layer: Layer = source.parse()?;
+    source
+        .refuse_keys(&[("name", layer.name.is_some())], "belongs in a manifest, not an override")?;
+    Ok(layer)
+}
+
+/// An override that doesn't exist changes nothing.
+pub fn read_override(path: &Path) -> Result<Layer> {
+    Source::read(path)?.map_or(Ok(Layer::default()), |source| parse_override(&source))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn every_catalogue_entry_loads_under_its_own_name() {
+        assert_ne!(Manifest::catalogue_names().count(), 0);
+        for name in Manifest::catalogue_names() {
+            assert_eq!(Manifest::from_catalogue(name).unwrap().unwrap().name.as_str(), name);
+        }
+    }
+}

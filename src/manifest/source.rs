@@ -1,0 +1,151 @@
+//! A TOML file's text, however it was saved, and errors that point into it.
+
+use std::ops::Range;
+use std::path::Path;
+
+use serde::de::DeserializeOwned;
+use toml::de::{DeTable, DeValue};
+
+use crate::error::{Error, HINT_MARK, Result};
+use crate::text::{nearest, shown};
+use crate::tree;
+
+const QUOTED_LINE_WIDTH: usize = 120;
+
+#[derive(Clone)]
+pub struct Source {
+    /// The file's name, ready for a terminal.
+    pub name: String,
+    /// UTF-8 with plain line feeds.
+    pub text: String,
+}
+
+impl Source {
+    pub fn read(path: &Path) -> Result<Option<Self>> {
+        tree::read_trusted(path)?.map(|bytes| Self::decode(shown(path), &bytes)).transpose()
+    }
+
+    pub fn read_required(path: &Path) -> Result<Self> {
+        Self::read(path)?.ok_or_else(|| Error::new(format!("{} does not exist", shown(path))))
+    }
+
+    pub fn decode(name: String, bytes: &[u8]) -> Result<Self> {
+        let utf16 = |rest: &[u8], unit: fn([u8; 2]) -> u16| {
+            let (pairs, odd) = rest.as_chunks::<2>();
+            let units: Vec<u16> = pairs.iter().copied().map(unit).collect();
+            String::from_utf16(&units).ok().filter(|_| odd.is_empty()).ok_or(1)
+        };
+        let text = match bytes {
+            [0xff, 0xfe, rest @ ..] => utf16(rest, u16::from_le_bytes),
+            [0xfe, 0xff, rest @ ..] => utf16(rest, u16::from_be_bytes),
+            _ => str::from_utf8(bytes).map(str::to_owned).map_err(|error| {
+                1 + bytes[..error.valid_up_to()].iter().filter(|&&byte| byte == b'\n').count()
+            }),
+        }
+        .and_then(|text| if text.contains('\0') { Err(1) } else { Ok(text) })
+        .map_err(|line| {
+            Error::new(format!("{name}:{line}: the file is not UTF-8 text"))
+                .hint("save it as UTF-8")
+        })?;
+        let text = text.trim_start_matches('\u{feff}').replace("\r\n", "\n").replace('\r', "\n");
+        Ok(Self { name, text })
+    }
+
+    pub fn parse<T: DeserializeOwned>(&self) -> Result<T> {
+        toml::from_str(&self.text).map_err(|error| {
+            let span = error.span().unwrap_or(0..0);
+            let cause = explain(error.message(), self.line_at(span.start).1);
+            self.error_at(span, cause)
+        })
+    }
+
+    /// Fails on the first of these dotted keys that is marked as present.
+    pub fn refuse_keys(&self, keys: &[(&str, bool)], why: &str) -> Result<()> {
+        match keys.iter().find(|(_, present)| *present) {
+            Some((key, _)) => Err(self
+                .error_at(self.span_of(key).unwrap_or(0..0), Error::new(format!("`{key}` {why}")))
+                .hint("remove it")),
+            None => Ok(()),
+        }
+    }
+
+    fn span_of(&self, dotted_key: &str) -> Option<Range<usize>> {
+        let root = DeValue::Table(DeTable::parse(&self.text).ok()?.into_inner());
+        let (mut value, mut span) = (&root, None);
+        for key in dotted_key.split('.') {
+            let found = value.get(key)?;
+            (value, span) = (found.get_ref(), Some(found.span()));
+        }
+        span
+    }
+
+    /// For a value that turns out to be wrong only when it is used.
+    pub fn error_at_text(&self, text: &str, cause: Error) -> Error {
+        let quoted =
+            ['"', '\''].into_iter().find_map(|quote| self.text.find(&format!("{quote}{text}")));
+        self.error_at(quoted.map_or(0..0, |start| start..start + 1), cause)
+    }
+
+    pub fn error_at(&self, span: Range<usize>, cause: Error) -> Error {
+        let (start, line) = self.line_at(span.start);
+        let number = 1 + self.text[..start].matches('\n').count();
+        let quoted: String = without_login(line.trim()).chars().take(QUOTED_LINE_WIDTH).collect();
+        let mut error = cause.within(format!("{}:{number}", self.name));
+        if !span.is_empty() || span.start > 0 {
+            error.message += &format!("\n  {number:>4} | {}", shown(quoted.replace('\t', " ")));
+        }
+        error
+    }
+
+    /// The line around a byte offset, and where it starts.
+    fn line_at(&self, offset: usize) -> (usize, &str) {
+        let before = &self.text.as_bytes()[..offset.min(self.text.trim_end().len())];
+        let start = before.iter().rposition(|&byte| byte == b'\n').map_or(0, |at| at + 1);
+        (start, self.text[start..].lines().next().unwrap_or_default())
+    }
+}
+
+/// A line may hold a proxy's password, and errors get pasted into bug reports.
+fn without_login(line: &str) -> String {
+    match (line.find("://"), line.rfind('@')) {
+        (Some(scheme), Some(at)) if scheme < at => {
+            format!("{}://…{}", &line[..scheme], &line[at..])
+        }
+        _ => line.into(),
+    }
+}
+
+/// Turns serde's and the parser's wording into a cause and a hint.
+fn explain(message: &str, line: &str) -> Error {
+    if let Some((cause, hint)) = message.split_once(HINT_MARK) {
+        return Error::new(cause).hint(hint);
+    }
+    for (prefix, what) in [("unknown field `", "key"), ("unknown variant `", "value")] {
+        if let Some((word, known)) =
+            message.strip_prefix(prefix).and_then(|rest| rest.rsplit_once("`, expected "))
+        {
+            let known: Vec<&str> = known.split('`').skip(1).step_by(2).collect();
+            let hint = match nearest(word, known.iter().copied()) {
+                Some(near) => format!("did you mean `{near}`?"),
+                None => format!("the {what}s here are `{}`", known.join("`, `")),
+            };
+            return Error::new(format!("unknown {what} `{}`", shown(word))).hint(hint);
+        }
+    }
+    let hint = if line.contains(['“', '”', '‘', '’']) {
+        "this line has curly quotes; TOML needs straight ones (\")"
+    } else if line.chars().any(|c| (c.is_whitespace() && !c.is_ascii()) || c == '\u{200b}') {
+        "this line has a no-break or zero-width space; type an ordinary one"
+    } else if message.contains("expected a sequence") {
+        "write a list: [\"one\", \"two\"]"
+    } else if message.contains("expected a string") || message.contains("must be quoted") {
+        "put the value in quotes"
+    } else if message.contains("expected a boolean") {
+        "write true or false, without quotes"
+    } else if message.contains("duplicate key") {
+        "give each key and each [table] once"
+    } else {
+        "write `key = \"value\"` or `key = [\"one\", \"two\"]` under its [table]"
+    };
+    Error::new(shown(message.replace("a sequence", "a list"))).hint(hint)
+}

@@ -1,0 +1,95 @@
+//! The sockets through which a box's network is served from outside.
+
+use std::net::{Ipv4Addr, SocketAddrV4};
+
+use serde::{Deserialize, Serialize};
+
+use crate::error::{Error, Result};
+use crate::manifest::NetworkMode;
+use crate::policy::Policy;
+
+/// Speaks both HTTP and SOCKS5.
+pub const PROXY_ADDRESS: SocketAddrV4 = SocketAddrV4::new(Ipv4Addr::LOCALHOST, 18923);
+pub const TRANSPARENT_ADDRESS: SocketAddrV4 = SocketAddrV4::new(Ipv4Addr::LOCALHOST, 18924);
+pub const RESOLVER_ADDRESS: SocketAddrV4 = SocketAddrV4::new(Ipv4Addr::LOCALHOST, 53);
+/// The box's own address, in a range that is reserved for benchmarks and never routed. The
+/// addresses after it stand for the names that the box has looked up.
+pub const OWN_ADDRESS: Ipv4Addr = Ipv4Addr::new(198, 18, 0, 1);
+pub const RANGE_BITS: u8 = 15;
+/// All of a box's doors travel in one message.
+const MOST_PORTS: usize = 64;
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Door {
+    Proxy,
+    Transparent,
+    Resolver,
+    /// Netlink sockets of the box's namespace, for steering connections to `Transparent`.
+    Routes,
+    Filter,
+    /// The host's port, on the box's loopback.
+    HostPort {
+        port: u16,
+        ipv6: bool,
+    },
+    /// The box's port, on the host's loopback. The only door that is bound outside.
+    Published {
+        port: u16,
+        ipv6: bool,
+    },
+    /// Where init hands out sockets of the box's namespace, with which to reach a published port.
+    SocketSource,
+    /// A memory file of the names that have been given addresses. It outlives a daemon.
+    Names,
+}
+
+impl Door {
+    /// Whether it becomes readable when somebody wants to be served.
+    pub fn is_knocked_on(self) -> bool {
+        !matches!(self, Self::Routes | Self::Filter | Self::SocketSource | Self::Names)
+    }
+}
+
+pub fn check_ports(policy: &Policy) -> Result<()> {
+    let (reached, published) = (&policy.host_ports, &policy.publish);
+    if reached.len() + published.len() > MOST_PORTS {
+        return Err(Error::new(format!(
+            "`host_ports` and `publish` may name {MOST_PORTS} ports between them"
+        )));
+    }
+    if let Some(port) = reached.intersection(published).next() {
+        return Err(Error::new(format!(
+            "port {port} is in both `host_ports` and `publish`, which would be a loop"
+        ))
+        .hint(format!("take it out of one, as with `--publish '!{port}'`")));
+    }
+    let own = [PROXY_ADDRESS, TRANSPARENT_ADDRESS].map(|address| address.port());
+    if let Some(port) = reached.union(published).find(|port| own.contains(port)) {
+        return Err(Error::new(format!("port {port} is the proxy's, inside a box"))
+            .hint("move that server to another port"));
+    }
+
+    Ok(())
+}
+
+pub fn build(policy: &Policy) -> Result<Vec<Door>> {
+    if policy.network.value != NetworkMode::Proxy {
+        return Ok(Vec::new());
+    }
+    check_ports(policy)?;
+    let (reached, published) = (&policy.host_ports, &policy.publish);
+    let mut doors = vec![
+        Door::Proxy,
+        Door::Transparent,
+        Door::Resolver,
+        Door::Routes,
+        Door::Filter,
+        Door::Names,
+    ];
+    for ipv6 in [false, true] {
+        doors.extend(reached.iter().map(|&port| Door::HostPort { port, ipv6 }));
+        doors.extend(published.iter().map(|&port| Door::Published { port, ipv6 }));
+    }
+    doors.extend((!published.is_empty()).then_some(Door::SocketSource));
+    Ok(doors)
+}

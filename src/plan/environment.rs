@@ -1,0 +1,121 @@
+//! The variables that a box starts with.
+
+use std::collections::BTreeMap;
+use std::ffi::{OsStr, OsString};
+use std::path::Path;
+
+use super::{Inputs, PROXY_ADDRESS, generated};
+use crate::manifest::NetworkMode;
+use crate::policy::EnvValue;
+
+/// Named in full: other `LC_` variables are a common way to carry secrets through ssh.
+const TERMINAL_AND_LOCALE: &[&str] = &[
+    "TERM",
+    "COLORTERM",
+    "COLORFGBG",
+    "TERM_PROGRAM",
+    "TERM_PROGRAM_VERSION",
+    "NO_COLOR",
+    "TZ",
+    "LANG",
+    "LANGUAGE",
+    "LC_ALL",
+    "LC_ADDRESS",
+    "LC_COLLATE",
+    "LC_CTYPE",
+    "LC_IDENTIFICATION",
+    "LC_MEASUREMENT",
+    "LC_MESSAGES",
+    "LC_MONETARY",
+    "LC_NAME",
+    "LC_NUMERIC",
+    "LC_PAPER",
+    "LC_TELEPHONE",
+    "LC_TIME",
+];
+
+/// OpenSSL and Go read the first. The others' owners bring their own roots, or don't ask OpenSSL.
+const TRUST_STORE_VARIABLES: [&str; 7] = [
+    "SSL_CERT_FILE",
+    "AWS_CA_BUNDLE",
+    "CURL_CA_BUNDLE",
+    "GIT_SSL_CAINFO",
+    "NODE_EXTRA_CA_CERTS",
+    "PIP_CERT",
+    "REQUESTS_CA_BUNDLE",
+];
+
+const SYSTEM_PATH: [&str; 3] = ["/usr/local/bin", "/usr/bin", "/bin"];
+
+pub fn build(inputs: &Inputs<'_>, working_directory: &Path) -> Vec<(OsString, OsString)> {
+    let Inputs { host, policy, facts, .. } = inputs;
+    let mut variables = BTreeMap::new();
+    let mut set =
+        |name: &str, value: &OsStr| drop(variables.insert(OsString::from(name), value.to_owned()));
+    let launching = |name: &str| facts.variables.get(OsStr::new(name));
+
+    set("HOME", host.dirs.home.as_ref());
+    set("USER", host.user.name.as_ref());
+    set("LOGNAME", host.user.name.as_ref());
+    set("SHELL", facts.shell.as_ref());
+    set("PWD", working_directory.as_ref());
+    set("PATH", &search_path(inputs));
+    set("XDG_RUNTIME_DIR", generated::runtime_directory(inputs).as_ref());
+    set("APPBOX_APP", policy.app.as_str().as_ref());
+    set("GIT_CONFIG_SYSTEM", generated::GIT_CONFIG.as_ref());
+    if facts.terminfo.is_some() {
+        set("TERMINFO", generated::TERMINFO.as_ref());
+    }
+    if facts.certificates.is_some() {
+        for name in TRUST_STORE_VARIABLES {
+            set(name, generated::CERTIFICATES.as_ref());
+        }
+    }
+    for (name, value) in &facts.tools.variables {
+        set(name, value);
+    }
+
+    let passed = policy.env.iter().filter(|(_, value)| matches!(value, EnvValue::Passed));
+    for name in TERMINAL_AND_LOCALE.iter().copied().chain(passed.map(|(name, _)| name.as_str())) {
+        if let Some(value) = launching(name) {
+            set(name, value);
+        }
+    }
+    // After those that are passed, since the host's own proxy cannot be reached from inside.
+    if policy.network.value == NetworkMode::Proxy {
+        for (name, value) in proxy_variables() {
+            set(name, value.as_ref());
+            set(&name.to_lowercase(), value.as_ref());
+        }
+    }
+    for (name, value) in &policy.env {
+        if let EnvValue::Set(text) = value {
+            set(name.as_str(), &inputs.with_state(text));
+        }
+    }
+    variables.into_iter().collect()
+}
+
+fn proxy_variables() -> Vec<(&'static str, String)> {
+    vec![
+        ("HTTP_PROXY", format!("http://{PROXY_ADDRESS}")),
+        ("HTTPS_PROXY", format!("http://{PROXY_ADDRESS}")),
+        ("ALL_PROXY", format!("socks5h://{PROXY_ADDRESS}")),
+        ("NO_PROXY", "localhost,.localhost,127.0.0.1,0.0.0.0,::1".into()),
+    ]
+}
+
+/// The host's `PATH`, as far as it leads anywhere, and then where the app can install its own.
+fn search_path(inputs: &Inputs<'_>) -> OsString {
+    let tools = &inputs.facts.tools;
+    let own = inputs.host.dirs.user_bin();
+    let wrappers = (!tools.wrappers.is_empty()).then_some(Path::new(generated::WRAPPERS));
+    let mut dirs: Vec<&Path> =
+        wrappers.into_iter().chain(tools.path.iter().map(AsRef::as_ref)).collect();
+    for dir in SYSTEM_PATH.map(Path::new).into_iter().chain([own.as_path()]) {
+        if !dirs.contains(&dir) {
+            dirs.push(dir);
+        }
+    }
+    dirs.iter().map(|dir| dir.as_os_str()).collect::<Vec<_>>().join(OsStr::new(":"))
+}

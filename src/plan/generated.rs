@@ -1,0 +1,76 @@
+//! The files that appbox writes for each box.
+
+use std::path::{Path, PathBuf};
+
+use super::{Content, EMPTY_DIRECTORY, EMPTY_FILE, Inputs};
+use crate::host::GENERATED_ETC;
+
+pub const GIT_CONFIG: &str = "/.appbox/gitconfig";
+pub const TERMINFO: &str = "/.appbox/terminfo";
+pub const WRAPPERS: &str = "/.appbox/bin";
+pub const CACHES: &str = "/.appbox/caches";
+pub const CERTIFICATES: &str = "/.appbox/ca-certificates.crt";
+const GIT_EXCLUDES: &str = "/.appbox/gitignore";
+
+pub fn runtime_directory(inputs: &Inputs<'_>) -> PathBuf {
+    format!("/run/user/{}", inputs.identity.uid).into()
+}
+
+fn file(content: impl Into<Vec<u8>>) -> Content {
+    Content::File { content: content.into(), executable: false }
+}
+
+/// Those that belong in `/etc`, by name.
+pub fn etc_files(inputs: &Inputs<'_>) -> impl Iterator<Item = (&'static str, Content)> {
+    let Inputs { host, facts, identity, hostname, .. } = inputs;
+    let (name, uid, gid) = (&host.user.name, identity.uid, identity.gid);
+    let field = |path: &Path| path.to_string_lossy().replace([':', '\n'], "_");
+    // Files of every other user and group show as 65534.
+    let passwd = format!(
+        "{name}:x:{uid}:{gid}::{}:{}\nnobody:x:65534:65534::/nonexistent:/bin/false\n",
+        field(&host.dirs.home),
+        field(&facts.shell)
+    );
+    let group = format!("{name}:x:{gid}:\nnogroup:x:65534:\n");
+    let own_names =
+        format!("127.0.0.1 localhost\n::1 localhost\n127.0.0.1 {hostname}\n").into_bytes();
+    let (resolver, hosts) = match &facts.host_resolver {
+        Some([resolver, hosts]) => (resolver.clone(), [&own_names[..], hosts].concat()),
+        None => (b"nameserver 127.0.0.1\n".to_vec(), own_names),
+    };
+    let services = "passwd: files\ngroup: files\nhosts: files dns\n";
+    GENERATED_ETC.into_iter().zip([
+        file(passwd),
+        file(group),
+        file(hosts),
+        file(resolver),
+        file(services),
+    ])
+}
+
+/// Those that stay in appbox's own corner.
+pub fn stage_files(inputs: &Inputs<'_>) -> Vec<(PathBuf, Content)> {
+    let facts = inputs.facts;
+    let mut git_config =
+        [&b"[include]\n\tpath = /etc/gitconfig\n"[..], &facts.git_settings].concat();
+    let mut files =
+        vec![(EMPTY_FILE.into(), file("")), (EMPTY_DIRECTORY.into(), Content::Directory)];
+    if let Some(excludes) = &facts.git_excludes {
+        git_config.extend(format!("[core]\n\texcludesFile = {GIT_EXCLUDES}\n").bytes());
+        files.push((GIT_EXCLUDES.into(), file(excludes.clone())));
+    }
+    files.push((GIT_CONFIG.into(), file(git_config)));
+    if let Some((entry, description)) = &facts.terminfo {
+        files.push((Path::new(TERMINFO).join(entry), file(description.clone())));
+    }
+    if let Some(certificates) = &facts.certificates {
+        files.push((CERTIFICATES.into(), file(certificates.bundle.clone())));
+    }
+    for (name, script) in &facts.tools.wrappers {
+        files.push((
+            Path::new(WRAPPERS).join(name),
+            Content::File { content: (*script).into(), executable: true },
+        ));
+    }
+    files
+}

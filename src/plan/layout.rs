@@ -1,0 +1,261 @@
+//! A box's file tree: what is mounted where, and what is then covered.
+
+use std::collections::HashSet;
+use std::path::{Path, PathBuf};
+
+use super::{Access, Content, Cover, Covering, Inputs, Mount, STAGE, generated};
+use crate::host::{Link, Project};
+use crate::manifest::HomeMode;
+use crate::policy::Sourced;
+use crate::text::shown;
+
+const DEVICES: [&str; 6] = ["null", "zero", "full", "random", "urandom", "tty"];
+const STANDARD_LINKS: [(&str, &str); 7] = [
+    ("/dev/fd", "/proc/self/fd"),
+    ("/dev/stdin", "/proc/self/fd/0"),
+    ("/dev/stdout", "/proc/self/fd/1"),
+    ("/dev/stderr", "/proc/self/fd/2"),
+    ("/dev/ptmx", "pts/ptmx"),
+    ("/var/run", "/run"),
+    ("/var/lock", "/run"),
+];
+const LARGEST_DEFAULT_TMPFS: u64 = 4 << 30;
+const LARGEST_RUN: u64 = 64 << 20;
+
+#[derive(Default)]
+struct Layout {
+    mounts: Vec<Mount>,
+    links: Vec<Link>,
+    covers: Vec<(PathBuf, Covering, String)>,
+}
+
+/// `state` is a directory to make in the home.
+pub fn build(inputs: &Inputs<'_>, state: Option<&PathBuf>) -> (Vec<Mount>, Vec<Cover>) {
+    let Inputs { host, facts, .. } = inputs;
+    let mut layout = Layout::default();
+    layout.system(inputs);
+    layout.scratch_and_home(inputs);
+    if let Some(state) = state {
+        layout.add(host.home.real.join(state), Content::Directory, "this project's state");
+    }
+    layout.tools(inputs);
+    if let Some(project) = &facts.project {
+        layout.project(project);
+    }
+    layout.grants(inputs);
+    for path in &host.own.private {
+        layout.cover(path, Covering::Hidden, "appbox's own files");
+    }
+
+    let mounts = ordered(layout.mounts, layout.links);
+    let mut covers: Vec<Cover> =
+        layout.covers.into_iter().filter_map(|cover| placed(cover, &mounts)).collect();
+    // Read-only first: what is hidden within must lie on top.
+    covers.sort_by(|a, b| (&a.how, &a.path).cmp(&(&b.how, &b.path)));
+    covers.dedup_by(|a, b| (&a.how, &a.path) == (&b.how, &b.path));
+    (mounts, without_the_unreachable(covers))
+}
+
+impl Layout {
+    fn add(&mut self, path: impl Into<PathBuf>, content: Content, why: &str) {
+        self.mounts.push(Mount { path: path.into(), content, why: why.into(), on_host: false });
+    }
+
+    fn share(&mut self, path: &Path, access: Access, why: &str) {
+        self.add(path, Content::Host { source: path.into(), access }, why);
+    }
+
+    fn cover(&mut self, path: &Path, how: Covering, why: &str) {
+        self.covers.push((path.into(), how, why.into()));
+    }
+
+    fn system(&mut self, inputs: &Inputs<'_>) {
+        let system = &inputs.host.system;
+        let etc = Path::new("/etc");
+        let generated: Vec<(&str, Content)> = generated::etc_files(inputs).collect();
+        let whole =
+            system.directories.iter().filter(|dir| *dir != etc || system.etc_entries.is_none());
+        let entries = system.etc_entries.iter().flatten();
+        for path in whole
+            .chain(entries.filter(|path| !generated.iter().any(|(name, _)| path.ends_with(name))))
+        {
+            self.share(path, Access::System, "a system directory");
+        }
+        for (name, content) in generated {
+            if system.etc_entries.is_some() {
+                self.add(etc.join(name), content, "generated");
+            } else {
+                let staged = Path::new(STAGE).join("etc").join(name);
+                self.cover(&etc.join(name), Covering::Replaced(staged.clone()), "generated");
+                self.add(staged, content, "generated");
+            }
+        }
+        for (path, content) in generated::stage_files(inputs) {
+            self.add(path, content, "generated");
+        }
+        if let Some(path) =
+            inputs.facts.certificates.as_ref().and_then(|trusted| trusted.system_file.as_ref())
+        {
+            self.cover(
+                path,
+                Covering::Replaced(generated::CERTIFICATES.into()),
+                "the system's roots and `ca_files`",
+            );
+        }
+        for path in &system.secrets {
+            self.cover(path, Covering::Hidden, "the machine's own secrets");
+        }
+
+        self.add("/proc", Content::Processes, "the box's own processes");
+        self.add("/dev/pts", Content::Terminals, "the box's own terminals");
+        for name in DEVICES {
+            self.add(Path::new("/dev").join(name), Content::Device, "a standard device");
+        }
+        self.links.extend(system.links.iter().cloned());
+        self.links.extend(
+            STANDARD_LINKS.map(|(path, target)| Link { path: path.into(), target: target.into() }),
+        );
+    }
+
+    fn scratch_and_home(&mut self, inputs: &Inputs<'_>) {
+        let Inputs { host, policy, .. } = inputs;
+        let size = policy
+            .tmpfs_size
+            .unwrap_or(LARGEST_DEFAULT_TMPFS.min((host.system.memory / 4) >> 20 << 20));
+        for path in ["/tmp", "/var/tmp", "/dev/shm"] {
+            self.add(path, Content::Tmpfs { size, mode: 0o1777 }, "fresh for each run");
+        }
+        self.add(
+            "/run",
+            Content::Tmpfs { size: size.min(LARGEST_RUN), mode: 0o755 },
+            "fresh for each run",
+        );
+        self.add(generated::runtime_directory(inputs), Content::Directory, "fresh for each run");
+
+        let (content, why) = match policy.home {
+            HomeMode::Persistent => (
+                Content::Home { source: host.app_homes.join(policy.app.as_str()) },
+                "the app's own home",
+            ),
+            HomeMode::Tmpfs => {
+                (Content::Tmpfs { size, mode: 0o700 }, "the app's own home, fresh for each run")
+            }
+        };
+        self.add(&host.home.real, content, why);
+        self.links.extend(host.home.links.iter().cloned());
+    }
+
+    fn tools(&mut self, inputs: &Inputs<'_>) {
+        let tools = &inputs.facts.tools;
+        for (path, why) in &tools.shown {
+            self.share(path, Access::System, why);
+        }
+        for (name, source) in &tools.caches {
+            let content = Content::Host { source: source.clone(), access: Access::System };
+            self.add(Path::new(generated::CACHES).join(name), content, "the host's downloads");
+        }
+        for path in &tools.hidden {
+            self.cover(path, Covering::Hidden, "a toolchain's credentials or data");
+        }
+        self.links.extend(tools.links.iter().cloned());
+    }
+
+    fn project(&mut self, project: &Project) {
+        let access = |writable| if writable { Access::Write } else { Access::Read };
+        self.share(&project.root, access(project.writable), "the project");
+        for path in &project.git_outside {
+            self.share(path, access(project.git_writable), "the project's git repository");
+        }
+        for (caught, how) in [
+            (&project.survey.protected, Covering::ReadOnly),
+            (&project.survey.hidden, Covering::Hidden),
+        ] {
+            for (path, Sourced { value: rule, origin }) in caught {
+                self.cover(
+                    &project.root.join(path),
+                    how.clone(),
+                    &format!("`{}`, from {origin}", shown(rule)),
+                );
+            }
+        }
+        self.links.extend(project.links.iter().cloned());
+    }
+
+    fn grants(&mut self, inputs: &Inputs<'_>) {
+        let facts = inputs.facts;
+        for grant in &facts.grants {
+            let real = &grant.resolved.real;
+            let adds_nothing = |project: &Project| {
+                real.starts_with(&project.root) && (project.writable || !grant.writable)
+            };
+            if !facts.project.as_ref().is_some_and(adds_nothing) {
+                let access = if grant.writable { Access::Write } else { Access::Read };
+                self.share(real, access, &format!("granted by {}", grant.origin));
+            }
+            self.links.extend(grant.resolved.links.iter().cloned());
+        }
+        for path in &facts.hidden {
+            self.cover(path, Covering::Hidden, "named in `hide`");
+        }
+    }
+}
+
+/// Puts parents first, and adds the links that the box would otherwise lack.
+fn ordered(mut mounts: Vec<Mount>, links: Vec<Link>) -> Vec<Mount> {
+    for Link { path, target } in links {
+        if !mounts.iter().any(|mount| mount.path.starts_with(&path)) {
+            mounts.push(Mount {
+                path,
+                content: Content::Link { target },
+                why: "a link".into(),
+                on_host: false,
+            });
+        }
+    }
+    mounts.sort_by_cached_key(|mount| mount.path.iter().count());
+
+    let mut ordered: Vec<Mount> = Vec::with_capacity(mounts.len());
+    for mut mount in mounts {
+        let around = ordered.iter().rfind(|outer| {
+            mount.path.starts_with(&outer.path) && outer.content != Content::Directory
+        });
+        mount.on_host = around.is_some_and(|outer| {
+            matches!(outer.content, Content::Host { .. } | Content::Processes | Content::Terminals)
+        });
+        if !(mount.on_host && matches!(mount.content, Content::Link { .. } | Content::Directory)) {
+            ordered.push(mount);
+        }
+    }
+    ordered
+}
+
+/// `None` where the box doesn't see the host's file in the first place.
+fn placed((path, how, why): (PathBuf, Covering, String), mounts: &[Mount]) -> Option<Cover> {
+    let around = mounts
+        .iter()
+        .rev()
+        .filter(|mount| path.starts_with(&mount.path) && mount.content != Content::Directory);
+    let shared: Vec<(&Path, Access)> = around
+        .map_while(|mount| match mount.content {
+            Content::Host { access, .. } => Some((mount.path.as_path(), access)),
+            _ => None,
+        })
+        .collect();
+    let outermost_writable = shared.iter().rfind(|(_, access)| *access == Access::Write);
+    let (root, _) = outermost_writable.or(shared.first())?;
+    Some(Cover { root: root.into(), pinned: outermost_writable.is_some(), path, how, why })
+}
+
+/// Nothing below a hidden directory needs a cover of its own.
+fn without_the_unreachable(mut covers: Vec<Cover>) -> Vec<Cover> {
+    let hidden: HashSet<PathBuf> = covers
+        .iter()
+        .filter(|cover| cover.how == Covering::Hidden)
+        .map(|cover| cover.path.clone())
+        .collect();
+    covers.retain(|cover| {
+        let own_path = usize::from(cover.how == Covering::Hidden);
+        !cover.path.ancestors().skip(own_path).any(|path| hidden.contains(path))
+    });
+    covers
+}

@@ -1,0 +1,225 @@
+//! A box as plain data. It is made from a policy and facts without touching the host.
+
+mod doors;
+mod environment;
+mod generated;
+mod layout;
+
+use std::ffi::OsString;
+use std::path::{Path, PathBuf};
+
+pub use doors::{
+    Door, OWN_ADDRESS, PROXY_ADDRESS, RANGE_BITS, RESOLVER_ADDRESS, TRANSPARENT_ADDRESS,
+    check_ports,
+};
+
+use crate::error::Result;
+use crate::host::{Facts, Host};
+use crate::manifest::NetworkMode;
+use crate::policy::Policy;
+use crate::text::stable_hash;
+
+/// appbox's own read-only corner of a box.
+pub const STAGE: &str = "/.appbox";
+/// What hidden files and directories are covered with.
+pub const EMPTY_FILE: &str = "/.appbox/empty-file";
+pub const EMPTY_DIRECTORY: &str = "/.appbox/empty-directory";
+
+/// The kernel lets only a process with capabilities map uid 0 into a further user namespace.
+const NESTED_ROOT_ID: u32 = 1000;
+const LONGEST_HOSTNAME: usize = 63;
+
+#[derive(Debug)]
+pub struct Plan {
+    pub hostname: String,
+    pub identity: Identity,
+    /// In the order that they are made: each after those above it.
+    pub mounts: Vec<Mount>,
+    /// Laid over the mounts, in this order, and again whenever the host replaces one.
+    pub covers: Vec<Cover>,
+    pub network: NetworkMode,
+    pub doors: Vec<Door>,
+    pub nested: bool,
+    pub environment: Vec<(OsString, OsString)>,
+    pub working_directory: PathBuf,
+    pub command: Vec<OsString>,
+}
+
+#[derive(Debug, Clone, Copy)]
+pub struct Identity {
+    pub uid: u32,
+    pub gid: u32,
+    pub host_uid: u32,
+    pub host_gid: u32,
+}
+
+#[derive(Debug)]
+pub struct Mount {
+    pub path: PathBuf,
+    pub content: Content,
+    pub why: String,
+    /// It lies in a directory of the host's, where nothing may be created for it.
+    pub on_host: bool,
+}
+
+#[derive(Debug, Clone, PartialEq)]
+pub enum Content {
+    /// The host's own, from a path without links.
+    Host {
+        source: PathBuf,
+        access: Access,
+    },
+    /// The app's persistent home, in which mount points may be made.
+    Home {
+        source: PathBuf,
+    },
+    Tmpfs {
+        size: u64,
+        mode: u32,
+    },
+    Processes,
+    Terminals,
+    Device,
+    Directory,
+    File {
+        content: Vec<u8>,
+        executable: bool,
+    },
+    Link {
+        target: PathBuf,
+    },
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Access {
+    /// Read-only, for what the user did not ask for by name.
+    System,
+    Read,
+    Write,
+}
+
+#[derive(Debug, Clone)]
+pub struct Cover {
+    pub path: PathBuf,
+    pub how: Covering,
+    pub why: String,
+    /// The mount that it lies in.
+    pub root: PathBuf,
+    /// The directories between `root` and `path` could be renamed, and must be held in place.
+    pub pinned: bool,
+}
+
+#[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Covering {
+    ReadOnly,
+    Hidden,
+    /// By a generated file.
+    Replaced(PathBuf),
+}
+
+impl Plan {
+    /// `fixed` are the manifest's arguments, and `typed` the user's, which stay untouched.
+    pub fn new(
+        host: &Host,
+        policy: &Policy,
+        facts: &Facts,
+        fixed: &[String],
+        typed: &[OsString],
+    ) -> Result<Self> {
+        let (host_uid, host_gid) = (host.user.uid, host.user.gid);
+        let identity = match host_uid {
+            0 if policy.nested => {
+                Identity { uid: NESTED_ROOT_ID, gid: NESTED_ROOT_ID, host_uid, host_gid }
+            }
+            _ => Identity { uid: host_uid, gid: host_gid, host_uid, host_gid },
+        };
+        let mut hostname = format!("appbox-{}", policy.app).replace('_', "-");
+        hostname.truncate(LONGEST_HOSTNAME);
+
+        let root = facts.project.as_ref().map(|project| project.root.as_path());
+        let cwd = host.cwd.as_ref().map(|cwd| cwd.real.as_path());
+        let working_directory: PathBuf = match root {
+            Some(root) => cwd.filter(|cwd| cwd.starts_with(root)).unwrap_or(root).into(),
+            None => host.home.real.clone(),
+        };
+
+        let state = state_directory(root);
+        let inputs = Inputs {
+            host,
+            policy,
+            facts,
+            identity,
+            hostname: &hostname,
+            state: &host.dirs.home.join(&state),
+        };
+        let environment = environment::build(&inputs, &working_directory);
+        let arguments =
+            fixed.iter().map(|word| inputs.with_state(word)).chain(typed.iter().cloned());
+        let command = [facts.program.clone()].into_iter().chain(arguments).collect();
+        let (mounts, covers) = layout::build(&inputs, policy.mentions_state().then_some(&state));
+        let network = policy.network.value;
+        let doors = doors::build(policy)?;
+        Ok(Self {
+            identity,
+            mounts,
+            covers,
+            network,
+            doors,
+            nested: policy.nested,
+            environment,
+            working_directory,
+            command,
+            hostname,
+        })
+    }
+
+    /// The mount or generated file that `path` lies in, if any.
+    pub fn mount_at(&self, path: &Path) -> Option<&Mount> {
+        self.mounts
+            .iter()
+            .rfind(|mount| path.starts_with(&mount.path) && mount.content != Content::Directory)
+    }
+}
+
+impl Cover {
+    /// The directories from just below its root down to its parent.
+    pub fn parents(&self) -> Vec<&Path> {
+        let mut parents: Vec<&Path> = self
+            .path
+            .ancestors()
+            .skip(1)
+            .take_while(|dir| *dir != self.root && dir.starts_with(&self.root))
+            .collect();
+        parents.reverse();
+        parents
+    }
+}
+
+struct Inputs<'a> {
+    host: &'a Host,
+    policy: &'a Policy,
+    facts: &'a Facts,
+    identity: Identity,
+    hostname: &'a str,
+    state: &'a Path,
+}
+
+impl Inputs<'_> {
+    fn with_state(&self, text: &str) -> OsString {
+        let mut pieces = text.split(crate::policy::STATE_PLACEHOLDER);
+        let mut filled = OsString::from(pieces.next().unwrap_or_default());
+        pieces.for_each(|piece| filled.extend([self.state.as_os_str(), piece.as_ref()]));
+        filled
+    }
+}
+
+/// Where `{state}` is, relative to the home. Apps keep data there, so this must never change.
+fn state_directory(project: Option<&Path>) -> PathBuf {
+    let name = project.map_or("no-project".into(), |root| {
+        let name = root.file_name().unwrap_or_default().to_string_lossy();
+        let plain =
+            name.chars().filter(|c| c.is_ascii_alphanumeric() || "-_".contains(*c)).take(40);
+        format!("{}-{:016x}", plain.collect::<String>(), stable_hash(root))
+    });
+    Path::new(".appbox-state").join(name)
+}

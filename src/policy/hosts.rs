@@ -1,0 +1,117 @@
+//! Which hosts an app may reach, and by which rule.
+
+use std::collections::HashMap;
+use std::fmt;
+
+use serde::{Deserialize, Serialize};
+
+use super::origin::Origin;
+use crate::manifest::{Entry, HostEntry, Layer};
+use crate::names::{Host, HostRule, Target};
+
+/// One source's host lists. The daemon gets these unfolded, so that it can read an override anew.
+#[derive(Debug, Clone, Serialize, Deserialize)]
+pub struct HostLayer {
+    pub origin: Origin,
+    pub allow: Vec<Entry<HostEntry>>,
+    pub deny: Vec<Entry<HostEntry>>,
+}
+
+impl HostLayer {
+    pub fn of(layer: &Layer, origin: Origin) -> Self {
+        Self { origin, allow: layer.network.allow.clone(), deny: layer.network.deny.clone() }
+    }
+}
+
+#[derive(Debug, Clone)]
+pub struct ListedRule {
+    pub rule: HostRule,
+    pub group: Option<&'static str>,
+    pub origin: Origin,
+}
+
+impl fmt::Display for ListedRule {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{}", self.rule)?;
+        self.group.map_or(Ok(()), |group| write!(f, " (@{group})"))
+    }
+}
+
+#[derive(Debug, Clone)]
+pub enum Verdict {
+    Allowed(ListedRule),
+    Denied(ListedRule),
+    /// Refused for want of a rule.
+    Unlisted,
+}
+
+impl Verdict {
+    pub fn is_allowed(&self) -> bool {
+        matches!(self, Self::Allowed(_))
+    }
+
+    pub fn rule(&self) -> Option<&ListedRule> {
+        match self {
+            Self::Allowed(rule) | Self::Denied(rule) => Some(rule),
+            Self::Unlisted => None,
+        }
+    }
+}
+
+#[derive(Debug, Clone, Default)]
+pub struct HostRules {
+    pub allow: Vec<ListedRule>,
+    pub deny: Vec<ListedRule>,
+}
+
+impl HostRules {
+    pub fn from_layers(layers: &[HostLayer]) -> Self {
+        Self { allow: fold(layers, |layer| &layer.allow), deny: fold(layers, |layer| &layer.deny) }
+    }
+
+    pub fn verdict(&self, target: &Target) -> Verdict {
+        if let Some(listed) = self.deny.iter().find(|listed| listed.rule.denies(target)) {
+            return Verdict::Denied(listed.clone());
+        }
+        // `*` is the least telling rule, so any other that matches is the one to name.
+        let matching = self.allow.iter().filter(|listed| listed.rule.allows(target));
+        match matching.min_by_key(|listed| listed.rule.is_catch_all()) {
+            Some(listed) => Verdict::Allowed(listed.clone()),
+            None => Verdict::Unlisted,
+        }
+    }
+
+    /// For a host whose port is not known yet: allowed if it is on any port.
+    pub fn verdict_on_any_port(&self, host: &Host) -> Verdict {
+        let on = |port| self.verdict(&Target { host: host.clone(), port });
+        let naming = self.allow.iter().filter(|listed| listed.rule.names(host));
+        naming
+            .flat_map(|listed| listed.rule.allowed_ports())
+            .map(on)
+            .find(Verdict::is_allowed)
+            .unwrap_or_else(|| on(443))
+    }
+}
+
+fn fold(layers: &[HostLayer], list: fn(&HostLayer) -> &[Entry<HostEntry>]) -> Vec<ListedRule> {
+    let mentions: Vec<_> = layers
+        .iter()
+        .flat_map(|layer| list(layer).iter().map(move |entry| (layer, entry)))
+        .flat_map(|(layer, entry)| {
+            entry.value().rules().iter().map(move |rule| (layer, entry, rule))
+        })
+        .collect();
+    let last_word: HashMap<&HostRule, usize> =
+        mentions.iter().enumerate().map(|(at, mention)| (mention.2, at)).collect();
+    let standing = mentions.iter().enumerate().filter(|(at, mention)| last_word[mention.2] == *at);
+    standing
+        .filter_map(|(_, &(layer, entry, rule))| {
+            let group = match entry {
+                Entry::Add(HostEntry::Group(name, _)) => Some(*name),
+                Entry::Add(HostEntry::Rule(_)) => None,
+                Entry::Remove(_) => return None,
+            };
+            Some(ListedRule { rule: rule.clone(), group, origin: layer.origin.clone() })
+        })
+        .collect()
+}

@@ -1,0 +1,191 @@
+//! Layers of settings, folded into what one run may do.
+
+mod hosts;
+mod origin;
+mod paths;
+mod summary;
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::ffi::OsString;
+use std::path::{Path, PathBuf};
+
+pub use hosts::{HostLayer, HostRules, ListedRule, Verdict};
+pub use origin::{Origin, Sourced};
+pub use paths::{Kind, PROJECT_FILE, PathRules, is_secret_directory};
+pub use summary::Permission;
+
+use crate::error::Result;
+use crate::manifest::{
+    Entry, GitAccess, HomeMode, Layer, NetworkMode, PathPattern, ProjectAccess, ProjectFile,
+};
+use crate::names::{AppName, EnvName, UserPath};
+
+/// In `command` and `env.set`, a directory for this project in the app's home.
+pub const STATE_PLACEHOLDER: &str = "{state}";
+
+#[derive(Debug, Clone)]
+pub struct Policy {
+    pub app: AppName,
+    pub summary: Option<String>,
+    pub command: Vec<String>,
+    pub yolo: Vec<String>,
+    pub yolo_is_on: bool,
+    pub home: HomeMode,
+    pub project: ProjectPolicy,
+    pub grants: Vec<Sourced<Grant>>,
+    pub env: BTreeMap<EnvName, EnvValue>,
+    pub network: Sourced<NetworkMode>,
+    pub hosts: Vec<HostLayer>,
+    pub host_ports: BTreeSet<u16>,
+    pub publish: BTreeSet<u16>,
+    pub nested: bool,
+    pub tmpfs_size: Option<u64>,
+}
+
+#[derive(Debug, Clone)]
+pub struct ProjectPolicy {
+    pub access: ProjectAccess,
+    pub git: GitAccess,
+    pub dir: Option<UserPath>,
+    pub hide: Vec<Sourced<Entry<PathPattern>>>,
+    pub protect: Vec<Sourced<Entry<PathPattern>>>,
+}
+
+#[derive(Debug, Clone)]
+pub struct Grant {
+    pub path: UserPath,
+    pub writable: bool,
+}
+
+#[derive(Debug, Clone)]
+pub enum EnvValue {
+    /// Whatever the launching shell has.
+    Passed,
+    Set(String),
+}
+
+/// What `~` and `$NAME` stand for in a path.
+pub struct Expansions<'a> {
+    pub home: &'a Path,
+    pub variable: &'a dyn Fn(&str) -> Option<OsString>,
+}
+
+impl Expansions<'_> {
+    pub fn expand(&self, path: &UserPath) -> Result<PathBuf> {
+        path.expand(self.home, self.variable)
+    }
+
+    fn same(&self, a: &UserPath, b: &UserPath) -> bool {
+        a == b || matches!((self.expand(a), self.expand(b)), (Ok(a), Ok(b)) if a == b)
+    }
+}
+
+impl Policy {
+    /// The built-in defaults.
+    pub fn new(app: AppName) -> Self {
+        Self {
+            app,
+            summary: None,
+            command: Vec::new(),
+            yolo: Vec::new(),
+            yolo_is_on: false,
+            home: HomeMode::Persistent,
+            project: ProjectPolicy {
+                access: ProjectAccess::Write,
+                git: GitAccess::Read,
+                dir: None,
+                hide: Vec::new(),
+                protect: Vec::new(),
+            },
+            grants: Vec::new(),
+            env: BTreeMap::new(),
+            network: Origin::BuiltIn.of(NetworkMode::Proxy),
+            hosts: Vec::new(),
+            host_ports: BTreeSet::new(),
+            publish: BTreeSet::new(),
+            nested: false,
+            tmpfs_size: None,
+        }
+    }
+
+    /// Lays `layer` over what is there.
+    pub fn apply(&mut self, layer: Layer, origin: &Origin, expansions: &Expansions<'_>) {
+        self.hosts.push(HostLayer::of(&layer, origin.clone()));
+        self.summary = layer.summary.or(self.summary.take());
+        replace(&mut self.command, layer.command.map(|command| command.words()));
+        replace(&mut self.yolo, layer.yolo.map(|words| words.into_iter().map(|w| w.0).collect()));
+        replace(&mut self.yolo_is_on, layer.always_yolo);
+        replace(&mut self.home, layer.home.mode);
+        replace(&mut self.network, layer.network.mode.map(|mode| origin.of(mode)));
+        replace(&mut self.nested, layer.sandbox.nested);
+        replace(&mut self.tmpfs_size, layer.sandbox.tmpfs_size.map(|size| Some(size.0)));
+
+        for (ports, entries) in [
+            (&mut self.host_ports, layer.network.host_ports),
+            (&mut self.publish, layer.network.publish),
+        ] {
+            for entry in entries {
+                match entry {
+                    Entry::Add(port) => ports.insert(port.0),
+                    Entry::Remove(port) => ports.remove(&port.0),
+                };
+            }
+        }
+
+        let project = &mut self.project;
+        if layer.project.dir.is_some() && project.access == ProjectAccess::None {
+            project.access = ProjectAccess::Write;
+        }
+        replace(&mut project.access, layer.project.access);
+        replace(&mut project.git, layer.project.git);
+        replace(&mut project.dir, layer.project.dir.map(Some));
+        project.hide.extend(layer.project.hide.into_iter().map(|entry| origin.of(entry)));
+        project.protect.extend(layer.project.protect.into_iter().map(|entry| origin.of(entry)));
+
+        let (read, write) = (layer.filesystem.read, layer.filesystem.write);
+        let grants =
+            read.into_iter().map(|e| (e, false)).chain(write.into_iter().map(|e| (e, true)));
+        let (added, removed): (Vec<_>, Vec<_>) =
+            grants.partition(|(e, _)| matches!(e, Entry::Add(_)));
+        // Removals first, so that `read = ["x"]` with `write = ["!x"]` leaves x readable.
+        for (entry, writable) in removed.into_iter().chain(added) {
+            self.grants.retain(|grant| !expansions.same(&grant.value.path, entry.value()));
+            if let Entry::Add(path) = entry {
+                self.grants.push(origin.of(Grant { path, writable }));
+            }
+        }
+
+        for entry in layer.env.pass {
+            match entry {
+                Entry::Add(name) => self.env.insert(name, EnvValue::Passed),
+                Entry::Remove(name) => self.env.remove(&name),
+            };
+        }
+        self.env
+            .extend(layer.env.set.into_iter().map(|(name, text)| (name, EnvValue::Set(text.0))));
+    }
+
+    pub fn mentions_state(&self) -> bool {
+        let set = self.env.values().filter_map(|value| match value {
+            EnvValue::Set(text) => Some(text),
+            EnvValue::Passed => None,
+        });
+        self.command
+            .iter()
+            .chain(&self.yolo)
+            .chain(set)
+            .any(|text| text.contains(STATE_PLACEHOLDER))
+    }
+
+    /// Adds a project's own denials. They come last, where nothing can take them away.
+    pub fn tighten(&mut self, file: &ProjectFile, origin: Origin) {
+        let deny = file.network.deny.iter().map(|entry| Entry::Add(entry.0.clone())).collect();
+        self.hosts.push(HostLayer { origin, allow: Vec::new(), deny });
+    }
+}
+
+fn replace<T>(slot: &mut T, value: Option<T>) {
+    if let Some(value) = value {
+        *slot = value;
+    }
+}

@@ -1,0 +1,57 @@
+//! Where a setting came from, so that every verdict can name it.
+
+use std::ffi::OsString;
+use std::fmt;
+
+use serde::{Deserialize, Serialize};
+
+use crate::text::shown;
+
+/// Paths are `OsString`s, which serde carries whatever their bytes.
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Origin {
+    BuiltIn,
+    Manifest(OsString),
+    Override(OsString),
+    Flags,
+    Project(OsString),
+}
+
+#[derive(Debug, Clone)]
+pub struct Sourced<T> {
+    pub value: T,
+    pub origin: Origin,
+}
+
+impl Origin {
+    pub fn of<T>(&self, value: T) -> Sourced<T> {
+        Sourced { value, origin: self.clone() }
+    }
+
+    /// Whether the user wrote it, rather than accepted it.
+    pub fn is_the_users(&self) -> bool {
+        matches!(self, Self::Override(_) | Self::Flags)
+    }
+
+    /// For a box, which is not told where appbox keeps its files.
+    pub fn without_path(&self) -> &'static str {
+        match self {
+            Self::BuiltIn => "appbox's defaults",
+            Self::Manifest(_) => "the manifest",
+            Self::Override(_) => "an override",
+            Self::Flags => "the command line",
+            Self::Project(_) => "the project's .appbox.toml",
+        }
+    }
+}
+
+impl fmt::Display for Origin {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Manifest(path) | Self::Override(path) | Self::Project(path) => {
+                f.write_str(&shown(path))
+            }
+            Self::BuiltIn | Self::Flags => f.write_str(self.without_path()),
+        }
+    }
+}

@@ -1,0 +1,109 @@
+//! A policy in plain words, for the user to accept.
+
+use super::hosts::{HostRules, ListedRule};
+use super::{EnvValue, Policy, Sourced};
+use crate::manifest::{Entry, GitAccess, HomeMode, NetworkMode, PathPattern, ProjectAccess};
+use crate::text::shown;
+
+/// A topic, and one line about it.
+pub type Permission = (&'static str, String);
+
+impl Policy {
+    pub fn permissions(&self) -> Vec<Permission> {
+        let mut lines = vec![("Home", self.home_in_words())];
+        lines.extend(self.project_in_words().into_iter().map(|line| ("Project", line)));
+        for Sourced { value: grant, .. } in &self.grants {
+            let verb = if grant.writable { "read and write" } else { "read" };
+            lines.push(("Files", format!("{verb} {}", shown(grant.path.to_string()))));
+        }
+        lines.extend(self.network_in_words().into_iter().map(|line| ("Network", line)));
+        lines.extend(self.variables_in_words().into_iter().map(|line| ("Variables", line)));
+        if self.nested {
+            let line = "may build sandboxes of its own, which opens more of the kernel to it";
+            lines.push(("Sandbox", line.into()));
+        }
+        lines
+    }
+
+    fn home_in_words(&self) -> String {
+        match self.home {
+            HomeMode::Persistent => format!("its own, kept in ~/.var/app/{}; not yours", self.app),
+            HomeMode::Tmpfs => "an empty one each time, gone when it exits; not yours".into(),
+        }
+    }
+
+    fn project_in_words(&self) -> Vec<String> {
+        let project = &self.project;
+        let which = project
+            .dir
+            .as_ref()
+            .map_or("the one you start it in".into(), |dir| shown(dir.to_string()));
+        let mut lines = match (project.access, project.git) {
+            (ProjectAccess::None, _) => return vec!["none".into()],
+            (ProjectAccess::Read, _) => vec![format!("read {which}")],
+            (ProjectAccess::Write, GitAccess::Read) => vec![
+                format!("read and write {which}"),
+                ".git, hooks and editor tasks are read-only".into(),
+            ],
+            (ProjectAccess::Write, GitAccess::Write) => vec![
+                format!("read and write {which}"),
+                "write .git, where it can plant hooks that your own git would run".into(),
+            ],
+        };
+        lines.push("secret files (.env, keys and the like) are hidden".into());
+        let mut add = |label: &str, entries: &[Sourced<Entry<PathPattern>>], added: bool| {
+            let chosen =
+                entries.iter().filter(|entry| matches!(entry.value, Entry::Add(_)) == added);
+            lines.extend(listed(label, chosen.map(|entry| shown(entry.value.value().as_str()))));
+        };
+        add("also hidden: ", &project.hide, true);
+        add("NOT hidden: ", &project.hide, false);
+        add("also read-only: ", &project.protect, true);
+        add("NOT read-only: ", &project.protect, false);
+        lines
+    }
+
+    fn network_in_words(&self) -> Vec<String> {
+        match self.network.value {
+            NetworkMode::None => vec!["none".into()],
+            NetworkMode::Host => {
+                vec!["ALL of it, unfiltered: the internet, your local network and this machine's own services".into()]
+            }
+            NetworkMode::Proxy => {
+                let rules = HostRules::from_layers(&self.hosts);
+                let named = |listed: &ListedRule| match listed.rule.to_string() {
+                    rule if listed.rule.is_catch_all() => format!("ANY public host ({rule})"),
+                    rule => rule,
+                };
+                let allowed = listed("only ", rules.allow.iter().map(named));
+                let denied =
+                    listed("never ", rules.deny.iter().map(|listed| listed.rule.to_string()));
+                let reached = listed(
+                    "this machine's localhost, on port ",
+                    self.host_ports.iter().map(u16::to_string),
+                );
+                let served = listed(
+                    "serves this machine's localhost, on port ",
+                    self.publish.iter().map(u16::to_string),
+                );
+                [allowed.or(Some("no hosts".into())), denied, reached, served]
+                    .into_iter()
+                    .flatten()
+                    .collect()
+            }
+        }
+    }
+
+    fn variables_in_words(&self) -> Vec<String> {
+        let passed = self.env.iter().filter(|(_, value)| matches!(value, EnvValue::Passed));
+        let set = self.env.iter().filter(|(_, value)| matches!(value, EnvValue::Set(_)));
+        let passed = listed("can read your ", passed.map(|(name, _)| name.to_string()));
+        let set = listed("sets ", set.map(|(name, _)| name.to_string()));
+        passed.into_iter().chain(set).collect()
+    }
+}
+
+fn listed(label: &str, items: impl Iterator<Item = String>) -> Option<String> {
+    let items: Vec<String> = items.collect();
+    (!items.is_empty()).then(|| format!("{label}{}", items.join(", ")))
+}

@@ -1,0 +1,148 @@
+//! The launcher's and the commands' side of the daemon. None of it needs tokio.
+
+use std::io::ErrorKind;
+use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
+use std::time::{Duration, Instant};
+
+use rustix::event::{PollFd, PollFlags};
+
+use super::protocol::{Registration, Reply, Request, Status};
+use super::socket::SocketDir;
+use crate::dirs::Dirs;
+use crate::error::{Context, Error, Result};
+use crate::plan::Door;
+use crate::sys::channel::Channel;
+
+/// A daemon may exit for idleness just as we connect.
+const ATTEMPTS: usize = 3;
+const RETRY_AFTER: Duration = Duration::from_millis(500);
+
+/// A box's tie to the daemon. It keeps the doors open, so while no daemon serves them connections
+/// wait, and the first to do so has one started.
+pub struct Link {
+    dirs: Dirs,
+    request: Request,
+    doors: Vec<(Door, OwnedFd)>,
+    daemon: Option<Channel>,
+    /// After a restart has failed.
+    retry_at: Option<Instant>,
+}
+
+impl Link {
+    pub fn register(
+        dirs: &Dirs,
+        registration: Registration,
+        doors: Vec<(Door, OwnedFd)>,
+    ) -> Result<Self> {
+        let request = Request::Register(
+            Box::new(registration),
+            doors.iter().map(|(door, _)| *door).collect(),
+        );
+        let mut link = Self { dirs: dirs.clone(), request, doors, daemon: None, retry_at: None };
+        link.daemon = Some(link.connect()?);
+        Ok(link)
+    }
+
+    fn connect(&self) -> Result<Channel> {
+        let fds: Vec<BorrowedFd<'_>> = self.doors.iter().map(|(_, fd)| fd.as_fd()).collect();
+        for _ in 0..ATTEMPTS {
+            let daemon = SocketDir::open(&self.dirs)?.connect_or_start()?;
+            if ask(&daemon, &self.request, &fds)?.is_some() {
+                return Ok(daemon);
+            }
+        }
+        Err(Error::new("the daemon exits as soon as it starts")
+            .hint("run `appbox daemon run` to see why"))
+    }
+
+    /// When one of these is ready, call [`Self::tend`].
+    pub fn interests(&self) -> Vec<PollFd<'_>> {
+        let knocked = self.doors.iter().filter(|(door, _)| door.is_knocked_on());
+        match &self.daemon {
+            Some(daemon) => vec![PollFd::new(daemon, PollFlags::IN)],
+            None if self.due().is_some() => Vec::new(),
+            None => knocked.map(|(_, fd)| PollFd::new(fd, PollFlags::IN)).collect(),
+        }
+    }
+
+    pub fn due(&self) -> Option<Instant> {
+        self.retry_at.filter(|at| *at > Instant::now())
+    }
+
+    pub fn tend(&mut self) {
+        // The daemon says nothing unasked, so its channel stirs only when it has gone.
+        if self.daemon.take().is_none() {
+            self.daemon = self.connect().ok();
+            self.retry_at = self.daemon.is_none().then(|| Instant::now() + RETRY_AFTER);
+        }
+    }
+
+    /// Once the box has ended: waits for its log to be written, and returns the rules that would
+    /// have let its refused connections through.
+    pub fn finish(self) -> Vec<String> {
+        match self.daemon.map(|daemon| ask(&daemon, &Request::Finish, &[])) {
+            Some(Ok(Some(Reply::Finished { wanted }))) => wanted,
+            _ => Vec::new(),
+        }
+    }
+}
+
+/// `None` if the daemon went away instead of answering.
+fn ask(daemon: &Channel, request: &Request, fds: &[BorrowedFd<'_>]) -> Result<Option<Reply>> {
+    match daemon.send_with(request, fds).and_then(|()| daemon.receive()) {
+        Ok(Some((Reply::Failed(error), _))) => Err(error.within("the daemon")),
+        Ok(reply) => Ok(reply.map(|(reply, _)| reply)),
+        Err(error)
+            if matches!(error.kind(), ErrorKind::BrokenPipe | ErrorKind::ConnectionReset) =>
+        {
+            Ok(None)
+        }
+        Err(error) if error.kind() == ErrorKind::WouldBlock => {
+            let pid = rustix::net::sockopt::socket_peercred(daemon)
+                .map_or(0, |peer| peer.pid.as_raw_pid());
+            Err(Error::new("the daemon does not answer")
+                .hint(format!("end it with `kill -9 {pid}`; boxes will start another")))
+        }
+        Err(error) if error.raw_os_error() == Some(libc::EMSGSIZE) => {
+            Err(Error::new("the host lists are too long to hand to the daemon")
+                .hint("keep them under 4,000 entries"))
+        }
+        Err(error) => Err(Error::io("cannot talk to the daemon", error)),
+    }
+}
+
+fn ask_all(dirs: &Dirs, request: &Request) -> Result<Vec<(Channel, Reply)>> {
+    let daemons = SocketDir::open(dirs)?.connect_to_all()?;
+    daemons
+        .into_iter()
+        .filter_map(|daemon| {
+            ask(&daemon, request, &[]).map(|reply| Some((daemon, reply?))).transpose()
+        })
+        .collect()
+}
+
+/// Has running boxes obey the overrides as they now are.
+pub fn reload(dirs: &Dirs) -> Result<()> {
+    ask_all(dirs, &Request::Reload).map(drop)
+}
+
+/// Of each daemon that is running, ours first. There are two only after an upgrade.
+pub fn status(dirs: &Dirs) -> Result<Vec<Status>> {
+    let replies = ask_all(dirs, &Request::Status)?.into_iter();
+    let mut all: Vec<Status> = replies
+        .filter_map(
+            |(_, reply)| if let Reply::Status(status) = reply { Some(status) } else { None },
+        )
+        .collect();
+    all.sort_by_key(|status| status.version != env!("CARGO_PKG_VERSION"));
+    Ok(all)
+}
+
+/// Returns once they have gone, with whether there were any.
+pub fn stop(dirs: &Dirs) -> Result<bool> {
+    let stopped = ask_all(dirs, &Request::Stop)?;
+    for (daemon, _) in &stopped {
+        daemon.receive::<Reply>().context("the daemon does not stop")?;
+    }
+    Ok(!stopped.is_empty())
+}

@@ -1,0 +1,99 @@
+//! Connections to the daemon's own socket, which no box can see.
+
+use std::os::fd::OwnedFd;
+use std::rc::Rc;
+use std::time::Duration;
+
+use super::session::Session;
+use super::{Daemon, doors};
+use crate::error::{Error, Result};
+use crate::plan::Door;
+use crate::proxy::protocol::{Registration, Reply, Request, Status};
+use crate::sys::channel::Channel;
+use crate::sys::readable::Readable;
+
+/// How long a finished launch waits for its last connections to be logged.
+const SETTLING: Duration = Duration::from_millis(50);
+/// How long what an app sent just before it exited may take to be delivered.
+const LINGERING: Duration = Duration::from_secs(5);
+
+pub fn start(daemon: &Rc<Daemon>, socket: OwnedFd) {
+    let is_ours = rustix::net::sockopt::socket_peercred(&socket)
+        .is_ok_and(|peer| peer.uid == rustix::process::geteuid());
+    let Some(channel) = Readable::new(Channel::from(socket)).ok().filter(|_| is_ours) else {
+        return;
+    };
+    let daemon = Rc::clone(daemon);
+    daemon.clients.send_modify(|clients| *clients += 1);
+    tokio::task::spawn_local(async move {
+        converse(&daemon, &channel).await;
+        daemon.clients.send_modify(|clients| *clients -= 1);
+    });
+}
+
+async fn receive(channel: &Readable<Channel>) -> std::io::Result<Option<(Request, Vec<OwnedFd>)>> {
+    channel.read(Channel::receive).await
+}
+
+async fn converse(daemon: &Daemon, channel: &Readable<Channel>) {
+    let reply =
+        |reply: Result<Reply>| drop(channel.get().send(&reply.unwrap_or_else(Reply::Failed)));
+    match receive(channel).await {
+        Ok(Some((Request::Register(registration, doors), fds))) => {
+            match register(daemon, *registration, doors.into_iter().zip(fds).collect()).await {
+                Ok(session) => {
+                    reply(Ok(Reply::Done));
+                    let _ = receive(channel).await;
+                    session.close_doors();
+                    let _ = tokio::time::timeout(SETTLING, session.quiet()).await;
+                    reply(Ok(Reply::Finished { wanted: session.wanted() }));
+                    let _ = tokio::time::timeout(LINGERING, session.quiet()).await;
+                    session.cut_off();
+                }
+                Err(error) => reply(Err(error)),
+            }
+        }
+        Ok(Some((Request::Reload, _))) => {
+            let mut outcome = Ok(());
+            for session in daemon.sessions() {
+                outcome = outcome.and(session.reload().await);
+            }
+            // Lets the connections that have just been denied close before the command returns.
+            tokio::task::yield_now().await;
+            reply(outcome.map(|()| Reply::Done));
+        }
+        Ok(Some((Request::Status, _))) => {
+            let sessions = daemon.sessions();
+            reply(Ok(Reply::Status(Status {
+                pid: std::process::id(),
+                version: env!("CARGO_PKG_VERSION").into(),
+                boxes: sessions.iter().map(|session| session.app.clone()).collect(),
+                connections: sessions.iter().map(|session| session.connections()).sum(),
+            })));
+        }
+        Ok(Some((Request::Stop, _))) => {
+            reply(Ok(Reply::Done));
+            daemon.stop.notify_one();
+            // The asker takes this connection's end for the daemon's.
+            std::future::pending().await
+        }
+        Ok(Some((Request::Finish, _)) | None) => {}
+        Err(error) => reply(Err(Error::io("cannot take the request", error))),
+    }
+}
+
+async fn register(
+    daemon: &Daemon,
+    registration: Registration,
+    mut doors: Vec<(Door, OwnedFd)>,
+) -> Result<Rc<Session>> {
+    daemon.idle_limit.set(Duration::from_secs(registration.idle_seconds.into()));
+    let account = daemon.accounts.open(&registration);
+    let session = Rc::new(Session::new(registration, account, &mut doors)?);
+    daemon.add(&session);
+    // An override may have changed since the launch, or while no daemon was running. If one is
+    // broken the box has no network until it is mended, which the next `allow` or launch explains.
+    let _ = session.reload().await;
+    doors::serve(&session, doors).inspect_err(|_| session.cut_off())?;
+    Ok(session)
+}

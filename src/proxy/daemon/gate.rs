@@ -1,0 +1,168 @@
+//! The one place where a connection is judged, made and logged.
+
+use std::cell::{Cell, RefCell};
+use std::rc::Rc;
+
+use jiff::Timestamp;
+use tokio::net::TcpStream;
+
+use super::dial::{self, Mode, System};
+use super::refusal::Refusal;
+use super::session::Session;
+use crate::manifest::Format;
+use crate::names::{Host, Target};
+use crate::policy::{ListedRule, Verdict};
+use crate::proxy::log::{Outcome, Record, Via};
+
+/// One connection from a box.
+#[derive(Clone)]
+pub struct Caller {
+    pub session: Rc<Session>,
+    /// It is kept only to be refused.
+    pub over_limit: bool,
+}
+
+/// One attempt to reach a target. Dropping it writes its line in the log.
+pub struct Ticket {
+    pub session: Rc<Session>,
+    pub target: Target,
+    pub sent: Cell<u64>,
+    pub received: Cell<u64>,
+    via: Via,
+    began: Timestamp,
+    rule: RefCell<Option<String>>,
+    refusal: RefCell<Option<Refusal>>,
+}
+
+/// A ticket that the rules allow, which is the only thing that can be dialled.
+pub struct Admitted {
+    pub ticket: Rc<Ticket>,
+    rule: ListedRule,
+}
+
+impl Caller {
+    /// A ticket for something that the host lists don't decide.
+    pub fn ticket(
+        &self,
+        target: Target,
+        via: Via,
+        rule: Option<&str>,
+    ) -> Result<Rc<Ticket>, Refusal> {
+        let ticket = Ticket::new(&self.session, target, via);
+        ticket.rule.replace(rule.map(str::to_owned));
+        if self.over_limit {
+            return Err(ticket
+                .refuse(Refusal::TooManyConnections(self.session.account.connection_limit.get())));
+        }
+        Ok(Rc::new(ticket))
+    }
+
+    pub fn admit(&self, target: &Target, via: Via) -> Result<Admitted, Refusal> {
+        let ticket = self.ticket(target.clone(), via, None)?;
+        let verdict = self.session.rules().verdict(target);
+        ticket.judged(verdict).map(|rule| Admitted { ticket, rule })
+    }
+
+    /// Judges `target` and opens a tunnel to it.
+    pub async fn open(
+        &self,
+        target: &Target,
+        via: Via,
+    ) -> Result<(Rc<Ticket>, TcpStream), Refusal> {
+        let admitted = self.admit(target, via)?;
+        let server = admitted.dial(Mode::Tunnel).await?;
+        Ok((admitted.ticket, server))
+    }
+}
+
+impl Admitted {
+    pub async fn dial(&self, mode: Mode) -> Result<TcpStream, Refusal> {
+        let Ticket { session, target, .. } = &*self.ticket;
+        let network = System { lookups: session.account.lookups.clone() };
+        tokio::select! {
+            biased;
+            refusal = self.ticket.revocation() => Err(refusal),
+            dialled = dial::reach(&network, &session.routes, target, &self.rule, mode) => {
+                dialled.map_err(|refusal| self.ticket.refuse(refusal))
+            }
+        }
+    }
+}
+
+/// Whether a box may be told an address for `name`. Only a refusal is logged, since a connection
+/// follows otherwise.
+pub fn may_resolve(session: &Rc<Session>, name: &Host, is_repeat: bool) -> bool {
+    let verdict = session.rules().verdict_on_any_port(name);
+    let allowed = verdict.is_allowed();
+    if !allowed && !is_repeat {
+        let _ = Ticket::new(session, Target { host: name.clone(), port: 443 }, Via::Dns)
+            .judged(verdict);
+    }
+    allowed
+}
+
+impl Ticket {
+    pub fn new(session: &Rc<Session>, target: Target, via: Via) -> Self {
+        Self {
+            session: Rc::clone(session),
+            target,
+            sent: Cell::new(0),
+            received: Cell::new(0),
+            via,
+            began: Timestamp::now(),
+            rule: RefCell::default(),
+            refusal: RefCell::default(),
+        }
+    }
+
+    fn judged(&self, verdict: Verdict) -> Result<ListedRule, Refusal> {
+        self.rule.replace(verdict.rule().map(ToString::to_string));
+        match verdict {
+            Verdict::Allowed(rule) => Ok(rule),
+            Verdict::Denied(rule) => Err(self.refuse(Refusal::Denied(rule))),
+            Verdict::Unlisted => {
+                self.session.want(self.target.as_rule());
+                Err(self.refuse(Refusal::Unlisted))
+            }
+        }
+    }
+
+    pub fn refuse(&self, refusal: Refusal) -> Refusal {
+        self.refusal.replace(Some(refusal.clone()));
+        refusal
+    }
+
+    /// Waits until the user takes the permission away.
+    pub async fn revocation(&self) -> Refusal {
+        let verdict = self.session.revocation(&self.target).await;
+        self.judged(verdict).err().unwrap_or(Refusal::Unlisted)
+    }
+}
+
+impl Drop for Ticket {
+    fn drop(&mut self) {
+        let refusal = self.refusal.take();
+        let was_open = self.sent.get() + self.received.get() > 0;
+        self.session.account.log.write(Record {
+            format: Format,
+            time: self.began,
+            app: self.session.app.clone(),
+            host: self.target.host.to_string(),
+            port: (self.via != Via::Dns).then_some(self.target.port),
+            via: self.via,
+            verdict: if matches!(refusal, None | Some(Refusal::Unreachable(_))) {
+                Outcome::Allowed
+            } else {
+                Outcome::Denied
+            },
+            rule: self.rule.take(),
+            detail: refusal.and_then(|refusal| match refusal {
+                Refusal::Unlisted | Refusal::Denied(_) => was_open.then(|| "cut while open".into()),
+                _ => Some(refusal.cause()),
+            }),
+            sent: self.sent.get(),
+            received: self.received.get(),
+            skipped: 0,
+        });
+    }
+}

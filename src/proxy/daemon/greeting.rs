@@ -1,0 +1,289 @@
+//! Which host a client's first bytes ask for. One address often serves many sites, so a tunnel to
+//! an allowed one must not be a way to the others.
+
+use crate::names::{Host, Target};
+
+/// Several times the size of a greeting with post-quantum key shares, or of a head with cookies.
+pub const LONGEST_GREETING: usize = 64 << 10;
+const MOST_HEADERS: usize = 200;
+const METHODS: [&[u8]; 9] = [
+    b"GET ",
+    b"HEAD ",
+    b"POST ",
+    b"PUT ",
+    b"DELETE ",
+    b"OPTIONS ",
+    b"PATCH ",
+    b"TRACE ",
+    b"CONNECT ",
+];
+
+#[derive(Debug, PartialEq)]
+pub enum Greeting {
+    /// Could still turn out to be HTTP, or be all that another protocol has to say for now.
+    Unclear,
+    Incomplete,
+    Tls {
+        hosts: Vec<Host>,
+    },
+    Request {
+        hosts: Vec<Host>,
+        length: usize,
+        body: Body,
+    },
+    Malformed {
+        why: &'static str,
+        is_http: bool,
+    },
+    Other,
+}
+
+#[derive(Debug, PartialEq)]
+pub enum Body {
+    Length(u64),
+    Chunked,
+}
+
+pub fn recognise(bytes: &[u8]) -> Greeting {
+    let greeting = match bytes {
+        [] | [0x16] => Greeting::Incomplete,
+        [0x14..=0x18] => Greeting::Unclear,
+        // Servers skip over other records, and some over a wrong version, to get to the hello.
+        [0x14..=0x18, 3, ..] | [0x16, _, _, _, _, 1, ..] => tls(bytes),
+        _ => http(bytes),
+    };
+    match greeting {
+        Greeting::Incomplete | Greeting::Unclear if bytes.len() > LONGEST_GREETING => {
+            Greeting::Malformed {
+                why: "the greeting is too long",
+                is_http: bytes[0].is_ascii_alphabetic(),
+            }
+        }
+        greeting => greeting,
+    }
+}
+
+fn tls(mut records: &[u8]) -> Greeting {
+    const HANDSHAKE: u8 = 0x16;
+    const CLIENT_HELLO: u8 = 1;
+    let malformed = Greeting::Malformed { why: "the TLS greeting is malformed", is_http: false };
+    let mut message = Vec::new();
+    loop {
+        if let [kind, a, b, c, ref body @ ..] = message[..] {
+            let hello = body.get(..u32::from_be_bytes([0, a, b, c]) as usize);
+            match hello {
+                _ if kind != CLIENT_HELLO => return malformed,
+                Some(hello) => {
+                    return server_names(hello).map_or(malformed, |hosts| Greeting::Tls { hosts });
+                }
+                None => {}
+            }
+        }
+        match records {
+            [HANDSHAKE, _, _, rest @ ..] => records = rest,
+            [] | [HANDSHAKE, ..] => return Greeting::Incomplete,
+            _ => return malformed,
+        }
+        match counted(&mut records, 2) {
+            Some([]) => return malformed,
+            Some(fragment) => message.extend(fragment),
+            None => return Greeting::Incomplete,
+        }
+    }
+}
+
+/// Every name, should there be several: servers differ in which they believe.
+fn server_names(hello: &[u8]) -> Option<Vec<Host>> {
+    const VERSION_AND_RANDOM: usize = 34;
+    let mut rest = hello.get(VERSION_AND_RANDOM..)?;
+    // The session id, the cipher suites and the compression methods.
+    for width in [1, 2, 1] {
+        counted(&mut rest, width)?;
+    }
+    let mut extensions =
+        if rest.is_empty() { rest } else { counted(&mut rest, 2).filter(|_| rest.is_empty())? };
+    let mut hosts = Vec::new();
+    while !extensions.is_empty() {
+        let is_server_name = extensions.split_off(..2)? == [0, 0];
+        let mut data = counted(&mut extensions, 2)?;
+        if is_server_name {
+            let mut names = counted(&mut data, 2).filter(|_| data.is_empty())?;
+            while names.split_off_first().is_some() {
+                hosts.push(
+                    str::from_utf8(counted(&mut names, 2)?)
+                        .ok()
+                        .filter(|name| name.is_ascii())?
+                        .parse()
+                        .ok()?,
+                );
+            }
+        }
+    }
+    Some(hosts)
+}
+
+/// Takes a field that starts with its own length, in `width` bytes.
+fn counted<'a>(rest: &mut &'a [u8], width: usize) -> Option<&'a [u8]> {
+    let length =
+        rest.split_off(..width)?.iter().fold(0, |length, &byte| length << 8 | usize::from(byte));
+    rest.split_off(..length)
+}
+
+fn http(bytes: &[u8]) -> Greeting {
+    let text = bytes.trim_ascii_start();
+    let Some(end) = text.iter().position(|&byte| byte == b'\n') else {
+        let may_be_request =
+            METHODS.iter().any(|method| text.starts_with(method) || method.starts_with(text));
+        return if may_be_request { Greeting::Unclear } else { Greeting::Other };
+    };
+    let version =
+        text[..end].trim_ascii_end().rsplit(u8::is_ascii_whitespace).next().unwrap_or_default();
+    if !version.to_ascii_uppercase().starts_with(b"HTTP/1.") {
+        return Greeting::Other;
+    }
+
+    let mut headers = vec![httparse::EMPTY_HEADER; MOST_HEADERS];
+    let mut request = httparse::Request::new(&mut headers);
+    let described = match request.parse(bytes) {
+        Ok(httparse::Status::Partial) => return Greeting::Incomplete,
+        Ok(httparse::Status::Complete(length)) => describe_request(&request, length),
+        Err(_) => Err("the request is malformed"),
+    };
+    described.unwrap_or_else(|why| Greeting::Malformed { why, is_http: true })
+}
+
+fn describe_request(
+    request: &httparse::Request<'_, '_>,
+    length: usize,
+) -> Result<Greeting, &'static str> {
+    let values = |name: &str| -> Vec<&str> {
+        let named = request.headers.iter().filter(|header| header.name.eq_ignore_ascii_case(name));
+        named.map(|header| str::from_utf8(header.value).unwrap_or("?").trim()).collect()
+    };
+    let in_target = match request.path.unwrap_or_default() {
+        path if path.starts_with('/') || path == "*" => None,
+        path => path.split_once("://").map_or(path, |(_, rest)| rest).split('/').next(),
+    };
+    let hosts = values("host")
+        .into_iter()
+        .chain(in_target)
+        .map(|text| Target::with_default_port(text, 80).map(|target| target.host));
+    let hosts =
+        hosts.collect::<Result<_, _>>().map_err(|_| "the request names a malformed host")?;
+    let body = match (&values("content-length")[..], &values("transfer-encoding")[..]) {
+        ([], []) => Some(Body::Length(0)),
+        ([number], []) if number.bytes().all(|byte| byte.is_ascii_digit()) => {
+            number.parse().ok().map(Body::Length)
+        }
+        ([], [coding]) if coding.eq_ignore_ascii_case("chunked") && request.version == Some(1) => {
+            Some(Body::Chunked)
+        }
+        _ => None,
+    };
+    Ok(Greeting::Request { hosts, length, body: body.ok_or(AMBIGUOUS)? })
+}
+
+pub const AMBIGUOUS: &str = "the length of the request's body is ambiguous";
+
+#[cfg(test)]
+mod tests {
+    use proptest::prelude::*;
+
+    use super::*;
+
+    fn with_length(width: usize, body: &[u8]) -> Vec<u8> {
+        [&body.len().to_be_bytes()[8 - width..], body].concat()
+    }
+
+    fn hello(names: &[String], padding: usize) -> Vec<u8> {
+        let name = |name: &String| {
+            [
+                &[0, 0][..],
+                &with_length(
+                    2,
+                    &with_length(2, &[&[0][..], &with_length(2, name.as_bytes())].concat()),
+                ),
+            ]
+            .concat()
+        };
+        let mut extensions = [&[0, 21][..], &with_length(2, &vec![0; padding])].concat();
+        extensions.extend(names.iter().flat_map(name));
+        let body =
+            [&[3; 34][..], &[0], &[0, 2, 0x13, 1], &[1, 0], &with_length(2, &extensions)].concat();
+        [&[1][..], &with_length(3, &body)].concat()
+    }
+
+    fn in_records(message: &[u8], size: usize) -> Vec<u8> {
+        message
+            .chunks(size)
+            .flat_map(|fragment| [&[0x16, 3, 1][..], &with_length(2, fragment)].concat())
+            .collect()
+    }
+
+    #[test]
+    fn another_record_before_the_hello_is_no_way_around() {
+        let hello = in_records(&hello(&["a.example".into()], 0), 999);
+        for before in [&[0x15, 3, 3, 0, 2, 1, 90][..], &[0x14, 3, 3, 0, 1, 1], &[0x16, 3, 1, 0, 0]]
+        {
+            assert!(matches!(recognise(&[before, &hello].concat()), Greeting::Malformed { .. }));
+        }
+    }
+
+    #[test]
+    fn other_protocols_are_let_through_at_once() {
+        for first in [
+            &b"SSH-2.0-x\r\n"[..],
+            b"\0\0\0\x08\x04\xd2\x16\x2f",
+            b"*1\r\n$4\r\nPING\r\n",
+            b"GET key\r\n",
+            b"hello",
+            b"\x81\x85",
+        ] {
+            assert_eq!(recognise(first), Greeting::Other);
+        }
+    }
+
+    proptest! {
+        #![proptest_config(crate::testing::seeded())]
+
+        #[test]
+        fn a_hello_is_read_whole_or_not_at_all_however_it_is_cut(
+            names in prop::collection::vec("[a-z]{1,9}\\.example", 0..3),
+            padding in 0usize..600,
+            record_size in 1usize..700,
+            cut in any::<prop::sample::Index>(),
+        ) {
+            let bytes = in_records(&hello(&names, padding), record_size);
+            let hosts = names.iter().map(|name| name.parse().unwrap()).collect();
+            prop_assert_eq!(recognise(&bytes), Greeting::Tls { hosts });
+            prop_assert_eq!(recognise(&bytes[..cut.index(bytes.len())]), Greeting::Incomplete);
+        }
+
+        #[test]
+        fn a_damaged_hello_is_never_taken_for_another_protocol(at in any::<prop::sample::Index>(), byte: u8) {
+            let mut bytes = in_records(&hello(&["a.example".into()], 9), 999);
+            let at = 1 + at.index(bytes.len() - 1);
+            bytes[at] = byte;
+            prop_assert_ne!(recognise(&bytes), Greeting::Other);
+        }
+
+        #[test]
+        fn a_request_is_judged_only_once_its_head_is_whole(
+            method in "GET|POST|DELETE", path in "/[a-z]{0,9}", body in 0u64..99999, cut in any::<prop::sample::Index>(),
+        ) {
+            let head = format!("{method} {path} HTTP/1.1\r\nhOsT: A.Example.:81\r\nContent-Length: {body}\r\n\r\n");
+            let hosts = vec!["a.example".parse().unwrap()];
+            prop_assert_eq!(recognise(head.as_bytes()), Greeting::Request { hosts, length: head.len(), body: Body::Length(body) });
+            let start = recognise(&head.as_bytes()[..cut.index(head.len())]);
+            prop_assert!(matches!(start, Greeting::Incomplete | Greeting::Unclear));
+        }
+
+        #[test]
+        fn any_bytes_get_an_answer_within_them(start in "|\x16\x03\x01\0|GET / HTTP/1.1\r\n", rest: Vec<u8>) {
+            let bytes = [start.as_bytes(), &rest].concat();
+            if let Greeting::Request { length, .. } = recognise(&bytes) {
+                prop_assert!(length <= bytes.len());
+            }
+        }
+    }
+}

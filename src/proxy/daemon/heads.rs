@@ -1,0 +1,150 @@
+//! Seeing a request's `Content-Length` before hyper does.
+//!
+//! Given both that and `Transfer-Encoding`, hyper drops the first and carries on. Such a request
+//! should be refused, so this notes whether the head that hyper has just read had one.
+
+use std::io;
+use std::pin::Pin;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::task::{Context, Poll, ready};
+
+use tokio::io::{AsyncRead, AsyncWrite, ReadBuf};
+use tokio::net::TcpStream;
+
+const LENGTH_HEADER: &[u8] = b"content-length:";
+const VERSION: &[u8] = b" HTTP/1.1";
+
+pub struct Tapped {
+    pub stream: TcpStream,
+    /// Read from the socket, and not yet given to hyper.
+    pub held: Vec<u8>,
+    scanner: Scanner,
+    had_length: Arc<AtomicBool>,
+}
+
+#[derive(Default)]
+struct Scanner {
+    /// The ends of the line at hand, without its CR.
+    start: Vec<u8>,
+    end: [u8; VERSION.len()],
+    /// In a head: whether it has had a length so far.
+    head: Option<bool>,
+}
+
+impl Scanner {
+    /// Reads up to the end of a head. Returns how far it got, and if a head ended there, whether
+    /// that had a length.
+    fn scan(&mut self, bytes: &[u8]) -> (usize, Option<bool>) {
+        let mut scanned = 0;
+        for piece in bytes.split_inclusive(|&byte| byte == b'\n') {
+            scanned += piece.len();
+            let text = || piece.iter().copied().filter(|byte| !b"\r\n".contains(byte));
+            self.start.extend(text().take(LENGTH_HEADER.len() - self.start.len()));
+            let tail: Vec<u8> = text().rev().take(VERSION.len()).collect();
+            for &byte in tail.iter().rev() {
+                self.end.rotate_left(1);
+                self.end[VERSION.len() - 1] = byte;
+            }
+            if !piece.ends_with(b"\n") {
+                break;
+            }
+            let (start, end) = (std::mem::take(&mut self.start), std::mem::take(&mut self.end));
+            match &mut self.head {
+                Some(_) if start.is_empty() => return (scanned, self.head.take()),
+                Some(had_length) => *had_length |= start.eq_ignore_ascii_case(LENGTH_HEADER),
+                None => self.head = (end == VERSION).then_some(false),
+            }
+        }
+        (scanned, None)
+    }
+}
+
+impl Tapped {
+    pub fn new(stream: TcpStream) -> (Self, Arc<AtomicBool>) {
+        let had_length = Arc::new(AtomicBool::new(false));
+        (
+            Self {
+                stream,
+                held: Vec::new(),
+                scanner: Scanner::default(),
+                had_length: had_length.clone(),
+            },
+            had_length,
+        )
+    }
+}
+
+impl AsyncRead for Tapped {
+    /// Never hands over more than one head, so that the note is about the request at hand.
+    fn poll_read(
+        self: Pin<&mut Self>,
+        context: &mut Context<'_>,
+        into: &mut ReadBuf<'_>,
+    ) -> Poll<io::Result<()>> {
+        let this = self.get_mut();
+        let before = into.filled().len();
+        if this.held.is_empty() {
+            ready!(Pin::new(&mut this.stream).poll_read(context, into))?;
+        } else {
+            let rest = this.held.split_off(this.held.len().min(into.remaining()));
+            into.put_slice(&std::mem::replace(&mut this.held, rest));
+        }
+        let (scanned, had_length) = this.scanner.scan(&into.filled()[before..]);
+        if let Some(had_length) = had_length {
+            this.had_length.store(had_length, Ordering::Relaxed);
+            this.held.splice(..0, into.filled()[before + scanned..].iter().copied());
+            into.set_filled(before + scanned);
+        }
+        Poll::Ready(Ok(()))
+    }
+}
+
+impl AsyncWrite for Tapped {
+    fn poll_write(
+        mut self: Pin<&mut Self>,
+        context: &mut Context<'_>,
+        bytes: &[u8],
+    ) -> Poll<io::Result<usize>> {
+        Pin::new(&mut self.stream).poll_write(context, bytes)
+    }
+
+    fn poll_flush(mut self: Pin<&mut Self>, context: &mut Context<'_>) -> Poll<io::Result<()>> {
+        Pin::new(&mut self.stream).poll_flush(context)
+    }
+
+    fn poll_shutdown(mut self: Pin<&mut Self>, context: &mut Context<'_>) -> Poll<io::Result<()>> {
+        Pin::new(&mut self.stream).poll_shutdown(context)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use proptest::prelude::*;
+
+    use super::*;
+
+    proptest! {
+        #![proptest_config(crate::testing::seeded())]
+
+        #[test]
+        fn each_head_is_noted_however_the_stream_is_cut(
+            requests in prop::collection::vec((any::<bool>(), "\r\n|\n", "[a-z\r\n]{0,30}"), 1..5),
+            piece_size in 1usize..90,
+        ) {
+            let stream: String = requests.iter().map(|(has_length, eol, body)| {
+                let length = if *has_length { format!("CONTENT-Length: 3{eol}") } else { String::new() };
+                format!("POST http://a/ HTTP/1.1{eol}Host: a{eol}{length}X-Content-Length: 1{eol}{eol}{body}")
+            }).collect();
+            let (mut scanner, mut noted) = (Scanner::default(), Vec::new());
+            for mut piece in stream.as_bytes().chunks(piece_size) {
+                while !piece.is_empty() {
+                    let (scanned, note) = scanner.scan(piece);
+                    noted.extend(note);
+                    piece = &piece[scanned..];
+                }
+            }
+            prop_assert_eq!(noted, requests.iter().map(|request| request.0).collect::<Vec<_>>());
+        }
+    }
+}

@@ -1,0 +1,77 @@
+//! `host_ports` and `publish`: one port of one loopback, carried to the other.
+
+use std::io;
+use std::net::{IpAddr, Ipv4Addr, Ipv6Addr};
+use std::os::fd::OwnedFd;
+
+use tokio::net::{TcpSocket, TcpStream};
+use tokio::sync::Mutex;
+
+use super::dial::{System, connect_to_any};
+use super::gate::Caller;
+use super::refusal::Refusal;
+use super::tunnel;
+use crate::names::{Host, Target};
+use crate::proxy::log::Via;
+use crate::sys::channel::Channel;
+use crate::sys::readable::Readable;
+
+/// A server on "localhost" may be on either.
+const LOOPBACKS: [IpAddr; 2] = [IpAddr::V4(Ipv4Addr::LOCALHOST), IpAddr::V6(Ipv6Addr::LOCALHOST)];
+
+/// Init's supply of sockets that belong to the box's namespace.
+pub struct SocketSource(Mutex<Readable<Channel>>);
+
+impl SocketSource {
+    pub fn new(channel: OwnedFd) -> io::Result<Self> {
+        Ok(Self(Mutex::new(Readable::new(channel.into())?)))
+    }
+
+    async fn connect(&self, port: u16) -> io::Result<TcpStream> {
+        let sockets = {
+            let init = self.0.lock().await;
+            init.get().send(&())?;
+            init.read(Channel::receive::<()>).await?.unwrap_or_default().1
+        };
+        let mut outcome = Err(io::ErrorKind::NotConnected.into());
+        for (socket, address) in sockets.into_iter().zip(LOOPBACKS) {
+            if outcome.is_err() {
+                outcome =
+                    TcpSocket::from_std_stream(socket.into()).connect((address, port).into()).await;
+            }
+        }
+        outcome.and_then(|stream| stream.set_nodelay(true).map(|()| stream))
+    }
+}
+
+fn localhost(port: u16) -> Target {
+    Target { host: Host::Name("localhost".into()), port }
+}
+
+pub async fn reach_host(caller: &Caller, inside: TcpStream, port: u16) {
+    if let Ok(ticket) = caller.ticket(localhost(port), Via::HostPort, Some("host_ports")) {
+        match connect_to_any(
+            &System { lookups: caller.session.account.lookups.clone() },
+            &LOOPBACKS,
+            port,
+        )
+        .await
+        {
+            Ok(outside) => return tunnel::run_unchecked(&ticket, &inside, &outside).await,
+            Err(refusal) => drop(ticket.refuse(refusal)),
+        }
+    }
+    tunnel::reset_on_close(&inside);
+}
+
+pub async fn reach_box(caller: &Caller, outside: TcpStream, port: u16, source: &SocketSource) {
+    if let Ok(ticket) = caller.ticket(localhost(port), Via::Publish, Some("publish")) {
+        match source.connect(port).await {
+            Ok(inside) => return tunnel::run_unchecked(&ticket, &inside, &outside).await,
+            Err(_) => {
+                drop(ticket.refuse(Refusal::Unreachable("nothing in the box listens there".into())))
+            }
+        }
+    }
+    tunnel::reset_on_close(&outside);
+}

@@ -1,0 +1,83 @@
+//! Why a connection was not made, in words for the app and for the log.
+
+use crate::names::{AddressClass, AppName, Target};
+use crate::policy::{ListedRule, Origin};
+use crate::text::shown_word;
+
+#[derive(Debug, Clone)]
+pub enum Refusal {
+    Unlisted,
+    Denied(ListedRule),
+    /// The host is allowed, but not the kind of address that it has.
+    Address(AddressClass),
+    /// A TLS greeting or a request in a tunnel is for this other host.
+    OtherHost(String),
+    Malformed(&'static str),
+    TooManyConnections(usize),
+    /// Not our refusal: the host could not be reached.
+    Unreachable(String),
+}
+
+impl Refusal {
+    pub fn status(&self) -> (u16, &'static str) {
+        match self {
+            Self::Malformed(_) => (400, "Bad Request"),
+            Self::Unreachable(_) => (502, "Bad Gateway"),
+            Self::TooManyConnections(_) => (503, "Service Unavailable"),
+            _ => (403, "Forbidden"),
+        }
+    }
+
+    pub fn cause(&self) -> String {
+        match self {
+            Self::Unlisted => "no rule allows it".into(),
+            Self::Denied(listed) => {
+                format!("the rule `{listed}` in {} denies it", listed.origin.without_path())
+            }
+            Self::Address(class) => format!("it has a {class} address"),
+            Self::OtherHost(other) => format!("the connection then asked for {other}"),
+            Self::Malformed(why) => (*why).into(),
+            Self::TooManyConnections(limit) => {
+                format!("the app is at its limit of {limit} open connections")
+            }
+            Self::Unreachable(why) => why.clone(),
+        }
+    }
+
+    /// One line of ASCII. Agents pass it on to their users, so it says what to type.
+    pub fn explain(&self, app: &AppName, target: &Target) -> String {
+        let allow = format!("appbox allow {app} {}", shown_word(target.as_rule()));
+        let cure = match self {
+            Self::Unlisted => format!(" To allow it, run outside the box: {allow}"),
+            Self::Denied(ListedRule { origin: Origin::Project(_), .. }) => {
+                format!(" To allow it, remove that rule and run outside the box: {allow}")
+            }
+            Self::Denied(listed) => {
+                let lift = shown_word(format!("!{}", listed.rule));
+                format!(" To allow it, run outside the box: appbox deny {app} {lift} && {allow}")
+            }
+            Self::Address(AddressClass::Loopback) => format!(
+                " To reach the host's own port, start the app with --host-port {}",
+                target.port
+            ),
+            Self::Address(AddressClass::Private | AddressClass::LinkLocal) => {
+                " To allow that, list it under private_hosts in appbox's config.toml.".into()
+            }
+            Self::TooManyConnections(_) => {
+                " Close some, or raise connections_per_app in appbox's config.toml.".into()
+            }
+            _ => String::new(),
+        };
+        let verb = if matches!(self, Self::Unreachable(_)) { "could not reach" } else { "refused" };
+        format!("appbox {verb} {target}: {}.{cure}", self.cause())
+    }
+
+    /// The same as a whole response, for where hyper is not in the way.
+    pub fn http_response(&self, app: &AppName, target: &Target) -> String {
+        let ((code, reason), body) = (self.status(), self.explain(app, target) + "\n");
+        let length = body.len();
+        format!(
+            "HTTP/1.1 {code} {reason}\r\nContent-Type: text/plain\r\nContent-Length: {length}\r\nConnection: close\r\n\r\n{body}"
+        )
+    }
+}

@@ -1,0 +1,171 @@
+//! One box, as the daemon knows it.
+
+use std::cell::RefCell;
+use std::os::fd::OwnedFd;
+use std::path::Path;
+use std::rc::Rc;
+
+use tokio::sync::watch;
+
+use super::account::Account;
+use super::transparent::Steering;
+use crate::error::{Context, Result};
+use crate::manifest::{Entry, HostEntry, read_override};
+use crate::names::{AppName, Target};
+use crate::plan::Door;
+use crate::policy::{HostLayer, HostRules, Origin, Verdict};
+use crate::proxy::protocol::Registration;
+use crate::proxy::routes::Routes;
+
+const MOST_WANTED: usize = 50;
+
+#[derive(Clone, Copy, PartialEq, PartialOrd)]
+enum Phase {
+    Running,
+    /// The box has ended, and what it sent is being delivered.
+    Draining,
+    Over,
+}
+
+pub struct Session {
+    pub app: AppName,
+    pub routes: Routes,
+    pub account: Rc<Account>,
+    pub steering: Steering,
+    layers: RefCell<Vec<HostLayer>>,
+    rules: watch::Sender<HostRules>,
+    phase: watch::Sender<Phase>,
+    /// Open connections, and doors that may still let one in.
+    busy: watch::Sender<(usize, usize)>,
+    wanted: RefCell<Vec<String>>,
+}
+
+/// Counts a connection, or a door, for as long as it lives.
+pub struct Presence {
+    session: Rc<Session>,
+    is_connection: bool,
+}
+
+impl Session {
+    /// Takes the doors that steer connections out of `doors`.
+    pub fn new(
+        registration: Registration,
+        account: Rc<Account>,
+        doors: &mut Vec<(Door, OwnedFd)>,
+    ) -> Result<Self> {
+        let mut take =
+            |wanted| Some(doors.swap_remove(doors.iter().position(|(door, _)| *door == wanted)?).1);
+        let steering = Steering::new(take(Door::Routes), take(Door::Filter), take(Door::Names));
+        Ok(Self {
+            app: registration.app,
+            routes: registration.routes,
+            account,
+            steering: steering.context("cannot read the box's names")?,
+            layers: registration.hosts.into(),
+            rules: watch::Sender::new(HostRules::default()),
+            phase: watch::Sender::new(Phase::Running),
+            busy: watch::Sender::new((0, 0)),
+            wanted: RefCell::default(),
+        })
+    }
+
+    /// Reads the overrides anew. One that cannot be read denies everything.
+    pub async fn reload(&self) -> Result<()> {
+        let mut outcome = Ok(());
+        for layer in self.layers.borrow_mut().iter_mut() {
+            let Origin::Override(path) = &layer.origin else { continue };
+            match read_override(Path::new(path)) {
+                Ok(read) => *layer = HostLayer::of(&read, layer.origin.clone()),
+                Err(error) => {
+                    layer.deny = "*"
+                        .parse()
+                        .map(|all| Entry::Add(HostEntry::Rule(all)))
+                        .into_iter()
+                        .collect();
+                    outcome = Err(error);
+                }
+            }
+        }
+        let rules = HostRules::from_layers(&self.layers.borrow());
+        self.rules.send_replace(rules.clone());
+        self.steering.route_literals(&rules).await;
+        outcome
+    }
+
+    pub fn rules(&self) -> watch::Ref<'_, HostRules> {
+        self.rules.borrow()
+    }
+
+    /// Waits until the rules no longer allow `target`.
+    pub async fn revocation(&self, target: &Target) -> Verdict {
+        let mut rules = self.rules.subscribe();
+        let changed = rules.wait_for(|rules| !rules.verdict(target).is_allowed()).await;
+        changed.map_or(Verdict::Unlisted, |rules| rules.verdict(target))
+    }
+
+    pub fn is_running(&self) -> bool {
+        *self.phase.borrow() == Phase::Running
+    }
+
+    pub fn close_doors(&self) {
+        self.phase.send_replace(Phase::Draining);
+    }
+
+    pub fn cut_off(&self) {
+        self.phase.send_replace(Phase::Over);
+    }
+
+    pub async fn doors_closed(&self) {
+        let _ = self.phase.subscribe().wait_for(|phase| *phase >= Phase::Draining).await;
+    }
+
+    pub async fn over(&self) {
+        let _ = self.phase.subscribe().wait_for(|phase| *phase == Phase::Over).await;
+    }
+
+    pub async fn quiet(&self) {
+        let _ = self.busy.subscribe().wait_for(|busy| *busy == (0, 0)).await;
+    }
+
+    pub fn connections(&self) -> usize {
+        self.busy.borrow().0
+    }
+
+    pub fn count_connection(self: &Rc<Self>) -> Presence {
+        self.account.connections.update(|count| count + 1);
+        self.busy.send_modify(|(connections, _)| *connections += 1);
+        Presence { session: Rc::clone(self), is_connection: true }
+    }
+
+    pub fn count_door(self: &Rc<Self>) -> Presence {
+        self.busy.send_modify(|(_, doors)| *doors += 1);
+        Presence { session: Rc::clone(self), is_connection: false }
+    }
+
+    /// Notes a rule for want of which something was refused.
+    pub fn want(&self, rule: String) {
+        let mut wanted = self.wanted.borrow_mut();
+        if wanted.len() < MOST_WANTED && !wanted.contains(&rule) {
+            wanted.push(rule);
+        }
+    }
+
+    /// Those that the user has not since allowed or denied.
+    pub fn wanted(&self) -> Vec<String> {
+        let is_open = |rule: &String| {
+            Target::with_default_port(rule, 443)
+                .is_ok_and(|target| matches!(self.rules().verdict(&target), Verdict::Unlisted))
+        };
+        self.wanted.borrow().iter().filter(|rule| is_open(rule)).cloned().collect()
+    }
+}
+
+impl Drop for Presence {
+    fn drop(&mut self) {
+        let Self { session, is_connection } = self;
+        session.account.connections.update(|count| count - usize::from(*is_connection));
+        session.busy.send_modify(|(connections, doors)| {
+            *(if *is_connection { connections } else { doors }) -= 1
+        });
+    }
+}

@@ -1,0 +1,60 @@
+//! What launchers and commands say to the daemon.
+//!
+//! A daemon's socket is named after [`VERSION`], so that after an upgrade old boxes keep theirs
+//! while new boxes start another. Raise it whenever [`Registration`] changes. The other requests go
+//! to daemons of every version, and may only ever be added to.
+
+use std::ffi::OsString;
+
+use serde::{Deserialize, Serialize};
+
+use super::routes::Routes;
+use crate::error::Error;
+use crate::names::AppName;
+use crate::plan::Door;
+use crate::policy::HostLayer;
+
+pub const VERSION: u32 = 1;
+
+#[derive(Debug, Serialize, Deserialize)]
+pub enum Request {
+    /// With a descriptor for each door. The box is served until this connection closes.
+    Register(Box<Registration>, Vec<Door>),
+    /// On a box's connection: it has ended.
+    Finish,
+    /// Read the overrides of all boxes anew.
+    Reload,
+    Status,
+    Stop,
+}
+
+#[derive(Debug, Serialize, Deserialize)]
+pub enum Reply {
+    Done,
+    Failed(Error),
+    /// The rules that would have let the box's refused connections through.
+    Finished {
+        wanted: Vec<String>,
+    },
+    Status(Status),
+}
+
+#[derive(Debug, Clone, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct Registration {
+    pub app: AppName,
+    pub hosts: Vec<HostLayer>,
+    pub routes: Routes,
+    pub log_file: OsString,
+    pub connections_per_app: u32,
+    pub idle_seconds: u32,
+}
+
+#[derive(Debug, Serialize, Deserialize)]
+pub struct Status {
+    pub pid: u32,
+    pub version: String,
+    /// The app of each box.
+    pub boxes: Vec<AppName>,
+    pub connections: usize,
+}

@@ -1,0 +1,131 @@
+//! How an allowed host is reached, as the user's config and shell say. None of it allows anything.
+
+use std::net::IpAddr;
+
+use serde::{Deserialize, Serialize};
+
+use crate::error::Result;
+use crate::manifest::Config;
+use crate::names::{AddressClass, Host, HostRule, Target, Upstream, UpstreamUrl};
+use crate::policy::ListedRule;
+
+#[derive(Debug, Clone, Default, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct Routes {
+    pub resolve: Vec<(Target, Target)>,
+    pub private_hosts: Vec<HostRule>,
+    pub upstream: Option<Upstream>,
+    pub no_proxy: Vec<String>,
+}
+
+#[derive(Debug, Clone, Copy)]
+pub enum Route<'a> {
+    /// To where the user says, unchecked.
+    Redirected(&'a Target),
+    Through(&'a Upstream),
+    Direct,
+}
+
+impl Routes {
+    pub fn from_settings(
+        config: &Config,
+        variable: impl Fn(&str) -> Option<String>,
+    ) -> Result<Self> {
+        let either_case = |name: &str| {
+            let set =
+                |name: String| Some((variable(&name).filter(|value| !value.is_empty())?, name));
+            set(name.to_lowercase()).or_else(|| set(name.into()))
+        };
+        let upstream = match (&config.proxy.upstream, either_case("HTTPS_PROXY")) {
+            (Some(url), _) => url.0.clone(),
+            (None, Some((url, name))) => {
+                url.parse::<UpstreamUrl>().map_err(|error| error.within(format!("${name}")))?.0
+            }
+            (None, None) => None,
+        };
+        let from_shell = || {
+            let (list, _) = either_case("NO_PROXY").unwrap_or_default();
+            list.split([',', ' ']).filter(|entry| !entry.is_empty()).map(str::to_owned).collect()
+        };
+        Ok(Self {
+            resolve: config.proxy.resolve.clone().into_iter().collect(),
+            private_hosts: config.proxy.private_hosts.clone(),
+            no_proxy: config.proxy.no_proxy.clone().unwrap_or_else(from_shell),
+            upstream,
+        })
+    }
+
+    pub fn route(&self, target: &Target) -> Route<'_> {
+        match (self.resolve.iter().find(|(from, _)| from == target), &self.upstream) {
+            (Some((_, to)), _) => Route::Redirected(to),
+            (_, Some(upstream)) if !self.no_proxy.iter().any(|entry| bypasses(entry, target)) => {
+                Route::Through(upstream)
+            }
+            _ => Route::Direct,
+        }
+    }
+
+    /// Whether `target` may be dialled at an address of this class. A wildcard vouches for a
+    /// company's network, but only an exact entry for this machine or its link.
+    pub fn may_dial(&self, target: &Target, rule: &ListedRule, class: AddressClass) -> bool {
+        let mut vouching = self
+            .private_hosts
+            .iter()
+            .filter(|rule| rule.names(&target.host) && rule.denies(target));
+        match class {
+            AddressClass::Public => true,
+            AddressClass::Unusable => false,
+            // An address that the user typed into a rule is their own choice. A manifest's is not.
+            _ if matches!(target.host, Host::Address(_)) && rule.origin.is_the_users() => true,
+            AddressClass::Private => vouching.next().is_some(),
+            AddressClass::Loopback | AddressClass::LinkLocal => {
+                vouching.any(|rule| rule.exact_host().is_some())
+            }
+        }
+    }
+}
+
+/// One entry of `NO_PROXY`: `*`, a domain with all below it, an address or a CIDR range.
+fn bypasses(entry: &str, target: &Target) -> bool {
+    if let (Some((network, bits)), Host::Address(address)) = (entry.split_once('/'), &target.host) {
+        return network
+            .parse()
+            .ok()
+            .zip(bits.parse().ok())
+            .is_some_and(|(network, bits)| in_range(*address, network, bits));
+    }
+    let bare = entry.trim_start_matches("*.").trim_start_matches('.');
+    let rule = format!("*.{bare}").parse::<HostRule>().or_else(|_| bare.parse());
+    rule.is_ok_and(|rule| rule.denies(target))
+}
+
+fn in_range(address: IpAddr, network: IpAddr, bits: u32) -> bool {
+    match (address, network) {
+        (IpAddr::V4(a), IpAddr::V4(b)) => (a.to_bits() ^ b.to_bits()).leading_zeros() >= bits,
+        (IpAddr::V6(a), IpAddr::V6(b)) => (a.to_bits() ^ b.to_bits()).leading_zeros() >= bits,
+        _ => false,
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn no_proxy_entries_mean_what_they_do_to_curl() {
+        for (entry, target, expected) in [
+            ("*", "a.example:443", true),
+            ("*", "10.0.0.1:443", true),
+            (".corp.example", "git.corp.example:22", true),
+            ("corp.example", "corp.example:443", true),
+            ("corp.example", "notcorp.example:443", false),
+            ("corp.example:80", "corp.example:443", false),
+            ("10.0.0.0/8", "10.9.8.7:443", true),
+            ("10.0.0.0/8", "11.0.0.1:443", false),
+            ("::1", "[::1]:80", true),
+            ("<local>", "a.example:80", false),
+        ] {
+            assert_eq!(bypasses(entry, &target.parse().unwrap()), expected, "{entry} {target}");
+        }
+    }
+}

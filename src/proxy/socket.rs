@@ -1,0 +1,160 @@
+//! The daemon's socket: finding it, and starting a daemon behind it.
+//!
+//! Whoever binds the socket or removes it holds a lock on its directory. So of any number of
+//! simultaneous launches one starts a daemon, and the others connect to that.
+
+use std::ffi::CString;
+use std::os::fd::{AsFd, OwnedFd};
+use std::path::{Path, PathBuf};
+use std::time::Duration;
+
+use rustix::fs::{FlockOperation, Mode, OFlags};
+use rustix::io::Errno;
+use rustix::net::sockopt::{Timeout, set_socket_timeout};
+use rustix::net::{AddressFamily, SocketAddrUnix, SocketFlags, SocketType};
+
+use super::protocol::VERSION;
+use crate::dirs::Dirs;
+use crate::error::{Context, Result};
+use crate::sys::channel::Channel;
+use crate::sys::{process, signals};
+use crate::tree;
+
+const PATIENCE: Duration = Duration::from_secs(10);
+/// All that a daemon gets of its starter's environment: enough to find this directory again.
+const KEPT_VARIABLES: [&str; 3] = ["HOME", "XDG_RUNTIME_DIR", "XDG_STATE_HOME"];
+
+pub struct SocketDir(OwnedFd);
+
+pub enum Claim {
+    Ours(OwnedFd),
+    Taken(Channel),
+}
+
+impl SocketDir {
+    pub fn open(dirs: &Dirs) -> Result<Self> {
+        dirs.open_runtime().map(Self)
+    }
+
+    /// Through the descriptor, since a socket's path can be only 107 bytes long.
+    fn path(&self) -> PathBuf {
+        tree::path_of(&self.0).join(format!("daemon-{VERSION}.sock"))
+    }
+
+    /// A connection to each daemon that is running, of whatever version.
+    pub fn connect_to_all(&self) -> Result<Vec<Channel>> {
+        let entries = std::fs::read_dir(tree::path_of(&self.0))
+            .context("cannot list the daemon's directory")?;
+        let sockets = entries
+            .flatten()
+            .map(|entry| entry.path())
+            .filter(|path| path.extension().is_some_and(|ext| ext == "sock"));
+        sockets.filter_map(|path| connect(&path).transpose()).collect()
+    }
+
+    pub fn connect_or_start(&self) -> Result<Channel> {
+        loop {
+            if let Some(channel) = connect(&self.path())? {
+                return Ok(channel);
+            }
+            match self.claim()? {
+                Claim::Taken(channel) => return Ok(channel),
+                Claim::Ours(listener) => {
+                    // Queued before the daemon exists, so that if it fails to start we hear of it.
+                    let channel = connect(&self.path())?;
+                    start_daemon(&listener).context("cannot start the daemon")?;
+                    if let Some(channel) = channel {
+                        return Ok(channel);
+                    }
+                }
+            }
+        }
+    }
+
+    pub fn claim(&self) -> Result<Claim> {
+        let _lock = self.lock()?;
+        if let Some(channel) = connect(&self.path())? {
+            return Ok(Claim::Taken(channel));
+        }
+        tree::remove_if_present(&self.path())?;
+        let listen = || {
+            let listener = packet_socket()?;
+            rustix::net::bind(&listener, &SocketAddrUnix::new(self.path())?)?;
+            rustix::net::listen(&listener, 1024).map(|()| listener)
+        };
+        listen().map(Claim::Ours).context("cannot create the daemon's socket")
+    }
+
+    /// Tells one daemon's socket from its successor's.
+    pub fn socket_inode(&self) -> Option<u64> {
+        rustix::fs::stat(self.path()).ok().map(|stat| stat.st_ino)
+    }
+
+    /// For a daemon that is about to exit.
+    pub fn remove_socket(&self, inode: Option<u64>) -> Result<()> {
+        let _lock = self.lock()?;
+        if self.socket_inode() == inode { tree::remove_if_present(&self.path()) } else { Ok(()) }
+    }
+
+    fn lock(&self) -> Result<OwnedFd> {
+        let lock = tree::open_below(&self.0, ".".as_ref(), OFlags::DIRECTORY).and_then(|dir| {
+            rustix::io::retry_on_intr(|| rustix::fs::flock(&dir, FlockOperation::LockExclusive))
+                .map(|()| dir)
+        });
+        lock.context("cannot lock the daemon's directory")
+    }
+}
+
+fn packet_socket() -> rustix::io::Result<OwnedFd> {
+    rustix::net::socket_with(AddressFamily::UNIX, SocketType::SEQPACKET, SocketFlags::CLOEXEC, None)
+}
+
+/// `None` if nothing listens there.
+fn connect(path: &Path) -> Result<Option<Channel>> {
+    let attempt = || {
+        let socket = packet_socket()?;
+        set_socket_timeout(&socket, Timeout::Send, Some(PATIENCE))?;
+        set_socket_timeout(&socket, Timeout::Recv, Some(PATIENCE))?;
+        rustix::net::connect(&socket, &SocketAddrUnix::new(path)?).map(|()| socket)
+    };
+    match attempt() {
+        Err(Errno::NOENT | Errno::CONNREFUSED) => Ok(None),
+        connected => {
+            connected.map(|socket| Some(socket.into())).context("cannot connect to the daemon")
+        }
+    }
+}
+
+/// Starts this very program, even if it has since been upgraded, with the listener as its input
+/// and nothing else of ours: no session, directory, descriptor or secret.
+fn start_daemon(listener: &OwnedFd) -> std::io::Result<()> {
+    let become_daemon = || -> std::io::Result<()> {
+        let null = rustix::fs::open("/dev/null", OFlags::RDWR, Mode::empty())?;
+        rustix::stdio::dup2_stdin(listener.as_fd())?;
+        rustix::stdio::dup2_stdout(&null)?;
+        rustix::stdio::dup2_stderr(&null)?;
+        std::mem::forget(null);
+        process::close_inherited(&[])?;
+        rustix::process::chdir("/")?;
+        signals::reset_for_exec();
+        let variable = |name: &str| {
+            CString::new(
+                [name.as_bytes(), b"=", std::env::var_os(name)?.as_encoded_bytes()].concat(),
+            )
+            .ok()
+        };
+        let environment: Vec<CString> = KEPT_VARIABLES.into_iter().filter_map(variable).collect();
+        let Err(error) = nix::unistd::execve(
+            c"/proc/self/exe",
+            &[c"appbox", c"daemon", c"run", c"--on-demand"],
+            &environment,
+        );
+        Err(error.into())
+    };
+    // Twice, so that the daemon is nobody's child and can never gain a terminal.
+    let middle = process::fork(|| {
+        let _ = rustix::process::setsid();
+        process::fork(|| become_daemon().is_err().into()).is_err().into()
+    })?;
+    process::wait_for(middle).map(drop)
+}

@@ -1,0 +1,151 @@
+//! Laying covers over a box's tree: when it is built, and again when the host has removed one.
+
+use std::collections::BTreeSet;
+use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
+use std::path::Path;
+
+use rustix::fs::{AtFlags, FileType, OFlags, StatxAttributes, StatxFlags};
+use rustix::io::Errno;
+use rustix::mount::{MountAttrFlags, MoveMountFlags, OpenTreeFlags};
+use rustix::thread::LinkNameSpaceType;
+
+use crate::error::{Context, Error, Result};
+use crate::plan::{Cover, Covering, EMPTY_DIRECTORY, EMPTY_FILE, Plan};
+use crate::sys::channel::Channel;
+use crate::sys::{fs::restrict_mount, process};
+use crate::text::shown;
+use crate::tree::{open_below, type_of};
+
+pub const READ_ONLY: MountAttrFlags = MountAttrFlags::MOUNT_ATTR_RDONLY.union(PLAIN);
+pub const PLAIN: MountAttrFlags =
+    MountAttrFlags::MOUNT_ATTR_NOSUID.union(MountAttrFlags::MOUNT_ATTR_NODEV);
+
+/// What it takes to change a box's mounts.
+pub struct Handles {
+    pub user_namespace: OwnedFd,
+    pub mount_namespace: OwnedFd,
+    pub root: OwnedFd,
+    /// A second mount of each of [`pinned_roots`], lying out of reach beneath the first.
+    ///
+    /// A directory that is a mount point anywhere in a namespace cannot be renamed there. Mounting
+    /// on it down here holds it in place, and keeps the mount boundary out of the app's way, where
+    /// it would make `rename` fail with EXDEV.
+    pub pin_layers: Vec<OwnedFd>,
+}
+
+/// The mounts that need a pin layer.
+pub fn pinned_roots(plan: &Plan) -> BTreeSet<&Path> {
+    let pinned = plan.covers.iter().filter(|cover| cover.pinned && !cover.parents().is_empty());
+    pinned.map(|cover| cover.root.as_path()).collect()
+}
+
+impl Handles {
+    pub fn descriptors(&self) -> Vec<BorrowedFd<'_>> {
+        let fixed = [&self.user_namespace, &self.mount_namespace, &self.root];
+        fixed.into_iter().chain(&self.pin_layers).map(AsFd::as_fd).collect()
+    }
+
+    /// The reverse of [`Self::descriptors`].
+    pub fn take_from(fds: &mut impl Iterator<Item = OwnedFd>, plan: &Plan) -> Option<Self> {
+        Some(Self {
+            user_namespace: fds.next()?,
+            mount_namespace: fds.next()?,
+            root: fds.next()?,
+            pin_layers: pinned_roots(plan).iter().map(|_| fds.next()).collect::<Option<_>>()?,
+        })
+    }
+
+    /// Needs capabilities in the box's namespaces. A path that isn't there is passed over.
+    pub fn lay(&self, plan: &Plan, covers: &[&Cover]) -> Result<()> {
+        for cover in covers {
+            self.lay_one(cover).or_else(unless_gone).with_context(|| {
+                let verb = if cover.how == Covering::ReadOnly { "protect" } else { "hide" };
+                format!("cannot {verb} {}", shown(&cover.path))
+            })?;
+        }
+        for (root, layer) in pinned_roots(plan).into_iter().zip(&self.pin_layers) {
+            let below = covers.iter().filter(|cover| cover.pinned && cover.root == root);
+            // Sorted, so that each comes before those in it.
+            let directories: BTreeSet<&Path> = below.flat_map(|cover| cover.parents()).collect();
+            for dir in directories {
+                pin(layer, dir.strip_prefix(root).unwrap_or(dir))
+                    .or_else(unless_gone)
+                    .with_context(|| format!("cannot hold {} in place", shown(dir)))?;
+            }
+        }
+        Ok(())
+    }
+
+    fn lay_one(&self, cover: &Cover) -> rustix::io::Result<()> {
+        let target = open_below(&self.root, &cover.path, OFlags::PATH)?;
+        let staged = match &cover.how {
+            Covering::ReadOnly => return attach(&copy_of(&target, READ_ONLY)?, &target),
+            Covering::Hidden if type_of(&target)? == FileType::Directory => {
+                Path::new(EMPTY_DIRECTORY)
+            }
+            Covering::Hidden => Path::new(EMPTY_FILE),
+            Covering::Replaced(staged) => staged,
+        };
+        attach(&copy_of(open_below(&self.root, staged, OFlags::PATH)?, READ_ONLY)?, &target)
+    }
+
+    /// Whether the box sees the host's file at a path that should be covered.
+    pub fn is_bare(&self, cover: &Cover) -> bool {
+        match open_below(&self.root, &cover.path, OFlags::PATH).and_then(|file| is_mount(&file)) {
+            Ok(is_mount) => !is_mount,
+            // From outside we may lack the right to look, which the helper has.
+            Err(error) => unless_gone(error).is_err(),
+        }
+    }
+
+    /// Lays `covers` from outside the box, through a helper that joins its namespaces. So nothing
+    /// inside has to keep a capability.
+    pub fn lay_from_outside(&self, plan: &Plan, covers: &[&Cover]) -> Result<()> {
+        let step = "cannot start a helper to cover a replaced file";
+        let (ours, theirs) = Channel::pair().context(step)?;
+        let join = |namespace: &OwnedFd, kind| {
+            rustix::thread::move_into_link_name_space(namespace.as_fd(), Some(kind))
+        };
+        let helper = process::fork(|| {
+            let result = join(&self.user_namespace, LinkNameSpaceType::User)
+                .and_then(|()| join(&self.mount_namespace, LinkNameSpaceType::Mount))
+                .context("cannot enter the box to cover a replaced file")
+                .and_then(|()| self.lay(plan, covers));
+            theirs.send(&result).is_err().into()
+        });
+        drop(theirs);
+        process::wait_for(helper.context(step)?).context(step)?;
+        ours.receive().context(step)?.map_or(Err(Error::new(step)), |(result, _)| result)
+    }
+}
+
+fn unless_gone(error: Errno) -> rustix::io::Result<()> {
+    if matches!(error, Errno::NOENT | Errno::NOTDIR | Errno::LOOP) { Ok(()) } else { Err(error) }
+}
+
+fn pin(layer: &OwnedFd, relative: &Path) -> rustix::io::Result<()> {
+    let dir = open_below(layer, relative, OFlags::PATH | OFlags::DIRECTORY)?;
+    if is_mount(&dir)? { Ok(()) } else { attach(&copy_of(&dir, READ_ONLY)?, &dir) }
+}
+
+fn is_mount(file: &OwnedFd) -> rustix::io::Result<bool> {
+    let stat = rustix::fs::statx(file, "", AtFlags::EMPTY_PATH, StatxFlags::empty())?;
+    Ok(stat.stx_attributes.contains(StatxAttributes::MOUNT_ROOT))
+}
+
+/// A detached bind mount of `source` and all below it, restricted before anything can see it.
+pub fn copy_of(source: impl AsFd, restrictions: MountAttrFlags) -> rustix::io::Result<OwnedFd> {
+    let flags = OpenTreeFlags::OPEN_TREE_CLONE
+        | OpenTreeFlags::OPEN_TREE_CLOEXEC
+        | OpenTreeFlags::AT_EMPTY_PATH
+        | OpenTreeFlags::AT_RECURSIVE;
+    let copy = rustix::mount::open_tree(source, "", flags)?;
+    restrict_mount(copy.as_fd(), restrictions, true)
+        .map_err(|error| Errno::from_io_error(&error).unwrap_or(Errno::INVAL))?;
+    Ok(copy)
+}
+
+pub fn attach(mount: &OwnedFd, target: impl AsFd) -> rustix::io::Result<()> {
+    let flags = MoveMountFlags::MOVE_MOUNT_F_EMPTY_PATH | MoveMountFlags::MOVE_MOUNT_T_EMPTY_PATH;
+    rustix::mount::move_mount(mount, "", target, "", flags)
+}

@@ -1,0 +1,147 @@
+//! PID 1 of a finished box: starts the app, passes signals on, and reaps orphans.
+
+use std::os::fd::AsFd;
+
+use nix::sys::signal::{Signal, kill};
+use rustix::event::{PollFd, PollFlags};
+use rustix::fs::{Mode, OFlags};
+use rustix::process::{Pid, WaitOptions};
+
+use super::setup::{Kept, Terminal};
+use super::{app, network};
+use crate::error::{Context, Result};
+use crate::plan::Plan;
+use crate::runtime::{Order, Report};
+use crate::sys::channel::Channel;
+use crate::sys::process;
+use crate::sys::signals::Signals;
+
+/// For `kill`: all of the box but init.
+const EVERYONE: i32 = -1;
+
+struct Init<'a> {
+    supervisor: &'a Channel,
+    terminal: Option<Terminal>,
+    /// Also the id of its process group.
+    app: Pid,
+    /// Jobs that a shell in the box had stopped before the whole box was.
+    stopped_before: Vec<i32>,
+}
+
+pub fn serve(plan: &Plan, kept: Kept, supervisor: &Channel) -> Result<u8> {
+    let Kept { terminal, mut socket_source } = kept;
+    let signals = Signals::intercept(&[Signal::SIGCHLD, Signal::SIGTTOU])
+        .context("init cannot take signals")?;
+    let Ok(Some((Order::Start, _))) = supervisor.receive() else { return Ok(125) };
+    let app = process::fork(|| app::execute(plan, terminal.as_ref(), supervisor))
+        .context("cannot start the app")?;
+    // The app does this too. Whichever is first, the group exists before it is signalled.
+    let _ = rustix::process::setpgid(Some(app), Some(app));
+    release_streams().context("init cannot let go of the app's streams")?;
+
+    let mut init = Init { supervisor, terminal, app, stopped_before: Vec::new() };
+    loop {
+        let sources = [signals.as_fd(), supervisor.as_fd()]
+            .into_iter()
+            .chain(socket_source.as_ref().map(AsFd::as_fd));
+        let mut waiting: Vec<_> =
+            sources.map(|fd| PollFd::from_borrowed_fd(fd, PollFlags::IN)).collect();
+        rustix::io::retry_on_intr(|| rustix::event::poll(&mut waiting, None))
+            .context("init cannot wait")?;
+        let ready: Vec<bool> = waiting.iter().map(|fd| !fd.revents().is_empty()).collect();
+        while signals.pending().is_some() {}
+        if let Some(status) = init.reap() {
+            init.report(&Report::Exited(status));
+            return Ok(status);
+        }
+        if ready.get(2) == Some(&true) {
+            socket_source = socket_source.filter(network::hand_out_sockets);
+        }
+        if ready[1] {
+            let Ok(Some((order, _))) = supervisor.receive() else { return Ok(125) };
+            init.obey(&order);
+        }
+    }
+}
+
+/// So that when the app closes a pipe, the other end sees it.
+fn release_streams() -> rustix::io::Result<()> {
+    let null = rustix::fs::open("/dev/null", OFlags::RDWR | OFlags::CLOEXEC, Mode::empty())?;
+    rustix::stdio::dup2_stdin(&null)?;
+    rustix::stdio::dup2_stdout(&null)?;
+    rustix::stdio::dup2_stderr(&null)
+}
+
+impl Init<'_> {
+    /// The app's status, once it has ended.
+    fn reap(&self) -> Option<u8> {
+        while let Ok(Some((pid, status))) =
+            rustix::process::wait(WaitOptions::NOHANG | WaitOptions::UNTRACED)
+        {
+            match status.stopping_signal() {
+                _ if pid != self.app => {}
+                Some(signal) => self.report(&Report::Stopped(signal)),
+                None => return Some(process::shell_status(status)),
+            }
+        }
+        None
+    }
+
+    fn obey(&mut self, order: &Order) {
+        let app = self.app.as_raw_pid();
+        match *order {
+            Order::Start => {}
+            Order::Signal { number, whole_job } => {
+                if let Ok(signal) = Signal::try_from(number) {
+                    send(if whole_job { -app } else { app }, signal);
+                }
+            }
+            Order::Freeze => {
+                self.stopped_before = stopped_processes()
+                    .filter(|(_, group)| *group != app)
+                    .map(|(pid, _)| pid)
+                    .collect();
+                send(EVERYONE, Signal::SIGSTOP);
+                self.report(&Report::Frozen);
+            }
+            Order::Thaw => match std::mem::take(&mut self.stopped_before) {
+                stopped if stopped.is_empty() => send(EVERYONE, Signal::SIGCONT),
+                stopped => processes()
+                    .filter(|pid| !stopped.contains(pid))
+                    .for_each(|pid| send(pid, Signal::SIGCONT)),
+            },
+            Order::GiveTerminal => {
+                if let Some(terminal) = &self.terminal {
+                    let _ = rustix::termios::tcsetpgrp(&terminal.device, self.app);
+                    send(-app, Signal::SIGCONT);
+                }
+            }
+        }
+    }
+
+    /// If the supervisor has gone, the next look at its channel says so.
+    fn report(&self, report: &Report) {
+        let _ = self.supervisor.send(report);
+    }
+}
+
+fn send(target: i32, signal: Signal) {
+    let _ = kill(nix::unistd::Pid::from_raw(target), signal);
+}
+
+fn processes() -> impl Iterator<Item = i32> {
+    let entries = std::fs::read_dir("/proc").into_iter().flatten().flatten();
+    entries.filter_map(|entry| entry.file_name().to_str()?.parse().ok())
+}
+
+/// Each with its process group.
+fn stopped_processes() -> impl Iterator<Item = (i32, i32)> {
+    processes().filter_map(|pid| {
+        let stat = std::fs::read(format!("/proc/{pid}/stat")).ok()?;
+        let after_name = str::from_utf8(stat.rsplit(|&byte| byte == b')').next()?).ok()?;
+        match after_name.split_whitespace().collect::<Vec<_>>()[..] {
+            ["T", _parent, group, ..] => Some((pid, group.parse().ok()?)),
+            _ => None,
+        }
+    })
+}

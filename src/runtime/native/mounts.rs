@@ -1,0 +1,273 @@
+//! Building a plan's file tree and moving into it. No path is resolved with links allowed.
+
+use std::collections::BTreeMap;
+use std::ffi::{OsStr, OsString};
+use std::fs::File;
+use std::io::{self, Write};
+use std::os::fd::{AsFd, OwnedFd};
+use std::os::unix::ffi::OsStrExt;
+use std::path::{Path, PathBuf};
+
+use rustix::fs::{AtFlags, FileType, Mode, OFlags, RenameFlags};
+use rustix::io::Errno;
+use rustix::mount::{
+    FsMountFlags, FsOpenFlags, MountAttrFlags, MountPropagationFlags, UnmountFlags,
+};
+
+use super::diagnose;
+use crate::error::{Context, Error, Result};
+use crate::plan::{Access, Content, Mount, Plan};
+use crate::runtime::covers::{Handles, PLAIN, READ_ONLY, attach, copy_of, pinned_roots};
+use crate::sys::fs::restrict_mount;
+use crate::text::shown;
+use crate::tree::{open_below, open_real, type_at, type_of};
+
+const ROOT_SIZE: u64 = 16 << 20;
+/// Empty files take kernel memory that `size` doesn't count.
+const BYTES_PER_INODE: u64 = 4096;
+const DEVICES: MountAttrFlags =
+    MountAttrFlags::MOUNT_ATTR_NOSUID.union(MountAttrFlags::MOUNT_ATTR_NOEXEC);
+
+/// Returns notices for the user, too.
+pub fn build(plan: &Plan) -> Result<(Handles, Vec<String>)> {
+    let namespace = |name| {
+        File::open(format!("/proc/self/ns/{name}")).context("cannot open the box's namespaces")
+    };
+    let (user_namespace, mount_namespace) = (namespace("user")?.into(), namespace("mnt")?.into());
+    // Otherwise what the host mounts later would appear, writable, below read-only directories.
+    rustix::mount::mount_change("/", MountPropagationFlags::PRIVATE | MountPropagationFlags::REC)
+        .map_err(|error| {
+        diagnose::refused("cannot part the box's mounts from the host's", error.into())
+    })?;
+
+    // On top of the old root, where it hides nothing: look-ups still start beneath it.
+    let root = tmpfs(ROOT_SIZE, 0o755).context("cannot make the box's root")?;
+    attach(&root, open_real("/".as_ref(), OFlags::PATH).context("cannot open /")?)
+        .context("cannot mount the box's root")?;
+
+    let pinned = pinned_roots(plan);
+    let mut builder = Builder { plan, root, notices: Vec::new() };
+    let mut pin_layers = BTreeMap::new();
+    for mount in &plan.mounts {
+        if pinned.contains(mount.path.as_path())
+            && matches!(mount.content, Content::Host { access: Access::Write, .. })
+        {
+            let layer = builder
+                .share(mount, &mount.path, READ_ONLY)
+                .map_err(|error| failure(mount, error))?;
+            pin_layers.insert(&mount.path, layer);
+        }
+        builder.make(mount).map_err(|error| failure(mount, error))?;
+    }
+    let Builder { root, notices, .. } = builder;
+    let handles = Handles {
+        user_namespace,
+        mount_namespace,
+        root,
+        pin_layers: pin_layers.into_values().collect(),
+    };
+    handles.lay(plan, &plan.covers.iter().collect::<Vec<_>>())?;
+    enter(&handles.root).map_err(diagnose::root_refused)?;
+    Ok((handles, notices))
+}
+
+fn failure(mount: &Mount, error: io::Error) -> Error {
+    let step = format!("cannot set up {} ({}) in the box", shown(&mount.path), mount.why);
+    match mount.content {
+        Content::Processes => diagnose::proc_refused(&step, error),
+        _ => Error::io(step, error),
+    }
+}
+
+fn enter(root: &OwnedFd) -> io::Result<()> {
+    restrict_mount(root.as_fd(), READ_ONLY, false)?;
+    rustix::process::fchdir(root)?;
+    rustix::process::pivot_root(".", ".")?;
+    Ok(rustix::mount::unmount(".", UnmountFlags::DETACH)?)
+}
+
+struct Builder<'a> {
+    plan: &'a Plan,
+    root: OwnedFd,
+    notices: Vec<String>,
+}
+
+impl Builder<'_> {
+    fn make(&mut self, mount: &Mount) -> io::Result<()> {
+        match &mount.content {
+            Content::Host { source, access: Access::Write } | Content::Home { source } => {
+                drop(self.share(mount, source, PLAIN)?)
+            }
+            Content::Host { source, .. } => drop(self.share(mount, source, READ_ONLY)?),
+            // Read-only stops chmod, not reading and writing.
+            Content::Device => {
+                drop(self.share(mount, &mount.path, DEVICES | MountAttrFlags::MOUNT_ATTR_RDONLY)?)
+            }
+            Content::Tmpfs { size, mode } => self.put(mount, &tmpfs(*size, *mode)?)?,
+            Content::Terminals => {
+                let options = [("ptmxmode", "0666"), ("mode", "0620"), ("max", "256")];
+                self.put(mount, &filesystem("devpts", &options, DEVICES)?)?;
+            }
+            Content::Processes => self.processes(mount)?,
+            Content::Directory => drop(self.ensure(&mount.path, FileType::Directory)?),
+            Content::File { content, executable } => {
+                let (dir, name) = self.parent_of(&mount.path)?;
+                let flags = OFlags::WRONLY | OFlags::CREATE | OFlags::EXCL | OFlags::CLOEXEC;
+                let mode = Mode::from_raw_mode(if *executable { 0o755 } else { 0o644 });
+                File::from(rustix::fs::openat(dir, name, flags, mode)?).write_all(content)?;
+            }
+            Content::Link { target } => self.link(&mount.path, target)?,
+        }
+        Ok(())
+    }
+
+    fn share(
+        &mut self,
+        mount: &Mount,
+        source: &Path,
+        restrictions: MountAttrFlags,
+    ) -> io::Result<OwnedFd> {
+        let copy = copy_of(open_real(source, OFlags::PATH)?, restrictions)?;
+        // Only `/etc`'s entries may be links. Any other has been swapped in since it was resolved.
+        if type_of(&copy)? == FileType::Symlink && source.parent() != Some("/etc".as_ref()) {
+            return Err(Errno::LOOP.into());
+        }
+        self.put(mount, &copy)?;
+        Ok(copy)
+    }
+
+    fn put(&mut self, mount: &Mount, detached: &OwnedFd) -> io::Result<()> {
+        let target = match type_of(detached)? {
+            _ if mount.on_host => open_below(&self.root, &mount.path, OFlags::PATH)?,
+            FileType::Directory => self.ensure(&mount.path, FileType::Directory)?,
+            _ => self.ensure(&mount.path, FileType::RegularFile)?,
+        };
+        Ok(attach(detached, target)?)
+    }
+
+    /// The kernel lets the host's uid 0 write its settings in `/proc` without any capability.
+    fn processes(&mut self, mount: &Mount) -> io::Result<()> {
+        let is_root = self.plan.identity.host_uid == 0;
+        let access = if is_root && !self.plan.nested { READ_ONLY } else { PLAIN };
+        let proc = filesystem("proc", &[], access | MountAttrFlags::MOUNT_ATTR_NOEXEC)?;
+        self.put(mount, &proc)?;
+        // A nested sandbox must write its own id maps, so there all else is covered instead.
+        if is_root && self.plan.nested {
+            for entry in rustix::fs::Dir::new(open_below(&proc, ".".as_ref(), OFlags::DIRECTORY)?)?
+            {
+                let entry = entry?;
+                let name = OsStr::from_bytes(entry.file_name().to_bytes());
+                if entry.file_type() != FileType::Symlink
+                    && !matches!(name.as_bytes(), b"." | b".." | b"1")
+                {
+                    let file = open_below(&proc, name.as_ref(), OFlags::PATH)?;
+                    attach(&copy_of(&file, READ_ONLY)?, &file)?;
+                }
+            }
+        }
+        Ok(())
+    }
+
+    fn link(&mut self, path: &Path, target: &Path) -> io::Result<()> {
+        let (dir, name) = self.parent_of(path)?;
+        match rustix::fs::readlinkat(&dir, name, Vec::new()) {
+            Ok(existing) if existing.as_bytes() == target.as_os_str().as_bytes() => return Ok(()),
+            // An earlier launch's, from before the host's link changed.
+            Ok(_) => rustix::fs::unlinkat(&dir, name, AtFlags::empty()).or_else(already_done)?,
+            Err(Errno::NOENT) => {}
+            Err(_) => self.move_aside(&dir, path)?,
+        }
+        Ok(rustix::fs::symlinkat(target, &dir, name).or_else(already_done)?)
+    }
+
+    fn parent_of<'p>(&mut self, path: &'p Path) -> io::Result<(OwnedFd, &'p OsStr)> {
+        let (parent, name) = path.parent().zip(path.file_name()).ok_or(Errno::INVAL)?;
+        Ok((self.ensure(parent, FileType::Directory)?, name))
+    }
+
+    /// Opens `path`, making it and its parents as needed. Whatever the app left in the way in its
+    /// home, such as a link, is moved aside and never followed.
+    fn ensure(&mut self, path: &Path, wanted: FileType) -> io::Result<OwnedFd> {
+        let is_directory = wanted == FileType::Directory;
+        let open = |root: &OwnedFd| {
+            let file = open_below(root, path, OFlags::PATH)?;
+            let found = type_of(&file)?;
+            let fits = found == wanted
+                || !(is_directory || matches!(found, FileType::Directory | FileType::Symlink));
+            if fits { Ok(file) } else { Err(Errno::NOTDIR) }
+        };
+        match open(&self.root) {
+            Err(Errno::NOENT | Errno::NOTDIR | Errno::LOOP) => {}
+            opened => return Ok(opened?),
+        }
+        let (dir, name) = self.parent_of(path)?;
+        if type_at(&dir, name).is_ok_and(|found| found != wanted) {
+            self.move_aside(&dir, path)?;
+        }
+        if is_directory {
+            let is_runtime_dir = path.parent() == Some("/run/user".as_ref());
+            rustix::fs::mkdirat(
+                &dir,
+                name,
+                Mode::from_raw_mode(if is_runtime_dir { 0o700 } else { 0o755 }),
+            )
+        } else {
+            rustix::fs::mknodat(&dir, name, FileType::RegularFile, Mode::from_raw_mode(0o644), 0)
+        }
+        .or_else(already_done)?;
+        Ok(open(&self.root)?)
+    }
+
+    fn move_aside(&mut self, dir: &OwnedFd, path: &Path) -> io::Result<()> {
+        let name = path.file_name().ok_or(Errno::INVAL)?;
+        // An empty one is an earlier launch's mount point.
+        if rustix::fs::unlinkat(dir, name, AtFlags::REMOVEDIR).is_ok()
+            || (is_empty_file(dir, name)
+                && rustix::fs::unlinkat(dir, name, AtFlags::empty()).is_ok())
+        {
+            return Ok(());
+        }
+        let stamp = std::time::UNIX_EPOCH.elapsed().unwrap_or_default().as_micros();
+        let mut aside = OsString::from(OsStr::from_bytes(&name.as_bytes()[..name.len().min(200)]));
+        aside.push(format!(".moved-{stamp}"));
+        rustix::fs::renameat_with(dir, name, dir, &aside, RenameFlags::NOREPLACE)
+            .or_else(already_done)?;
+        let moved: PathBuf = path.with_file_name(aside);
+        self.notices.push(format!(
+            "in the app's home, {} was in the way and is now {}",
+            shown(path),
+            shown(moved)
+        ));
+        Ok(())
+    }
+}
+
+fn is_empty_file(dir: &OwnedFd, name: &OsStr) -> bool {
+    rustix::fs::statat(dir, name, AtFlags::SYMLINK_NOFOLLOW).is_ok_and(|stat| {
+        FileType::from_raw_mode(stat.st_mode) == FileType::RegularFile && stat.st_size == 0
+    })
+}
+
+/// Another box of the same app may be doing the same in the same home.
+fn already_done(error: Errno) -> rustix::io::Result<()> {
+    if matches!(error, Errno::EXIST | Errno::NOENT) { Ok(()) } else { Err(error) }
+}
+
+fn tmpfs(size: u64, mode: u32) -> rustix::io::Result<OwnedFd> {
+    let (inodes, size, mode) =
+        ((size / BYTES_PER_INODE).to_string(), size.to_string(), format!("{mode:o}"));
+    filesystem("tmpfs", &[("size", &size), ("nr_inodes", &inodes), ("mode", &mode)], PLAIN)
+}
+
+fn filesystem(
+    kind: &str,
+    options: &[(&str, &str)],
+    flags: MountAttrFlags,
+) -> rustix::io::Result<OwnedFd> {
+    let context = rustix::mount::fsopen(kind, FsOpenFlags::FSOPEN_CLOEXEC)?;
+    for (key, value) in [("source", kind)].iter().chain(options) {
+        rustix::mount::fsconfig_set_string(&context, *key, *value)?;
+    }
+    rustix::mount::fsconfig_create(&context)?;
+    rustix::mount::fsmount(&context, FsMountFlags::FSMOUNT_CLOEXEC, flags)
+}

@@ -1,0 +1,50 @@
+//! Changing override files, which are the user's own to edit as well.
+
+use std::fs::File;
+use std::os::unix::fs::PermissionsExt;
+use std::path::Path;
+
+use crate::dirs::create_private;
+use crate::error::{Context, Error, Result};
+use crate::manifest::{Layer, Source, merge_into_override, parse_override};
+use crate::text::shown;
+use crate::tree;
+
+/// Merges `changes` into the override at `path`, or `afresh` into an empty one, unless `check` objects to the outcome.
+pub fn change_override(
+    path: &Path,
+    changes: &Layer,
+    afresh: bool,
+    check: impl FnOnce(&Layer) -> Result<()>,
+) -> Result<()> {
+    let paths =
+        changes.filesystem.read.iter().chain(&changes.filesystem.write).map(|entry| entry.value());
+    if let Some(path) = paths.chain(&changes.project.dir).find(|path| !path.is_utf8()) {
+        return Err(Error::new(format!(
+            "{} is not UTF-8, so an override cannot hold it",
+            shown(path.to_string())
+        ))
+        .hint("pass it as a flag each time"));
+    }
+    let merged = || {
+        let existing = if afresh { None } else { Source::read(path)? };
+        existing.as_ref().map(parse_override).transpose()?;
+        let text = merge_into_override(existing.as_ref(), changes)?;
+        let source = Source { name: shown(path), text };
+        parse_override(&source).map(|layer| (source.text, layer))
+    };
+    check(&merged()?.1)?;
+
+    let dir = path.parent().unwrap_or(path);
+    create_private(dir)?;
+    let lock = File::open(dir).and_then(|dir| dir.lock().map(|()| dir));
+    let _lock = lock.with_context(|| format!("cannot lock {}", shown(dir)))?;
+    // Through a dotfile manager's link, not over it.
+    let real = path.canonicalize().unwrap_or(path.into());
+    let mode = real.metadata().map_or(0o600, |meta| meta.permissions().mode() & 0o777);
+    tree::write_atomically(&real, merged()?.0.as_bytes(), mode)
+}
+
+pub fn remove_override(path: &Path) -> Result<()> {
+    tree::remove_if_present(path)
+}

@@ -1,0 +1,45 @@
+//! Mount attributes and directory notification.
+
+use std::io;
+use std::os::fd::{AsRawFd, BorrowedFd};
+
+use rustix::mount::MountAttrFlags;
+
+use super::checked;
+
+/// Adds `flags` to the mount at `mount`, and to those below it if `recursive`.
+pub fn restrict_mount(
+    mount: BorrowedFd<'_>,
+    flags: MountAttrFlags,
+    recursive: bool,
+) -> io::Result<()> {
+    // struct mount_attr: attr_set, attr_clr, propagation, userns_fd.
+    let attributes: [u64; 4] = [flags.bits().into(), 0, 0, 0];
+    let at = libc::AT_EMPTY_PATH | if recursive { libc::AT_RECURSIVE } else { 0 };
+    // SAFETY: the kernel only reads the empty path and `attributes`, whose size is passed with it.
+    checked(unsafe {
+        libc::syscall(
+            libc::SYS_mount_setattr,
+            mount.as_raw_fd(),
+            c"".as_ptr(),
+            at,
+            attributes.as_ptr(),
+            size_of_val(&attributes),
+        )
+    })
+    .map(drop)
+}
+
+/// Raises SIGIO whenever a name in `directory` comes or goes, for as long as it stays open.
+///
+/// This is dnotify. Unlike inotify it has no limit of 128 users, and closing it doesn't wait for
+/// a grace period, which would add several milliseconds to every run.
+pub fn signal_on_new_names(directory: BorrowedFd<'_>) -> io::Result<()> {
+    const DN_CREATE: u32 = 0x4;
+    const DN_DELETE: u32 = 0x8;
+    const DN_RENAME: u32 = 0x10;
+    const DN_MULTISHOT: u32 = 0x8000_0000;
+    let events = libc::c_ulong::from(DN_CREATE | DN_DELETE | DN_RENAME | DN_MULTISHOT);
+    // SAFETY: F_NOTIFY takes an integer, and touches no memory of ours.
+    checked(unsafe { libc::fcntl(directory.as_raw_fd(), libc::F_NOTIFY, events) }).map(drop)
+}

@@ -1,0 +1,84 @@
+//! Making processes, and ridding them of what they inherit.
+//!
+//! The children here run ordinary Rust before any `exec`. That is sound only in a process with one
+//! thread, which is why the launcher never starts another.
+
+use std::io;
+use std::os::fd::{AsRawFd, BorrowedFd};
+use std::panic::{AssertUnwindSafe, catch_unwind};
+
+use rustix::process::{Pid, WaitOptions, WaitStatus};
+use rustix::thread::UnshareFlags;
+
+use super::checked;
+
+/// Runs `body` in a copy of this process, which exits with its result and drops nothing.
+pub fn fork(body: impl FnOnce() -> u8) -> io::Result<Pid> {
+    fork_into(UnshareFlags::empty(), body)
+}
+
+/// As [`fork`], with the child in new `namespaces`.
+pub fn fork_into(namespaces: UnshareFlags, body: impl FnOnce() -> u8) -> io::Result<Pid> {
+    let flags = libc::c_ulong::from(namespaces.bits()) | libc::SIGCHLD as libc::c_ulong;
+    // SAFETY: without CLONE_VM or a stack this is fork(2). We have one thread, so no lock is held
+    // in the copy, and the child never returns into the parent's frames.
+    let pid = checked(unsafe { libc::syscall(libc::SYS_clone, flags, 0, 0, 0, 0) })?;
+    if let Some(child) = Pid::from_raw(pid as i32) {
+        return Ok(child);
+    }
+    let status = catch_unwind(AssertUnwindSafe(body)).unwrap_or(125);
+    // SAFETY: ends the process without running the parent's exit handlers.
+    unsafe { libc::_exit(status.into()) }
+}
+
+pub fn wait_for(child: Pid) -> io::Result<WaitStatus> {
+    let wait = || rustix::process::waitpid(Some(child), WaitOptions::empty());
+    let (_, status) = rustix::io::retry_on_intr(wait)?.ok_or(rustix::io::Errno::CHILD)?;
+    Ok(status)
+}
+
+/// The status that a shell would report.
+pub fn shell_status(status: WaitStatus) -> u8 {
+    let signalled = || 128 + status.terminating_signal().unwrap_or(0);
+    status.exit_status().unwrap_or_else(signalled) as u8
+}
+
+/// Closes every descriptor above 2 but `keep`. Only for the body of [`fork`], where the
+/// descriptors' owners are never used or dropped again.
+pub fn close_inherited(keep: &[BorrowedFd<'_>]) -> io::Result<()> {
+    let mut keep: Vec<u32> = keep.iter().map(|fd| fd.as_raw_fd() as u32).collect();
+    keep.sort_unstable();
+    let mut first = 3;
+    for kept in keep.into_iter().chain([u32::MAX]) {
+        if first < kept {
+            // SAFETY: takes only integers; see above for why nothing uses these descriptors again.
+            checked(unsafe { libc::syscall(libc::SYS_close_range, first, kept - 1, 0) })?;
+        }
+        first = first.max(kept.saturating_add(1));
+    }
+    Ok(())
+}
+
+/// Overwrites the arguments and environment that `/proc` shows, leaving `title`.
+pub fn forget_command_line(title: &str) -> io::Result<()> {
+    let stat = std::fs::read("/proc/self/stat")?;
+    // The name, field 2, ends at the last parenthesis. Fields 48 to 51 bound the two areas.
+    let fields = stat.rsplit(|&byte| byte == b')').next().unwrap_or_default();
+    let bounds: Vec<usize> = String::from_utf8_lossy(fields)
+        .split_whitespace()
+        .skip(45)
+        .map_while(|field| field.parse().ok())
+        .collect();
+    let [args_start @ (1..), args_end, env_start @ (1..), env_end, ..] = bounds[..] else {
+        return Err(io::Error::other("/proc/self/stat does not locate the arguments"));
+    };
+    let title = &title.as_bytes()[..title.len().min((args_end - args_start).saturating_sub(1))];
+    // SAFETY: the kernel names these as our own writable stack memory. With one thread nothing is
+    // reading them, and the C strings that point there become empty but stay terminated.
+    unsafe {
+        std::ptr::write_bytes(env_start as *mut u8, 0, env_end - env_start);
+        std::ptr::write_bytes(args_start as *mut u8, 0, args_end - args_start);
+        std::ptr::copy_nonoverlapping(title.as_ptr(), args_start as *mut u8, title.len());
+    }
+    Ok(())
+}

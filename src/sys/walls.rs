@@ -1,0 +1,30 @@
+//! The calls behind the second walls that their crates leave out.
+
+use std::io;
+
+use super::checked;
+
+pub type Instruction = libc::sock_filter;
+
+/// Loads a classic BPF program as this process's seccomp filter.
+pub fn install_filter(program: &[Instruction]) -> io::Result<()> {
+    let len = u16::try_from(program.len()).map_err(io::Error::other)?;
+    let program = libc::sock_fprog { len, filter: program.as_ptr().cast_mut() };
+    // Before Linux 5.16 a filter also forces a speculation mitigation that slows the app and
+    // protects only the app from itself.
+    let flags = libc::SECCOMP_FILTER_FLAG_SPEC_ALLOW;
+    // SAFETY: the kernel copies `len` instructions from a slice of that length, and writes nothing.
+    checked(unsafe {
+        libc::syscall(libc::SYS_seccomp, libc::SECCOMP_SET_MODE_FILTER, flags, &raw const program)
+    })
+    .map(drop)
+}
+
+/// The kernel's Landlock version, if it has Landlock and has it on.
+pub fn landlock_abi() -> Option<u32> {
+    const ASK_VERSION: u32 = 1;
+    // SAFETY: with this flag the kernel requires a null pointer and a size of 0, and reads nothing.
+    let version =
+        unsafe { libc::syscall(libc::SYS_landlock_create_ruleset, 0usize, 0usize, ASK_VERSION) };
+    u32::try_from(version).ok()
+}

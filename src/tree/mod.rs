@@ -1,0 +1,50 @@
+//! Files and trees, reached through descriptors so that no link is followed by accident.
+
+mod file;
+mod remove;
+
+use std::ffi::OsStr;
+use std::os::fd::{AsFd, AsRawFd, OwnedFd};
+use std::os::unix::ffi::OsStrExt;
+use std::path::{Path, PathBuf};
+
+pub use file::{SETTINGS_LIMIT, read_limited, read_trusted, remove_if_present, write_atomically};
+pub use remove::remove_tree;
+use rustix::fs::{AtFlags, FileType, Mode, OFlags, ResolveFlags};
+use rustix::io::Result;
+
+/// Opens `path` below `root`, refusing links and `..` on the way. With `OFlags::PATH`, a link at
+/// the very end is opened itself.
+pub fn open_below(root: impl AsFd, path: &Path, flags: OFlags) -> Result<OwnedFd> {
+    let bytes = path.as_os_str().as_bytes();
+    let relative = match bytes.strip_prefix(b"/").unwrap_or(bytes) {
+        b"" => b".",
+        relative => relative,
+    };
+    open_with(root, OsStr::from_bytes(relative).as_ref(), flags, ResolveFlags::BENEATH)
+}
+
+/// Opens an absolute path that is known to have no links in it, and fails if it now has.
+pub fn open_real(path: &Path, flags: OFlags) -> Result<OwnedFd> {
+    open_with(rustix::fs::CWD, path, flags, ResolveFlags::empty())
+}
+
+fn open_with(root: impl AsFd, path: &Path, flags: OFlags, more: ResolveFlags) -> Result<OwnedFd> {
+    let flags = flags | OFlags::NOFOLLOW | OFlags::CLOEXEC;
+    rustix::fs::openat2(root, path, flags, Mode::empty(), ResolveFlags::NO_SYMLINKS | more)
+}
+
+pub fn type_of(file: impl AsFd) -> Result<FileType> {
+    rustix::fs::fstat(file).map(|stat| FileType::from_raw_mode(stat.st_mode))
+}
+
+/// The type of the entry itself, be it a link.
+pub fn type_at(dir: impl AsFd, name: impl AsRef<Path>) -> Result<FileType> {
+    rustix::fs::statat(dir, name.as_ref(), AtFlags::SYMLINK_NOFOLLOW)
+        .map(|stat| FileType::from_raw_mode(stat.st_mode))
+}
+
+/// A short path to exactly this open file, for calls that take no descriptor.
+pub fn path_of(file: impl AsFd) -> PathBuf {
+    format!("/proc/self/fd/{}", file.as_fd().as_raw_fd()).into()
+}

@@ -1,0 +1,68 @@
+//! The user's terminal, which the app never holds: it gets one of its own, and this relays.
+
+mod modes;
+mod relay;
+
+use std::os::fd::{BorrowedFd, OwnedFd};
+
+pub use relay::Relay;
+use rustix::fs::{Mode, OFlags};
+use rustix::termios::{LocalModes, Termios, isatty, tcgetattr, tcgetpgrp, tcgetwinsize};
+
+use crate::error::{Context, Result};
+use crate::runtime::PtyRequest;
+
+pub struct Terminal {
+    device: OwnedFd,
+    /// Which standard streams are terminals.
+    streams: [bool; 3],
+}
+
+impl Terminal {
+    /// `None` if no standard stream is a terminal.
+    pub fn detect() -> Result<Option<Self>> {
+        let standard = [rustix::stdio::stdin(), rustix::stdio::stdout(), rustix::stdio::stderr()];
+        let streams = standard.map(isatty);
+        let Some(stream) = [1, 2, 0].into_iter().find(|&index| streams[index]) else {
+            return Ok(None);
+        };
+        let device = reopen(standard[stream]).context("cannot open the terminal")?;
+        Ok(Some(Self { device, streams }))
+    }
+
+    pub fn request(&self) -> PtyRequest {
+        // In the background or in a pipeline, the present modes may be an editor's or a pager's.
+        let are_ordinary = |modes: &Termios| {
+            self.is_foreground()
+                && (self.is_interactive() || modes.local_modes.contains(LocalModes::ICANON))
+        };
+        let mut modes = tcgetattr(&self.device).ok().filter(are_ordinary);
+        if let Some(modes) = &mut modes {
+            modes.local_modes.remove(LocalModes::TOSTOP);
+        }
+        PtyRequest {
+            streams: self.streams,
+            modes,
+            size: tcgetwinsize(&self.device).ok(),
+            foreground: self.is_interactive() && self.is_foreground(),
+        }
+    }
+
+    /// As opposed to part of a pipeline, in which another program may want the keyboard.
+    pub fn is_interactive(&self) -> bool {
+        self.streams[0] && self.streams[1]
+    }
+
+    /// A terminal that is not our controlling one has no background to be in.
+    fn is_foreground(&self) -> bool {
+        tcgetpgrp(&self.device).map_or(true, |group| group == rustix::process::getpgrp())
+    }
+}
+
+/// A description of our own can be non-blocking without the shell's becoming so.
+fn reopen(stream: BorrowedFd<'_>) -> std::io::Result<OwnedFd> {
+    let flags = OFlags::RDWR | OFlags::NONBLOCK | OFlags::NOCTTY | OFlags::CLOEXEC;
+    let is_controlling = tcgetpgrp(stream).is_ok();
+    let path = if is_controlling { "/dev/tty".into() } else { crate::tree::path_of(stream) };
+    rustix::fs::open(path, flags, Mode::empty()).or_else(|_| stream.try_clone_to_owned())
+}

@@ -1,0 +1,114 @@
+//! The display modes that an app has switched on, so that a crash doesn't leave them on.
+
+use std::fmt::Write;
+
+/// DEC private modes: cursor keys, the alternate screens, the mouse, focus, bracketed paste and
+/// synchronised output. All are off by default.
+const OFF_BY_DEFAULT: [u16; 13] =
+    [1, 47, 1047, 1049, 1000, 1002, 1003, 1004, 1006, 1015, 1016, 2004, 2026];
+/// Line wrap and the visible cursor.
+const ON_BY_DEFAULT: [u16; 2] = [7, 25];
+const LONGEST_SEQUENCE: usize = 64;
+const DEEPEST_KEYBOARD_STACK: usize = 16;
+
+#[derive(Default)]
+pub struct Modes {
+    /// The escape sequence being read, after its ESC.
+    sequence: Option<Vec<u8>>,
+    /// In the order that they left their defaults.
+    changed: Vec<u16>,
+    /// Flags pushed with the kitty keyboard protocol.
+    keyboard: Vec<u16>,
+}
+
+impl Modes {
+    pub fn observe(&mut self, output: &[u8]) {
+        for &byte in output {
+            match (&mut self.sequence, byte) {
+                (_, 0x1b) => self.sequence = Some(Vec::new()),
+                (None, _) => {}
+                (Some(start), b'[') if start.is_empty() => start.push(byte),
+                (Some(start), 0x30..=0x3f) if (1..LONGEST_SEQUENCE).contains(&start.len()) => {
+                    start.push(byte)
+                }
+                (Some(_), last) => {
+                    let start = self.sequence.take().unwrap_or_default();
+                    self.apply(&start, last);
+                }
+            }
+        }
+    }
+
+    fn apply(&mut self, start: &[u8], last: u8) {
+        let [b'[', kind, parameters @ ..] = start else { return };
+        let mut numbers = parameters
+            .split(|&byte| byte == b';')
+            .filter_map(|digits| str::from_utf8(digits).ok()?.parse::<u16>().ok());
+        match (kind, last) {
+            (b'?', b'h' | b'l') => {
+                for mode in numbers {
+                    self.changed.retain(|&changed| changed != mode);
+                    let leaving_default =
+                        if last == b'h' { &OFF_BY_DEFAULT[..] } else { &ON_BY_DEFAULT[..] };
+                    self.changed.extend(leaving_default.contains(&mode).then_some(mode));
+                }
+            }
+            (b'>', b'u') if self.keyboard.len() < DEEPEST_KEYBOARD_STACK => {
+                self.keyboard.push(numbers.next().unwrap_or(0))
+            }
+            (b'<', b'u') => self
+                .keyboard
+                .truncate(self.keyboard.len().saturating_sub(numbers.next().unwrap_or(1).into())),
+            _ => {}
+        }
+    }
+
+    /// What returns the terminal to its defaults.
+    pub fn undo(&self) -> String {
+        let mut out = if self.keyboard.is_empty() {
+            String::new()
+        } else {
+            format!("\x1b[<{}u", self.keyboard.len())
+        };
+        for mode in self.changed.iter().rev() {
+            let _ =
+                write!(out, "\x1b[?{mode}{}", if ON_BY_DEFAULT.contains(mode) { 'h' } else { 'l' });
+        }
+        out
+    }
+
+    /// What takes it from there back to how the app had it.
+    pub fn redo(&self) -> String {
+        let modes = self.changed.iter().map(|mode| {
+            format!("\x1b[?{mode}{}", if ON_BY_DEFAULT.contains(mode) { 'l' } else { 'h' })
+        });
+        modes.chain(self.keyboard.iter().map(|flags| format!("\x1b[>{flags}u"))).collect()
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use proptest::prelude::*;
+
+    use super::*;
+
+    proptest! {
+        #![proptest_config(crate::testing::seeded())]
+
+        #[test]
+        fn undo_leaves_nothing_on_and_redo_restores_it(
+            output in r"(\x1b\[\?(1|25|1049|2004|9|1000;1006)[hl]|\x1b\[[<>][12]?u|\x1b|\[|x){0,30}",
+            cut in 0usize..200,
+        ) {
+            let mut modes = Modes::default();
+            let (first, rest) = output.as_bytes().split_at(cut.min(output.len()));
+            modes.observe(first);
+            modes.observe(rest);
+            let (undo, redo) = (modes.undo(), modes.redo());
+            modes.observe(undo.as_bytes());
+            prop_assert_eq!(modes.undo(), "");
+            modes.observe(redo.as_bytes());
+            prop_assert_eq!(modes.undo(), undo);
+        }
+    }
+}

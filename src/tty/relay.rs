@@ -1,0 +1,283 @@
+//! Moving bytes between the user's terminal and the box's.
+//!
+//! Output always flows. Input flows only while the relay is *engaged*, with the user's terminal
+//! raw so that the box's own does the echoing and the signals. An interactive run engages at once.
+//! In a pipeline it waits until the app asks, since the keyboard may be a pager's.
+
+use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
+use std::time::{Duration, Instant};
+
+use rustix::event::{PollFd, PollFlags, Timespec};
+use rustix::io::Errno;
+use rustix::pty::OpenptFlags;
+use rustix::termios::{
+    LocalModes, OptionalActions, OutputModes, SpecialCodeIndex, Termios, tcgetattr, tcsetattr,
+};
+
+use super::Terminal;
+use super::modes::Modes;
+
+const CHUNK: usize = 16 << 10;
+/// More than a terminal can hold, so that draining it ends even if something keeps writing.
+const MOST_DRAINED_CHUNKS: usize = 64;
+/// Shells send no signal when they bring a running job to the foreground, so we have to look.
+const LOOK_INTERVAL: Duration = Duration::from_millis(100);
+
+pub struct Relay {
+    terminal: Terminal,
+    /// `None` once the user's terminal has hung up.
+    master: Option<OwnedFd>,
+    /// The user's modes, while engaged.
+    saved: Option<Termios>,
+    /// Should be engaged whenever it is in the foreground.
+    wanted: bool,
+    to_app: Vec<u8>,
+    to_user: Vec<u8>,
+    modes: Modes,
+    next_look: Instant,
+    saw_unread_line: bool,
+}
+
+impl Relay {
+    pub fn new(terminal: Terminal, master: OwnedFd) -> Self {
+        Self {
+            wanted: terminal.is_interactive(),
+            terminal,
+            master: Some(master),
+            saved: None,
+            to_app: Vec::new(),
+            to_user: Vec::new(),
+            modes: Modes::default(),
+            next_look: Instant::now() + LOOK_INTERVAL,
+            saw_unread_line: false,
+        }
+    }
+
+    pub fn is_engaged(&self) -> bool {
+        self.saved.is_some()
+    }
+
+    pub fn has_hung_up(&self) -> bool {
+        self.master.is_none()
+    }
+
+    /// The app has asked for the keyboard.
+    pub fn want(&mut self) {
+        self.wanted = true;
+    }
+
+    /// Engages, if that is wanted and we are in the foreground.
+    pub fn engage(&mut self) {
+        if !self.wanted || self.is_engaged() || self.has_hung_up() || !self.terminal.is_foreground()
+        {
+            return;
+        }
+        let Ok(saved) = tcgetattr(&self.terminal.device) else { return };
+        if saved.local_modes.contains(LocalModes::ICANON) {
+            self.forward_typed_lines(&saved);
+        }
+        let mut raw = saved.clone();
+        raw.make_raw();
+        if !self.terminal.is_interactive() {
+            // Others in the pipeline still write to this terminal.
+            raw.output_modes = saved.output_modes;
+        }
+        if tcsetattr(&self.terminal.device, OptionalActions::Now, &raw).is_ok() {
+            self.saved = Some(saved);
+        }
+        self.resize();
+    }
+
+    /// Lines typed ahead have been echoed already, and raw mode would turn a Ctrl-D into a NUL.
+    fn forward_typed_lines(&mut self, modes: &Termios) {
+        let mut line = [0; 4096];
+        while self.to_app.len() < CHUNK && is_ready(self.terminal.device.as_fd(), PollFlags::IN) {
+            let Ok(length) = rustix::io::read(&self.terminal.device, &mut line) else { break };
+            self.to_app.extend(&line[..length]);
+            if !line[..length].ends_with(b"\n") {
+                self.to_app.push(modes.special_codes[SpecialCodeIndex::VEOF]);
+            }
+        }
+        let Some(master) = self.master.as_ref().filter(|_| !self.to_app.is_empty()) else { return };
+        let flags = OpenptFlags::RDWR | OpenptFlags::NOCTTY | OpenptFlags::CLOEXEC;
+        let (Ok(echoing), Ok(inner)) =
+            (tcgetattr(master), rustix::pty::ioctl_tiocgptpeer(master, flags))
+        else {
+            return;
+        };
+        let mut silent = echoing.clone();
+        silent.local_modes.remove(LocalModes::ECHO);
+        let _ = tcsetattr(master, OptionalActions::Now, &silent);
+        let _ = write_some(master, &mut self.to_app);
+        // Polling makes the kernel take the input in now, while the echo is off.
+        is_ready(inner.as_fd(), PollFlags::IN);
+        let _ = tcsetattr(master, OptionalActions::Now, &echoing);
+    }
+
+    /// Shows all that the app has written, and gives the terminal back as it was found.
+    pub fn release(&mut self) {
+        for _ in 0..MOST_DRAINED_CHUNKS {
+            self.flush();
+            if !self.read_output() {
+                break;
+            }
+        }
+        if self.terminal.is_foreground() {
+            self.to_user.extend(self.modes.undo().bytes());
+        }
+        self.flush();
+        if let Some(saved) = self.saved.take() {
+            let _ = tcsetattr(&self.terminal.device, OptionalActions::Now, &saved);
+        }
+    }
+
+    /// The reverse of [`Self::release`], after `fg` or `bg`.
+    pub fn resume(&mut self) {
+        self.engage();
+        if self.is_engaged() {
+            self.to_user.extend(self.modes.redo().bytes());
+        }
+    }
+
+    /// After a stop that we did not see coming, the shell has put its own modes back.
+    pub fn reassert(&mut self) {
+        if let Some(saved) = self.saved.take().filter(|_| self.terminal.is_foreground()) {
+            let _ = tcsetattr(&self.terminal.device, OptionalActions::Now, &saved);
+        }
+        self.engage();
+    }
+
+    pub fn resize(&self) {
+        if let (Some(master), Ok(size)) =
+            (&self.master, rustix::termios::tcgetwinsize(&self.terminal.device))
+        {
+            let _ = rustix::termios::tcsetwinsize(master, size);
+        }
+    }
+
+    /// What to wait for before the next [`Self::pump`].
+    pub fn interests(&self) -> Vec<PollFd<'_>> {
+        let Some(master) = &self.master else { return Vec::new() };
+        let events = |reads: bool, writes: bool| {
+            let mut events = PollFlags::empty();
+            events.set(PollFlags::IN, reads);
+            events.set(PollFlags::OUT, writes);
+            events
+        };
+        vec![
+            PollFd::new(master, events(self.to_user.is_empty(), !self.to_app.is_empty())),
+            PollFd::new(
+                &self.terminal.device,
+                events(self.takes_input(), !self.to_user.is_empty()),
+            ),
+        ]
+    }
+
+    pub fn due(&self) -> Option<Instant> {
+        let may_engage = self.wanted || self.terminal.streams[0];
+        (may_engage && !self.is_engaged() && !self.has_hung_up()).then_some(self.next_look)
+    }
+
+    /// Moves whatever can be moved without waiting.
+    pub fn pump(&mut self) {
+        if self.due().is_some_and(|due| due <= Instant::now()) {
+            self.look();
+        }
+        let device = self.terminal.device.as_fd();
+        let mut hung_up = is_ready(device, PollFlags::HUP);
+        if self.takes_input() && is_ready(device, PollFlags::IN) {
+            let mut input = [0; CHUNK];
+            match rustix::io::read(device, &mut input) {
+                Ok(length @ 1..) => self.to_app.extend(&input[..length]),
+                Err(Errno::AGAIN | Errno::INTR) => {}
+                _ if !self.terminal.is_foreground() => self.saved = None,
+                _ => hung_up = true,
+            }
+        }
+        if let Some(master) = &self.master {
+            let _ = write_some(master, &mut self.to_app);
+        }
+        if self.to_user.is_empty() {
+            self.read_output();
+        }
+        if hung_up || write_some(&self.terminal.device, &mut self.to_user).is_err() {
+            self.hang_up();
+        }
+    }
+
+    /// Closes the box's terminal, so that the app's reads and writes fail as they would outside.
+    pub fn hang_up(&mut self) {
+        self.master = None;
+        self.to_user.clear();
+    }
+
+    /// An app that polls its input before reading never asks. A line that nobody takes is for it.
+    fn look(&mut self) {
+        self.next_look = Instant::now() + LOOK_INTERVAL;
+        let device = self.terminal.device.as_fd();
+        let unread_line = self.terminal.is_foreground()
+            && tcgetattr(device).is_ok_and(|modes| modes.local_modes.contains(LocalModes::ICANON))
+            && is_ready(device, PollFlags::IN);
+        self.wanted |= unread_line && self.saw_unread_line;
+        self.saw_unread_line = unread_line;
+        self.engage();
+    }
+
+    fn takes_input(&self) -> bool {
+        self.is_engaged() && self.to_app.is_empty()
+    }
+
+    /// True if there was some.
+    fn read_output(&mut self) -> bool {
+        let mut output = [0; CHUNK];
+        let Some(Ok(length @ 1..)) =
+            self.master.as_ref().map(|master| rustix::io::read(master, &mut output))
+        else {
+            return false;
+        };
+        let output = &output[..length];
+        self.modes.observe(output);
+        let adds_returns = !(self.is_engaged() && self.terminal.is_interactive())
+            && tcgetattr(&self.terminal.device).is_ok_and(|modes| {
+                modes.output_modes.contains(OutputModes::OPOST | OutputModes::ONLCR)
+            });
+        let is_doubled = |at: usize| adds_returns && output[at..].starts_with(b"\r\n");
+        self.to_user.extend((0..length).filter(|&at| !is_doubled(at)).map(|at| output[at]));
+        true
+    }
+
+    fn flush(&mut self) {
+        while !self.to_user.is_empty() {
+            let _ = rustix::event::poll(
+                &mut [PollFd::new(&self.terminal.device, PollFlags::OUT)],
+                None,
+            );
+            if write_some(&self.terminal.device, &mut self.to_user).is_err() {
+                self.to_user.clear();
+            }
+        }
+    }
+}
+
+impl Drop for Relay {
+    fn drop(&mut self) {
+        self.release();
+    }
+}
+
+fn is_ready(fd: BorrowedFd<'_>, event: PollFlags) -> bool {
+    let mut polled = [PollFd::from_borrowed_fd(fd, event)];
+    rustix::event::poll(&mut polled, Some(&Timespec::default())).is_ok()
+        && polled[0].revents().contains(event)
+}
+
+fn write_some(fd: &OwnedFd, pending: &mut Vec<u8>) -> rustix::io::Result<()> {
+    if !pending.is_empty() {
+        match rustix::io::write(fd, pending) {
+            Ok(written) => drop(pending.drain(..written)),
+            Err(Errno::AGAIN | Errno::INTR) => {}
+            Err(error) => return Err(error),
+        }
+    }
+    Ok(())
+}
