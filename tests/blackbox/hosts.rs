@@ -1,0 +1,108 @@
+//! Machines that are set up in other ways, each staged in namespaces of the test's own.
+
+use std::process::Command;
+
+use crate::support::*;
+
+/// Runs `script` as the root of a private user and mount namespace.
+fn on_staged_host(world: &World, script: &str) -> Command {
+    let mut command = world.command("unshare");
+    command.args(["--user", "--map-root-user", "--mount", "sh", "-ec", script]);
+    command
+}
+
+const STAGE_ETC: &str = "mkdir -p ~/etc; cp /etc/ld.so.cache ~/etc/; echo staged > ~/etc/marker";
+const LOOKS_AROUND: &str = "sh -c 'cat /etc/marker /etc/resolv.conf; id -un; getent hosts localhost | wc -l; touch /etc/x || echo fixed'";
+
+#[test]
+fn a_dangling_resolv_conf_and_no_passwd_entry_are_fine() {
+    let world = World::new();
+    let as_stranger = "USER=guest unshare --map-user=4242 --map-group=4242";
+    for files in [
+        "touch passwd group hosts nsswitch.conf; ln -sf /run/gone resolv.conf",
+        "rm passwd hosts; ln -s marker link",
+    ] {
+        let script = format!(
+            "{STAGE_ETC}; (cd ~/etc; {files}); mount --bind ~/etc /etc; {as_stranger} $APPBOX exec {LOOKS_AROUND}"
+        );
+        assert_eq!(
+            on_staged_host(&world, &script).ok().stdout,
+            "staged\nnameserver 127.0.0.1\nguest\n1\nfixed\n"
+        );
+    }
+}
+
+#[test]
+fn the_boxs_resolver_survives_the_hosts_being_replaced() {
+    let world = World::new();
+    let files = "(cd ~/etc; touch passwd group hosts nsswitch.conf resolv.conf)";
+    let mut live = Live::start(on_staged_host(
+        &world,
+        &format!("{STAGE_ETC}; {files}; mount --bind ~/etc /etc; exec $APPBOX exec sh"),
+    ));
+    world.host("cd ~/etc; echo nameserver 192.0.2.1 > new; mv new resolv.conf");
+    eventually("it is back", || live.ask("cat /etc/resolv.conf") == "nameserver 127.0.0.1\n");
+}
+
+#[test]
+fn an_unmerged_usr_and_uid_0_are_fine() {
+    let world = World::new();
+    let script = format!(
+        "new=$(mktemp -d -p ~); mount -t tmpfs root $new; cp $APPBOX $new/appbox; cd $new; mkdir old home-of-root
+         for dir in usr bin sbin lib lib64 etc proc dev; do [ ! -e /$dir ] || {{ mkdir $dir; mount --rbind /$dir/ $dir; }}; done
+         pivot_root . old; cd /; HOME=/home-of-root XDG_RUNTIME_DIR= /appbox exec --network none /bin/sh -c '{}'",
+        "stat -c %F /bin /lib; id -u; touch /bin/x || echo fixed"
+    );
+    assert_eq!(on_staged_host(&world, &script).ok().stdout, "directory\ndirectory\n0\nfixed\n");
+}
+
+#[test]
+fn the_runtime_directory_may_be_missing_long_or_somebody_elses() {
+    let world = World::new();
+    let server = Server::saying(None, "reached");
+    world.resolve(&[("a.test:80", &server)], "");
+    let long = world.root.join("long-".repeat(40)).join("long-".repeat(40));
+    std::fs::create_dir_all(&long).unwrap();
+    for dir in ["", "relative", "/no/such/directory", "/tmp", long.to_str().unwrap()] {
+        let mut launch = world.boxed(&["--allow-host", "a.test"], "curl -s http://a.test/");
+        assert_eq!(launch.env("XDG_RUNTIME_DIR", dir).ok().stdout, "reached");
+        world.appbox(&["daemon", "stop"]).env("XDG_RUNTIME_DIR", dir).ok().stderr.has("Stopped");
+    }
+    world.host("mkdir -m 777 $XDG_RUNTIME_DIR/appbox");
+    world.boxed(&[], "true").fails(125, "is not private to you");
+}
+
+#[test]
+fn where_namespaces_are_refused_the_cause_and_the_cure_are_named() {
+    let world = World::new();
+    let probe = world.probe();
+    for (obstacle, cause, cure) in [
+        (
+            "echo 0 > /proc/sys/user/max_user_namespaces;".into(),
+            "user.max_user_namespaces is 0",
+            "sysctl user.max_user_namespaces=",
+        ),
+        (
+            "echo 0 > /proc/sys/user/max_net_namespaces;".into(),
+            "user.max_net_namespaces is 0",
+            "sysctl user.max_net_namespaces=",
+        ),
+        (
+            "mount -t tmpfs masked /proc/irq;".into(),
+            "parts of /proc are masked",
+            "systempaths=unconfined",
+        ),
+        (format!("{} contained", probe.display()), "a seccomp filter", "seccomp profile"),
+    ] {
+        on_staged_host(&world, &format!("{obstacle} $APPBOX exec touch ran"))
+            .fails(125, cause)
+            .has(cure);
+        on_staged_host(&world, &format!("{obstacle} $APPBOX doctor"))
+            .exits(1)
+            .stdout
+            .has(cause)
+            .has(cure);
+    }
+    assert!(!world.exists("ran"));
+    on_staged_host(&world, "$APPBOX exec touch ran").ok();
+}

@@ -1,0 +1,44 @@
+mod net;
+mod process;
+mod provider;
+mod servers;
+mod terminal;
+mod world;
+
+use std::time::{Duration, Instant};
+
+pub use net::{Inside, Wire};
+pub use process::{Live, Outcome, Run, Running, descendants, is_alive, process_state};
+pub use provider::Provider;
+pub use servers::{Authority, Request, Server};
+pub use terminal::Terminal;
+pub use world::{World, binary, program};
+
+/// Reached only when something is wrong.
+pub const PATIENCE: Duration = Duration::from_secs(60);
+
+/// For the few conditions that have no event to wait on.
+#[track_caller]
+pub fn eventually(what: &str, mut condition: impl FnMut() -> bool) {
+    let deadline = Instant::now() + PATIENCE;
+    while !condition() {
+        assert!(Instant::now() < deadline, "gave up waiting until {what}");
+        std::thread::sleep(Duration::from_millis(2));
+    }
+}
+
+pub trait Text: AsRef<str> {
+    #[track_caller]
+    fn has(&self, part: &str) -> &Self {
+        assert!(self.as_ref().contains(part), "expected {part:?} in:\n{}", self.as_ref());
+        self
+    }
+
+    #[track_caller]
+    fn lacks(&self, part: &str) -> &Self {
+        assert!(!self.as_ref().contains(part), "did not expect {part:?} in:\n{}", self.as_ref());
+        self
+    }
+}
+
+impl<T: AsRef<str> + ?Sized> Text for T {}

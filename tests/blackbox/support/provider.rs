@@ -1,0 +1,73 @@
+//! A stand-in for a model provider, which has an agent run one shell command.
+
+use std::sync::{Arc, Mutex};
+
+use serde_json::{Value, json};
+
+use super::{Authority, Request, Server};
+
+pub struct Provider {
+    pub server: Server,
+    command: Arc<Mutex<String>>,
+}
+
+impl Provider {
+    /// What it says once the command has run.
+    pub const DONE: &str = "ALL_FINISHED";
+
+    pub fn start(authority: &Authority, hosts: &[&str]) -> Self {
+        let command = Arc::<Mutex<String>>::default();
+        let current = command.clone();
+        let server = Server::http(authority.serving(hosts), move |request| {
+            answer(request, &current.lock().unwrap())
+        });
+        Self { server, command }
+    }
+
+    pub fn will_run(&self, command: &str) {
+        *self.command.lock().unwrap() = command.into();
+    }
+}
+
+fn answer(request: &Request, command: &str) -> Vec<u8> {
+    let body: Value = serde_json::from_slice(&request.body).unwrap_or_default();
+    match request.target().split('?').next().unwrap() {
+        path if path.ends_with("/chat/completions") => chat(&body, command),
+        _ => Server::response("404 Not Found", "application/json", "{}"),
+    }
+}
+
+fn items(list: &Value) -> impl Iterator<Item = &Value> {
+    list.as_array().into_iter().flatten()
+}
+
+/// OpenAI's chat completions, streamed.
+fn chat(request: &Value, command: &str) -> Vec<u8> {
+    let has_shell = items(&request["tools"]).any(|tool| tool["function"]["name"] == "bash");
+    let has_run = items(&request["messages"]).any(|message| message["role"] == "tool");
+    let (delta, reason) = if has_shell && !has_run {
+        let function = json!({ "name": "bash", "arguments": json!({ "command": command, "description": "test" }).to_string() });
+        (
+            json!({ "role": "assistant", "tool_calls": [{ "index": 0, "id": "call", "type": "function", "function": function }] }),
+            "tool_calls",
+        )
+    } else {
+        (
+            json!({ "role": "assistant", "content": if has_run { Provider::DONE } else { "A title" } }),
+            "stop",
+        )
+    };
+    let event = |delta: Value, reason: Option<&str>| {
+        let usage = json!({ "prompt_tokens": 1, "completion_tokens": 1, "total_tokens": 2 });
+        let choices = json!([{ "index": 0, "delta": delta, "finish_reason": reason }]);
+        format!(
+            "data: {}\n\n",
+            json!({ "id": "reply", "object": "chat.completion.chunk", "model": request["model"], "choices": choices, "usage": usage })
+        )
+    };
+    Server::response(
+        "200 OK",
+        "text/event-stream",
+        event(delta, None) + &event(json!({}), Some(reason)) + "data: [DONE]\n\n",
+    )
+}
