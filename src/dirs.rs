@@ -1,5 +1,6 @@
 //! Where appbox keeps things.
 
+use std::collections::BTreeSet;
 use std::fs::DirBuilder;
 use std::os::fd::OwnedFd;
 use std::os::unix::fs::{DirBuilderExt, MetadataExt};
@@ -82,29 +83,28 @@ impl Dirs {
         self.data.join("projects")
     }
 
-    pub fn network_logs(&self) -> PathBuf {
-        self.state.join("network")
+    /// A link to appbox's program by the path that shims use.
+    pub fn program_link(&self) -> PathBuf {
+        self.data.join("program")
     }
 
-    /// Opens the directory of the daemon's socket, once it is sure that nobody else controls it.
-    pub fn open_runtime(&self) -> Result<OwnedFd> {
-        let flags = OFlags::DIRECTORY | OFlags::NOFOLLOW | OFlags::CLOEXEC;
-        let open = || rustix::fs::open(&self.runtime, flags, Mode::empty());
-        let step = || format!("cannot open {}", shown(&self.runtime));
-        let dir = match open() {
-            Err(rustix::io::Errno::NOENT) => {
-                create_private(&self.runtime)?;
-                open()
-            }
-            opened => opened,
-        }
-        .with_context(step)?;
-        let stat = rustix::fs::fstat(&dir).with_context(step)?;
-        if stat.st_uid != rustix::process::geteuid().as_raw() || stat.st_mode & 0o077 != 0 {
-            return Err(Error::new(format!("{} is not private to you", shown(&self.runtime)))
-                .hint("remove it, and appbox will make it anew"));
-        }
-        Ok(dir)
+    /// Links to the runtime directories that have a daemon. Under `su` or cron, a user's shells
+    /// don't agree on one.
+    pub fn daemon_links(&self) -> PathBuf {
+        self.state.join("daemons")
+    }
+
+    /// This shell's, and those of the others.
+    pub fn runtime_directories(&self) -> BTreeSet<PathBuf> {
+        let links = std::fs::read_dir(self.daemon_links()).into_iter().flatten().flatten();
+        links
+            .filter_map(|link| link.path().read_link().ok())
+            .chain([self.runtime.clone()])
+            .collect()
+    }
+
+    pub fn network_logs(&self) -> PathBuf {
+        self.state.join("network")
     }
 
     /// A path for the terminal, with `~` for the home.
@@ -132,4 +132,17 @@ pub fn create_private(dir: &Path) -> Result<()> {
         .mode(0o700)
         .create(dir)
         .with_context(|| format!("cannot create {}", shown(dir)))
+}
+
+/// Opens a directory for a daemon's socket, once it is sure that nobody else controls it.
+pub fn open_private(path: &Path) -> Result<OwnedFd> {
+    let step = || format!("cannot open {}", shown(path));
+    let flags = OFlags::DIRECTORY | OFlags::NOFOLLOW | OFlags::CLOEXEC;
+    let dir = rustix::fs::open(path, flags, Mode::empty()).with_context(step)?;
+    let stat = rustix::fs::fstat(&dir).with_context(step)?;
+    if stat.st_uid != rustix::process::geteuid().as_raw() || stat.st_mode & 0o077 != 0 {
+        return Err(Error::new(format!("{} is not private to you", shown(path)))
+            .hint("remove it, and appbox will make it anew"));
+    }
+    Ok(dir)
 }

@@ -12,11 +12,13 @@ link_files() {
     [ -d "$1" ] && mkdir -p "$2" && cp -Rsn "$1/." "$2"
 }
 
-# git wants real files for its refs, but the objects are the bulk.
+# git wants real files, but has a way of its own to borrow the objects, which are the bulk.
 lend_repositories() {
     for repository in "$caches"/cargo-git/*; do
         own=$cargo_home/git/db/${repository##*/}
-        link_files "$repository/objects" "$own/objects" || continue
+        [ -d "$repository/objects" ] || continue
+        mkdir -p "$own/objects/info" "$own/objects/pack"
+        echo "$repository/objects" >"$own/objects/info/alternates"
         for part in "$repository"/*; do
             [ "${part##*/}" = objects ] || cp -Rn "$part" "$own/"
         done
@@ -26,8 +28,7 @@ lend_repositories() {
 if [ ! -e "$lent" ]; then
     {
         # A link dangles once the host has cleaned its cache, and cargo cannot write through it.
-        find -L "$cargo_home/registry/cache" "$cargo_home/registry/index" "$cargo_home/git/db" \
-            -type l -exec rm -f {} +
+        find -L "$cargo_home/registry/cache" "$cargo_home/registry/index" -type l -exec rm -f {} +
         link_files "$caches/cargo-archives" "$cargo_home/registry/cache"
         link_files "$caches/cargo-index" "$cargo_home/registry/index"
         lend_repositories

@@ -5,9 +5,11 @@ use super::r#override::Override;
 use crate::dirs::Dirs;
 use crate::error::{Error, Result};
 use crate::host::Host;
+use crate::launch::{Subject, policy_of};
 use crate::manifest::{Entry, HostEntry, Layer, NetworkMode, read_override};
-use crate::names::AppName;
-use crate::policy::{HostRules, ListedRule, Origin};
+use crate::names::{AppName, HostRule};
+use crate::policy::{HostRules, ListedRule, Origin, Policy};
+use crate::store::Installed;
 use crate::text::shown_word;
 
 #[derive(clap::Args)]
@@ -56,27 +58,79 @@ pub fn allow(dirs: &Dirs, args: &Args) -> Result<()> {
             still_standing.map(|denial| Entry::Remove(HostEntry::Rule(denial.rule.clone()))),
         );
     }
-    save(&host, &chosen, &changes, args, "allowed")
+    save(&host, &chosen, &changes, args, true)
 }
 
 pub fn deny(dirs: &Dirs, args: &Args) -> Result<()> {
     let mut changes = Layer::default();
     changes.network.deny.clone_from(&args.hosts);
-    save(&Host::survey(dirs)?, &Override::of(dirs, &args.app)?, &changes, args, "denied")
+    save(&Host::survey(dirs)?, &Override::of(dirs, &args.app)?, &changes, args, false)
 }
 
-fn save(host: &Host, chosen: &Override, changes: &Layer, args: &Args, verb: &str) -> Result<()> {
+fn save(
+    host: &Host,
+    chosen: &Override,
+    changes: &Layer,
+    args: &Args,
+    allowing: bool,
+) -> Result<()> {
     chosen.change(host, changes, false)?;
     for entry in &args.hosts {
-        let no_longer = if matches!(entry, Entry::Remove(_)) { "no longer " } else { "" };
-        output::say(&format!("{}: {} is {no_longer}{verb}.", args.app, entry.value()));
+        let (done, list) = (
+            if matches!(entry, Entry::Add(_)) { "added to" } else { "taken off" },
+            if allowing { "allow" } else { "deny" },
+        );
+        output::say(&format!("{}: {} is {done} the {list} list.", args.app, entry.value()));
     }
-    let network = chosen.policy_with(host, &read_override(&chosen.file)?)?.network;
-    if network.value != NetworkMode::Proxy {
-        output::notice(&format!(
-            "host rules have no effect while the network is `{}`, as {} has it",
-            network.value, network.origin
-        ));
+    let affected = if args.app.as_str() == "global" {
+        Installed::names(&host.dirs)
+    } else {
+        vec![args.app.clone()]
+    };
+    for app in affected {
+        match Subject::named(&host.dirs, &app)
+            .and_then(|subject| policy_of(host, &subject, Layer::default()))
+        {
+            Ok(policy) => surprises(&policy, &args.hosts, allowing)
+                .iter()
+                .for_each(|surprise| output::notice(&format!("for {app}, {surprise}"))),
+            Err(error) => output::notice(&error.message),
+        }
     }
     Ok(())
+}
+
+/// The ways in which the outcome is not what the user has just asked for.
+fn surprises(policy: &Policy, entries: &[Entry<HostEntry>], allowing: bool) -> Vec<String> {
+    let network = &policy.network;
+    if network.value != NetworkMode::Proxy {
+        return vec![format!(
+            "host rules have no effect: the network is `{}`, from {}",
+            network.value, network.origin
+        )];
+    }
+    let rules = HostRules::from_layers(&policy.hosts);
+    let surprise = |entry: &Entry<HostEntry>, rule: &HostRule| {
+        let target = rule.example()?;
+        let verdict = rules.verdict(&target);
+        if !allowing
+            && target.host.to_string() == "localhost"
+            && policy.host_ports.contains(&target.port)
+        {
+            return Some(format!("{target} stays open through `host_ports`"));
+        }
+        let should_pass = allowing == matches!(entry, Entry::Add(_));
+        let listed = verdict.rule().filter(|_| verdict.is_allowed() != should_pass)?;
+        Some(format!(
+            "{rule} stays {} by `{listed}`, from {}",
+            if should_pass { "denied" } else { "allowed" },
+            listed.origin
+        ))
+    };
+    entries
+        .iter()
+        .flat_map(|entry| {
+            entry.value().rules().iter().filter_map(move |rule| surprise(entry, rule))
+        })
+        .collect()
 }

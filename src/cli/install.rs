@@ -80,10 +80,12 @@ fn find_manifest(source: &OsString) -> Result<(Manifest, PathBuf)> {
 fn find_program(host: &Host, policy: &Policy, previous: Option<&Installed>) -> Result<PathBuf> {
     let name = policy.command.first().map_or("", String::as_str);
     let accepted = previous.and_then(|previous| previous.program.clone());
-    let found = match host.find_program(name.as_ref(), &Program::OfApp { accepted })? {
-        None => host.find_program(name.as_ref(), &Program::Named)?,
-        found => found,
-    };
+    // The user is shown the outcome, so here one that a box could have written will do as well.
+    let searches = [Program::OfApp { accepted: None }, Program::Named, Program::OfApp { accepted }];
+    let found = searches
+        .iter()
+        .find_map(|search| host.find_program(name.as_ref(), search).transpose())
+        .transpose()?;
     let is_relative = name.contains('/') && !name.starts_with(['/', '~', '$']);
     match found.filter(|path| is_runnable(path) && !host.is_own(path)) {
         _ if is_relative => Err(Error::new(format!(

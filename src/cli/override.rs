@@ -8,9 +8,9 @@ use crate::dirs::Dirs;
 use crate::error::{Error, ErrorKind, Result};
 use crate::host::Host;
 use crate::launch::{Subject, check_policy, policy_with_override};
-use crate::manifest::{Layer, Source, parse_override};
+use crate::manifest::{HostEntry, Layer, Source, parse_override};
 use crate::names::AppName;
-use crate::policy::Policy;
+use crate::policy::{HostRules, ListedRule, Policy};
 use crate::{proxy, store};
 
 #[derive(clap::Args)]
@@ -53,7 +53,18 @@ impl Override {
 
     /// Stores `changes` unless no launch could follow, and has running boxes obey the host lists.
     pub fn change(&self, host: &Host, changes: &Layer, afresh: bool) -> Result<()> {
-        store::change_override(&self.file, changes, afresh, |merged| {
+        let below = HostRules::from_layers(&self.policy_with(host, &Layer::default())?.hosts);
+        let has = |rules: &[ListedRule], entry: &str| {
+            entry
+                .parse::<HostEntry>()
+                .is_ok_and(|entry| rules.iter().any(|listed| entry.rules().contains(&listed.rule)))
+        };
+        let is_inherited = |key: &str, entry: &str| match key {
+            "allow" => has(&below.allow, entry),
+            "deny" => has(&below.deny, entry),
+            _ => true,
+        };
+        store::change_override(&self.file, changes, afresh, &is_inherited, |merged| {
             check_policy(host, &self.policy_with(host, merged)?, None)
         })?;
         tell_running_boxes(&host.dirs)

@@ -10,7 +10,7 @@ pub use shell::Shell;
 pub use shim::{Reach, reach, shim_file, shim_is_current};
 
 use crate::dirs::Dirs;
-use crate::error::{Error, Result};
+use crate::error::{Context, Error, Result};
 use crate::host::Host;
 use crate::names::AppName;
 use crate::text::shown;
@@ -33,6 +33,10 @@ pub fn check_free_or_ours(dirs: &Dirs, app: &AppName) -> Result<()> {
 pub fn install(host: &Host, app: &AppName, summary: Option<&str>) -> Result<()> {
     let [shim, entry] = files(&host.dirs, app);
     let appbox = stable_path(host);
+    let link = host.dirs.program_link();
+    tree::remove_if_present(&link)?;
+    std::os::unix::fs::symlink(&appbox, &link)
+        .with_context(|| format!("cannot write {}", shown(&link)))?;
     tree::write_atomically(&shim, &shim::script(&appbox, app), 0o755)?;
     shim::link(&host.dirs, app);
     match entry::text(&appbox, app, summary) {

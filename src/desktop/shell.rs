@@ -1,10 +1,11 @@
 //! Putting the shims first on a shell's `PATH`.
 
+use std::ffi::OsStr;
 use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 
 use crate::host::Host;
-use crate::text::{shell_word, shown_word};
+use crate::text::{shell_word, shown};
 
 #[derive(Debug, Clone, Copy, PartialEq, clap::ValueEnum)]
 pub enum Shell {
@@ -28,22 +29,27 @@ impl Shell {
     /// Code that changes nothing when it is run again. Assigning `PATH` also makes a shell forget
     /// where it last found each program.
     pub fn init(self, shims: &Path) -> Vec<u8> {
-        let (template, dir) = match self {
-            Self::Fish => {
-                let escaped = shims.as_os_str().as_bytes().iter().flat_map(|&byte| {
-                    b"\\'".contains(&byte).then_some(b'\\').into_iter().chain([byte])
-                });
-                (
-                    "test \"$PATH[1]\" = @; or set -gx PATH @ $PATH\n",
-                    [b'\''].into_iter().chain(escaped).chain([b'\'']).collect(),
-                )
-            }
-            _ => (
-                "case \"$PATH\" in @:*) ;; *) export PATH=@:\"$PATH\" ;; esac\n",
-                shell_word(shims),
-            ),
+        let template = match self {
+            Self::Fish => "test \"$PATH[1]\" = @; or set -gx PATH @ $PATH\n",
+            _ => "case \"$PATH\" in @:*) ;; *) export PATH=@:\"$PATH\" ;; esac\n",
         };
-        template.split('@').map(str::as_bytes).collect::<Vec<_>>().join(dir.as_slice())
+        template
+            .split('@')
+            .map(str::as_bytes)
+            .collect::<Vec<_>>()
+            .join(self.word(shims.as_ref()).as_slice())
+    }
+
+    /// fish takes a backslash for an escape even within single quotes.
+    fn word(self, text: &OsStr) -> Vec<u8> {
+        if self != Self::Fish {
+            return shell_word(text);
+        }
+        let escaped = text
+            .as_bytes()
+            .iter()
+            .flat_map(|&byte| b"\\'".contains(&byte).then_some(b'\\').into_iter().chain([byte]));
+        [b'\''].into_iter().chain(escaped).chain([b'\'']).collect()
     }
 
     /// One line that mends this shell and all later ones.
@@ -51,7 +57,8 @@ impl Shell {
         let appbox = super::stable_path(host);
         let is_on_path =
             host.on_path("appbox".as_ref()).next().is_some_and(|first| first == appbox);
-        let appbox = if is_on_path { "appbox".into() } else { shown_word(appbox) };
+        let quoted = |text: &OsStr| shown(OsStr::from_bytes(&self.word(text)));
+        let appbox = if is_on_path { "appbox".into() } else { quoted(appbox.as_ref()) };
         let evaluated = |name: &str| format!("eval \"$({appbox} shell-init {name})\"");
         let (line, file) = match self {
             Self::Bash => (evaluated("bash"), "~/.bashrc"),
@@ -62,6 +69,6 @@ impl Shell {
             }
         };
         // On a line of its own, even if the file doesn't end with one.
-        format!("printf '\\n%s\\n' {} >> {file} && {line}", shown_word(&line))
+        format!("printf '\\n%s\\n' {} >> {file} && {line}", quoted(line.as_ref()))
     }
 }

@@ -27,19 +27,24 @@ pub struct Certificates {
     pub bundle: Vec<u8>,
     /// The real path of the system's bundle, which `bundle` stands in for.
     pub system_file: Option<PathBuf>,
+    /// The real paths of the user's.
+    pub files: Vec<PathBuf>,
 }
 
 impl Host {
-    pub fn check_certificates(&self, files: &[UserPath]) -> Result<()> {
-        Certificates::gather(self, files).map(drop)
+    /// `None` if the system's roots are all that there is to trust.
+    pub fn certificates(&self, files: &[UserPath]) -> Result<Option<Certificates>> {
+        let locate = |file| Ok(self.resolve_trusted(&self.expansions().expand(file)?)?.real);
+        let read = || Certificates::read(files.iter().map(locate).collect::<Result<_>>()?);
+        (!files.is_empty())
+            .then(read)
+            .transpose()
+            .map_err(|error| error.within("`ca_files` in config.toml"))
     }
 }
 
 impl Certificates {
-    pub fn gather(host: &Host, files: &[UserPath]) -> Result<Option<Self>> {
-        if files.is_empty() {
-            return Ok(None);
-        }
+    pub fn read(files: Vec<PathBuf>) -> Result<Self> {
         let system_file = SYSTEM_BUNDLES
             .iter()
             .find_map(|path| resolve_existing(path.as_ref()))
@@ -48,19 +53,14 @@ impl Certificates {
             read_real(real, FILE_LIMIT).with_context(|| format!("cannot read {}", shown(real)))
         };
         let mut bundle = system_file.as_ref().map(read).transpose()?.unwrap_or_default();
-        for file in files {
-            let mut add = || {
-                let real = host.resolve_trusted(&host.expansions().expand(file)?)?.real;
-                let certificates = certificates_in(&read(&real)?).ok_or_else(|| {
-                    Error::new(format!("{} holds no readable certificate", shown(&real)))
-                        .hint("save it in PEM or DER form")
-                })?;
-                bundle.extend(certificates.iter().flat_map(|der| pem(der).into_bytes()));
-                Ok(())
-            };
-            add().map_err(|error: Error| error.within("`ca_files` in config.toml"))?;
+        for file in &files {
+            let certificates = certificates_in(&read(file)?).ok_or_else(|| {
+                Error::new(format!("{} holds no readable certificate", shown(file)))
+                    .hint("save it in PEM or DER form")
+            })?;
+            bundle.extend(certificates.iter().flat_map(|der| pem(der).into_bytes()));
         }
-        Ok(Some(Self { bundle, system_file }))
+        Ok(Self { bundle, system_file, files })
     }
 }
 

@@ -28,6 +28,8 @@ pub struct Facts {
     pub tools: Tools,
     /// What to execute. A bare name is one that the host lacks, left for the box's own `PATH`.
     pub program: OsString,
+    /// One that comes first on `PATH`, but where a box could have put it.
+    pub passed_over: Option<PathBuf>,
     pub shell: PathBuf,
     pub variables: BTreeMap<OsString, OsString>,
     pub git_settings: Vec<u8>,
@@ -88,7 +90,11 @@ impl Facts {
             .as_ref()
             .map_or_else(|| UserConfig::read(&host.dirs.home, None), |p| p.user_git.clone());
         let read = |path: &str| std::fs::read(path).unwrap_or_default();
+        let is_searched =
+            matches!(program, Program::OfApp { .. }) && Path::new(name).iter().count() == 1;
+        let first = is_searched.then(|| host.programs_named(name).next()).flatten();
         Ok(Self {
+            passed_over: first.filter(|first| Some(first) != found.as_ref()),
             hidden: hidden_elsewhere(host, policy, &grants),
             program: match program {
                 Program::Shell { .. } => shell.clone().into(),
@@ -98,7 +104,7 @@ impl Facts {
             git_settings: user_git.shared_settings(),
             git_excludes: user_git.excludes(&host.records),
             terminfo: own_terminfo(host),
-            certificates: Certificates::gather(host, &config.proxy.ca_files)?,
+            certificates: host.certificates(&config.proxy.ca_files)?,
             host_resolver: (policy.network.value == NetworkMode::Host)
                 .then(|| [read("/etc/resolv.conf"), read("/etc/hosts")]),
             project,

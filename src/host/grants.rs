@@ -63,7 +63,7 @@ impl Host {
         Err(from(refusal))
     }
 
-    fn endangered(&self, real: &Path) -> Option<&Path> {
+    fn endangered<'a>(&'a self, real: &'a Path) -> Option<&'a Path> {
         let executable = Some(self.own.executable.as_path()).filter(|path| path.starts_with(real));
         self.own.endangered_by(real).or(executable)
     }

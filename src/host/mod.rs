@@ -19,6 +19,7 @@ mod tools;
 use std::path::{Path, PathBuf};
 
 pub use aftermath::Aftermath;
+pub use certificates::Certificates;
 pub use facts::Facts;
 pub use project::Project;
 pub use resolve::{Link, Resolved, resolve};

@@ -37,9 +37,19 @@ impl OwnFiles {
                 own.guard(&path).with_context(|| format!("cannot locate {}", shown(&path)))?;
             own.keep_private(real);
         }
-        if let Ok(real) = own.guard(session.as_ref()) {
-            own.keep_private(real);
+        for path in dirs
+            .runtime_directories()
+            .into_iter()
+            .filter(|dir| *dir != dirs.runtime)
+            .chain([session.into()])
+        {
+            if let Ok(real) = own.guard(&path) {
+                own.keep_private(real);
+            }
         }
+        // The program itself can be made read-only in a project, but a link to it could be replaced.
+        let _ = own.guard(&dirs.program_link());
+        own.guarded.retain(|path| *path != own.executable);
         for path in [&dirs.user_bin(), &dirs.desktop_entries] {
             let _ = own.guard(path);
         }
@@ -64,10 +74,12 @@ impl OwnFiles {
     }
 
     /// The own file that could be changed by whoever may write `real`.
-    pub fn endangered_by(&self, real: &Path) -> Option<&Path> {
+    pub fn endangered_by<'a>(&'a self, real: &'a Path) -> Option<&'a Path> {
+        let is_entry =
+            real.file_name().is_some_and(|name| name.as_encoded_bytes().starts_with(b"appbox-"))
+                && self.guarded.iter().any(|dir| Some(dir.as_path()) == real.parent());
         let around = self.private.iter().find(|own| real.starts_with(own));
-        around
-            .or_else(|| self.guarded.iter().find(|own| own.starts_with(real)))
-            .map(PathBuf::as_path)
+        let own = around.or_else(|| self.guarded.iter().find(|own| own.starts_with(real)));
+        own.map(PathBuf::as_path).or(is_entry.then_some(real))
     }
 }

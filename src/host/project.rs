@@ -5,7 +5,7 @@ use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 
 use super::git::{Repository, UserConfig};
-use super::resolve::{Link, Resolved, read_real, resolve};
+use super::resolve::{Link, Resolved, read_real, resolve, resolve_existing};
 use super::scan::{Caught, Scanner, Survey, stamp};
 use super::{Host, is_system_directory};
 use crate::error::{Context, Error, Result};
@@ -16,9 +16,9 @@ use crate::tree::SETTINGS_LIMIT;
 
 /// Each is a mount, and mounts slow a launch down.
 const MOST_COVERED: usize = 10_000;
-/// What git needs of a bare repository that has other work trees inside it.
-const GIT_DIRECTORY_PARTS: [&str; 8] =
-    ["HEAD", "config", "objects", "refs", "reftable", "packed-refs", "info", "shallow"];
+/// What git needs of a repository whose directory holds other things as well.
+const GIT_DIRECTORY_PARTS: [&str; 9] =
+    ["HEAD", "config", "index", "objects", "refs", "reftable", "packed-refs", "info", "shallow"];
 
 pub struct Project {
     pub root: PathBuf,
@@ -53,6 +53,18 @@ pub fn locate(host: &Host, policy: &ProjectPolicy) -> Result<Result<Resolved, St
             let Some(cwd) = &host.cwd else {
                 return Ok(Err("the current directory is gone".into()));
             };
+            // `cd` follows links without a word, and the prompt still shows the old project.
+            let leads_out = |link: &&Link| {
+                host.records
+                    .writable_root(&link.path)
+                    .is_some_and(|root| !cwd.real.starts_with(root))
+            };
+            if let Some(link) = cwd.links.iter().find(leads_out) {
+                let (link, real) = (shown(&link.path), shown(&cwd.real));
+                return Ok(Err(format!(
+                    "{link} is a link that an app could have made; if you mean {real}, first run `cd -P .`"
+                )));
+            }
             let has_git = |dir: &&Path| {
                 // In a shared directory, somebody else's `.git` must not widen the project.
                 let owner = |path: &Path| path.symlink_metadata().ok().map(|meta| meta.uid());
@@ -98,27 +110,40 @@ impl Project {
         let mut hide = PathRules::hidden(&policy.hide, &spellings)?;
         let mut protect = PathRules::protected(&policy.protect, &spellings)?;
 
-        // Those above count too: an app could plant a `.git` to make a subdirectory the project.
+        // All from the current directory up. Those above the project count too: an app could
+        // plant a `.git` to make a subdirectory the project.
+        let start = host
+            .cwd
+            .as_ref()
+            .map(|cwd| &cwd.real)
+            .filter(|cwd| cwd.starts_with(&root))
+            .unwrap_or(&root);
         let mut files = Vec::new();
-        for dir in root
+        for dir in start
             .ancestors()
             .take_while(|dir| !host.home.real.starts_with(dir) && !is_system(host, dir))
         {
             let Some(file) = read_project_file(&dir.join(PROJECT_FILE))? else { continue };
-            let below = root.strip_prefix(dir).unwrap_or(&root);
+
             let limits = &file.value.project;
-            hide.tighten(limits.hide.iter().map(|entry| &entry.0), below, &file.origin)?;
-            protect.tighten(limits.protect.iter().map(|entry| &entry.0), below, &file.origin)?;
+            hide.tighten(limits.hide.iter().map(|entry| &entry.0), dir, &root, &file.origin)?;
+            protect.tighten(
+                limits.protect.iter().map(|entry| &entry.0),
+                dir,
+                &root,
+                &file.origin,
+            )?;
             files.push(file);
         }
 
         let repository =
             Repository::at(&root, &root).filter(|repo| !host.own.is_private(&repo.common_dir));
+        let start_inside = start.strip_prefix(&root).unwrap_or(start).to_owned();
         let mut project = Self {
             links: located.links,
             writable: policy.access == ProjectAccess::Write,
             git_writable: policy.access == ProjectAccess::Write && policy.git == GitAccess::Write,
-            git_outside: repository.as_ref().map_or(Vec::new(), |repo| git_outside(repo, &root)),
+            git_outside: Vec::new(),
             survey: Survey::default(),
             files,
             user_git: UserConfig::read(&host.dirs.home, repository.as_ref()),
@@ -130,7 +155,21 @@ impl Project {
         };
         let record = host.records.load(&project.root)?.unwrap_or_default();
         (project.survey, project.repositories) =
-            project.survey(&|hash| record.searched.contains(&hash))?;
+            project.survey(&|hash| record.searched.contains(&hash), &|_| false)?;
+        let outside =
+            project.repositories.iter().filter(|repo| !host.own.is_private(&repo.common_dir));
+        let outside: BTreeSet<PathBuf> =
+            outside.flat_map(|repo| git_outside(repo, &project.root)).collect();
+        project.git_outside = outside.into_iter().collect();
+        let hidden_cwd =
+            start_inside.ancestors().find(|dir| project.survey.hidden.contains_key(*dir));
+        if let Some(dir) = hidden_cwd {
+            return Err(Error::new(format!(
+                "the current directory is in {}, which is hidden from the app",
+                shown(dir)
+            ))
+            .hint("start it from elsewhere in the project"));
+        }
 
         if let Ok(executable) = host.own.executable.strip_prefix(&project.root) {
             project
@@ -157,24 +196,37 @@ impl Project {
     pub(super) fn survey(
         &self,
         is_ordinary: &dyn Fn(u64) -> bool,
+        is_new_tree: &dyn Fn(u64) -> bool,
     ) -> Result<(Survey, Vec<Repository>)> {
-        let scanner =
-            Scanner { root: &self.root, hide: &self.hide, protect: &self.protect, is_ordinary };
+        let scanner = Scanner {
+            root: &self.root,
+            hide: &self.hide,
+            protect: &self.protect,
+            is_ordinary,
+            is_new_tree,
+        };
         let mut survey = scanner.survey()?;
 
         for link in std::mem::take(&mut survey.links) {
             let path = self.root.join(&link);
             let rule = Origin::BuiltIn.of(format!("the target of {}", shown(&link)));
-            let caught = if survey.hidden.contains_key(&link) {
-                &mut survey.hidden
+            let mut caught = Caught::new();
+            self.cover_route(&path, &rule, &mut caught);
+            if survey.hidden.contains_key(&link) {
+                survey.hidden.extend(caught.into_iter().filter(|(path, _)| *path != link));
             } else {
-                &mut survey.protected
-            };
-            self.cover_route(&path, &rule, caught);
+                self.protect_runnable(caught, &mut survey);
+            }
+        }
+        for bare in survey.bare_repositories.clone().iter().filter(|_| !self.git_writable) {
+            for part in ["hooks", "config"] {
+                let rule = Origin::BuiltIn.of("git's hooks and config".into());
+                self.cover_route(&self.root.join(bare).join(part), &rule, &mut survey.protected);
+            }
         }
 
         let mut repositories = Vec::new();
-        for work_tree in &survey.work_trees {
+        for work_tree in survey.work_trees.clone() {
             let work_tree = self.root.join(work_tree).components().collect::<PathBuf>();
             let repository = Repository::at(&work_tree, &self.root);
             let rule = Origin::BuiltIn.of(".git".into());
@@ -187,29 +239,41 @@ impl Project {
                 }
             }
             let Some(repository) = repository else { continue };
+            let mut caught = Caught::new();
             for path in repository.controlling_paths(&self.user_git) {
-                let in_git_dir = |path: &Path| path.starts_with(&repository.common_dir);
-                let mut caught = Caught::new();
                 self.cover_route(
                     &path,
                     &Origin::BuiltIn.of("git's hooks and config".into()),
                     &mut caught,
                 );
-                for (path, rule) in caught {
-                    let absolute = self.root.join(&path);
-                    if !absolute.is_dir() && (self.git_writable || !in_git_dir(&absolute)) {
-                        survey.runnable.extend(
-                            stamp(rustix::fs::CWD, &absolute).map(|stamp| (path.clone(), stamp)),
-                        );
-                    }
-                    if !in_git_dir(&absolute) {
-                        survey.protected.entry(path).or_insert(rule);
-                    }
-                }
+            }
+            let (in_git_dir, in_work_tree): (Caught, Caught) = caught
+                .into_iter()
+                .partition(|(path, _)| self.root.join(path).starts_with(&repository.common_dir));
+            self.protect_runnable(in_work_tree, &mut survey);
+            if self.git_writable {
+                self.stamp_all(&in_git_dir, &mut survey);
             }
             repositories.push(repository);
         }
         Ok((survey, repositories))
+    }
+
+    fn protect_runnable(&self, caught: Caught, survey: &mut Survey) {
+        self.stamp_all(&caught, survey);
+        for (path, rule) in caught {
+            survey.protected.entry(path).or_insert(rule);
+        }
+    }
+
+    fn stamp_all(&self, caught: &Caught, survey: &mut Survey) {
+        let files = caught
+            .keys()
+            .map(|path| (path, self.root.join(path)))
+            .filter(|(_, absolute)| !absolute.is_dir());
+        survey.runnable.extend(files.filter_map(|(path, absolute)| {
+            Some((path.clone(), stamp(rustix::fs::CWD, &absolute)?))
+        }));
     }
 
     /// Catches `path` and each link on the way to it, as far as they lie in the project.
@@ -239,7 +303,8 @@ impl Project {
                 .into_iter()
                 .map(|key| stable_hash(repo.git_dir.join(key)))
         });
-        self.survey.hidden.keys().map(stable_hash).chain(settings).collect()
+        let mode = (self.git_writable && !self.survey.hidden.is_empty()).then_some(0);
+        self.survey.hidden.keys().map(stable_hash).chain(settings).chain(mode).collect()
     }
 
     /// Secrets that git shows in spite of the hiding.
@@ -260,8 +325,13 @@ impl Project {
                     .map(|path| shown(prefix.join(path)))
                     .collect();
                 if !tracked.is_empty() {
+                    let risk = if self.git_writable {
+                        " (and `git add -A` would commit them as emptied)"
+                    } else {
+                        ""
+                    };
                     warnings.push(format!(
-                        "hidden but tracked, so git's history still shows the app: {}",
+                        "hidden but tracked, so git's history still shows the app{risk}: {}",
                         some_of(&tracked, 5)
                     ));
                 }
@@ -286,13 +356,17 @@ pub(super) fn inode_of(path: &Path) -> Option<u64> {
 
 fn git_outside(repository: &Repository, root: &Path) -> Vec<PathBuf> {
     let common = &repository.common_dir;
+    // Any other could be a project that an app has dressed up as a repository, secrets and all.
+    let name = common.file_name().unwrap_or_default().to_string_lossy();
+    let is_named_for_git =
+        name.ends_with(".git") || name == ".bare" || common.iter().any(|part| part == ".git");
     if common.starts_with(root) {
         Vec::new()
-    } else if root.starts_with(common) {
+    } else if root.starts_with(common) || !is_named_for_git {
         let parts = GIT_DIRECTORY_PARTS.iter().map(|part| common.join(part));
         parts
             .filter(|part| part.exists() && !part.is_symlink())
-            .chain([repository.git_dir.clone()])
+            .chain(Some(repository.git_dir.clone()).filter(|own| own != common))
             .collect()
     } else {
         vec![common.clone()]
@@ -300,10 +374,10 @@ fn git_outside(repository: &Repository, root: &Path) -> Vec<PathBuf> {
 }
 
 fn read_project_file(path: &Path) -> Result<Option<Sourced<ProjectFile>>> {
-    let bytes = match read_real(path, SETTINGS_LIMIT) {
-        Err(error) if error.kind() == std::io::ErrorKind::NotFound => return Ok(None),
-        read => read.with_context(|| format!("cannot read {}", shown(path)))?,
-    };
+    let Some(resolved) = resolve_existing(path) else { return Ok(None) };
+    let bytes = read_real(&resolved.real, SETTINGS_LIMIT)
+        .with_context(|| format!("cannot read {}", shown(path)))
+        .map_err(|error| error.hint("mend it or remove it"))?;
     let file = Source::decode(shown(path), &bytes)?.parse()?;
     Ok(Some(Origin::Project(path.into()).of(file)))
 }

@@ -42,7 +42,9 @@ pub struct Survey {
     pub unsearched: BTreeSet<PathBuf>,
     /// Hashes of the ordinary directories: all but dependency trees.
     pub searched: HashSet<u64>,
-    /// Those among them that claim to be dependency trees.
+    /// Hashes of the dependency trees.
+    pub dependency_trees: HashSet<u64>,
+    /// Those of the ordinary ones that claim to be dependency trees.
     pub disbelieved: Vec<u64>,
 }
 
@@ -52,6 +54,8 @@ pub struct Scanner<'a> {
     pub protect: &'a PathRules,
     /// Whether a directory, by its hash, is known to be ordinary whatever marker it now holds.
     pub is_ordinary: &'a dyn Fn(u64) -> bool,
+    /// Whether a dependency tree is new, and so to be searched for repositories all the same.
+    pub is_new_tree: &'a dyn Fn(u64) -> bool,
 }
 
 /// What a directory inherits from those above it.
@@ -87,7 +91,7 @@ struct Walk<'a> {
 
 impl Walk<'_> {
     fn directory(&mut self, dir: OwnedFd, mut place: Place) -> Result<()> {
-        let (dir, entries) = self.list(dir).map_err(|error| self.failure(error))?;
+        let (dir, mut entries) = self.list(dir).map_err(|error| self.failure(error))?;
         let has = |name: &str| entries.iter().any(|(entry, _)| entry == name);
         if has(".git") {
             self.survey.work_trees.insert(self.path.clone());
@@ -96,17 +100,27 @@ impl Walk<'_> {
         }
 
         let hash = stable_hash(&self.path);
-        let marked = has("pyvenv.cfg") || (has("CACHEDIR.TAG") && has_cache_tag(dir.as_fd()));
-        if place.depth > 0 && (marked || self.path.ends_with("node_modules")) {
-            // An app could plant a marker to have the next launch pass over a secret.
-            if (self.scanner.is_ordinary)(hash) {
+        let is_virtualenv = has("pyvenv.cfg");
+        let marked = is_virtualenv
+            || self.path.ends_with("node_modules")
+            || (has("CACHEDIR.TAG") && has_cache_tag(dir.as_fd()));
+        let Scanner { hide, protect, is_ordinary, is_new_tree, .. } = self.scanner;
+        // An app could plant a marker to have the next launch pass over a secret or a hook.
+        let holds_hooks =
+            place.protected || protect.names_files_in(self.path.file_name().unwrap_or_default());
+        if marked && place.depth > 0 && !place.in_dependencies && !holds_hooks {
+            if is_ordinary(hash) {
                 self.survey.disbelieved.push(hash);
-            } else if self.scanner.hide.reaches_into(&self.path)
-                || self.scanner.protect.reaches_into(&self.path)
-            {
-                place.in_dependencies = true;
             } else {
-                return Ok(());
+                place.in_dependencies = true;
+                self.survey.dependency_trees.insert(hash);
+                if !(is_new_tree(hash)
+                    || hide.reaches_into(&self.path)
+                    || protect.reaches_into(&self.path))
+                {
+                    // That is where pip clones what it installs from git.
+                    entries.retain(|(name, _)| is_virtualenv && name == "src");
+                }
             }
         }
         if !place.in_dependencies {

@@ -31,7 +31,23 @@ pub struct Toolchain {
     pub pass: Vec<String>,
     pub set: BTreeMap<String, UserPath>,
     pub caches: BTreeMap<String, UserPath>,
+    pub excerpts: BTreeMap<String, Excerpt>,
     wrapper: Option<String>,
+}
+
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct Excerpt {
+    pub file: UserPath,
+    tables: Vec<String>,
+}
+
+impl Excerpt {
+    pub fn of(&self, file: &Path) -> Option<String> {
+        let mut whole: toml::Table = Source::read(file).ok()??.parse().ok()?;
+        whole.retain(|key, _| self.tables.iter().any(|wanted| wanted == key));
+        toml::to_string(&whole).ok()
+    }
 }
 
 impl Table {

@@ -17,6 +17,7 @@ use crate::text::{shown, shown_word};
 
 /// A script, its `env`, its interpreter and that one's loader fit with room to spare.
 const DEEPEST_CHAIN: usize = 6;
+const MOST_LIBRARIES: usize = 256;
 
 #[derive(Debug, Default)]
 pub struct Tools {
@@ -27,6 +28,8 @@ pub struct Tools {
     /// The host's download caches, by the name that they get inside.
     pub caches: BTreeMap<String, PathBuf>,
     pub wrappers: Vec<(&'static str, &'static str)>,
+    /// Parts of the user's config files, by the variable that is to name each.
+    pub excerpts: BTreeMap<String, String>,
     pub variables: BTreeMap<String, OsString>,
     /// The entries of `PATH` that lead somewhere inside.
     pub path: Vec<PathBuf>,
@@ -98,11 +101,7 @@ impl<'a> ToolFinder<'a> {
         let interpreter = needs.from_path.as_ref().or(needs.interpreter.as_ref());
         if root.is_none() {
             self.show_companions(&real, interpreter.map(PathBuf::as_path), why)?;
-            for dir in
-                needs.libraries.iter().filter_map(|dir| self.trusted(dir)).collect::<Vec<_>>()
-            {
-                self.show_resolved(dir, why);
-            }
+            needs.libraries.iter().for_each(|dir| self.show_libraries(dir, why));
         }
         self.pieces.extend(path.parent().and_then(resolve_existing).map(|dir| dir.real));
         self.pieces.push(real.clone());
@@ -138,6 +137,38 @@ impl<'a> ToolFinder<'a> {
         Ok(())
     }
 
+    /// A directory that isn't called `lib` may be a whole project, so only its libraries are shown.
+    fn show_libraries(&mut self, dir: &Path, why: &str) {
+        let Some(resolved) = self.trusted(dir).filter(|resolved| !self.is_visible(&resolved.real))
+        else {
+            return;
+        };
+        if resolved.real.ends_with("lib") || resolved.real.ends_with("lib64") {
+            return self.show_resolved(resolved, why);
+        }
+        let is_library = |path: &PathBuf| {
+            path.file_name().is_some_and(|name| {
+                name.to_string_lossy().split('.').skip(1).any(|part| part == "so")
+            })
+        };
+        let entries =
+            std::fs::read_dir(dir).into_iter().flatten().flatten().map(|entry| entry.path());
+        for library in entries.filter(is_library).take(MOST_LIBRARIES) {
+            if let Some(resolved) = self.trusted(&library) {
+                self.show_resolved(resolved, why);
+            }
+        }
+    }
+
+    /// The directory of its own that a script was unpacked into, in one of the usual places.
+    fn unpacked_at<'p>(&self, real: &'p Path) -> Option<&'p Path> {
+        let dir = real.parent()?;
+        let dir = if dir.ends_with("bin") { dir.parent()? } else { dir };
+        let places = [".local/share", ".local/lib", ".local/opt", "opt"]
+            .map(|place| self.host.home.real.join(place));
+        places.iter().any(|place| dir.starts_with(place) && dir != place).then_some(dir)
+    }
+
     /// Python keeps its libraries beside `bin`, and a Node program in the package around it.
     fn show_companions(
         &mut self,
@@ -166,14 +197,21 @@ impl<'a> ToolFinder<'a> {
         }
         let package =
             real.ancestors().skip(1).take(3).find(|dir| dir.join("package.json").exists());
-        if let Some(package) = package.filter(|_| interpreter.is_some_and(|path| is("node", path)))
+        let package = package.filter(|_| interpreter.is_some_and(|path| is("node", path)));
+        let is_script = interpreter.is_some_and(|path| !is("ld-", path));
+        if let Some(package) = package.or(self.unpacked_at(real).filter(|_| is_script))
             && self.show(package, why)
         {
-            // Such a package is somebody's checkout, with whatever they keep in it.
+            // It may be somebody's checkout, with whatever they keep in it.
             let (hide, protect) = (PathRules::hidden(&[], &[])?, PathRules::protected(&[], &[])?);
-            let survey =
-                Scanner { root: package, hide: &hide, protect: &protect, is_ordinary: &|_| false }
-                    .survey()?;
+            let survey = Scanner {
+                root: package,
+                hide: &hide,
+                protect: &protect,
+                is_ordinary: &|_| false,
+                is_new_tree: &|_| false,
+            }
+            .survey()?;
             let histories = survey.work_trees.iter().map(|dir| dir.join(".git"));
             self.tools
                 .hidden
@@ -245,6 +283,10 @@ impl<'a> ToolFinder<'a> {
             hidden.filter_map(|path| resolve_existing(&path)).map(|resolved| resolved.real),
         );
 
+        for (variable, excerpt) in &toolchain.excerpts {
+            let text = self.existing(table, &excerpt.file).and_then(|file| excerpt.of(&file.real));
+            self.tools.excerpts.extend(text.map(|text| (variable.clone(), text)));
+        }
         let passed =
             toolchain.pass.iter().filter_map(|name| Some((name.clone(), std::env::var_os(name)?)));
         let set = toolchain

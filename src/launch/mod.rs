@@ -8,11 +8,11 @@ use std::ffi::OsString;
 
 pub use settings::{Subject, check_policy, policy_of, policy_with_override};
 
-use self::supervisor::Supervisor;
+use self::supervisor::{Ending, Supervisor};
 use crate::dirs::{Dirs, create_private};
 use crate::error::{Error, ErrorKind, Result};
 use crate::host::{Facts, Host, Program};
-use crate::manifest::{Config, HomeMode, Layer, NetworkMode};
+use crate::manifest::{Config, Entry, HomeMode, Layer, NetworkMode};
 use crate::plan::{Covering, Plan};
 use crate::policy::Policy;
 use crate::proxy::{self, Link, Registration, Routes};
@@ -51,7 +51,13 @@ impl Launch {
         let config = Config::read(&dirs.config_file())?;
         let mut host = Host::survey(dirs)?;
         let (names_command, asks_yolo) = (flags.command.is_some(), flags.always_yolo == Some(true));
+        let ports = flags.network.host_ports.iter().chain(&flags.network.publish);
+        let asks_ports = ports.into_iter().any(|entry| matches!(entry, Entry::Add(_)));
         let mut policy = policy_of(&host, &subject, flags)?;
+        if asks_ports && policy.network.value == NetworkMode::None {
+            return Err(Error::new("a box without a network has no ports")
+                .hint("use `--network proxy`, which reaches only the hosts that are allowed"));
+        }
         if asks_yolo && policy.yolo.is_empty() {
             return Err(Error::new(format!("{} has no yolo mode", policy.app))
                 .hint("its manifest would name the arguments: yolo = [\"--flag\"]"));
@@ -123,14 +129,14 @@ impl Launch {
         let relay =
             terminal.zip(built.terminal).map(|(terminal, master)| Relay::new(terminal, master));
 
-        let status =
+        let ending =
             Supervisor::new(the_box, built.handles, signals, watcher, relay, link.as_mut()).run();
 
         // Also after a failure: the app may have run.
         Supervisor::release_interrupts();
         let wanted = link.map(Link::finish).filter(|_| is_watched).unwrap_or_default();
         notices::after(self, &wanted).iter().for_each(|notice| notify(notice));
-        status
+        ending.map(Ending::pass_on)
     }
 
     fn registration(&self) -> Result<Registration> {
@@ -138,6 +144,13 @@ impl Launch {
             app: self.policy.app.clone(),
             hosts: self.policy.hosts.clone(),
             routes: self.routes()?,
+            ca_files: self
+                .facts
+                .certificates
+                .iter()
+                .flat_map(|trusted| &trusted.files)
+                .map(Into::into)
+                .collect(),
             log_file: proxy::log::file_of(&self.host.dirs, &self.policy.app).into(),
             connections_per_app: self.config.daemon.connections_per_app.get(),
             idle_seconds: self.config.daemon.idle_seconds.get(),
@@ -149,7 +162,9 @@ impl Launch {
         let hidden = self.plan.covers.iter().filter(|cover| cover.how == Covering::Hidden);
         let own = hidden
             .filter(|cover| self.host.own.private.contains(&cover.path) && !cover.path.exists());
-        own.filter(|cover| !cover.path.starts_with("/run/user"))
-            .try_for_each(|cover| create_private(&cover.path))
+        own.filter(|cover| {
+            !cover.path.starts_with("/run/user") || cover.path == self.host.dirs.runtime
+        })
+        .try_for_each(|cover| create_private(&cover.path))
     }
 }

@@ -4,6 +4,8 @@ use std::path::PathBuf;
 
 use super::Launch;
 use crate::host::Aftermath;
+use crate::manifest::NetworkMode;
+use crate::runtime::{LANDLOCK_WITH_SCOPES, landlock_version};
 use crate::store::Home;
 use crate::text::{shown, shown_word, some_of};
 
@@ -20,7 +22,13 @@ pub fn before(launch: &Launch, home: Option<&Home>) -> Vec<String> {
     let vanished = home
         .filter(|home| home.had_vanished)
         .map(|_| format!("the home of {app} had vanished, so it starts with an empty one"));
-    no_project.into_iter().chain(vanished).collect()
+    let passed_over = launch.facts.passed_over.as_ref().map(|path| {
+        format!("passing over {}: a box has been able to write there. To accept it, install {app} again", shown(path))
+    });
+    let has_scopes = || landlock_version().is_some_and(|version| version >= LANDLOCK_WITH_SCOPES);
+    let abstract_sockets = (launch.plan.network == NetworkMode::Host && !has_scopes())
+        .then(|| "on the host's network, this kernel cannot keep the app from abstract sockets, such as X11's".into());
+    [no_project, vanished, passed_over, abstract_sockets].into_iter().flatten().collect()
 }
 
 pub fn after(launch: &Launch, wanted_hosts: &[String]) -> Vec<String> {
@@ -50,7 +58,7 @@ pub fn after(launch: &Launch, wanted_hosts: &[String]) -> Vec<String> {
         let rules: Vec<String> = wanted_hosts.iter().take(MOST_HOSTS).map(shown_word).collect();
         let hosts = some_of(wanted_hosts, MOST_HOSTS);
         notices.push(format!(
-            "{app} was refused {hosts}. If you trust that:\n  appbox allow {app} {}",
+            "{app} was refused {hosts}. If you trust that (add :PORT unless it is the web):\n  appbox allow {app} {}",
             rules.join(" ")
         ));
     }

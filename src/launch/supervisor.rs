@@ -24,6 +24,28 @@ const FORWARDED: [Signal; 7] = [
 ];
 const STOPPING: [Signal; 3] = [Signal::SIGTSTP, Signal::SIGTTIN, Signal::SIGTTOU];
 
+pub struct Ending {
+    status: u8,
+    by_ctrl_c: bool,
+    job_has_heard: bool,
+}
+
+impl Ending {
+    /// The status to exit with. After Ctrl-C it dies as the app did instead: a shell reports that
+    /// the same way, and takes only that as its cue to end a loop or a script.
+    pub fn pass_on(self) -> u8 {
+        let has_shell =
+            rustix::process::getsid(None).is_ok_and(|session| session != rustix::process::getpid());
+        if self.by_ctrl_c && has_shell {
+            let _ = kill(
+                if self.job_has_heard { Pid::this() } else { Pid::from_raw(0) },
+                Signal::SIGINT,
+            );
+        }
+        self.status
+    }
+}
+
 /// The fields are dropped in this order: the box must be dead before its last output is shown.
 pub struct Supervisor<'a> {
     handles: Handles,
@@ -33,6 +55,8 @@ pub struct Supervisor<'a> {
     watcher: Watcher<'a>,
     link: Option<&'a mut Link>,
     app_has_terminal: bool,
+    /// The user's terminal has sent our whole job a SIGINT.
+    saw_interrupt_key: bool,
     /// A stop that was sent to us, and passed on.
     asked_to_stop: Option<Signal>,
     /// How we will stop once the box is frozen, and whether the rest of our job must too.
@@ -74,12 +98,13 @@ impl<'a> Supervisor<'a> {
             watcher,
             link,
             app_has_terminal: false,
+            saw_interrupt_key: false,
             asked_to_stop: None,
             stopping: None,
         }
     }
 
-    pub fn run(mut self) -> Result<u8> {
+    pub fn run(mut self) -> Result<Ending> {
         release_pipes().context("cannot let go of the app's streams")?;
         self.relay.iter_mut().for_each(Relay::engage);
         self.watcher.check(&self.handles)?;
@@ -95,7 +120,16 @@ impl<'a> Supervisor<'a> {
             }
             if box_is_ready {
                 match self.the_box.report()? {
-                    Report::Exited(status) => return Ok(status),
+                    Report::Exited { status, by_signal } => {
+                        let typed = self.saw_interrupt_key
+                            || self.relay.as_ref().is_some_and(Relay::saw_interrupt_key);
+                        let by_ctrl_c = by_signal && status == 128 + Signal::SIGINT as u8 && typed;
+                        return Ok(Ending {
+                            status,
+                            by_ctrl_c,
+                            job_has_heard: self.saw_interrupt_key,
+                        });
+                    }
                     Report::Stopped(signal) => {
                         self.on_app_stopped(Signal::try_from(signal).unwrap_or(Signal::SIGSTOP))
                     }
@@ -149,6 +183,7 @@ impl<'a> Supervisor<'a> {
     }
 
     fn on_signal(&mut self, &Received { signal, from_terminal }: &Received) {
+        self.saw_interrupt_key |= from_terminal && signal == Signal::SIGINT;
         match signal {
             Signal::SIGIO => self.watcher.notice_change(),
             Signal::SIGWINCH => match &self.relay {

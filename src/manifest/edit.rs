@@ -10,18 +10,30 @@ use crate::error::{Error, Result};
 /// Keys of one table that contradict each other: a new entry in one leaves the other.
 const OPPOSITES: [(&str, &str); 3] = [("allow", "deny"), ("read", "write"), ("pass", "set")];
 
+/// Whether, for a key, a layer below may have an entry.
+pub type IsInherited<'a> = &'a dyn Fn(&str, &str) -> bool;
+
 /// The text of `existing`, which has been checked, with `changes` made to it.
-pub fn merge_into_override(existing: Option<&Source>, changes: &Layer) -> Result<String> {
+pub fn merge_into_override(
+    existing: Option<&Source>,
+    changes: &Layer,
+    is_inherited: IsInherited<'_>,
+) -> Result<String> {
     let failed =
         |error: &dyn std::error::Error| Error::new(format!("cannot edit the override: {error}"));
     let text = existing.map_or("format = 1\n", |source| &source.text);
     let mut document: DocumentMut = text.parse().map_err(|error| failed(&error))?;
     let changes = toml::Table::try_from(changes).map_err(|error| failed(&error))?;
-    merge_table(document.as_table_mut(), &changes, true);
+    merge_table(document.as_table_mut(), &changes, true, is_inherited);
     Ok(document.to_string())
 }
 
-fn merge_table(table: &mut dyn TableLike, changes: &toml::Table, is_root: bool) {
+fn merge_table(
+    table: &mut dyn TableLike,
+    changes: &toml::Table,
+    is_root: bool,
+    is_inherited: IsInherited<'_>,
+) {
     for (key, change) in changes.iter().filter(|(_, change)| !is_empty(change)) {
         match change {
             toml::Value::Table(inner) => {
@@ -31,12 +43,14 @@ fn merge_table(table: &mut dyn TableLike, changes: &toml::Table, is_root: bool) 
                 if let Some(table) =
                     table.entry(key).or_insert(Item::Table(fresh)).as_table_like_mut()
                 {
-                    merge_table(table, inner, false);
+                    merge_table(table, inner, false, is_inherited);
                 }
             }
             // The lists at the top are command lines, which replace rather than add up.
             toml::Value::Array(entries) if !is_root => {
-                entries.iter().for_each(|entry| add_entry(table, key, converted(entry)));
+                entries
+                    .iter()
+                    .for_each(|entry| add_entry(table, key, converted(entry), is_inherited));
             }
             _ => {
                 let mut value = converted(change);
@@ -50,7 +64,12 @@ fn merge_table(table: &mut dyn TableLike, changes: &toml::Table, is_root: bool) 
     }
 }
 
-fn add_entry(table: &mut dyn TableLike, key: &str, mut entry: Value) {
+fn add_entry(
+    table: &mut dyn TableLike,
+    key: &str,
+    mut entry: Value,
+    is_inherited: IsInherited<'_>,
+) {
     let text = text_of(&entry);
     if !text.starts_with('!') {
         leave_opposite(table, key, &text);
@@ -60,7 +79,12 @@ fn add_entry(table: &mut dyn TableLike, key: &str, mut entry: Value) {
         return;
     };
     let bare = text.trim_start_matches('!');
+    let undoes_own = bare != text && list.iter().any(|old| same(key, &text_of(old), bare));
     remove_entries(list, |old| same(key, old.trim_start_matches('!'), bare));
+    // A needless `!x` would lie in wait, and cancel an `x` that the user later adds for all apps.
+    if undoes_own && !is_inherited(key, bare) {
+        return;
+    }
 
     // A list with an entry on each line stays that way.
     let last_prefix = list.iter().last().and_then(|last| last.decor().prefix()?.as_str());

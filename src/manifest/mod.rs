@@ -9,7 +9,7 @@ mod values;
 use std::path::Path;
 
 pub use config::Config;
-pub use edit::merge_into_override;
+pub use edit::{IsInherited, merge_into_override};
 pub use layer::{GitAccess, HomeMode, Layer, NetworkMode, ProjectAccess, ProjectFile};
 pub use source::Source;
 pub use values::{Entry, Format, HostEntry, PathPattern, Text, Unsupported};

@@ -27,7 +27,10 @@ impl FromStr for Host {
         if text.len() > LONGEST_INPUT {
             return Err(Error::new(format!("a host name is at most {LONGEST_NAME} bytes long")));
         }
-        let refuse = |why: &str| Error::new(format!("`{}` is not a host: {why}", shown(text)));
+        let refuse = |why: &str| {
+            Error::new(format!("`{}` is not a host: {why}", shown(text)))
+                .hint("write a name like example.com, or an address")
+        };
         let bracketed = text.strip_prefix('[').and_then(|rest| rest.strip_suffix(']'));
         if let Ok(address) = bracketed.unwrap_or(text).parse::<Ipv6Addr>() {
             return Ok(Self::Address(address.to_canonical()));

@@ -51,6 +51,16 @@ impl HostRule {
         self.port.map_or(vec![443, 80], |port| vec![port])
     }
 
+    /// A target that it covers, to try other rules on.
+    pub fn example(&self) -> Option<Target> {
+        let host = match &self.pattern {
+            Pattern::AnyName => return None,
+            Pattern::Domain(name) => Host::Name(name.clone()),
+            Pattern::Exact(host) => host.clone(),
+        };
+        Some(Target { host, port: self.port.unwrap_or(443) })
+    }
+
     pub fn is_catch_all(&self) -> bool {
         self.pattern == Pattern::AnyName
     }
@@ -133,3 +143,6 @@ impl fmt::Display for HostRule {
 }
 
 serde_as_text!(HostRule);
+
+#[cfg(test)]
+mod tests;

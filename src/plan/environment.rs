@@ -71,6 +71,9 @@ pub fn build(inputs: &Inputs<'_>, working_directory: &Path) -> Vec<(OsString, Os
             set(name, generated::CERTIFICATES.as_ref());
         }
     }
+    for name in facts.tools.excerpts.keys() {
+        set(name, generated::excerpt_file(name).as_ref());
+    }
     for (name, value) in &facts.tools.variables {
         set(name, value);
     }
@@ -85,7 +88,6 @@ pub fn build(inputs: &Inputs<'_>, working_directory: &Path) -> Vec<(OsString, Os
     if policy.network.value == NetworkMode::Proxy {
         for (name, value) in proxy_variables() {
             set(name, value.as_ref());
-            set(&name.to_lowercase(), value.as_ref());
         }
     }
     for (name, value) in &policy.env {
@@ -97,12 +99,16 @@ pub fn build(inputs: &Inputs<'_>, working_directory: &Path) -> Vec<(OsString, Os
 }
 
 fn proxy_variables() -> Vec<(&'static str, String)> {
-    vec![
-        ("HTTP_PROXY", format!("http://{PROXY_ADDRESS}")),
-        ("HTTPS_PROXY", format!("http://{PROXY_ADDRESS}")),
-        ("ALL_PROXY", format!("socks5h://{PROXY_ADDRESS}")),
-        ("NO_PROXY", "localhost,.localhost,127.0.0.1,0.0.0.0,::1".into()),
-    ]
+    // Python prefers the lower-case `all_proxy`, and httpx, which the model SDKs are built on,
+    // refuses to start if that names SOCKS and an optional package is missing.
+    let as_http = ["HTTP_PROXY", "http_proxy", "HTTPS_PROXY", "https_proxy", "all_proxy"];
+    let mut variables = as_http.map(|name| (name, format!("http://{PROXY_ADDRESS}"))).to_vec();
+    variables.push(("ALL_PROXY", format!("socks5h://{PROXY_ADDRESS}")));
+    variables.extend(
+        ["NO_PROXY", "no_proxy"]
+            .map(|name| (name, "localhost,.localhost,127.0.0.1,0.0.0.0,::1".into())),
+    );
+    variables
 }
 
 /// The host's `PATH`, as far as it leads anywhere, and then where the app can install its own.

@@ -16,6 +16,10 @@ pub fn runtime_directory(inputs: &Inputs<'_>) -> PathBuf {
     format!("/run/user/{}", inputs.identity.uid).into()
 }
 
+pub fn excerpt_file(variable: &str) -> PathBuf {
+    format!("/.appbox/excerpts/{variable}.toml").into()
+}
+
 fn file(content: impl Into<Vec<u8>>) -> Content {
     Content::File { content: content.into(), executable: false }
 }
@@ -51,8 +55,12 @@ pub fn etc_files(inputs: &Inputs<'_>) -> impl Iterator<Item = (&'static str, Con
 /// Those that stay in appbox's own corner.
 pub fn stage_files(inputs: &Inputs<'_>) -> Vec<(PathBuf, Content)> {
     let facts = inputs.facts;
-    let mut git_config =
-        [&b"[include]\n\tpath = /etc/gitconfig\n"[..], &facts.git_settings].concat();
+    // Other users' files all look like nobody's here, and what git then runs is boxed too.
+    let mut git_config = [
+        &b"[include]\n\tpath = /etc/gitconfig\n[safe]\n\tdirectory = *\n"[..],
+        &facts.git_settings,
+    ]
+    .concat();
     let mut files =
         vec![(EMPTY_FILE.into(), file("")), (EMPTY_DIRECTORY.into(), Content::Directory)];
     if let Some(excludes) = &facts.git_excludes {
@@ -66,6 +74,13 @@ pub fn stage_files(inputs: &Inputs<'_>) -> Vec<(PathBuf, Content)> {
     if let Some(certificates) = &facts.certificates {
         files.push((CERTIFICATES.into(), file(certificates.bundle.clone())));
     }
+    files.extend(
+        facts
+            .tools
+            .excerpts
+            .iter()
+            .map(|(variable, text)| (excerpt_file(variable), file(text.as_str()))),
+    );
     for (name, script) in &facts.tools.wrappers {
         files.push((
             Path::new(WRAPPERS).join(name),

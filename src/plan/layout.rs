@@ -6,7 +6,7 @@ use std::path::{Path, PathBuf};
 use super::{Access, Content, Cover, Covering, Inputs, Mount, STAGE, generated};
 use crate::host::{Link, Project};
 use crate::manifest::HomeMode;
-use crate::policy::Sourced;
+use crate::policy::{Origin, Sourced};
 use crate::text::shown;
 
 const DEVICES: [&str; 6] = ["null", "zero", "full", "random", "urandom", "tty"];
@@ -185,12 +185,16 @@ impl Layout {
         let facts = inputs.facts;
         for grant in &facts.grants {
             let real = &grant.resolved.real;
-            let adds_nothing = |project: &Project| {
-                real.starts_with(&project.root) && (project.writable || !grant.writable)
-            };
-            if !facts.project.as_ref().is_some_and(adds_nothing) {
-                let access = if grant.writable { Access::Write } else { Access::Read };
-                self.share(real, access, &format!("granted by {}", grant.origin));
+            let project = facts.project.as_ref().filter(|project| real.starts_with(&project.root));
+            let why = format!("granted by {}", grant.origin);
+            match (project.map(|project| project.writable), grant.writable) {
+                (None | Some(false), true) => self.share(real, Access::Write, &why),
+                (None, false) => self.share(real, Access::Read, &why),
+                // A stored grant is meant for other projects, but a flag for this one.
+                (Some(true), false) if grant.origin == Origin::Flags => {
+                    self.cover(real, Covering::ReadOnly, &why)
+                }
+                (Some(_), _) => {}
             }
             self.links.extend(grant.resolved.links.iter().cloned());
         }

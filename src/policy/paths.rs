@@ -37,8 +37,15 @@ pub struct PathRules {
     built_in: &'static BuiltIn,
     /// May overrule the built-in list.
     layered: Option<Patterns>,
-    /// From `.appbox.toml` files, each with the project's place below it. Nothing overrules these.
-    tightening: Vec<(PathBuf, Patterns)>,
+    /// From `.appbox.toml` files. Nothing overrules these.
+    tightening: Vec<Tightening>,
+}
+
+struct Tightening {
+    /// Where the file is, which may be above the project or in it.
+    dir: PathBuf,
+    project: PathBuf,
+    patterns: Patterns,
 }
 
 impl PathRules {
@@ -77,12 +84,17 @@ impl PathRules {
     pub fn tighten<'a>(
         &mut self,
         patterns: impl Iterator<Item = &'a PathPattern>,
-        project_below: &Path,
+        dir: &Path,
+        project: &Path,
         origin: &Origin,
     ) -> Result<()> {
         let compiled =
             Patterns::compile(patterns.map(|line| origin.of(line.to_string())).collect())?;
-        self.tightening.extend(compiled.map(|patterns| (project_below.to_owned(), patterns)));
+        self.tightening.extend(compiled.map(|patterns| Tightening {
+            dir: dir.into(),
+            project: project.into(),
+            patterns,
+        }));
         Ok(())
     }
 
@@ -93,8 +105,11 @@ impl PathRules {
         kind: Kind,
         in_dependencies: bool,
     ) -> Option<Sourced<String>> {
-        for (below, patterns) in &self.tightening {
-            if let Match::Ignore(rule) = patterns.matched(&below.join(path), kind) {
+        for Tightening { dir, project, patterns } in &self.tightening {
+            if let Ok(below) = project.join(path).strip_prefix(dir)
+                && below.file_name().is_some()
+                && let Match::Ignore(rule) = patterns.matched(below, kind)
+            {
                 return Some(rule);
             }
         }
@@ -116,14 +131,10 @@ impl PathRules {
     /// Whether a written pattern spells out a path below `dir`, which is then worth searching even
     /// if it is a dependency tree.
     pub fn reaches_into(&self, dir: &Path) -> bool {
-        let tightening =
-            self.tightening.iter().map(|(below, patterns)| (below.join(dir), patterns));
-        let mut all =
-            tightening.chain(self.layered.iter().map(|patterns| (dir.to_owned(), patterns)));
-        all.any(|(dir, patterns)| {
-            let name = dir.file_name().unwrap_or_default();
-            patterns.lines.iter().any(|line| Path::new(&line.value).iter().any(|part| part == name))
-        })
+        let name = dir.file_name().unwrap_or_default();
+        let all = self.tightening.iter().map(|file| &file.patterns).chain(&self.layered);
+        all.flat_map(|patterns| &patterns.lines)
+            .any(|line| Path::new(&line.value).iter().any(|part| part == name))
     }
 
     /// Whether built-in rules name files in a directory called `name`, as with `.vscode`.

@@ -7,7 +7,7 @@ use std::time::{Duration, Instant};
 use rustix::event::{PollFd, PollFlags};
 
 use super::protocol::{Registration, Reply, Request, Status};
-use super::socket::SocketDir;
+use super::socket::{SocketDir, announce, connect_to_all};
 use crate::dirs::Dirs;
 use crate::error::{Context, Error, Result};
 use crate::plan::Door;
@@ -38,6 +38,7 @@ impl Link {
             Box::new(registration),
             doors.iter().map(|(door, _)| *door).collect(),
         );
+        announce(dirs)?;
         let mut link = Self { dirs: dirs.clone(), request, doors, daemon: None, retry_at: None };
         link.daemon = Some(link.connect()?);
         Ok(link)
@@ -112,7 +113,7 @@ fn ask(daemon: &Channel, request: &Request, fds: &[BorrowedFd<'_>]) -> Result<Op
 }
 
 fn ask_all(dirs: &Dirs, request: &Request) -> Result<Vec<(Channel, Reply)>> {
-    let daemons = SocketDir::open(dirs)?.connect_to_all()?;
+    let daemons = connect_to_all(dirs)?;
     daemons
         .into_iter()
         .filter_map(|daemon| {
@@ -123,10 +124,12 @@ fn ask_all(dirs: &Dirs, request: &Request) -> Result<Vec<(Channel, Reply)>> {
 
 /// Has running boxes obey the overrides as they now are.
 pub fn reload(dirs: &Dirs) -> Result<()> {
-    ask_all(dirs, &Request::Reload).map(drop)
+    let asked: Vec<_> =
+        connect_to_all(dirs)?.iter().map(|daemon| ask(daemon, &Request::Reload, &[])).collect();
+    asked.into_iter().try_for_each(|reply| reply.map(drop))
 }
 
-/// Of each daemon that is running, ours first. There are two only after an upgrade.
+/// Of each daemon that is running, ours first. Usually there is at most one.
 pub fn status(dirs: &Dirs) -> Result<Vec<Status>> {
     let replies = ask_all(dirs, &Request::Status)?.into_iter();
     let mut all: Vec<Status> = replies

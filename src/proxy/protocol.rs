@@ -45,6 +45,7 @@ pub struct Registration {
     pub app: AppName,
     pub hosts: Vec<HostLayer>,
     pub routes: Routes,
+    pub ca_files: Vec<OsString>,
     pub log_file: OsString,
     pub connections_per_app: u32,
     pub idle_seconds: u32,

@@ -39,7 +39,14 @@ impl Routes {
         let upstream = match (&config.proxy.upstream, either_case("HTTPS_PROXY")) {
             (Some(url), _) => url.0.clone(),
             (None, Some((url, name))) => {
-                url.parse::<UpstreamUrl>().map_err(|error| error.within(format!("${name}")))?.0
+                url.parse::<UpstreamUrl>()
+                    .map_err(|error| {
+                        let form = error.hint.clone().unwrap_or_default();
+                        error.within(format!("${name}")).hint(format!(
+                            "{form}, or go without: `upstream = \"\"` under [proxy] in config.toml"
+                        ))
+                    })?
+                    .0
             }
             (None, None) => None,
         };

@@ -14,10 +14,11 @@ use rustix::net::sockopt::{Timeout, set_socket_timeout};
 use rustix::net::{AddressFamily, SocketAddrUnix, SocketFlags, SocketType};
 
 use super::protocol::VERSION;
-use crate::dirs::Dirs;
+use crate::dirs::{Dirs, create_private, open_private};
 use crate::error::{Context, Result};
 use crate::sys::channel::Channel;
 use crate::sys::{process, signals};
+use crate::text::{shown, stable_hash};
 use crate::tree;
 
 const PATIENCE: Duration = Duration::from_secs(10);
@@ -33,23 +34,14 @@ pub enum Claim {
 
 impl SocketDir {
     pub fn open(dirs: &Dirs) -> Result<Self> {
-        dirs.open_runtime().map(Self)
+        open_private(&dirs.runtime)
+            .or_else(|_| create_private(&dirs.runtime).and_then(|()| open_private(&dirs.runtime)))
+            .map(Self)
     }
 
     /// Through the descriptor, since a socket's path can be only 107 bytes long.
     fn path(&self) -> PathBuf {
         tree::path_of(&self.0).join(format!("daemon-{VERSION}.sock"))
-    }
-
-    /// A connection to each daemon that is running, of whatever version.
-    pub fn connect_to_all(&self) -> Result<Vec<Channel>> {
-        let entries = std::fs::read_dir(tree::path_of(&self.0))
-            .context("cannot list the daemon's directory")?;
-        let sockets = entries
-            .flatten()
-            .map(|entry| entry.path())
-            .filter(|path| path.extension().is_some_and(|ext| ext == "sock"));
-        sockets.filter_map(|path| connect(&path).transpose()).collect()
     }
 
     pub fn connect_or_start(&self) -> Result<Channel> {
@@ -102,6 +94,33 @@ impl SocketDir {
                 .map(|()| dir)
         });
         lock.context("cannot lock the daemon's directory")
+    }
+}
+
+/// A connection to each daemon that the user has running, of whatever version, from whatever shell.
+pub fn connect_to_all(dirs: &Dirs) -> Result<Vec<Channel>> {
+    let mut channels = Vec::new();
+    for dir in dirs.runtime_directories().iter().filter_map(|dir| open_private(dir).ok()) {
+        let entries =
+            std::fs::read_dir(tree::path_of(&dir)).context("cannot list the daemon's directory")?;
+        for socket in entries
+            .flatten()
+            .map(|entry| entry.path())
+            .filter(|path| path.extension().is_some_and(|ext| ext == "sock"))
+        {
+            channels.extend(connect(&socket)?);
+        }
+    }
+    Ok(channels)
+}
+
+/// Lets a `deny` in any of the user's shells find the daemon of this one.
+pub fn announce(dirs: &Dirs) -> Result<()> {
+    let link = dirs.daemon_links().join(format!("{:016x}", stable_hash(&dirs.runtime)));
+    create_private(&dirs.daemon_links())?;
+    match std::os::unix::fs::symlink(&dirs.runtime, &link) {
+        Err(error) if error.kind() == std::io::ErrorKind::AlreadyExists => Ok(()),
+        made => made.with_context(|| format!("cannot write {}", shown(&link))),
     }
 }
 

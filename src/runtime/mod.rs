@@ -57,5 +57,8 @@ pub enum Report {
     /// The app was stopped by this signal.
     Stopped(i32),
     Frozen,
-    Exited(u8),
+    Exited {
+        status: u8,
+        by_signal: bool,
+    },
 }

@@ -6,7 +6,7 @@ use std::path::Path;
 
 use crate::dirs::create_private;
 use crate::error::{Context, Error, Result};
-use crate::manifest::{Layer, Source, merge_into_override, parse_override};
+use crate::manifest::{IsInherited, Layer, Source, merge_into_override, parse_override};
 use crate::text::shown;
 use crate::tree;
 
@@ -15,6 +15,7 @@ pub fn change_override(
     path: &Path,
     changes: &Layer,
     afresh: bool,
+    is_inherited: IsInherited<'_>,
     check: impl FnOnce(&Layer) -> Result<()>,
 ) -> Result<()> {
     let paths =
@@ -29,7 +30,7 @@ pub fn change_override(
     let merged = || {
         let existing = if afresh { None } else { Source::read(path)? };
         existing.as_ref().map(parse_override).transpose()?;
-        let text = merge_into_override(existing.as_ref(), changes)?;
+        let text = merge_into_override(existing.as_ref(), changes, is_inherited)?;
         let source = Source { name: shown(path), text };
         parse_override(&source).map(|layer| (source.text, layer))
     };

@@ -7,7 +7,9 @@ use std::os::fd::{BorrowedFd, OwnedFd};
 
 pub use relay::Relay;
 use rustix::fs::{Mode, OFlags};
-use rustix::termios::{LocalModes, Termios, isatty, tcgetattr, tcgetpgrp, tcgetwinsize};
+use rustix::termios::{
+    LocalModes, SpecialCodeIndex, Termios, isatty, tcgetattr, tcgetpgrp, tcgetwinsize,
+};
 
 use crate::error::{Context, Result};
 use crate::runtime::PtyRequest;
@@ -34,6 +36,7 @@ impl Terminal {
         // In the background or in a pipeline, the present modes may be an editor's or a pager's.
         let are_ordinary = |modes: &Termios| {
             self.is_foreground()
+                && !is_another_relays(modes)
                 && (self.is_interactive() || modes.local_modes.contains(LocalModes::ICANON))
         };
         let mut modes = tcgetattr(&self.device).ok().filter(are_ordinary);
@@ -57,6 +60,15 @@ impl Terminal {
     fn is_foreground(&self) -> bool {
         tcgetpgrp(&self.device).map_or(true, |group| group == rustix::process::getpgrp())
     }
+}
+
+/// Linux ignores this control character, so it can mark raw modes as a relay's. Another appbox on
+/// the same terminal must not take those for the user's.
+const RELAY_MARK: (SpecialCodeIndex, u8) = (SpecialCodeIndex::VSWTC, 0xab);
+
+fn is_another_relays(modes: &Termios) -> bool {
+    modes.special_codes[RELAY_MARK.0] == RELAY_MARK.1
+        && !modes.local_modes.contains(LocalModes::ISIG)
 }
 
 /// A description of our own can be non-blocking without the shell's becoming so.

@@ -1,11 +1,12 @@
 //! The display modes that an app has switched on, so that a crash doesn't leave them on.
 
+use std::collections::BTreeMap;
 use std::fmt::Write;
 
-/// DEC private modes: cursor keys, the alternate screens, the mouse, focus, bracketed paste and
-/// synchronised output. All are off by default.
-const OFF_BY_DEFAULT: [u16; 13] =
-    [1, 47, 1047, 1049, 1000, 1002, 1003, 1004, 1006, 1015, 1016, 2004, 2026];
+/// DEC private modes: cursor keys, the alternate screens, the mouse, focus, bracketed paste,
+/// synchronised output, and reports of theme and size. All are off by default.
+const OFF_BY_DEFAULT: [u16; 15] =
+    [1, 47, 1047, 1049, 1000, 1002, 1003, 1004, 1006, 1015, 1016, 2004, 2026, 2031, 2048];
 /// Line wrap and the visible cursor.
 const ON_BY_DEFAULT: [u16; 2] = [7, 25];
 const LONGEST_SEQUENCE: usize = 64;
@@ -19,6 +20,8 @@ pub struct Modes {
     changed: Vec<u16>,
     /// Flags pushed with the kitty keyboard protocol.
     keyboard: Vec<u16>,
+    /// Other settings in force: what undoes each, and what set it.
+    settings: BTreeMap<&'static str, String>,
 }
 
 impl Modes {
@@ -40,6 +43,29 @@ impl Modes {
     }
 
     fn apply(&mut self, start: &[u8], last: u8) {
+        let is_plain = start.iter().skip(1).all(|byte| b"0123456789;:".contains(byte));
+        let (undo, is_default) = match (start, last) {
+            (b"", b'=' | b'>') => ("\x1b>", last == b'>'),
+            // A scroll region's reset also moves the cursor, hence the save and restore.
+            ([b'[', ..], b'r') if is_plain => ("\x1b7\x1b[r\x1b8", start == b"["),
+            ([b'[', ..], b'm') if is_plain => ("\x1b[m", matches!(start, b"[" | b"[0" | b"[00")),
+            ([b'[', b'>', b'4', level @ ..], b'm') => {
+                ("\x1b[>4m", matches!(level, b"" | b";" | b";0"))
+            }
+            ([b'[', b'=', flags @ ..], b'u') => ("\x1b[=0u", matches!(flags, b"" | b"0" | b"0;1")),
+            _ => return self.apply_stacking(start, last),
+        };
+        if is_default {
+            self.settings.remove(undo);
+        } else {
+            self.settings.insert(
+                undo,
+                format!("\x1b{}{}", String::from_utf8_lossy(start), char::from(last)),
+            );
+        }
+    }
+
+    fn apply_stacking(&mut self, start: &[u8], last: u8) {
         let [b'[', kind, parameters @ ..] = start else { return };
         let mut numbers = parameters
             .split(|&byte| byte == b';')
@@ -70,6 +96,7 @@ impl Modes {
         } else {
             format!("\x1b[<{}u", self.keyboard.len())
         };
+        out.extend(self.settings.keys().copied());
         for mode in self.changed.iter().rev() {
             let _ =
                 write!(out, "\x1b[?{mode}{}", if ON_BY_DEFAULT.contains(mode) { 'h' } else { 'l' });
@@ -82,7 +109,10 @@ impl Modes {
         let modes = self.changed.iter().map(|mode| {
             format!("\x1b[?{mode}{}", if ON_BY_DEFAULT.contains(mode) { 'l' } else { 'h' })
         });
-        modes.chain(self.keyboard.iter().map(|flags| format!("\x1b[>{flags}u"))).collect()
+        modes
+            .chain(self.keyboard.iter().map(|flags| format!("\x1b[>{flags}u")))
+            .chain(self.settings.values().cloned())
+            .collect()
     }
 }
 
@@ -97,7 +127,7 @@ mod tests {
 
         #[test]
         fn undo_leaves_nothing_on_and_redo_restores_it(
-            output in r"(\x1b\[\?(1|25|1049|2004|9|1000;1006)[hl]|\x1b\[[<>][12]?u|\x1b|\[|x){0,30}",
+            output in r"(\x1b\[\?(1|25|1049|2004|9|1000;1006)[hl]|\x1b\[[<>][12]?u|\x1b\[(>4;[02]m|=[01]u|[01]m|2;9r|r)|\x1b[=>]|\x1b|\[|x){0,30}",
             cut in 0usize..200,
         ) {
             let mut modes = Modes::default();

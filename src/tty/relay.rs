@@ -14,8 +14,8 @@ use rustix::termios::{
     LocalModes, OptionalActions, OutputModes, SpecialCodeIndex, Termios, tcgetattr, tcsetattr,
 };
 
-use super::Terminal;
 use super::modes::Modes;
+use super::{RELAY_MARK, Terminal, is_another_relays};
 
 const CHUNK: usize = 16 << 10;
 /// More than a terminal can hold, so that draining it ends even if something keeps writing.
@@ -36,6 +36,7 @@ pub struct Relay {
     modes: Modes,
     next_look: Instant,
     saw_unread_line: bool,
+    saw_interrupt_key: bool,
 }
 
 impl Relay {
@@ -50,11 +51,16 @@ impl Relay {
             modes: Modes::default(),
             next_look: Instant::now() + LOOK_INTERVAL,
             saw_unread_line: false,
+            saw_interrupt_key: false,
         }
     }
 
     pub fn is_engaged(&self) -> bool {
         self.saved.is_some()
+    }
+
+    pub fn saw_interrupt_key(&self) -> bool {
+        self.saw_interrupt_key
     }
 
     pub fn has_hung_up(&self) -> bool {
@@ -78,6 +84,7 @@ impl Relay {
         }
         let mut raw = saved.clone();
         raw.make_raw();
+        raw.special_codes[RELAY_MARK.0] = RELAY_MARK.1;
         if !self.terminal.is_interactive() {
             // Others in the pipeline still write to this terminal.
             raw.output_modes = saved.output_modes;
@@ -126,7 +133,15 @@ impl Relay {
             self.to_user.extend(self.modes.undo().bytes());
         }
         self.flush();
-        if let Some(saved) = self.saved.take() {
+        self.disengage();
+    }
+
+    fn disengage(&mut self) {
+        if let Some(saved) = self
+            .saved
+            .take()
+            .filter(|saved| !is_another_relays(saved) && self.terminal.is_foreground())
+        {
             let _ = tcsetattr(&self.terminal.device, OptionalActions::Now, &saved);
         }
     }
@@ -141,9 +156,7 @@ impl Relay {
 
     /// After a stop that we did not see coming, the shell has put its own modes back.
     pub fn reassert(&mut self) {
-        if let Some(saved) = self.saved.take().filter(|_| self.terminal.is_foreground()) {
-            let _ = tcsetattr(&self.terminal.device, OptionalActions::Now, &saved);
-        }
+        self.disengage();
         self.engage();
     }
 
@@ -188,7 +201,14 @@ impl Relay {
         if self.takes_input() && is_ready(device, PollFlags::IN) {
             let mut input = [0; CHUNK];
             match rustix::io::read(device, &mut input) {
-                Ok(length @ 1..) => self.to_app.extend(&input[..length]),
+                Ok(length @ 1..) => {
+                    let key = self
+                        .saved
+                        .as_ref()
+                        .map(|modes| modes.special_codes[SpecialCodeIndex::VINTR]);
+                    self.saw_interrupt_key |= key.is_some_and(|key| input[..length].contains(&key));
+                    self.to_app.extend(&input[..length]);
+                }
                 Err(Errno::AGAIN | Errno::INTR) => {}
                 _ if !self.terminal.is_foreground() => self.saved = None,
                 _ => hung_up = true,

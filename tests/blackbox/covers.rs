@@ -122,3 +122,28 @@ fn a_checkout_on_the_host_leaves_protected_files_protected() {
         live.ask("env test -w .husky || cat .husky/pre-push") == "one"
     });
 }
+
+#[test]
+fn a_marker_or_a_dangling_link_keeps_nothing_from_being_named() {
+    let world = World::with_git();
+    world.host("ln -s real.json .mcp.json");
+    let script = "mkdir .vscode tree; touch .vscode/pyvenv.cfg .vscode/tasks.json tree/pyvenv.cfg real.json; git init -q tree/a/b";
+    world
+        .boxed(&[], script)
+        .ok()
+        .stderr
+        .has(".vscode/tasks.json")
+        .has("tree/a/b/.git")
+        .has("real.json");
+    world.boxed(&[], "touch .vscode/tasks.json").fails(1, "Read-only");
+}
+
+#[test]
+fn bare_repositories_and_pips_clones_have_read_only_hooks() {
+    let world = World::with_git();
+    world.host(
+        "git init -q --bare bare; git init -q .venv/src/lib; touch .venv/pyvenv.cfg; mkdir docs",
+    );
+    let script = "for place in bare/hooks bare/config .venv/src/lib/.git/config docs bare/refs; do env test -w $place && echo $place; done";
+    assert_eq!(world.inside(&["--read", "docs"], script), "bare/refs\n");
+}

@@ -124,3 +124,23 @@ fn secrets_that_git_would_show_are_warned_of_once_and_by_explain() {
         assert_eq!(world.boxed(&[], "true").ok().stderr, "");
     }
 }
+
+#[test]
+fn a_project_dressed_up_as_a_repository_keeps_its_secrets() {
+    let world = World::new();
+    world.write("~/src/other/.env", "SECRET");
+    let forge = format!(
+        "mkdir -p objects worktrees/x; touch HEAD; echo {}/.git > worktrees/x/gitdir",
+        world.text("")
+    );
+    world.boxed(&[], &forge).current_dir(world.path("../other")).ok();
+    world.write(".git", "gitdir: ../other/worktrees/x");
+    world.inside(&[], "ls -A ../other").has("HEAD").lacks(".env");
+}
+
+#[test]
+fn a_worktree_of_an_outside_repository_works_within_a_project() {
+    let world = World::with_git();
+    world.host("git worktree add -q ~/both/one");
+    assert_read_only_git(&world, "~/both", "one", "first");
+}

@@ -92,7 +92,7 @@ fn a_file_as_people_save_it_loads_like_a_clean_one() {
         clean.replace('\n', "\r\n"),
         clean.replace('\n', "\r"),
         clean.trim_end().into(),
-        clean.replace("a.test", " HTTPS://A.Test./ "),
+        clean.replace("\"a.test", "\" HTTPS://A.Test./ "),
         clean.replace("xn--bcher-kva", "BÜCHER"),
         clean.replace("3000", "\"3000\""),
     ] {

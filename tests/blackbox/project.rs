@@ -233,10 +233,12 @@ fn the_projects_own_file_can_only_tighten() {
         world.write(".appbox.toml", content);
         world.boxed(&[], "true").fails(125, ".appbox.toml:2").has(cause);
     }
-    for make in ["mkfifo", "ln -s ~/.gitconfig"] {
-        world.host(&format!("rm .appbox.toml; {make} .appbox.toml"));
-        world.boxed(&[], "true").fails(125, "not a regular file");
-    }
+    world.host("rm .appbox.toml; mkfifo .appbox.toml");
+    world.boxed(&[], "true").fails(125, "not a regular file");
+    world.host("rm -r .appbox.toml sub/.git; ln -s nowhere .appbox.toml");
+    world.write("sub/.appbox.toml", "[project]\nhide = [\"/private/\"]");
+    assert_eq!(world.boxed(&[], "ls -A private").current_dir(world.path("sub")).ok().stdout, "");
+    world.boxed(&[], "true").current_dir(world.path("sub/private")).fails(125, "which is hidden");
 }
 
 #[test]

@@ -149,3 +149,33 @@ fn colour_is_only_for_terminals_that_want_it() {
     terminal.enter("$APPBOX info nothing").prompt().has("\x1b[");
     terminal.enter("NO_COLOR=1 $APPBOX info nothing").prompt().has("error").lacks("\x1b");
 }
+
+#[test]
+fn ctrl_c_ends_the_script_around_a_box_too() {
+    let world = World::new();
+    world.write(
+        "loop",
+        "for round in 1 2; do $BOX sh -c 'echo ready; exec sleep 600'; done; echo carried on",
+    );
+    let mut terminal = Terminal::open(&world);
+    terminal.enter("sh loop").expect("ready");
+    terminal.send("\x03").prompt().lacks("ready").lacks("carried on");
+    terminal.enter("echo $?").prompt().has("130");
+}
+
+#[test]
+fn overlapping_boxes_leave_the_terminal_as_it_was() {
+    let world = World::new();
+    world.host("mkfifo first second");
+    world.write("both", "$BOX sh -c 'echo one; cat first' < /dev/tty & cat second; $BOX sh -c 'echo two; cat second'");
+    let mut terminal = Terminal::open(&world);
+    let modes = terminal.modes();
+    terminal.enter("sh both").expect("one\r\n");
+    world.write("second", "");
+    terminal.expect("two\r\n");
+    world.write("first", "");
+    eventually("the first has ended", || !terminal.is_raw());
+    world.write("second", "");
+    terminal.prompt();
+    assert_eq!(terminal.modes(), modes);
+}

@@ -23,7 +23,7 @@ fn programs_from_each_installer_start_and_the_rest_of_the_home_stays_out() {
             "mise",
             "~/.local/share/mise/installs/node/20/bin/node",
             "~/.local/bin/mise",
-            "~/.config/mise/config.toml",
+            "~/.local/share/mise/installs/node/20/data",
             link("~/.local/bin/mise", "~/.local/share/mise/shims/tool")
                 + ";"
                 + &link("../installs/node/20/bin/node", "~/.local/share/mise/shims/node"),
@@ -99,6 +99,14 @@ fn programs_from_each_installer_start_and_the_rest_of_the_home_stays_out() {
             "~/.nix-profile/bin",
         ),
         (
+            "an unpacked archive",
+            "~/node/node",
+            "~/.local/share/tool/v1/bin/tool",
+            "~/.local/share/tool/v1/data",
+            link("~/.local/share/tool/v1/bin/tool", "~/.local/bin/tool"),
+            "~/.local/bin:~/node",
+        ),
+        (
             "npm link",
             "~/node/node",
             "~/src/tool/bin/cli",
@@ -143,6 +151,27 @@ fn a_binary_gets_the_libraries_that_it_names() {
     world.write("~/app/main.c", "int puts(const char *); extern const char *word; int main(void) { return puts(word) < 0; }");
     world.host("cd ~/app; mkdir bin; cc -shared -fPIC -o lib/libword.so lib/word.c; cc -o bin/app main.c -Llib -lword -Wl,-rpath,'$ORIGIN/../lib'");
     assert_eq!(world.appbox(&["exec", &world.text("~/app/bin/app")]).ok().stdout, "linked\n");
+
+    world.write("~/app/shell.c", "#include <stdlib.h>\nextern const char *word; int main(void) { return *word && system(\"ls ~/app\"); }");
+    world.host(
+        "cd ~/app; cp lib/libword.so .; cc -o beside shell.c -L. -lword -Wl,-rpath,'$ORIGIN'",
+    );
+    assert_eq!(
+        world.appbox(&["exec", &world.text("~/app/beside")]).ok().stdout,
+        "beside\nlibword.so\n"
+    );
+}
+
+#[test]
+fn mises_choice_of_versions_comes_along_without_its_variables() {
+    let world = World::new();
+    world.write("~/.local/share/mise/shims/node", "");
+    world.write("~/.config/mise/config.toml", "[tools]\nnode = \"20\"\n[env]\nTOKEN = \"SECRET\"");
+    let mut launch = world.boxed(&[], "cat $MISE_GLOBAL_CONFIG_FILE; ! ls ~/.config");
+    assert_eq!(
+        launch.env("PATH", world.path_with("~/.local/share/mise/shims")).ok().stdout,
+        "[tools]\nnode = \"20\"\n"
+    );
 }
 
 #[test]

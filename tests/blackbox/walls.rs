@@ -354,17 +354,15 @@ fn calls_through_the_32_bit_abi_are_filtered_and_not_fatal() {
 fn with_nested_bubblewrap_runs_and_the_covers_still_hold() {
     let world = World::with_git();
     world.write(".env", "secret");
-    let bwrap = format!(
-        "{} --unshare-all --cap-add ALL --dev-bind / / --dev /dev",
-        program("bwrap").display()
-    );
+    let bwrap = format!("{} --unshare-all --dev-bind / / --dev /dev", program("bwrap").display());
     assert_ne!(world.boxed(&[], &format!("{bwrap} true")).run().status, 0);
     world.inside(&["--nested"], &format!("{bwrap} true"));
 
     let attempts = "umount .env; umount -l .git; umount -l $PWD; mount -o remount,rw,bind .git; mkdir -p /tmp/x; mount --bind . /tmp/x
                     cat .env /tmp/x/.env README; touch .git/new /tmp/x/.git/new; mount -t tmpfs t /tmp/x && echo mounts";
     world.write("attempts.sh", attempts);
-    let outcome = world.boxed(&["--nested"], &format!("{bwrap} --uid 0 sh attempts.sh")).ok();
+    let outcome =
+        world.boxed(&["--nested"], "unshare --user --map-root-user --mount sh attempts.sh").ok();
     assert_eq!(outcome.stdout, "hello\nmounts\n");
     assert!(!world.exists(".git/new"));
 }
@@ -472,4 +470,30 @@ fn text_from_an_app_or_a_manifest_cannot_steer_the_terminal() {
     }
     said.has("a\\u{1b}[2J\\nb\\xff/.git").has("\\u{1b}]0;x");
     assert!(!said.contains(|c: char| (c.is_control() && c != '\n') || c == '\u{202e}'), "{said:?}");
+}
+
+#[test]
+fn a_planted_link_that_the_user_enters_is_no_project() {
+    let world = World::new();
+    world.write("~/.config/tool/token", "secret");
+    world.inside(&[], "ln -s ../../.config/tool docs");
+    world.host("cd docs; $APPBOX exec ls 2>&1").has("no project").has("cd -P").lacks("token");
+    assert_eq!(world.host("cd -P docs; $APPBOX exec ls"), "token\n");
+}
+
+#[test]
+fn the_link_by_which_shims_start_appbox_cannot_be_replaced() {
+    let world = World::new();
+    world.write("demo.toml", "name = \"demo\"\ncommand = [\"sh\"]");
+    world.host(
+        "mkdir ~/bin; ln -s $APPBOX ~/bin/appbox; PATH=~/bin:$PATH appbox install demo.toml -y",
+    );
+    world.read("~/.local/share/appbox/bin/demo").has(&world.text("~/bin/appbox"));
+    world
+        .boxed(&[], "rm appbox")
+        .current_dir(world.path("~/bin"))
+        .fails(1, "holds appbox's own files");
+    for own in ["~/bin", "~/.local/share/applications/appbox-demo.desktop"] {
+        world.boxed(&["--write", own], "true").fails(125, "appbox's own files");
+    }
 }

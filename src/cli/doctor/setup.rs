@@ -29,7 +29,7 @@ pub fn check(host: &Host) -> Vec<Finding> {
 fn settings(host: &Host) -> Result<Finding> {
     let config = Config::read(&host.dirs.config_file())?;
     Routes::from_settings(&config, |name| std::env::var(name).ok())?;
-    host.check_certificates(&config.proxy.ca_files)?;
+    host.certificates(&config.proxy.ca_files)?;
     read_override(&host.dirs.override_file(None))?;
     Ok(Finding::ok("your settings load"))
 }

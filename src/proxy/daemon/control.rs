@@ -54,13 +54,12 @@ async fn converse(daemon: &Daemon, channel: &Readable<Channel>) {
             }
         }
         Ok(Some((Request::Reload, _))) => {
-            let mut outcome = Ok(());
             for session in daemon.sessions() {
-                outcome = outcome.and(session.reload().await);
+                session.reload().await;
             }
             // Lets the connections that have just been denied close before the command returns.
             tokio::task::yield_now().await;
-            reply(outcome.map(|()| Reply::Done));
+            reply(Ok(Reply::Done));
         }
         Ok(Some((Request::Status, _))) => {
             let sessions = daemon.sessions();
@@ -91,9 +90,8 @@ async fn register(
     let account = daemon.accounts.open(&registration);
     let session = Rc::new(Session::new(registration, account, &mut doors)?);
     daemon.add(&session);
-    // An override may have changed since the launch, or while no daemon was running. If one is
-    // broken the box has no network until it is mended, which the next `allow` or launch explains.
-    let _ = session.reload().await;
+    // An override may have changed since the launch, or while no daemon was running.
+    session.reload().await;
     doors::serve(&session, doors).inspect_err(|_| session.cut_off())?;
     Ok(session)
 }

@@ -29,6 +29,8 @@ const LONGEST_UPSTREAM_REPLY: usize = 16 << 10;
 /// Finds a peer that vanished, without minding one that is silent.
 const KEEPALIVE_AFTER: Duration = Duration::from_secs(60);
 
+pub const WANTS_LOGIN: &str = "it wants a user name and password that it accepts (407)";
+
 #[derive(Clone, Copy, PartialEq)]
 pub enum Mode {
     Tunnel,
@@ -186,9 +188,7 @@ async fn through<N: Network>(
     let mut response = httparse::Response::new(&mut headers);
     match response.parse(&head).ok().filter(|status| status.is_complete()).and(response.code) {
         Some(200..300) => Ok(stream),
-        Some(407) => Err(Refusal::Unreachable(
-            "it wants a user name and password that it accepts (407)".into(),
-        )),
+        Some(407) => Err(Refusal::Unreachable(WANTS_LOGIN.into())),
         Some(code) => Err(Refusal::Unreachable(format!("it answered {code}"))),
         None => Err(Refusal::Unreachable("it does not speak HTTP".into())),
     }

@@ -59,8 +59,23 @@ impl Caller {
 
     pub fn admit(&self, target: &Target, via: Via) -> Result<Admitted, Refusal> {
         let ticket = self.ticket(target.clone(), via, None)?;
+        if !self.session.has_rules() {
+            return Err(ticket.refuse(Refusal::UnreadableOverride));
+        }
         let verdict = self.session.rules().verdict(target);
         ticket.judged(verdict).map(|rule| Admitted { ticket, rule })
+    }
+
+    /// Logs a request whose target could not even be read.
+    pub fn note_malformed(&self, asked_for: &[u8], via: Via) {
+        let name = asked_for
+            .iter()
+            .take(100)
+            .flat_map(|byte| byte.escape_ascii())
+            .map(char::from)
+            .collect();
+        Ticket::new(&self.session, Target { host: Host::Name(name), port: 0 }, via)
+            .refuse(Refusal::Malformed("it is no valid target"));
     }
 
     /// Judges `target` and opens a tunnel to it.
@@ -92,6 +107,7 @@ impl Admitted {
 /// Whether a box may be told an address for `name`. Only a refusal is logged, since a connection
 /// follows otherwise.
 pub fn may_resolve(session: &Rc<Session>, name: &Host, is_repeat: bool) -> bool {
+    session.has_rules();
     let verdict = session.rules().verdict_on_any_port(name);
     let allowed = verdict.is_allowed();
     if !allowed && !is_repeat {
@@ -132,6 +148,12 @@ impl Ticket {
         refusal
     }
 
+    /// For when a transfer has broken off, which is how a `deny` shows from the other end.
+    pub fn note_if_revoked(&self) {
+        let verdict = self.session.rules().verdict(&self.target);
+        let _ = self.judged(verdict);
+    }
+
     /// Waits until the user takes the permission away.
     pub async fn revocation(&self) -> Refusal {
         let verdict = self.session.revocation(&self.target).await;
@@ -148,7 +170,7 @@ impl Drop for Ticket {
             time: self.began,
             app: self.session.app.clone(),
             host: self.target.host.to_string(),
-            port: (self.via != Via::Dns).then_some(self.target.port),
+            port: Some(self.target.port).filter(|port| *port > 0 && self.via != Via::Dns),
             via: self.via,
             verdict: if matches!(refusal, None | Some(Refusal::Unreachable(_))) {
                 Outcome::Allowed

@@ -5,22 +5,12 @@ use crate::names::{Host, Target};
 
 /// Several times the size of a greeting with post-quantum key shares, or of a head with cookies.
 pub const LONGEST_GREETING: usize = 64 << 10;
-const MOST_HEADERS: usize = 200;
-const METHODS: [&[u8]; 9] = [
-    b"GET ",
-    b"HEAD ",
-    b"POST ",
-    b"PUT ",
-    b"DELETE ",
-    b"OPTIONS ",
-    b"PATCH ",
-    b"TRACE ",
-    b"CONNECT ",
-];
+pub const MOST_HEADERS: usize = 200;
 
 #[derive(Debug, PartialEq)]
 pub enum Greeting {
-    /// Could still turn out to be HTTP, or be all that another protocol has to say for now.
+    /// Names no host so far. It may be all that some protocol has to say for now, so it is passed
+    /// on, but it is judged again with what follows.
     Unclear,
     Incomplete,
     Tls {
@@ -44,21 +34,26 @@ pub enum Body {
     Chunked,
 }
 
-pub fn recognise(bytes: &[u8]) -> Greeting {
+pub fn recognise(bytes: &[u8], port: u16) -> Greeting {
     let greeting = match bytes {
         [] | [0x16] => Greeting::Incomplete,
         [0x14..=0x18] => Greeting::Unclear,
         // Servers skip over other records, and some over a wrong version, to get to the hello.
-        [0x14..=0x18, 3, ..] | [0x16, _, _, _, _, 1, ..] => tls(bytes),
+        [0x14..=0x18, 3, ..] | [0x16, _, _, _, _, 1, ..] => match tls(bytes) {
+            // MongoDB's messages start with their length, which now and then looks like this.
+            Greeting::Malformed { .. } if port != 443 && bytes[2..].starts_with(&[0, 0]) => {
+                Greeting::Other
+            }
+            greeting => greeting,
+        },
         _ => http(bytes),
     };
     match greeting {
-        Greeting::Incomplete | Greeting::Unclear if bytes.len() > LONGEST_GREETING => {
-            Greeting::Malformed {
-                why: "the greeting is too long",
-                is_http: bytes[0].is_ascii_alphabetic(),
-            }
-        }
+        Greeting::Unclear if bytes.len() > LONGEST_GREETING => Greeting::Other,
+        Greeting::Incomplete if bytes.len() > LONGEST_GREETING => Greeting::Malformed {
+            why: "the greeting is too long",
+            is_http: bytes[0].is_ascii_alphabetic(),
+        },
         greeting => greeting,
     }
 }
@@ -133,7 +128,7 @@ fn http(bytes: &[u8]) -> Greeting {
     let text = bytes.trim_ascii_start();
     let Some(end) = text.iter().position(|&byte| byte == b'\n') else {
         let may_be_request =
-            METHODS.iter().any(|method| text.starts_with(method) || method.starts_with(text));
+            text.iter().take_while(|byte| !byte.is_ascii_whitespace()).all(u8::is_ascii_graphic);
         return if may_be_request { Greeting::Unclear } else { Greeting::Other };
     };
     let version =
@@ -220,6 +215,10 @@ mod tests {
             .collect()
     }
 
+    fn recognise(bytes: &[u8]) -> Greeting {
+        super::recognise(bytes, 443)
+    }
+
     #[test]
     fn another_record_before_the_hello_is_no_way_around() {
         let hello = in_records(&hello(&["a.example".into()], 0), 999);
@@ -236,11 +235,14 @@ mod tests {
             b"\0\0\0\x08\x04\xd2\x16\x2f",
             b"*1\r\n$4\r\nPING\r\n",
             b"GET key\r\n",
-            b"hello",
             b"\x81\x85",
         ] {
             assert_eq!(recognise(first), Greeting::Other);
         }
+        assert_eq!(
+            super::recognise(&[&790u32.to_le_bytes()[..], &[7; 786]].concat(), 27017),
+            Greeting::Other
+        );
     }
 
     proptest! {
@@ -269,7 +271,7 @@ mod tests {
 
         #[test]
         fn a_request_is_judged_only_once_its_head_is_whole(
-            method in "GET|POST|DELETE", path in "/[a-z]{0,9}", body in 0u64..99999, cut in any::<prop::sample::Index>(),
+            method in "GET|POST|PROPFIND", path in "/[a-z]{0,9}", body in 0u64..99999, cut in any::<prop::sample::Index>(),
         ) {
             let head = format!("{method} {path} HTTP/1.1\r\nhOsT: A.Example.:81\r\nContent-Length: {body}\r\n\r\n");
             let hosts = vec!["a.example".parse().unwrap()];

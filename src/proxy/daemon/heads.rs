@@ -1,18 +1,25 @@
-//! Seeing a request's `Content-Length` before hyper does.
+//! A client's connection on its way to hyper, with two of hyper's habits put right.
 //!
-//! Given both that and `Transfer-Encoding`, hyper drops the first and carries on. Such a request
-//! should be refused, so this notes whether the head that hyper has just read had one.
+//! Given both `Content-Length` and `Transfer-Encoding`, hyper drops the first and carries on. Such
+//! a request should be refused, so this notes whether the head that was just read had a length.
+//!
+//! A client that stops sending may have gone, or be waiting for its answer. hyper assumes one or
+//! the other for good. This holds the end back for as long as an answer is making progress.
 
 use std::io;
 use std::pin::Pin;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::task::{Context, Poll, ready};
+use std::time::Duration;
 
 use tokio::io::{AsyncRead, AsyncWrite, ReadBuf};
 use tokio::net::TcpStream;
+use tokio::time::{Instant, Sleep, sleep};
 
 const LENGTH_HEADER: &[u8] = b"content-length:";
+/// How long a client that has stopped sending may go without a byte of its answer.
+const PATIENCE_AFTER_END: Duration = Duration::from_secs(10);
 const VERSION: &[u8] = b" HTTP/1.1";
 
 pub struct Tapped {
@@ -21,7 +28,18 @@ pub struct Tapped {
     pub held: Vec<u8>,
     scanner: Scanner,
     had_length: Arc<AtomicBool>,
+    answers: Answers,
+    /// Set once the client has stopped sending.
+    ending: Option<Pin<Box<Sleep>>>,
+    is_blocked: bool,
 }
+
+/// This connection's, and its service's.
+const OWN_CLONES: usize = 2;
+
+/// Each answer in the making holds a clone.
+#[derive(Clone, Default)]
+pub struct Answers(Arc<()>);
 
 #[derive(Default)]
 struct Scanner {
@@ -61,16 +79,21 @@ impl Scanner {
 }
 
 impl Tapped {
-    pub fn new(stream: TcpStream) -> (Self, Arc<AtomicBool>) {
-        let had_length = Arc::new(AtomicBool::new(false));
+    pub fn new(stream: TcpStream) -> (Self, Arc<AtomicBool>, Answers) {
+        let (had_length, answers) = (Arc::<AtomicBool>::default(), Answers::default());
+        let (held, scanner) = Default::default();
         (
             Self {
                 stream,
-                held: Vec::new(),
-                scanner: Scanner::default(),
+                held,
+                scanner,
                 had_length: had_length.clone(),
+                answers: answers.clone(),
+                ending: None,
+                is_blocked: false,
             },
             had_length,
+            answers,
         )
     }
 }
@@ -86,6 +109,16 @@ impl AsyncRead for Tapped {
         let before = into.filled().len();
         if this.held.is_empty() {
             ready!(Pin::new(&mut this.stream).poll_read(context, into))?;
+            if into.filled().len() == before
+                && (Arc::strong_count(&this.answers.0) > OWN_CLONES || this.is_blocked)
+            {
+                return this
+                    .ending
+                    .get_or_insert_with(|| Box::pin(sleep(PATIENCE_AFTER_END)))
+                    .as_mut()
+                    .poll(context)
+                    .map(Ok);
+            }
         } else {
             let rest = this.held.split_off(this.held.len().min(into.remaining()));
             into.put_slice(&std::mem::replace(&mut this.held, rest));
@@ -106,7 +139,14 @@ impl AsyncWrite for Tapped {
         context: &mut Context<'_>,
         bytes: &[u8],
     ) -> Poll<io::Result<usize>> {
-        Pin::new(&mut self.stream).poll_write(context, bytes)
+        let written = Pin::new(&mut self.stream).poll_write(context, bytes);
+        self.is_blocked = !matches!(written, Poll::Ready(Ok(length)) if length == bytes.len());
+        if let (Some(ending), true) = (&mut self.ending, written.is_ready()) {
+            ending.as_mut().reset(Instant::now() + PATIENCE_AFTER_END);
+            // If that was the last of the answer, the end can now be read.
+            context.waker().wake_by_ref();
+        }
+        written
     }
 
     fn poll_flush(mut self: Pin<&mut Self>, context: &mut Context<'_>) -> Poll<io::Result<()>> {

@@ -16,15 +16,16 @@ use hyper::{Method, Request, Response, StatusCode, Uri, Version};
 use hyper_util::rt::{TokioIo, TokioTimer};
 use tokio::net::TcpStream;
 
-use super::dial::Mode;
+use super::dial::{Mode, WANTS_LOGIN};
 use super::doors::HANDSHAKE_TIME;
 use super::gate::{Admitted, Caller, Ticket};
-use super::greeting::{AMBIGUOUS, LONGEST_GREETING};
-use super::heads::Tapped;
+use super::greeting::{AMBIGUOUS, LONGEST_GREETING, MOST_HEADERS};
+use super::heads::{Answers, Tapped};
+use super::onward::Onward;
 use super::refusal::Refusal;
 use super::splice::send_all;
 use super::tunnel;
-use crate::names::Target;
+use crate::names::{Target, Upstream};
 use crate::proxy::log::Via;
 use crate::proxy::routes::Route;
 
@@ -41,8 +42,9 @@ type Reply = Response<Either<Counted, Full<Bytes>>>;
 
 struct Connection {
     caller: Caller,
-    /// The last request's connection onwards, for the next one to the same target.
-    onward: RefCell<Option<(Target, SendRequest<Counted>)>>,
+    /// The last request's connection onwards, for the next one to the same target, and whether it
+    /// is over TLS.
+    onward: RefCell<Option<(Target, bool, SendRequest<Counted>)>>,
     /// What the connection becomes once hyper has let go of it.
     tunnel: RefCell<Option<(OnUpgrade, Rc<Ticket>, FarEnd)>>,
 }
@@ -55,10 +57,11 @@ enum FarEnd {
 pub async fn serve(caller: &Caller, client: TcpStream) {
     let connection =
         Rc::new(Connection { caller: caller.clone(), onward: None.into(), tunnel: None.into() });
-    let (client, had_length) = Tapped::new(client);
+    let (client, had_length, answers) = Tapped::new(client);
     let service = hyper::service::service_fn(|request| {
         let (connection, had_length) = (Rc::clone(&connection), had_length.load(Ordering::Relaxed));
-        Box::pin(async move { connection.answer(request, had_length).await })
+        let answering = answers.clone();
+        Box::pin(async move { connection.answer(request, had_length, answering).await })
     });
     let mut server = hyper::server::conn::http1::Builder::new();
     server
@@ -66,7 +69,7 @@ pub async fn serve(caller: &Caller, client: TcpStream) {
         .header_read_timeout(HANDSHAKE_TIME)
         .max_buf_size(LONGEST_GREETING);
     server
-        .half_close(true)
+        .max_headers(MOST_HEADERS)
         .preserve_header_case(true)
         .title_case_headers(true)
         .auto_date_header(false);
@@ -83,14 +86,14 @@ pub async fn serve(caller: &Caller, client: TcpStream) {
     let server = match far {
         FarEnd::Dialled(server) => server,
         FarEnd::Switched(far) => {
-            let Some(far) =
-                far.await.ok().and_then(|far| far.downcast::<TokioIo<TcpStream>>().ok())
+            let Some(far) = far.await.ok().and_then(|far| far.downcast::<TokioIo<Onward>>().ok())
             else {
                 return;
             };
             ticket.received.update(|received| received + far.read_buf.len() as u64);
             let Ok(()) = send_all(&client, &far.read_buf).await else { return };
-            far.io.into_inner()
+            let Onward::Plain(server) = far.io.into_inner() else { return };
+            server
         }
     };
     tunnel::run(&ticket, client, early, server).await;
@@ -102,10 +105,17 @@ impl Connection {
         &self,
         mut request: Request<Incoming>,
         had_length: bool,
+        answering: Answers,
     ) -> hyper::Result<Reply> {
+        let via = if request.method() == Method::CONNECT { Via::Connect } else { Via::Http };
         let target = match target_of(&request) {
             Ok(target) => target,
             Err(why) => {
+                let asked_for = request
+                    .uri()
+                    .authority()
+                    .and_then(|authority| authority.as_str().rsplit('@').next());
+                self.caller.note_malformed(asked_for.unwrap_or("?").as_bytes(), via);
                 return Ok(own_reply(
                     (400, "Bad Request"),
                     &format!("appbox refused the request: {why}"),
@@ -114,7 +124,7 @@ impl Connection {
             }
         };
         let codings: Vec<_> = request.headers().get_all(header::TRANSFER_ENCODING).iter().collect();
-        let via = if request.method() == Method::CONNECT { Via::Connect } else { Via::Http };
+
         let outcome = if !codings.is_empty()
             && (had_length
                 || codings.len() > 1
@@ -133,7 +143,7 @@ impl Connection {
             })
         } else {
             match self.caller.admit(&target, via) {
-                Ok(admitted) => self.forward(request, admitted).await?,
+                Ok(admitted) => self.forward(request, admitted, answering).await?,
                 Err(refusal) => Err(refusal),
             }
         };
@@ -147,13 +157,19 @@ impl Connection {
         &self,
         mut request: Request<Incoming>,
         admitted: Admitted,
+        answering: Answers,
     ) -> hyper::Result<Result<Reply, Refusal>> {
         let ticket = &admitted.ticket;
+        let secure = request.uri().scheme_str() == Some("https");
+        let upstream = match ticket.session.routes.route(&ticket.target) {
+            Route::Through(upstream) if !secure => Some(upstream),
+            _ => None,
+        };
         let mut kept = self
             .onward
             .take()
-            .filter(|(target, _)| *target == ticket.target)
-            .map(|(_, sender)| sender);
+            .filter(|kept| (&kept.0, kept.1) == (&ticket.target, secure))
+            .map(|kept| kept.2);
         if let Some(sender) = &mut kept
             && sender.ready().await.is_err()
         {
@@ -162,16 +178,22 @@ impl Connection {
         let is_reused = kept.is_some();
         let mut sender = match kept {
             Some(sender) => sender,
-            None => match connect(&admitted).await {
+            None => match connect(&admitted, secure).await {
                 Ok(sender) => sender,
                 Err(refusal) => return Ok(Err(refusal)),
             },
         };
 
-        let near =
-            request.headers().contains_key(header::UPGRADE).then(|| upgrade::on(&mut request));
-        readdress(&mut request, ticket);
-        let request = request.map(|body| Counted::new(body, ticket, |ticket| &ticket.sent));
+        let near = (!secure && request.headers().contains_key(header::UPGRADE))
+            .then(|| upgrade::on(&mut request));
+        drop_hop_by_hop(request.headers_mut(), near.is_some());
+        readdress(&mut request, &ticket.target, upstream);
+        let request = request.map(|body| Counted {
+            body,
+            ticket: Rc::clone(ticket),
+            counter: |ticket| &ticket.sent,
+            _answering: None,
+        });
         let answered = tokio::select! {
             biased;
             refusal = ticket.revocation() => return Ok(Err(refusal)),
@@ -184,6 +206,11 @@ impl Connection {
             Err(error) => return Ok(Err(ticket.refuse(Refusal::Unreachable(error.to_string())))),
         };
 
+        if upstream.is_some() && response.status() == StatusCode::PROXY_AUTHENTICATION_REQUIRED {
+            return Ok(Err(
+                ticket.refuse(Refusal::Unreachable(format!("the upstream proxy: {WANTS_LOGIN}")))
+            ));
+        }
         let switched = response.status() == StatusCode::SWITCHING_PROTOCOLS;
         if let Some(near) = near.filter(|_| switched) {
             self.tunnel.replace(Some((
@@ -192,18 +219,39 @@ impl Connection {
                 FarEnd::Switched(upgrade::on(&mut response)),
             )));
         } else {
-            self.onward.replace(Some((ticket.target.clone(), sender)));
+            self.onward.replace(Some((ticket.target.clone(), secure, sender)));
         }
         drop_hop_by_hop(response.headers_mut(), switched);
         *response.version_mut() = Version::HTTP_11;
-        Ok(Ok(response
-            .map(|body| Either::Left(Counted::new(body, ticket, |ticket| &ticket.received)))))
+        Ok(Ok(response.map(|body| {
+            Either::Left(Counted {
+                body,
+                ticket: Rc::clone(ticket),
+                counter: |ticket| &ticket.received,
+                _answering: Some(answering),
+            })
+        })))
     }
 }
 
-async fn connect(admitted: &Admitted) -> Result<SendRequest<Counted>, Refusal> {
-    let server = TokioIo::new(admitted.dial(Mode::Requests).await?);
+async fn connect(admitted: &Admitted, secure: bool) -> Result<SendRequest<Counted>, Refusal> {
+    let ticket = &admitted.ticket;
+    let server = TokioIo::new(if secure {
+        let stream = admitted.dial(Mode::Tunnel).await?;
+        ticket
+            .session
+            .trust
+            .secure(&ticket.target.host, stream)
+            .await
+            .map_err(|refusal| ticket.refuse(refusal))?
+    } else {
+        Onward::Plain(admitted.dial(Mode::Requests).await?)
+    });
     let mut client = hyper::client::conn::http1::Builder::new();
+    client
+        .max_headers(MOST_HEADERS)
+        .allow_spaces_after_header_name_in_responses(true)
+        .allow_obsolete_multiline_headers_in_responses(true);
     let handshake = client
         .preserve_header_case(true)
         .title_case_headers(true)
@@ -223,26 +271,35 @@ async fn connect(admitted: &Admitted) -> Result<SendRequest<Counted>, Refusal> {
     Ok(sender)
 }
 
+fn default_port(scheme: &str) -> u16 {
+    if scheme == "https" { 443 } else { 80 }
+}
+
 fn target_of(request: &Request<Incoming>) -> Result<Target, String> {
     let uri = request.uri();
     let authority =
         uri.authority().ok_or("this is a proxy, so a request must name a whole URL")?.as_str();
     let target = match uri.scheme_str() {
         None if request.method() == Method::CONNECT => authority.parse(),
-        Some("http" | "ws") if request.method() != Method::CONNECT => {
-            Target::with_default_port(authority.rsplit('@').next().unwrap_or(authority), 80)
+        Some(scheme @ ("http" | "ws" | "https")) if request.method() != Method::CONNECT => {
+            Target::with_default_port(
+                authority.rsplit('@').next().unwrap_or(authority),
+                default_port(scheme),
+            )
         }
-        _ => return Err("only http:// URLs can be fetched; use CONNECT for the others".into()),
+        _ => {
+            return Err(
+                "only http:// and https:// URLs can be fetched; use CONNECT for the others".into(),
+            );
+        }
     };
     target.map_err(|error| error.message)
 }
 
 /// Makes the request name the target that was judged, and nothing else.
-fn readdress(request: &mut Request<Incoming>, ticket: &Ticket) {
-    let Target { host, port } = &ticket.target;
-    let authority = if *port == 80 { host.to_string() } else { ticket.target.to_string() };
-    let upgrades = request.headers().contains_key(header::UPGRADE);
-    drop_hop_by_hop(request.headers_mut(), upgrades);
+fn readdress(request: &mut Request<Incoming>, target: &Target, upstream: Option<&Upstream>) {
+    let is_default = target.port == default_port(request.uri().scheme_str().unwrap_or_default());
+    let authority = if is_default { target.host.to_string() } else { target.to_string() };
     request.headers_mut().remove(header::HOST);
     request
         .headers_mut()
@@ -250,7 +307,7 @@ fn readdress(request: &mut Request<Incoming>, ticket: &Ticket) {
 
     let query = request.uri().query().map(|query| format!("?{query}")).unwrap_or_default();
     let mut uri = format!("{}{query}", request.uri().path());
-    if let Route::Through(upstream) = ticket.session.routes.route(&ticket.target) {
+    if let Some(upstream) = upstream {
         uri = format!("http://{authority}{uri}");
         // A TRACE would echo the password back into the box.
         let login = upstream.authorization.as_ref().filter(|_| request.method() != Method::TRACE);
@@ -299,12 +356,7 @@ struct Counted {
     body: Incoming,
     ticket: Rc<Ticket>,
     counter: fn(&Ticket) -> &Cell<u64>,
-}
-
-impl Counted {
-    fn new(body: Incoming, ticket: &Rc<Ticket>, counter: fn(&Ticket) -> &Cell<u64>) -> Self {
-        Self { body, ticket: Rc::clone(ticket), counter }
-    }
+    _answering: Option<Answers>,
 }
 
 impl Body for Counted {
@@ -316,6 +368,9 @@ impl Body for Counted {
         context: &mut Context<'_>,
     ) -> Poll<Option<hyper::Result<Frame<Bytes>>>> {
         let frame = ready!(Pin::new(&mut self.body).poll_frame(context));
+        if matches!(frame, Some(Err(_))) {
+            self.ticket.note_if_revoked();
+        }
         let data = frame.as_ref().and_then(|frame| frame.as_ref().ok()?.data_ref());
         (self.counter)(&self.ticket)
             .update(|count| count + data.map_or(0, |data| data.len() as u64));

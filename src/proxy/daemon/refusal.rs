@@ -8,6 +8,7 @@ use crate::text::shown_word;
 pub enum Refusal {
     Unlisted,
     Denied(ListedRule),
+    UnreadableOverride,
     /// The host is allowed, but not the kind of address that it has.
     Address(AddressClass),
     /// A TLS greeting or a request in a tunnel is for this other host.
@@ -34,6 +35,7 @@ impl Refusal {
             Self::Denied(listed) => {
                 format!("the rule `{listed}` in {} denies it", listed.origin.without_path())
             }
+            Self::UnreadableOverride => "an override has a mistake in it".into(),
             Self::Address(class) => format!("it has a {class} address"),
             Self::OtherHost(other) => format!("the connection then asked for {other}"),
             Self::Malformed(why) => (*why).into(),
@@ -55,6 +57,9 @@ impl Refusal {
             Self::Denied(listed) => {
                 let lift = shown_word(format!("!{}", listed.rule));
                 format!(" To allow it, run outside the box: appbox deny {app} {lift} && {allow}")
+            }
+            Self::UnreadableOverride => {
+                format!(" To see where, run outside the box: appbox explain {app}")
             }
             Self::Address(AddressClass::Loopback) => format!(
                 " To reach the host's own port, start the app with --host-port {}",

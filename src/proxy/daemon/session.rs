@@ -1,16 +1,18 @@
 //! One box, as the daemon knows it.
 
-use std::cell::RefCell;
+use std::cell::{Cell, RefCell};
 use std::os::fd::OwnedFd;
 use std::path::Path;
 use std::rc::Rc;
+use std::time::{Duration, Instant};
 
 use tokio::sync::watch;
 
 use super::account::Account;
+use super::onward::Trust;
 use super::transparent::Steering;
 use crate::error::{Context, Result};
-use crate::manifest::{Entry, HostEntry, read_override};
+use crate::manifest::read_override;
 use crate::names::{AppName, Target};
 use crate::plan::Door;
 use crate::policy::{HostLayer, HostRules, Origin, Verdict};
@@ -18,6 +20,7 @@ use crate::proxy::protocol::Registration;
 use crate::proxy::routes::Routes;
 
 const MOST_WANTED: usize = 50;
+const REREAD_AFTER: Duration = Duration::from_millis(100);
 
 #[derive(Clone, Copy, PartialEq, PartialOrd)]
 enum Phase {
@@ -32,7 +35,9 @@ pub struct Session {
     pub routes: Routes,
     pub account: Rc<Account>,
     pub steering: Steering,
+    pub trust: Trust,
     layers: RefCell<Vec<HostLayer>>,
+    unreadable_since: Cell<Option<Instant>>,
     rules: watch::Sender<HostRules>,
     phase: watch::Sender<Phase>,
     /// Open connections, and doors that may still let one in.
@@ -61,7 +66,9 @@ impl Session {
             routes: registration.routes,
             account,
             steering: steering.context("cannot read the box's names")?,
+            trust: Trust::new(registration.ca_files),
             layers: registration.hosts.into(),
+            unreadable_since: Cell::new(None),
             rules: watch::Sender::new(HostRules::default()),
             phase: watch::Sender::new(Phase::Running),
             busy: watch::Sender::new((0, 0)),
@@ -69,27 +76,35 @@ impl Session {
         })
     }
 
-    /// Reads the overrides anew. One that cannot be read denies everything.
-    pub async fn reload(&self) -> Result<()> {
-        let mut outcome = Ok(());
-        for layer in self.layers.borrow_mut().iter_mut() {
-            let Origin::Override(path) = &layer.origin else { continue };
-            match read_override(Path::new(path)) {
-                Ok(read) => *layer = HostLayer::of(&read, layer.origin.clone()),
-                Err(error) => {
-                    layer.deny = "*"
-                        .parse()
-                        .map(|all| Entry::Add(HostEntry::Rule(all)))
-                        .into_iter()
-                        .collect();
-                    outcome = Err(error);
-                }
-            }
-        }
-        let rules = HostRules::from_layers(&self.layers.borrow());
-        self.rules.send_replace(rules.clone());
+    pub async fn reload(&self) {
+        self.read_overrides();
+        let rules = self.rules().clone();
         self.steering.route_literals(&rules).await;
-        outcome
+    }
+
+    /// While one cannot be read, nothing is allowed: it may have denied anything.
+    fn read_overrides(&self) {
+        let mut layers = self.layers.borrow_mut();
+        let all_read = layers.iter_mut().all(|layer| match &layer.origin {
+            Origin::Override(path) => read_override(Path::new(path))
+                .map(|read| *layer = HostLayer::of(&read, layer.origin.clone()))
+                .is_ok(),
+            _ => true,
+        });
+        self.unreadable_since.set((!all_read).then(Instant::now));
+        self.rules.send_replace(if all_read {
+            HostRules::from_layers(&layers)
+        } else {
+            HostRules::default()
+        });
+    }
+
+    /// Whether the overrides can be read. If they could not, it looks whether they have been mended.
+    pub fn has_rules(&self) -> bool {
+        if self.unreadable_since.get().is_some_and(|since| since.elapsed() > REREAD_AFTER) {
+            self.read_overrides();
+        }
+        self.unreadable_since.get().is_none()
     }
 
     pub fn rules(&self) -> watch::Ref<'_, HostRules> {

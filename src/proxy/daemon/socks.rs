@@ -45,7 +45,10 @@ pub async fn serve(caller: &Caller, mut client: TcpStream) {
                 Refusal::TooManyConnections(_) => Code::Failed,
                 _ => Code::NotAllowed,
             }),
-        Err(code) => Err(code),
+        Err(code) => {
+            caller.note_malformed(b"?", Via::Socks);
+            Err(code)
+        }
     };
     let code = opened.as_ref().err().copied().unwrap_or(Code::Succeeded);
     let answered = client.write_all(&[VERSION, code as u8, 0, IPV4, 0, 0, 0, 0, 0, 0]).await;

@@ -4,7 +4,6 @@ use std::cell::{Cell, RefCell};
 use std::io::{self, ErrorKind};
 use std::os::fd::OwnedFd;
 
-use rustix::net::Shutdown;
 use rustix::pipe::{PipeFlags, SpliceFlags, splice};
 use tokio::io::Interest;
 use tokio::net::TcpStream;
@@ -95,13 +94,6 @@ pub async fn pump(
         }
     }
     Ok(())
-}
-
-/// Moves all that is left, and passes the end on.
-pub async fn pump_to_end(from: &TcpStream, to: &TcpStream, counter: &Cell<u64>) -> io::Result<()> {
-    let pumped = pump(from, to, u64::MAX, counter).await;
-    let _ = rustix::net::shutdown(to, Shutdown::Write);
-    pumped
 }
 
 async fn copy(from: &TcpStream, to: &TcpStream, most: usize) -> io::Result<usize> {

@@ -148,7 +148,7 @@ pub async fn serve(caller: &Caller, client: TcpStream) {
             let mut first = vec![0; 4096];
             let _ = tokio::time::timeout(FIRST_WORD_TIME, client.readable()).await;
             let length = client.try_read(&mut first).unwrap_or(0);
-            if matches!(recognise(&first[..length]), Greeting::Request { .. }) {
+            if matches!(recognise(&first[..length], target.port), Greeting::Request { .. }) {
                 let _ = send_all(
                     &client,
                     refusal.http_response(&caller.session.app, &target).as_bytes(),

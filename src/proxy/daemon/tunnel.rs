@@ -1,6 +1,7 @@
 //! An open tunnel. Replies pass untouched. What the box sends is held back only until it is clear
 //! that it is meant for the tunnel's own host.
 
+use std::cell::Cell;
 use std::io;
 use std::time::Duration;
 
@@ -12,17 +13,19 @@ use super::doors::HANDSHAKE_TIME;
 use super::gate::Ticket;
 use super::greeting::{self, Body, Greeting, recognise};
 use super::refusal::Refusal;
-use super::splice::{pump, pump_to_end, send_all};
+use super::splice::{pump, send_all};
 use crate::names::Host;
 
 const READ_SIZE: usize = 4096;
 const LONGEST_CHUNK_LINE: usize = 8192;
-/// How long bytes like `GE` wait for the rest of a request, on a port that may not carry HTTP.
-const UNCLEAR_TIME: Duration = Duration::from_millis(250);
+/// A greeting is read from its start each time that it grows. Past this length, that is done only so
+/// often, lest a client that sends a byte at a time keep the daemon busy.
+const CHEAP_TO_JUDGE: usize = 16 << 10;
+const MOST_COSTLY_JUDGEMENTS: usize = 64;
 
 /// `early` is what the client sent before it was answered.
 pub async fn run(ticket: &Ticket, client: TcpStream, early: Vec<u8>, server: TcpStream) {
-    let mut upload = Upload { ticket, client: &client, server: &server, held: early };
+    let mut upload = Upload { ticket, client: &client, server: &server, held: early, passed: 0 };
     let sending = async {
         match upload.run().await {
             Err(Stop::Refused { refusal, is_http }) => {
@@ -36,13 +39,11 @@ pub async fn run(ticket: &Ticket, client: TcpStream, early: Vec<u8>, server: Tcp
                 }
                 Err(())
             }
-            // A server may stop reading and still have its answer on the way.
-            Ok(()) | Err(Stop::Broken) => {
-                rustix::net::shutdown(&server, Shutdown::Write).or(Ok(()))
-            }
+            Ok(()) => rustix::net::shutdown(&server, Shutdown::Write).or(Ok(())),
+            Err(Stop::Broken) => after_breaking(&client, &server),
         }
     };
-    let receiving = async { pump_to_end(&server, &client, &ticket.received).await.map_err(drop) };
+    let receiving = carry(&server, &client, &ticket.received);
     tokio::select! {
         biased;
         _ = ticket.revocation() => [&client, &server].into_iter().for_each(reset_on_close),
@@ -52,10 +53,30 @@ pub async fn run(ticket: &Ticket, client: TcpStream, early: Vec<u8>, server: Tcp
 
 /// With nothing to check: both ends are on this machine.
 pub async fn run_unchecked(ticket: &Ticket, inside: &TcpStream, outside: &TcpStream) {
-    let _ = tokio::join!(
-        pump_to_end(inside, outside, &ticket.sent),
-        pump_to_end(outside, inside, &ticket.received)
+    let _ = tokio::try_join!(
+        carry(inside, outside, &ticket.sent),
+        carry(outside, inside, &ticket.received)
     );
+}
+
+/// Moves all that is left, and passes its end on. An error means that the tunnel is over.
+async fn carry(from: &TcpStream, to: &TcpStream, counter: &Cell<u64>) -> Result<(), ()> {
+    match pump(from, to, u64::MAX, counter).await {
+        // A reset that the other direction noticed first reads as an end here.
+        Ok(()) if !is_to_be_reset(to) => rustix::net::shutdown(to, Shutdown::Write).or(Ok(())),
+        _ => after_breaking(from, to),
+    }
+}
+
+/// A reset is passed on as a reset. If it was `to` that went, its last answer may still be on the
+/// way back, so the other direction is left to finish.
+fn after_breaking(from: &TcpStream, to: &TcpStream) -> Result<(), ()> {
+    [from, to].into_iter().for_each(reset_on_close);
+    from.peer_addr().map(drop).map_err(drop)
+}
+
+fn is_to_be_reset(stream: &TcpStream) -> bool {
+    rustix::net::sockopt::socket_linger(stream) == Ok(Some(Duration::ZERO))
 }
 
 /// So that neither end takes a cut stream for a finished one, and nothing queued is still sent.
@@ -78,8 +99,10 @@ struct Upload<'a> {
     ticket: &'a Ticket,
     client: &'a TcpStream,
     server: &'a TcpStream,
-    /// Read, and not yet passed on.
+    /// Read, and not yet dealt with.
     held: Vec<u8>,
+    /// How much of that has gone ahead all the same, as an unclear greeting does.
+    passed: usize,
 }
 
 impl Upload<'_> {
@@ -111,30 +134,50 @@ impl Upload<'_> {
         if self.held.is_empty() && !self.read_more().await? {
             return Ok(Greeting::Incomplete);
         }
-        let began = Instant::now();
+        let unfinished =
+            Greeting::Malformed { why: "the greeting was never finished", is_http: false };
+        let (mut deadline, mut costly) = (None, 0);
         loop {
-            let greeting = recognise(&self.held);
-            let gives_way = greeting == Greeting::Unclear && self.ticket.target.port != 80;
-            if !matches!(greeting, Greeting::Incomplete | Greeting::Unclear) {
+            let is_same_line = self.passed > 1
+                && !self.held[self.passed..].contains(&b'\n')
+                && self.held.len() <= greeting::LONGEST_GREETING;
+            let greeting = if is_same_line && deadline.is_none() {
+                Greeting::Unclear
+            } else {
+                costly += usize::from(self.held.len() > CHEAP_TO_JUDGE);
+                recognise(&self.held, self.ticket.target.port)
+            };
+            let goes_on = match greeting {
+                Greeting::Unclear | Greeting::Incomplete if costly > MOST_COSTLY_JUDGEMENTS => {
+                    return Ok(unfinished);
+                }
+                Greeting::Unclear => {
+                    self.send_up_to(self.held.len()).await?;
+                    self.read_more().await?
+                }
+                Greeting::Incomplete => match timeout_at(
+                    *deadline.get_or_insert(Instant::now() + HANDSHAKE_TIME),
+                    self.read_more(),
+                )
+                .await
+                {
+                    Ok(read) => read?,
+                    Err(_) => return Ok(unfinished),
+                },
+                _ => return Ok(greeting),
+            };
+            if !goes_on {
                 return Ok(greeting);
             }
-            match timeout_at(
-                began + if gives_way { UNCLEAR_TIME } else { HANDSHAKE_TIME },
-                self.read_more(),
-            )
-            .await
-            {
-                Ok(Ok(true)) => {}
-                Ok(ended) => return Ok(ended.map(|_| greeting)?),
-                Err(_) if gives_way => return Ok(greeting),
-                Err(_) => {
-                    return Ok(Greeting::Malformed {
-                        why: "the greeting was never finished",
-                        is_http: false,
-                    });
-                }
-            }
         }
+    }
+
+    async fn send_up_to(&mut self, end: usize) -> io::Result<()> {
+        let bytes = &self.held[self.passed.min(end)..end];
+        send_all(self.server, bytes).await?;
+        self.ticket.sent.update(|sent| sent + bytes.len() as u64);
+        self.passed = self.passed.max(end);
+        Ok(())
     }
 
     fn check(&self, hosts: &[Host], is_http: bool) -> Result<(), Stop> {
@@ -203,9 +246,9 @@ impl Upload<'_> {
 
     async fn pass(&mut self, length: u64) -> io::Result<()> {
         let held = self.held.len().min(usize::try_from(length).unwrap_or(usize::MAX));
-        send_all(self.server, &self.held[..held]).await?;
+        self.send_up_to(held).await?;
         self.held = self.held.split_off(held);
-        self.ticket.sent.update(|sent| sent + held as u64);
+        self.passed -= held;
         pump(self.client, self.server, length - held as u64, &self.ticket.sent).await
     }
 }

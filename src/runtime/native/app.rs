@@ -29,6 +29,20 @@ pub fn execute(plan: &Plan, terminal: Option<&Terminal>, supervisor: &Channel) -
     let program = if is_path { Some(name.into()) } else { search(plan, name) };
     let cause = program.as_deref().map_or(Errno::ENOENT, |program| start(plan, program));
     let error = match cause {
+        Errno::ENOENT
+            if program
+                .as_ref()
+                .is_some_and(|program| program.is_symlink() && !program.exists()) =>
+        {
+            let target = program.and_then(|link| link.read_link().ok()).unwrap_or_default();
+            Error::new(format!(
+                "{} is a link to {}, which the box does not have",
+                shown(name),
+                shown(target)
+            ))
+            .hint("grant the directory that it leads to, with `--read`")
+            .kind(ErrorKind::CommandMissing)
+        }
         Errno::ENOENT if program.is_some_and(|program| program.exists()) => {
             Error::new(format!("{} needs an interpreter that the box does not have", shown(name)))
                 .hint("grant the directory that its first line names, with `--read`")

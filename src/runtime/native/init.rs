@@ -5,7 +5,7 @@ use std::os::fd::AsFd;
 use nix::sys::signal::{Signal, kill};
 use rustix::event::{PollFd, PollFlags};
 use rustix::fs::{Mode, OFlags};
-use rustix::process::{Pid, WaitOptions};
+use rustix::process::{Pid, WaitOptions, WaitStatus};
 
 use super::setup::{Kept, Terminal};
 use super::{app, network};
@@ -50,8 +50,9 @@ pub fn serve(plan: &Plan, kept: Kept, supervisor: &Channel) -> Result<u8> {
             .context("init cannot wait")?;
         let ready: Vec<bool> = waiting.iter().map(|fd| !fd.revents().is_empty()).collect();
         while signals.pending().is_some() {}
-        if let Some(status) = init.reap() {
-            init.report(&Report::Exited(status));
+        if let Some(ending) = init.reap() {
+            let status = process::shell_status(ending);
+            init.report(&Report::Exited { status, by_signal: ending.signaled() });
             return Ok(status);
         }
         if ready.get(2) == Some(&true) {
@@ -74,14 +75,14 @@ fn release_streams() -> rustix::io::Result<()> {
 
 impl Init<'_> {
     /// The app's status, once it has ended.
-    fn reap(&self) -> Option<u8> {
+    fn reap(&self) -> Option<WaitStatus> {
         while let Ok(Some((pid, status))) =
             rustix::process::wait(WaitOptions::NOHANG | WaitOptions::UNTRACED)
         {
             match status.stopping_signal() {
                 _ if pid != self.app => {}
                 Some(signal) => self.report(&Report::Stopped(signal)),
-                None => return Some(process::shell_status(status)),
+                None => return Some(status),
             }
         }
         None

@@ -96,7 +96,10 @@ impl NativeBox {
         match self.channel.receive().context("cannot hear from the box")? {
             Some((Report::Failed(error), _)) => Err(error),
             Some(message) => Ok(message),
-            None => Ok((Report::Exited(128 + libc::SIGKILL as u8), Vec::new())),
+            None => Ok((
+                Report::Exited { status: 128 + libc::SIGKILL as u8, by_signal: true },
+                Vec::new(),
+            )),
         }
     }
 }

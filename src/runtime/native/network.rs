@@ -67,11 +67,16 @@ pub fn publish(plan: &Plan) -> Result<Doors> {
             Ok(fd) => doors.push((door, fd)),
             Err(error) if ipv6 && error.kind() != std::io::ErrorKind::AddrInUse => {}
             Err(error) => {
+                let cure = if error.kind() == std::io::ErrorKind::PermissionDenied {
+                    "use a port from 1024 up"
+                } else {
+                    "free that port"
+                };
                 return Err(Error::io(
                     format!("cannot publish port {port} on this machine"),
                     error,
                 )
-                .hint(format!("free that port, or run without it: `--publish '!{port}'`")));
+                .hint(format!("{cure}, or run without it: `--publish '!{port}'`")));
             }
         }
     }

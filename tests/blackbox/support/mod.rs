@@ -10,12 +10,12 @@ use std::time::{Duration, Instant};
 pub use net::{Inside, Wire};
 pub use process::{Live, Outcome, Run, Running, descendants, is_alive, process_state};
 pub use provider::Provider;
-pub use servers::{Authority, Request, Server};
+pub use servers::{Authority, Request, Server, crypto};
 pub use terminal::Terminal;
 pub use world::{World, binary, program};
 
 /// Reached only when something is wrong.
-pub const PATIENCE: Duration = Duration::from_secs(60);
+pub const PATIENCE: Duration = Duration::from_secs(30);
 
 /// For the few conditions that have no event to wait on.
 #[track_caller]

@@ -2,7 +2,7 @@
 
 use std::io::{IoSliceMut, Read, Write};
 use std::mem::MaybeUninit;
-use std::net::{TcpListener, TcpStream};
+use std::net::{TcpListener, TcpStream, UdpSocket};
 use std::os::fd::OwnedFd;
 use std::os::unix::net::UnixStream;
 
@@ -12,6 +12,8 @@ use super::{PATIENCE, Run, Running, Text, World};
 
 pub struct Inside {
     pub running: Running,
+    /// If the launch went through `probe name-server`.
+    pub name_server: Option<UdpSocket>,
     channel: UnixStream,
     proxy_port: u16,
 }
@@ -35,8 +37,13 @@ impl Inside {
         channel.set_read_timeout(Some(PATIENCE)).unwrap();
         let mut running = launch.stdin(OwnedFd::from(theirs)).start();
         let proxy_port = running.expect("\n").parse().unwrap_or(0);
-        let inside = Self { running, channel, proxy_port };
-        assert_eq!(inside.answer().unwrap_err(), "ready");
+        let mut inside = Self { running, name_server: None, channel, proxy_port };
+        while let Ok(socket) =
+            inside.answer().inspect_err(|said| assert_eq!(said, "ready")).map(UdpSocket::from)
+        {
+            socket.set_read_timeout(Some(PATIENCE)).unwrap();
+            inside.name_server = Some(socket);
+        }
         inside
     }
 

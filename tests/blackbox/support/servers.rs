@@ -157,6 +157,11 @@ impl Drop for Server {
     }
 }
 
+#[allow(deprecated, reason = "the provider that appbox itself uses")]
+pub fn crypto() -> Arc<rustls::crypto::CryptoProvider> {
+    rustls::crypto::ring::default_provider().into()
+}
+
 pub struct Authority(CertifiedIssuer<'static, KeyPair>);
 
 impl Authority {
@@ -191,8 +196,11 @@ impl Authority {
         params.use_authority_key_identifier_extension = true;
         let chain = vec![params.signed_by(&key, &self.0).unwrap().der().clone()];
         let key = PrivateKeyDer::try_from(key.serialize_der()).unwrap();
+        let builder = ServerConfig::builder_with_provider(crypto());
         Some(
-            ServerConfig::builder()
+            builder
+                .with_safe_default_protocol_versions()
+                .unwrap()
                 .with_no_client_auth()
                 .with_single_cert(chain, key)
                 .unwrap()
