@@ -107,8 +107,9 @@ impl<'a> Supervisor<'a> {
     pub fn run(mut self) -> Result<Ending> {
         release_pipes().context("cannot let go of the app's streams")?;
         self.relay.iter_mut().for_each(Relay::engage);
-        self.watcher.check(&self.handles)?;
         self.the_box.order(&Order::Start);
+        // For a file that was replaced before the watches were set.
+        self.watcher.notice_change();
         loop {
             self.settle_terminal();
             let (box_is_ready, link_is_ready) = self.wait()?;

@@ -17,6 +17,7 @@ mod hosts;
 mod install;
 mod log;
 mod manifests;
+mod manual;
 mod overrides;
 mod processes;
 mod project;

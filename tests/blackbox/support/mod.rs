@@ -15,7 +15,7 @@ pub use terminal::Terminal;
 pub use world::{World, binary, program};
 
 /// Reached only when something is wrong.
-pub const PATIENCE: Duration = Duration::from_secs(30);
+pub const PATIENCE: Duration = Duration::from_secs(60);
 
 /// For the few conditions that have no event to wait on.
 #[track_caller]

@@ -1,0 +1,17 @@
+# shellcheck shell=bash
+# Sourced by each benchmark: sets $appbox, and moves into a project in a home that is then removed.
+
+appbox=$(realpath "${1:-target/release/appbox}")
+HOME=$(mktemp -d)
+unset XDG_CONFIG_HOME XDG_DATA_HOME XDG_STATE_HOME HTTPS_PROXY https_proxy
+export HOME XDG_RUNTIME_DIR=$HOME/run
+mkdir -m 700 "$XDG_RUNTIME_DIR" "$HOME/project"
+cd "$HOME/project" || exit
+
+clean_up() {
+    "$appbox" daemon stop 2>/dev/null
+    jobs -p | xargs -r kill
+    wait
+    rm -rf "$HOME"
+}
+trap clean_up EXIT

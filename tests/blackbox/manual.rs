@@ -1,0 +1,27 @@
+//! The manual says nothing that has gone stale.
+
+use crate::support::*;
+
+#[test]
+fn each_promise_names_a_test_that_exists() {
+    let tests =
+        std::process::Command::new(std::env::current_exe().unwrap()).arg("--list").ok().stdout;
+    let quoted = include_str!("../../docs/security.md").split('`').skip(1).step_by(2);
+    let named: Vec<&str> = quoted.filter(|text| text.contains("::")).collect();
+    assert!(named.len() > 30);
+    for name in named {
+        tests.has(&format!("{name}: test"));
+    }
+}
+
+#[test]
+fn the_example_manifest_and_config_load() {
+    let world = World::new();
+    let example =
+        |page: &'static str| page.split("```toml\n").nth(1).unwrap().split("```").next().unwrap();
+    world.write("demo.toml", example(include_str!("../../docs/manifest.md")));
+    world.appbox(&["check", "demo.toml"]).ok();
+    world.write("~/corp-ca.pem", Authority::new(&world).der());
+    world.configure(example(include_str!("../../docs/network.md")));
+    world.appbox(&["explain", "exec"]).ok().stdout.has("proxy.corp.example:3128");
+}
