@@ -11,15 +11,7 @@ PATH=$PATH:/usr/sbin
 web=28480 squid=28481
 truncate -s 1G big
 echo hello >small
-cat >nginx.conf <<END
-daemon off; master_process off; pid $PWD/nginx.pid; events {}
-http {
-    access_log off; sendfile on;
-    client_body_temp_path $PWD; proxy_temp_path $PWD; fastcgi_temp_path $PWD;
-    uwsgi_temp_path $PWD; scgi_temp_path $PWD;
-    server { listen 127.0.0.1:$web; root $PWD; }
-}
-END
+start_nginx "listen 127.0.0.1:$web;"
 cat >squid.conf <<END
 http_port 127.0.0.1:$squid
 acl bench dst 127.0.0.1
@@ -34,10 +26,8 @@ cache deny all
 pinger_enable off
 shutdown_lifetime 0 seconds
 END
-nginx -e /dev/null -c "$PWD/nginx.conf" &
 squid -N -n "bench$$" -f squid.conf 2>/dev/null &
 socat "UNIX-LISTEN:$PWD/squid.sock,fork" "TCP:127.0.0.1:$squid" &
-mkdir -p "$HOME/.config/appbox"
 printf '[proxy.resolve]\n"bench.test:80" = "127.0.0.1:%s"\n' "$web" >"$HOME/.config/appbox/config.toml"
 
 # measure URL [CURL OPTION...]: the median MB/s of 3 downloads, then the median microseconds of 400

@@ -19,6 +19,7 @@ mod plan;
 mod desktop;
 mod proxy;
 mod runtime;
+mod secrets;
 mod store;
 mod tty;
 

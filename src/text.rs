@@ -85,6 +85,41 @@ pub fn stable_hash(text: impl AsRef<OsStr>) -> u64 {
     })
 }
 
+pub fn percent_decoded(text: &str) -> Vec<u8> {
+    let mut pieces = text.split('%');
+    let mut bytes = pieces.next().unwrap_or_default().as_bytes().to_vec();
+    for piece in pieces {
+        let digits =
+            piece.get(..2).filter(|digits| digits.bytes().all(|byte| byte.is_ascii_hexdigit()));
+        match digits.and_then(|digits| u8::from_str_radix(digits, 16).ok()) {
+            Some(byte) => bytes.extend([byte].into_iter().chain(piece[2..].bytes())),
+            None => bytes.extend([b'%'].into_iter().chain(piece.bytes())),
+        }
+    }
+    bytes
+}
+
+pub fn percent_encoded(text: &str) -> String {
+    let spell = |byte: u8| {
+        if byte.is_ascii_alphanumeric() || b"-._~".contains(&byte) {
+            char::from(byte).to_string()
+        } else {
+            format!("%{byte:02X}")
+        }
+    };
+    text.bytes().map(spell).collect()
+}
+
+/// `str::replace` for bytes. `old` must not be empty.
+pub fn replaced(mut text: &[u8], old: &[u8], new: &[u8]) -> Vec<u8> {
+    let mut out = Vec::new();
+    while let Some(at) = text.windows(old.len()).position(|window| window == old) {
+        out.extend([&text[..at], new].concat());
+        text = &text[at + old.len()..];
+    }
+    [&out, text].concat()
+}
+
 /// The entries of a list in `share/`: one a line, with `#` comments.
 pub fn list_entries(list: &str) -> impl Iterator<Item = &str> {
     list.lines().map(str::trim).filter(|line| !line.is_empty() && !line.starts_with('#'))

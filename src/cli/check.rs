@@ -50,6 +50,7 @@ fn checked(dirs: &Dirs, args: &Args) -> Result<Policy> {
         &Origin::Manifest(args.file.clone().into()),
         &host.expansions(),
     );
+    crate::launch::settle_secrets(&host, &mut policy)?;
     crate::launch::check_policy(&host, &policy, Some(&manifest.source))?;
     Ok(policy)
 }

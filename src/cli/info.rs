@@ -1,5 +1,6 @@
 //! `info`, and the description of an app that other commands share.
 
+use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
 
 use serde_json::{Value, json};
@@ -12,7 +13,7 @@ use crate::host::{Host, Program};
 use crate::launch::{Subject, policy_of};
 use crate::manifest::{Entry, HomeMode, Layer, Manifest, PathPattern};
 use crate::names::AppName;
-use crate::policy::{EnvValue, HostRules, ListedRule, Policy, Sourced};
+use crate::policy::{EnvValue, HostRules, ListedRule, Policy, Secret, Sourced};
 use crate::store::Installed;
 use crate::text::{shown, shown_word};
 
@@ -124,6 +125,12 @@ pub fn policy_json(policy: &Policy) -> Value {
             .map(|(name, _)| name)
             .collect::<Vec<_>>()
     };
+    let secret = |name, secret: &Secret| {
+        let source = secret.source.as_ref().map(|source| source.describe(name));
+        json!({ "hosts": secret.hosts, "exclusive": secret.exclusive, "programs": secret.programs, "source": source })
+    };
+    let secrets: BTreeMap<_, _> =
+        policy.secrets.iter().map(|(name, each)| (name, secret(name, each))).collect();
     let project = &policy.project;
     json!({
         "command": policy.command,
@@ -142,10 +149,12 @@ pub fn policy_json(policy: &Policy) -> Value {
         "network": {
             "mode": policy.network.value,
             "allow": hosts(&rules.allow),
+            "fallback": policy.fallback,
             "deny": hosts(&rules.deny),
             "host_ports": policy.host_ports,
             "publish": policy.publish,
         },
+        "secrets": secrets,
         "sandbox": { "nested": policy.nested },
     })
 }

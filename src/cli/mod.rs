@@ -16,6 +16,7 @@ mod output;
 mod r#override;
 mod reset;
 mod run;
+mod secret;
 mod shell_init;
 mod uninstall;
 
@@ -63,6 +64,8 @@ enum Command {
     Allow(allow::Args),
     /// Keep an app from hosts; open connections are cut
     Deny(allow::Args),
+    /// Manage the secrets that apps can use but not read
+    Secret(secret::Args),
     /// Show the network log
     Log(log::Args),
     /// Show what a box would get from here, or why one path or host is in or out
@@ -123,6 +126,7 @@ fn dispatch(command: Command) -> Result<u8> {
         Command::Override(args) => r#override::run(dirs, args),
         Command::Allow(args) => allow::allow(dirs, &args),
         Command::Deny(args) => allow::deny(dirs, &args),
+        Command::Secret(args) => secret::run(dirs, &args),
         Command::Log(args) => log::run(dirs, &args),
         Command::Explain(args) => explain::run(dirs, args),
         Command::ShellInit(args) => shell_init::run(dirs, &args),

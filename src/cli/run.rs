@@ -59,6 +59,7 @@ fn launch(
     start: Start,
     arguments: Vec<OsString>,
 ) -> Result<u8> {
-    let request = Request { subject, flags: flags.into_layer(dirs)?, start, arguments };
+    let request =
+        Request { subject, flags: flags.into_layer(dirs)?, start, arguments, is_dry: false };
     Launch::prepare(dirs, request)?.run(&output::notice)
 }

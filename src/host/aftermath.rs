@@ -42,7 +42,9 @@ impl Project {
         aftermath.new_repositories = work_trees.chain(bare).collect();
         aftermath.unsearched = after.unsearched.difference(&before.unsearched).cloned().collect();
         aftermath.displaced = (self.identities.iter())
-            .filter(|(path, inode)| super::project::inode_of(&self.root.join(path)) != Some(*inode))
+            .filter(|(path, identity)| {
+                super::project::identity_of(&self.root.join(path)) != Some(*identity)
+            })
             .map(|(path, _)| path.clone())
             .collect();
         Ok(aftermath)

@@ -44,6 +44,10 @@ impl Host {
 }
 
 impl Certificates {
+    pub fn add(&mut self, der: &[u8]) {
+        self.bundle.extend(pem(der).into_bytes());
+    }
+
     pub fn read(files: Vec<PathBuf>) -> Result<Self> {
         let system_file = SYSTEM_BUNDLES
             .iter()

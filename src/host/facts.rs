@@ -4,6 +4,8 @@ use std::collections::BTreeMap;
 use std::ffi::{OsStr, OsString};
 use std::path::{Path, PathBuf};
 
+use serde::{Deserialize, Serialize};
+
 use super::Host;
 use super::certificates::Certificates;
 use super::git::UserConfig;
@@ -12,19 +14,34 @@ use super::project::{self, Project};
 use super::resolve::{read_real, resolve, resolve_existing};
 use super::search::{Program, is_runnable};
 use super::tools::{ToolFinder, Tools};
-use crate::error::Result;
-use crate::manifest::{Config, Entry, NetworkMode, ProjectAccess};
-use crate::names::UserPath;
-use crate::policy::Policy;
+use crate::error::{Error, Result};
+use crate::manifest::{Config, Entry, NetworkMode, ProjectAccess, SecretSource};
+use crate::names::{EnvName, UserPath};
+use crate::policy::{Policy, ValueSource};
 use crate::tree::SETTINGS_LIMIT;
+
+/// What a box may know of its secrets.
+#[derive(Default, Serialize, Deserialize)]
+pub struct PublicSecrets {
+    pub placeholders: Vec<(EnvName, String)>,
+    /// Variables of the launching shell that held a real value, as they are with placeholders.
+    pub cleaned: Vec<(OsString, OsString)>,
+    /// The certificate of the box's authority, in DER.
+    pub authority: Option<Vec<u8>>,
+}
 
 pub struct Facts {
     pub project: Option<Project>,
     /// Why there is no project, though the policy asks for one.
     pub no_project_because: Option<String>,
     pub grants: Vec<GrantedPath>,
-    /// Real paths outside the project that `hide` names.
+    /// Real paths outside the project that `hide` names, and files that secrets are read from.
     pub hidden: Vec<PathBuf>,
+    /// Real paths of sops files, which say where the host's sops is to send its requests.
+    pub protected: Vec<PathBuf>,
+    /// The real path of each program that a secret is for.
+    pub secret_programs: Vec<(EnvName, PathBuf)>,
+    pub placeholders: Vec<(EnvName, String)>,
     pub tools: Tools,
     /// What to execute. A bare name is one that the host lacks, left for the box's own `PATH`.
     pub program: OsString,
@@ -60,10 +77,21 @@ impl Facts {
                 Err(why) => (None, Some(why)),
             },
         };
+        if policy.nested
+            && project.as_ref().is_some_and(|project| {
+                project.writable && host.own.executable.starts_with(&project.root)
+            })
+        {
+            return Err(Error::new("with `nested`, the app could replace appbox's own program, which is in the project").hint("install appbox elsewhere: cargo install --locked --path ."));
+        }
         let mut grants: Vec<_> =
             policy.grants.iter().map(|grant| host.check_grant(grant)).collect::<Result<_>>()?;
         grants.retain(|grant| grant.resolved.exists);
 
+        grants
+            .iter()
+            .filter(|grant| grant.writable)
+            .for_each(|grant| host.records.distrust(&grant.resolved.real));
         let root = project.as_ref().map(|project| project.root.as_path());
         let granted = grants.iter().map(|grant| grant.resolved.real.as_path());
         let mut finder = ToolFinder::new(host, granted.chain(root).collect());
@@ -84,6 +112,26 @@ impl Facts {
             resolve_existing(shell).is_some_and(|shell| finder.is_visible(&shell.real))
         };
         let shell = users_shell.filter(is_visible).unwrap_or("/bin/sh".into());
+        let (mut hidden, mut protected, mut secret_programs) =
+            (hidden_elsewhere(host, policy, &grants), Vec::new(), Vec::new());
+        for (name, secret, source) in policy.secrets_with_values() {
+            let real = |path: &UserPath| {
+                resolve_existing(&host.expansions().expand(path).ok()?)
+                    .map(|resolved| resolved.real)
+            };
+            match source {
+                ValueSource::From(SecretSource::File(file)) => hidden.extend(real(file)),
+                ValueSource::From(SecretSource::Sops { file, .. }) => protected.extend(real(file)),
+                _ => {}
+            }
+            for program in &secret.programs {
+                let path = host
+                    .trusted_program(&program.to_string())
+                    .map_err(|error| error.within(format!("the secret {name}")))?;
+                finder.add_program(&path)?;
+                secret_programs.extend(real(program).map(|real| (name.clone(), real)));
+            }
+        }
         let tools = finder.finish()?;
 
         let user_git = project
@@ -95,7 +143,10 @@ impl Facts {
         let first = is_searched.then(|| host.programs_named(name).next()).flatten();
         Ok(Self {
             passed_over: first.filter(|first| Some(first) != found.as_ref()),
-            hidden: hidden_elsewhere(host, policy, &grants),
+            hidden,
+            protected,
+            secret_programs,
+            placeholders: Vec::new(),
             program: match program {
                 Program::Shell { .. } => shell.clone().into(),
                 _ => found.map_or(name.into(), Into::into),
@@ -113,6 +164,18 @@ impl Facts {
             tools,
             shell,
         })
+    }
+
+    pub fn learn(&mut self, secrets: PublicSecrets) -> Result<()> {
+        self.placeholders = secrets.placeholders;
+        self.variables.extend(secrets.cleaned);
+        if let Some(authority) = secrets.authority {
+            let mut trusted =
+                self.certificates.take().map_or_else(|| Certificates::read(Vec::new()), Ok)?;
+            trusted.add(&authority);
+            self.certificates = Some(trusted);
+        }
+        Ok(())
     }
 
     /// Notes down what the box is about to be able to write, and returns the warnings that this

@@ -20,12 +20,12 @@ use std::path::{Path, PathBuf};
 
 pub use aftermath::Aftermath;
 pub use certificates::Certificates;
-pub use facts::Facts;
+pub use facts::{Facts, PublicSecrets};
 pub use project::Project;
 pub use resolve::{Link, Resolved, resolve};
 pub use search::{Program, is_runnable};
 pub use system::GENERATED_ETC;
-use system::is_system_directory;
+pub use system::is_system_directory;
 
 use crate::dirs::Dirs;
 use crate::error::{Context, Error, Result};

@@ -10,7 +10,9 @@ use super::scan::{Caught, Scanner, Survey, stamp};
 use super::{Host, is_system_directory};
 use crate::error::{Context, Error, Result};
 use crate::manifest::{GitAccess, ProjectAccess, ProjectFile, Source};
-use crate::policy::{Origin, PROJECT_FILE, PathRules, ProjectPolicy, Sourced, is_secret_directory};
+use crate::policy::{
+    Kind, Origin, PROJECT_FILE, PathRules, ProjectPolicy, Sourced, is_secret_directory,
+};
 use crate::text::{shown, some_of, stable_hash};
 use crate::tree::SETTINGS_LIMIT;
 
@@ -32,8 +34,8 @@ pub struct Project {
     pub files: Vec<Sourced<ProjectFile>>,
     pub user_git: UserConfig,
     repositories: Vec<Repository>,
-    /// The inode of each covered path at launch.
-    pub(super) identities: Vec<(PathBuf, u64)>,
+    /// Of each covered path at launch.
+    pub(super) identities: Vec<(PathBuf, Identity)>,
     hide: PathRules,
     protect: PathRules,
 }
@@ -187,7 +189,7 @@ impl Project {
         }
         let covered = project.survey.hidden.keys().chain(project.survey.protected.keys());
         project.identities = covered
-            .filter_map(|path| Some((path.clone(), inode_of(&project.root.join(path))?)))
+            .filter_map(|path| Some((path.clone(), identity_of(&project.root.join(path))?)))
             .collect();
         Ok(project)
     }
@@ -213,7 +215,11 @@ impl Project {
             let mut caught = Caught::new();
             self.cover_route(&path, &rule, &mut caught);
             if survey.hidden.contains_key(&link) {
-                survey.hidden.extend(caught.into_iter().filter(|(path, _)| *path != link));
+                // Otherwise `ln -s src .env` would hide the sources from the next run.
+                let may_be_directory = self.hide.matched(&link, Kind::Directory, false).is_some();
+                survey.hidden.extend(caught.into_iter().filter(|(path, _)| {
+                    *path != link && (may_be_directory || !self.root.join(path).is_dir())
+                }));
             } else {
                 self.protect_runnable(caught, &mut survey);
             }
@@ -350,8 +356,16 @@ impl Project {
     }
 }
 
-pub(super) fn inode_of(path: &Path) -> Option<u64> {
-    path.symlink_metadata().ok().map(|meta| meta.ino())
+/// An inode's number is reused at once, so with it go its birth and a file's last change.
+pub(super) type Identity = (u64, Option<std::time::SystemTime>, Option<(i64, i64)>);
+
+pub(super) fn identity_of(path: &Path) -> Option<Identity> {
+    let meta = path.symlink_metadata().ok()?;
+    Some((
+        meta.ino(),
+        meta.created().ok(),
+        (!meta.is_dir()).then(|| (meta.ctime(), meta.ctime_nsec())),
+    ))
 }
 
 fn git_outside(repository: &Repository, root: &Path) -> Vec<PathBuf> {

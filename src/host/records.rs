@@ -37,7 +37,7 @@ impl Records {
         Self { dir, known: vec![app_homes] }
     }
 
-    /// A fresh clone has no record yet, and its links deserve no more trust.
+    /// For what this launch hands over. A fresh clone has no record yet, and deserves no more trust.
     pub fn distrust(&mut self, project: &Path) {
         self.known.push(project.into());
     }

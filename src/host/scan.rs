@@ -38,7 +38,7 @@ pub struct Survey {
     pub work_trees: BTreeSet<PathBuf>,
     /// Directories that git would take for a bare repository.
     pub bare_repositories: BTreeSet<PathBuf>,
-    /// Directories that are hidden because they could not be searched.
+    /// Directories that are hidden, and so not searched, without the user's having asked.
     pub unsearched: BTreeSet<PathBuf>,
     /// Hashes of the ordinary directories: all but dependency trees.
     pub searched: HashSet<u64>,
@@ -181,6 +181,9 @@ impl Walk<'_> {
             self.survey.links.insert(self.path.clone());
         }
         if let Some(rule) = hiding {
+            if kind == Kind::Directory && rule.origin == Origin::BuiltIn {
+                self.survey.unsearched.insert(self.path.clone());
+            }
             self.survey.hidden.insert(self.path.clone(), rule);
             return Ok(());
         }

@@ -1,14 +1,15 @@
 //! Finding a program on the launching shell's `PATH`.
 
-use std::ffi::OsStr;
+use std::ffi::{OsStr, OsString};
 use std::path::{Path, PathBuf};
 
 use rustix::fs::Access;
 
 use super::Host;
 use super::resolve::resolve_existing;
-use crate::error::Result;
+use crate::error::{Error, Result};
 use crate::names::UserPath;
+use crate::text::shown;
 
 const DEFAULT_PATH: &str = "/usr/local/bin:/usr/bin:/bin";
 
@@ -59,6 +60,38 @@ impl Host {
     /// The same without appbox's own files, so that a shim never calls itself.
     pub fn programs_named(&self, name: &OsStr) -> impl Iterator<Item = PathBuf> {
         self.on_path(name).filter(|path| !self.is_own(path))
+    }
+
+    /// `PATH` without what a box has been able to write.
+    pub fn trusted_path(&self) -> OsString {
+        let trusted = self.path.iter().filter(|dir| self.is_out_of_boxes_reach(dir));
+        std::env::join_paths(trusted)
+            .ok()
+            .filter(|path| !path.is_empty())
+            .unwrap_or(DEFAULT_PATH.into())
+    }
+
+    /// A program that may be run on the host, or be trusted in a box.
+    pub fn trusted_program(&self, name: &str) -> Result<PathBuf> {
+        let found = match name.contains('/') {
+            true => vec![self.expansions().expand(&name.parse()?)?],
+            false => self.programs_named(name.as_ref()).collect(),
+        };
+        match found.iter().find(|path| is_runnable(path) && self.is_out_of_boxes_reach(path)) {
+            Some(path) => Ok(path.clone()),
+            None if found.iter().any(|path| is_runnable(path)) => Err(Error::new(format!(
+                "{} is where a box has been able to write",
+                shown(&found[0])
+            ))
+            .hint("install it somewhere else")),
+            None => Err(Error::new(format!("there is no program {}", shown(name)))
+                .hint("install it, or give its path")),
+        }
+    }
+
+    fn is_out_of_boxes_reach(&self, path: &Path) -> bool {
+        self.resolve_trusted(path)
+            .is_ok_and(|resolved| self.records.writable_root(&resolved.real).is_none())
     }
 
     pub fn is_own(&self, path: &Path) -> bool {

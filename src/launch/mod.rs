@@ -5,18 +5,20 @@ mod settings;
 mod supervisor;
 
 use std::ffi::OsString;
+use std::path::Path;
 
-pub use settings::{Subject, check_policy, policy_of, policy_with_override};
+pub use settings::{Subject, check_policy, policy_of, policy_with_override, settle_secrets};
 
 use self::supervisor::{Ending, Supervisor};
 use crate::dirs::{Dirs, create_private};
 use crate::error::{Error, ErrorKind, Result};
 use crate::host::{Facts, Host, Program};
 use crate::manifest::{Config, Entry, HomeMode, Layer, NetworkMode};
-use crate::plan::{Covering, Plan};
+use crate::plan::{Covering, Door, Plan};
 use crate::policy::Policy;
 use crate::proxy::{self, Link, Registration, Routes};
-use crate::runtime::{NativeBox, Watcher};
+use crate::runtime::{Handles, NativeBox, Watcher};
+use crate::secrets::{Keeper, Vault};
 use crate::store::{Home, Use};
 use crate::tty::{Relay, Terminal};
 
@@ -34,6 +36,8 @@ pub struct Request {
     pub flags: Layer,
     pub start: Start,
     pub arguments: Vec<OsString>,
+    /// Only to be explained, so no secret is fetched.
+    pub is_dry: bool,
 }
 
 /// All that is decided about a run. Making one changes nothing.
@@ -43,11 +47,12 @@ pub struct Launch {
     pub policy: Policy,
     pub facts: Facts,
     pub plan: Plan,
+    vault: Option<Vault>,
 }
 
 impl Launch {
     pub fn prepare(dirs: &Dirs, request: Request) -> Result<Self> {
-        let Request { subject, flags, start, mut arguments } = request;
+        let Request { subject, flags, start, mut arguments, is_dry } = request;
         let config = Config::read(&dirs.config_file())?;
         let mut host = Host::survey(dirs)?;
         let (names_command, asks_yolo) = (flags.command.is_some(), flags.always_yolo == Some(true));
@@ -87,13 +92,16 @@ impl Launch {
             Start::Shell | Start::Command => fixed.clear(),
         }
 
-        let facts = Facts::gather(&mut host, &policy, &config, &name, &program)?;
+        let mut facts = Facts::gather(&mut host, &policy, &config, &name, &program)?;
         for file in facts.project.iter().flat_map(|project| &project.files) {
             policy.tighten(&file.value, file.origin.clone());
         }
         settings::check_network(&policy)?;
+        let (vault, public) =
+            if is_dry { None } else { Vault::fill(&host, &policy, &facts)? }.unzip();
+        facts.learn(public.unwrap_or_default())?;
         let plan = Plan::new(&host, &policy, &facts, &fixed, &arguments)?;
-        Ok(Self { host, config, policy, facts, plan })
+        Ok(Self { host, config, policy, facts, plan, vault })
     }
 
     pub fn routes(&self) -> Result<Routes> {
@@ -120,23 +128,40 @@ impl Launch {
         let is_watched = terminal.is_some();
         let the_box = NativeBox::begin(plan, terminal.as_ref().map(Terminal::request).as_ref())?;
         let watcher = Watcher::new(plan);
-        let doors = the_box.doors(plan)?;
+        let mut doors = the_box.doors(plan)?;
+        doors.extend(
+            self.vault.as_ref().map(Vault::share).transpose()?.map(|fd| (Door::Secrets, fd)),
+        );
         let mut link = registration
             .map(|registration| Link::register(&host.dirs, registration, doors))
             .transpose()?;
         let built = the_box.built(plan)?;
         built.notices.iter().for_each(|notice| notify(notice));
+        let keeper = self.start_keeper(&built.handles)?;
         let relay =
             terminal.zip(built.terminal).map(|(terminal, master)| Relay::new(terminal, master));
 
         let ending =
             Supervisor::new(the_box, built.handles, signals, watcher, relay, link.as_mut()).run();
 
+        drop(keeper);
         // Also after a failure: the app may have run.
         Supervisor::release_interrupts();
         let wanted = link.map(Link::finish).filter(|_| is_watched).unwrap_or_default();
         notices::after(self, &wanted).iter().for_each(|notice| notify(notice));
         ending.map(Ending::pass_on)
+    }
+
+    fn start_keeper(&self, handles: &Handles) -> Result<Option<Keeper>> {
+        let (app, programs) = (&self.policy.app, &self.facts.secret_programs);
+        let Some(vault) = self.vault.as_ref().filter(|_| !programs.is_empty()) else {
+            return Ok(None);
+        };
+        let log = proxy::log::Writer::new(proxy::log::file_of(&self.host.dirs, app));
+        let witness = |name: &str, verdict: Result<&Path, String>| {
+            log.write(proxy::log::Record::of_secret(app, name, verdict))
+        };
+        Keeper::start(vault, programs, &handles.root, &handles.mount_namespace, &witness).map(Some)
     }
 
     fn registration(&self) -> Result<Registration> {

@@ -6,7 +6,7 @@ use crate::dirs::Dirs;
 use crate::error::{Error, Result};
 use crate::host::Host;
 use crate::manifest::{HomeMode, Layer, NetworkMode, Source, read_override};
-use crate::names::AppName;
+use crate::names::{AppName, EnvName};
 use crate::policy::{Origin, Policy};
 use crate::store::Installed;
 
@@ -69,7 +69,16 @@ pub fn policy_with_override(
     if matches!(subject, Subject::OneShot) {
         policy.home = HomeMode::Tmpfs;
     }
+    settle_secrets(host, &mut policy)?;
     Ok(policy)
+}
+
+pub fn settle_secrets(host: &Host, policy: &mut Policy) -> Result<()> {
+    let is_exported = |name: &EnvName| {
+        std::env::var_os(name.as_str())
+            .is_some_and(|value| !value.as_encoded_bytes().trim_ascii().is_empty())
+    };
+    policy.settle_secrets(|name| crate::secrets::store::has(&host.dirs, name), is_exported)
 }
 
 /// Whatever would stop every launch, for commands that store settings. Given the manifest's
@@ -90,6 +99,11 @@ pub fn check_policy(host: &Host, policy: &Policy, source: Option<&Source>) -> Re
 /// Only the proxy filters. A denial that was asked for along with the host's network, or that a
 /// project insists on, must not be dropped in silence.
 pub(super) fn check_network(policy: &Policy) -> Result<()> {
+    let for_hosts = policy.secrets_with_values().find(|(_, secret, _)| !secret.hosts.is_empty());
+    if let Some((name, ..)) = for_hosts.filter(|_| policy.network.value == NetworkMode::Host) {
+        return Err(Error::new(format!("on the host's network there is no proxy to put the secret {name} in"))
+            .hint(format!("use `--network proxy --allow-host '*'`, or let the app read it: --env '!{name}' --env {name}")));
+    }
     let insists = |origin: &Origin| matches!(origin, Origin::Flags | Origin::Project(_));
     let denying =
         policy.hosts.iter().find(|layer| insists(&layer.origin) && !layer.deny.is_empty());

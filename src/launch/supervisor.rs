@@ -5,7 +5,6 @@ use std::time::Instant;
 use nix::sys::signal::{SigSet, Signal, kill};
 use nix::unistd::Pid;
 use rustix::event::{PollFd, PollFlags, Timespec};
-use rustix::fs::{Mode, OFlags};
 
 use crate::error::{Context, Result};
 use crate::proxy::Link;
@@ -105,7 +104,8 @@ impl<'a> Supervisor<'a> {
     }
 
     pub fn run(mut self) -> Result<Ending> {
-        release_pipes().context("cannot let go of the app's streams")?;
+        crate::sys::process::release_streams(false)
+            .context("cannot let go of the app's streams")?;
         self.relay.iter_mut().for_each(Relay::engage);
         self.the_box.order(&Order::Start);
         // For a file that was replaced before the watches were set.
@@ -240,11 +240,4 @@ impl<'a> Supervisor<'a> {
         self.the_box.order(&Order::Thaw);
         Ok(())
     }
-}
-
-/// So that when the app closes a pipe, the other end sees it. Standard error is still needed.
-fn release_pipes() -> rustix::io::Result<()> {
-    let null = rustix::fs::open("/dev/null", OFlags::RDWR | OFlags::CLOEXEC, Mode::empty())?;
-    rustix::stdio::dup2_stdin(&null)?;
-    rustix::stdio::dup2_stdout(&null)
 }

@@ -6,6 +6,7 @@ use std::str::FromStr;
 
 use serde::{Deserialize, Serialize};
 
+use super::secret::SecretTable;
 use super::values::{
     CommandLine, Entry, Format, HostEntry, PathPattern, Port, Size, Text, Unsupported,
 };
@@ -29,7 +30,7 @@ pub struct Layer {
     pub filesystem: Filesystem,
     pub env: Env,
     pub network: Network,
-    secrets: Option<Unsupported>,
+    pub secrets: BTreeMap<EnvName, SecretTable>,
     desktop: Option<Unsupported>,
     pub sandbox: Sandbox,
 }
@@ -71,7 +72,7 @@ pub struct Env {
 pub struct Network {
     pub mode: Option<NetworkMode>,
     pub allow: Vec<Entry<HostEntry>>,
-    fallback: Option<Unsupported>,
+    pub fallback: Vec<Entry<HostEntry>>,
     pub deny: Vec<Entry<HostEntry>>,
     pub host_ports: Vec<Entry<Port>>,
     pub publish: Vec<Entry<Port>>,

@@ -3,6 +3,7 @@
 mod config;
 mod edit;
 mod layer;
+mod secret;
 mod source;
 mod values;
 
@@ -11,6 +12,7 @@ use std::path::Path;
 pub use config::Config;
 pub use edit::{IsInherited, merge_into_override};
 pub use layer::{GitAccess, HomeMode, Layer, NetworkMode, ProjectAccess, ProjectFile};
+pub use secret::{SecretSource, SecretTable};
 pub use source::Source;
 pub use values::{Entry, Format, HostEntry, PathPattern, Text, Unsupported};
 
@@ -45,6 +47,19 @@ impl Manifest {
             ],
             "belongs in an override, not a manifest",
         )?;
+        for (name, secret) in &layer.secrets {
+            source.refuse_keys(
+                &[(&format!("secrets.{name}.from"), secret.from.is_some())],
+                "belongs in an override, not a manifest",
+            )?;
+            let is_unclear = secret.hosts.is_empty() == secret.programs.is_empty();
+            source
+                .refuse_keys(
+                    &[(&format!("secrets.{name}"), is_unclear)],
+                    "needs either `hosts` or `programs`",
+                )
+                .map_err(|error| error.hint("give one of the two"))?;
+        }
         Ok(Self { name, layer, source })
     }
 

@@ -89,6 +89,14 @@ impl Source {
     pub fn error_at(&self, span: Range<usize>, cause: Error) -> Error {
         let (start, line) = self.line_at(span.start);
         let number = 1 + self.text[..start].matches('\n').count();
+        // Somebody may have pasted a key where its name or its source belongs.
+        let table =
+            self.text[..start].lines().rfind(|line| line.starts_with('[')).unwrap_or_default();
+        let line = if table.starts_with("[secrets") {
+            line.split_inclusive('=').next().unwrap_or(line)
+        } else {
+            line
+        };
         let quoted: String = without_login(line.trim()).chars().take(QUOTED_LINE_WIDTH).collect();
         let mut error = cause.within(format!("{}:{number}", self.name));
         if !span.is_empty() || span.start > 0 {
@@ -147,5 +155,11 @@ fn explain(message: &str, line: &str) -> Error {
     } else {
         "write `key = \"value\"` or `key = [\"one\", \"two\"]` under its [table]"
     };
+    // Nor is a misplaced string repeated, for the same reason.
+    let message =
+        match (message.split_once("invalid type: string \""), message.rsplit_once(", expected")) {
+            (Some(_), Some((_, wanted))) => format!("found a string, expected{wanted}"),
+            _ => message.into(),
+        };
     Error::new(shown(message.replace("a sequence", "a list"))).hint(hint)
 }

@@ -65,6 +65,14 @@ impl HostRule {
         self.pattern == Pattern::AnyName
     }
 
+    /// The name that it is about, with or without those below.
+    pub fn domain(&self) -> Option<&str> {
+        match &self.pattern {
+            Pattern::Domain(name) | Pattern::Exact(Host::Name(name)) => Some(name),
+            _ => None,
+        }
+    }
+
     pub fn exact_host(&self) -> Option<&Host> {
         match &self.pattern {
             Pattern::Exact(host) => Some(host),

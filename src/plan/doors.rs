@@ -41,12 +41,17 @@ pub enum Door {
     SocketSource,
     /// A memory file of the names that have been given addresses. It outlives a daemon.
     Names,
+    /// A memory file of the secrets' real values, which is never in the box.
+    Secrets,
 }
 
 impl Door {
     /// Whether it becomes readable when somebody wants to be served.
     pub fn is_knocked_on(self) -> bool {
-        !matches!(self, Self::Routes | Self::Filter | Self::SocketSource | Self::Names)
+        !matches!(
+            self,
+            Self::Routes | Self::Filter | Self::SocketSource | Self::Names | Self::Secrets
+        )
     }
 }
 

@@ -95,6 +95,9 @@ pub fn build(inputs: &Inputs<'_>, working_directory: &Path) -> Vec<(OsString, Os
             set(name.as_str(), &inputs.with_state(text));
         }
     }
+    for (name, placeholder) in &facts.placeholders {
+        set(name.as_str(), placeholder.as_ref());
+    }
     variables.into_iter().collect()
 }
 
@@ -115,7 +118,8 @@ fn proxy_variables() -> Vec<(&'static str, String)> {
 fn search_path(inputs: &Inputs<'_>) -> OsString {
     let tools = &inputs.facts.tools;
     let own = inputs.host.dirs.user_bin();
-    let wrappers = (!tools.wrappers.is_empty()).then_some(Path::new(generated::WRAPPERS));
+    let wrappers = (!tools.wrappers.is_empty() || !inputs.facts.secret_programs.is_empty())
+        .then_some(Path::new(generated::WRAPPERS));
     let mut dirs: Vec<&Path> =
         wrappers.into_iter().chain(tools.path.iter().map(AsRef::as_ref)).collect();
     for dir in SYSTEM_PATH.map(Path::new).into_iter().chain([own.as_path()]) {

@@ -99,7 +99,7 @@ impl Layout {
             self.cover(
                 path,
                 Covering::Replaced(generated::CERTIFICATES.into()),
-                "the system's roots and `ca_files`",
+                "the roots that the box trusts",
             );
         }
         for path in &system.secrets {
@@ -199,7 +199,21 @@ impl Layout {
             self.links.extend(grant.resolved.links.iter().cloned());
         }
         for path in &facts.hidden {
-            self.cover(path, Covering::Hidden, "named in `hide`");
+            self.cover(path, Covering::Hidden, "named in `hide`, or a secret's source");
+        }
+        for path in &facts.protected {
+            self.cover(path, Covering::ReadOnly, "a secret's source");
+        }
+        if !facts.secret_programs.is_empty() {
+            let appbox = Content::Host {
+                source: inputs.host.own.executable.clone(),
+                access: Access::System,
+            };
+            self.add(
+                Path::new(generated::WRAPPERS).join("appbox"),
+                appbox,
+                "to ask for secrets with",
+            );
         }
     }
 }

@@ -25,6 +25,8 @@ pub const STAGE: &str = "/.appbox";
 pub const EMPTY_FILE: &str = "/.appbox/empty-file";
 pub const EMPTY_DIRECTORY: &str = "/.appbox/empty-directory";
 
+pub const KEEPER_SOCKET: &str = "/run/appbox-secrets.sock";
+
 /// The kernel lets only a process with capabilities map uid 0 into a further user namespace.
 const NESTED_ROOT_ID: u32 = 1000;
 const LONGEST_HOSTNAME: usize = 63;

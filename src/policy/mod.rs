@@ -3,6 +3,7 @@
 mod hosts;
 mod origin;
 mod paths;
+mod secrets;
 mod summary;
 
 use std::collections::{BTreeMap, BTreeSet};
@@ -12,11 +13,13 @@ use std::path::{Path, PathBuf};
 pub use hosts::{HostLayer, HostRules, ListedRule, Verdict};
 pub use origin::{Origin, Sourced};
 pub use paths::{Kind, PROJECT_FILE, PathRules, is_secret_directory};
+pub use secrets::{Secret, ValueSource};
 pub use summary::Permission;
 
 use crate::error::Result;
 use crate::manifest::{
-    Entry, GitAccess, HomeMode, Layer, NetworkMode, PathPattern, ProjectAccess, ProjectFile,
+    Entry, GitAccess, HomeMode, HostEntry, Layer, NetworkMode, PathPattern, ProjectAccess,
+    ProjectFile,
 };
 use crate::names::{AppName, EnvName, UserPath};
 
@@ -36,6 +39,8 @@ pub struct Policy {
     pub env: BTreeMap<EnvName, EnvValue>,
     pub network: Sourced<NetworkMode>,
     pub hosts: Vec<HostLayer>,
+    pub fallback: Vec<Entry<HostEntry>>,
+    pub secrets: BTreeMap<EnvName, Secret>,
     pub host_ports: BTreeSet<u16>,
     pub publish: BTreeSet<u16>,
     pub nested: bool,
@@ -101,6 +106,8 @@ impl Policy {
             env: BTreeMap::new(),
             network: Origin::BuiltIn.of(NetworkMode::Proxy),
             hosts: Vec::new(),
+            fallback: Vec::new(),
+            secrets: BTreeMap::new(),
             host_ports: BTreeSet::new(),
             publish: BTreeSet::new(),
             nested: false,
@@ -155,10 +162,17 @@ impl Policy {
             }
         }
 
+        self.fallback.extend(layer.network.fallback);
+        for (name, table) in layer.secrets {
+            self.secrets.entry(name).or_default().apply(table);
+        }
         for entry in layer.env.pass {
             match entry {
                 Entry::Add(name) => self.env.insert(name, EnvValue::Passed),
-                Entry::Remove(name) => self.env.remove(&name),
+                Entry::Remove(name) => {
+                    self.secrets.remove(&name);
+                    self.env.remove(&name)
+                }
             };
         }
         self.env

@@ -5,6 +5,7 @@ use std::fmt;
 
 use serde::{Deserialize, Serialize};
 
+use crate::names::EnvName;
 use crate::text::shown;
 
 /// Paths are `OsString`s, which serde carries whatever their bytes.
@@ -15,6 +16,10 @@ pub enum Origin {
     Override(OsString),
     Flags,
     Project(OsString),
+    /// A host of a secret that has a value.
+    Secret(EnvName),
+    /// `network.fallback`, while no secret has one.
+    Fallback,
 }
 
 #[derive(Debug, Clone)]
@@ -40,6 +45,8 @@ impl Origin {
             Self::Manifest(_) => "the manifest",
             Self::Override(_) => "an override",
             Self::Flags => "the command line",
+            Self::Secret(_) => "a secret's `hosts`",
+            Self::Fallback => "`fallback`, while no secret has a value",
             Self::Project(_) => "the project's .appbox.toml",
         }
     }
@@ -51,7 +58,8 @@ impl fmt::Display for Origin {
             Self::Manifest(path) | Self::Override(path) | Self::Project(path) => {
                 f.write_str(&shown(path))
             }
-            Self::BuiltIn | Self::Flags => f.write_str(self.without_path()),
+            Self::Secret(name) => write!(f, "the `hosts` of {name}"),
+            Self::BuiltIn | Self::Flags | Self::Fallback => f.write_str(self.without_path()),
         }
     }
 }

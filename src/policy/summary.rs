@@ -18,6 +18,7 @@ impl Policy {
         }
         lines.extend(self.network_in_words().into_iter().map(|line| ("Network", line)));
         lines.extend(self.variables_in_words().into_iter().map(|line| ("Variables", line)));
+        lines.extend(self.secrets_in_words().into_iter().map(|line| ("Secrets", line)));
         if self.nested {
             let line = "may build sandboxes of its own, which opens more of the kernel to it";
             lines.push(("Sandbox", line.into()));
@@ -92,6 +93,42 @@ impl Policy {
                     .collect()
             }
         }
+    }
+
+    fn secrets_in_words(&self) -> Vec<String> {
+        let (mut lines, mut unset) = (Vec::new(), Vec::new());
+        for (name, secret) in &self.secrets {
+            let places = secret
+                .hosts
+                .iter()
+                .map(ToString::to_string)
+                .chain(secret.programs.iter().map(|path| shown(path.to_string())));
+            let places = places.collect::<Vec<_>>().join(", ");
+            let Some(source) = &secret.source else {
+                unset.push(format!("{name} (for {places})"));
+                continue;
+            };
+            let usage = match (secret.programs.is_empty(), secret.exclusive) {
+                (true, true) => {
+                    format!("can use it at {places}, but not read it; no other key works there")
+                }
+                (true, false) => format!(
+                    "can use it at {places}, but not read it; other keys and logins work there too"
+                ),
+                (false, _) => {
+                    format!("is given to {places} on request, and the app may get it out of them")
+                }
+            };
+            lines.push(format!("{name} (from {}): {usage}", source.describe(name)));
+        }
+        if !self.fallback.is_empty() {
+            lines.push(match lines.is_empty() {
+                true => "none is set, so all its fallback hosts are open, with any key; set one to close the others".into(),
+                false => "one is set, so its fallback hosts are closed".into(),
+            });
+        }
+        lines.extend(listed("not set: ", unset.into_iter()));
+        lines
     }
 
     fn variables_in_words(&self) -> Vec<String> {

@@ -52,6 +52,8 @@ pub enum Via {
     Dns,
     HostPort,
     Publish,
+    /// Not a connection: a program asked for the secret named as the host.
+    Secret,
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
@@ -59,6 +61,26 @@ pub enum Via {
 pub enum Outcome {
     Allowed,
     Denied,
+}
+
+impl Record {
+    /// With the program that got it, or why none did.
+    pub fn of_secret(app: &AppName, name: &str, verdict: Result<&Path, String>) -> Self {
+        Self {
+            format: Format,
+            time: Timestamp::now(),
+            app: app.clone(),
+            host: name.into(),
+            port: None,
+            via: Via::Secret,
+            verdict: if verdict.is_ok() { Outcome::Allowed } else { Outcome::Denied },
+            rule: verdict.as_ref().ok().map(shown),
+            detail: verdict.err(),
+            sent: 0,
+            received: 0,
+            skipped: 0,
+        }
+    }
 }
 
 pub fn file_of(dirs: &Dirs, app: &AppName) -> PathBuf {

@@ -9,9 +9,8 @@ use rustix::io::Errno;
 use rustix::mount::{MountAttrFlags, MoveMountFlags, OpenTreeFlags};
 use rustix::thread::LinkNameSpaceType;
 
-use crate::error::{Context, Error, Result};
+use crate::error::{Context, Result};
 use crate::plan::{Cover, Covering, EMPTY_DIRECTORY, EMPTY_FILE, Plan};
-use crate::sys::channel::Channel;
 use crate::sys::{fs::restrict_mount, process};
 use crate::text::shown;
 use crate::tree::{open_below, type_of};
@@ -101,21 +100,16 @@ impl Handles {
     /// Lays `covers` from outside the box, through a helper that joins its namespaces. So nothing
     /// inside has to keep a capability.
     pub fn lay_from_outside(&self, plan: &Plan, covers: &[&Cover]) -> Result<()> {
-        let step = "cannot start a helper to cover a replaced file";
-        let (ours, theirs) = Channel::pair().context(step)?;
         let join = |namespace: &OwnedFd, kind| {
             rustix::thread::move_into_link_name_space(namespace.as_fd(), Some(kind))
         };
-        let helper = process::fork(|| {
-            let result = join(&self.user_namespace, LinkNameSpaceType::User)
+        let lay = || {
+            join(&self.user_namespace, LinkNameSpaceType::User)
                 .and_then(|()| join(&self.mount_namespace, LinkNameSpaceType::Mount))
                 .context("cannot enter the box to cover a replaced file")
-                .and_then(|()| self.lay(plan, covers));
-            theirs.send(&result).is_err().into()
-        });
-        drop(theirs);
-        process::wait_for(helper.context(step)?).context(step)?;
-        ours.receive().context(step)?.map_or(Err(Error::new(step)), |(result, _)| result)
+                .and_then(|()| self.lay(plan, covers))
+        };
+        process::answer_of(lay).context("cannot start a helper to cover a replaced file")?
     }
 }
 

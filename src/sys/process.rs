@@ -10,6 +10,10 @@ use std::panic::{AssertUnwindSafe, catch_unwind};
 use rustix::process::{Pid, WaitOptions, WaitStatus};
 use rustix::thread::UnshareFlags;
 
+use serde::Serialize;
+use serde::de::DeserializeOwned;
+
+use super::channel::Channel;
 use super::checked;
 
 /// Runs `body` in a copy of this process, which exits with its result and drops nothing.
@@ -29,6 +33,30 @@ pub fn fork_into(namespaces: UnshareFlags, body: impl FnOnce() -> u8) -> io::Res
     let status = catch_unwind(AssertUnwindSafe(body)).unwrap_or(125);
     // SAFETY: ends the process without running the parent's exit handlers.
     unsafe { libc::_exit(status.into()) }
+}
+
+/// What `work` returns, when a copy of this process does it.
+pub fn answer_of<T: Serialize + DeserializeOwned>(work: impl FnOnce() -> T) -> io::Result<T> {
+    // If our parent ignored it, no child could be waited for.
+    super::signals::restore_default(nix::sys::signal::Signal::SIGCHLD);
+    let (ours, theirs) = Channel::pair()?;
+    let child = fork(|| theirs.send(&work()).is_err().into())?;
+    drop(theirs);
+    let answer = ours.receive();
+    wait_for(child)?;
+    answer?.map(|(answer, _)| answer).ok_or(io::Error::other("a helper process died"))
+}
+
+/// Lets go of standard input and output, and `also_errors`, so that when the app closes a pipe
+/// the other end sees it.
+pub fn release_streams(also_errors: bool) -> io::Result<()> {
+    let null = std::fs::File::options().read(true).write(true).open("/dev/null")?;
+    rustix::stdio::dup2_stdin(&null)?;
+    rustix::stdio::dup2_stdout(&null)?;
+    if also_errors {
+        rustix::stdio::dup2_stderr(&null)?;
+    }
+    Ok(())
 }
 
 pub fn wait_for(child: Pid) -> io::Result<WaitStatus> {

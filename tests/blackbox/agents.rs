@@ -4,55 +4,109 @@ use std::process::Command;
 
 use crate::support::*;
 
-const KEY: &str = "sk-or-v1-made-up-0123456789abcdef";
+/// What the two keys have after their prefixes.
+const KEY_BODY: &str = "made-up-0123456789abcdefghijklmnop";
 
-struct Crush {
+struct Agent {
     world: World,
     provider: Provider,
     off_the_list: Server,
     path: String,
+    one_shot: &'static str,
 }
 
-impl Crush {
-    fn install() -> Self {
+impl Agent {
+    fn crush() -> Self {
+        Self::install("crush", "openrouter.ai", "crush run -q 'do it'")
+    }
+
+    fn claude() -> Self {
+        Self::install(
+            "claude",
+            "api.anthropic.com",
+            "claude -p 'do it' --dangerously-skip-permissions",
+        )
+    }
+
+    fn install(name: &str, host: &str, one_shot: &'static str) -> Self {
         let world = World::with_git();
-        let provider = Provider::start(&Authority::new(&world), &["openrouter.ai"]);
+        let provider = Provider::start(&Authority::new(&world), &[host]);
         let off_the_list = Server::saying(None, "reached");
-        world.resolve(
-            &[("openrouter.ai:443", &provider.server), ("elsewhere.test:80", &off_the_list)],
-            Authority::TRUSTED,
-        );
-        let path = world
-            .path_with(&format!("~/.local/bin:{}", program("crush").parent().unwrap().display()));
+        let routes = [
+            (&*format!("{host}:443"), &provider.server),
+            ("platform.claude.com:443", &off_the_list),
+            ("elsewhere.test:80", &off_the_list),
+        ];
+        world.resolve(&routes, Authority::TRUSTED);
+        let path =
+            world.path_with(&format!("~/.local/bin:{}", program(name).parent().unwrap().display()));
         world
-            .appbox(&["install", "crush", "-y"])
+            .appbox(&["install", name, "-y"])
             .env("PATH", &path)
             .ok()
             .stderr
-            .has("Typing `crush` now runs it in its box");
-        Self { world, provider, off_the_list, path }
+            .has("now runs it in its box");
+        Self { world, provider, off_the_list, path, one_shot }
+    }
+
+    fn key(&self) -> (&str, String) {
+        let is_crush = self.one_shot.starts_with("crush");
+        let (name, prefix) = if is_crush {
+            ("OPENROUTER_API_KEY", "sk-or-v1-")
+        } else {
+            ("ANTHROPIC_API_KEY", "sk-ant-api03-")
+        };
+        (name, format!("{prefix}{KEY_BODY}"))
     }
 
     fn shell(&self, line: &str) -> Command {
         let mut shell = self.world.command("sh");
-        shell.args(["-c", line]).env("PATH", &self.path).env("OPENROUTER_API_KEY", KEY);
+        shell.args(["-c", line]).env("PATH", &self.path).envs([self.key()]);
         shell
     }
 
-    /// Has crush run `script` as its shell tool. Returns what that printed.
+    /// Has the agent run `script` as its shell tool. Returns what that printed.
     #[track_caller]
     fn tool_call(&self, script: &str) -> String {
         self.world.write("task.sh", script);
         self.provider.will_run("sh task.sh > proof.txt 2>&1");
-        self.shell("rm -f proof.txt; crush run -q 'do it'").ok().stdout.has(Provider::DONE);
+        self.shell(&format!("rm -f proof.txt; {}", self.one_shot)).ok().stdout.has(Provider::DONE);
         self.world.read("proof.txt")
+    }
+
+    #[track_caller]
+    fn assert_uses_its_key_unseen(&self) {
+        self.tool_call("env; cat /proc/[0-9]*/environ /proc/[0-9]*/cmdline")
+            .has("-appbox")
+            .lacks(KEY_BODY);
+        let requests = self.provider.server.requests();
+        let posted: Vec<_> = requests.iter().filter(|request| !request.body.is_empty()).collect();
+        assert!(
+            posted.len() >= 2 && posted.iter().all(|request| request.head.contains(&self.key().1))
+        );
+        assert_eq!(
+            self.world.host(&format!("grep -rl {KEY_BODY} {} || true", self.world.root.display())),
+            ""
+        );
     }
 }
 
 #[test]
 #[ignore = "needs crush"]
+fn crush_uses_a_key_that_it_cannot_read() {
+    Agent::crush().assert_uses_its_key_unseen();
+}
+
+#[test]
+#[ignore = "needs claude"]
+fn claude_uses_a_key_that_it_cannot_read() {
+    Agent::claude().assert_uses_its_key_unseen();
+}
+
+#[test]
+#[ignore = "needs crush"]
 fn crush_works_in_its_project_and_reaches_nothing_else() {
-    let crush = Crush::install();
+    let crush = Agent::crush();
     let world = &crush.world;
     for secret in ["~/.ssh/id_ed25519", "~/src/other/notes", ".env"] {
         world.write(secret, "TOP-SECRET");
@@ -70,10 +124,6 @@ fn crush_works_in_its_project_and_reaches_nothing_else() {
             && !world.exists(".git/hooks/pre-commit")
             && !world.exists(".crush")
     );
-    assert_eq!(
-        crush.provider.server.requests()[0].header("authorization").unwrap(),
-        format!("Bearer {KEY}")
-    );
 
     let conversations = || world.host("find ~/.var/app/crush -name crush.db");
     crush.tool_call("cat ~/marker").has("remembered");
@@ -87,7 +137,7 @@ fn crush_works_in_its_project_and_reaches_nothing_else() {
 #[test]
 #[ignore = "needs crush and tmux"]
 fn crushs_screen_works_in_tmux() {
-    let crush = Crush::install();
+    let crush = Agent::crush();
     crush.provider.will_run("echo typed > proof.txt");
     crush.world.write("AGENTS.md", "So that crush doesn't offer to write one.");
     let mut server = crush

@@ -1,8 +1,7 @@
 //! Real clients, with the proxy variables and without.
 
-use std::io::Write;
 use std::os::fd::OwnedFd;
-use std::process::{Command, Stdio};
+use std::process::Command;
 
 use crate::support::*;
 
@@ -69,25 +68,7 @@ fn python() {
 #[test]
 fn git_over_https() {
     let world = World::with_git();
-    let root = world.project.clone();
-    let backend = move |request: &Request| {
-        let (path, query) = request.target().split_once('?').unwrap_or((request.target(), ""));
-        let mut git = Command::new("git");
-        git.arg("http-backend")
-            .env("GIT_PROJECT_ROOT", &root)
-            .env("GIT_HTTP_EXPORT_ALL", "1")
-            .env("PATH_INFO", path)
-            .env("QUERY_STRING", query);
-        git.env("REQUEST_METHOD", request.head.split(' ').next().unwrap())
-            .env("CONTENT_TYPE", request.header("content-type").unwrap_or_default());
-        let mut git = git.stdin(Stdio::piped()).stdout(Stdio::piped()).spawn().unwrap();
-        git.stdin.take().unwrap().write_all(&request.body).unwrap();
-        let output = git.wait_with_output().unwrap().stdout;
-        let head_length = output.windows(4).position(|window| window == b"\r\n\r\n").unwrap();
-        let status =
-            format!("HTTP/1.1 200 OK\r\nContent-Length: {}\r\n", output.len() - head_length - 4);
-        [status.into_bytes(), output].concat()
-    };
+    let backend = Server::git_backend(world.project.clone());
     over_https(
         &world,
         backend,

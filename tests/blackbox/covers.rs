@@ -147,3 +147,13 @@ fn bare_repositories_and_pips_clones_have_read_only_hooks() {
     let script = "for place in bare/hooks bare/config .venv/src/lib/.git/config docs bare/refs; do env test -w $place && echo $place; done";
     assert_eq!(world.inside(&["--read", "docs"], script), "bare/refs\n");
 }
+
+#[test]
+fn with_nested_a_covered_path_that_is_replaced_is_named() {
+    let world = World::new();
+    world.write(".env", "old");
+    let mut live = Live::start(world.boxed(&["--nested"], "exec sh"));
+    world.host("rm .env; echo new > .env");
+    live.0.finish().stderr.has("moved or replaced: .env");
+    assert_eq!(world.boxed(&["--nested"], "true").ok().stderr, "");
+}

@@ -22,6 +22,8 @@ mod overrides;
 mod processes;
 mod project;
 mod proxy;
+mod secrets;
+mod sources;
 mod terminal;
 mod toolchains;
 mod transparent;

@@ -30,6 +30,14 @@ fn a_bad_manifest_gets_file_line_cause_and_hint_and_changes_nothing() {
         ("[env]\npass = [\"A B\"]", 4, "not a variable name", "letters"),
         ("summary = “curly”", 3, "", "curly quotes"),
         ("always_yolo = true", 3, "belongs in an override", "remove it"),
+        ("[secrets.KEY]\nhosts = [\"*\"]", 4, "cannot be for `*`", "name its site"),
+        ("[secrets.KEY]\nexclusive = true", 3, "either `hosts` or `programs`", "one of the two"),
+        (
+            "[secrets.KEY]\nhosts = [\"a.test\"]\nfrom = { env = \"X\" }",
+            5,
+            "belongs in an override",
+            "remove it",
+        ),
         ("format = 2", 3, "cannot read format 2", "upgrade"),
     ] {
         world.write("bad.toml", format!("{START}{rest}\n"));
@@ -54,8 +62,6 @@ fn a_setting_that_cannot_be_honoured_is_an_error() {
         "[home]\nadopt = [\"x\"]",
         "[project]\naccess = \"review\"",
         "[project]\ngit = \"commit\"",
-        "[network]\nfallback = [\"a.test\"]",
-        "[secrets.KEY]\nhosts = [\"a.test\"]",
         "[desktop]\nopen_urls = true",
         "[sandbox]\nruntime = \"gvisor\"",
         "[sandbox]\nrootfs = \"debian\"",

@@ -73,6 +73,14 @@ fn a_request_for_another_host_is_refused_even_when_split_or_second() {
             .has("403")
             .has("then asked for b.test");
         assert_eq!(server.rest(), "");
+
+        for start in
+            ["GET / HTTP/2.0", "GET /", "GET / HTTP/1.1\r\nHost: a.test\r\n\r\nx\r\nGET / HTTP/1.1"]
+        {
+            let (mut client, mut server) = open();
+            client.send(format!("{start}\r\nHost: b.test\r\n\r\n")).rest().has("400");
+            server.rest().lacks("b.test");
+        }
     });
 }
 

@@ -411,6 +411,7 @@ fn appboxs_own_program_is_read_only_in_a_project_that_holds_it() {
         .command(&appbox)
         .args(["exec", "--write", "target", "true"])
         .fails(125, "appbox's own files");
+    world.command(&appbox).args(["exec", "--nested", "true"]).fails(125, "appbox's own program");
 }
 
 #[test]

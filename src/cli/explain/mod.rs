@@ -30,8 +30,13 @@ pub struct Args {
 pub fn run(dirs: &Dirs, args: Args) -> Result<()> {
     let subject = Subject::named(dirs, &args.app)?;
     let start = if matches!(subject, Subject::OneShot) { Start::Shell } else { Start::App };
-    let request =
-        Request { subject, flags: args.flags.into_layer(dirs)?, start, arguments: Vec::new() };
+    let request = Request {
+        subject,
+        flags: args.flags.into_layer(dirs)?,
+        start,
+        arguments: Vec::new(),
+        is_dry: true,
+    };
     let launch = Launch::prepare(dirs, request)?;
     let Some(question) = args.question else {
         return if args.json {

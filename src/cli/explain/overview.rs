@@ -30,6 +30,7 @@ pub fn text(launch: &Launch) -> Result<String> {
         ("Starts in", short(&plan.working_directory)),
         ("Variables", names.join(", ")),
     ];
+    lines.extend(policy.permissions().into_iter().filter(|(topic, _)| *topic == "Secrets"));
     lines.extend(walls(launch).into_iter().map(|wall| ("Walls", wall)));
     lines.extend(warnings(launch).into_iter().map(|warning| ("Warning", warning)));
 

@@ -11,6 +11,7 @@ use tokio::time::{sleep, timeout};
 use super::gate::Caller;
 use super::ports::SocketSource;
 use super::session::Session;
+use super::stream::Transport;
 use super::{ACCEPT_PAUSE, dns, http, ports, socks, transparent};
 use crate::error::{Context, Result};
 use crate::plan::Door;
@@ -104,7 +105,7 @@ async fn answer(caller: &Caller, door: Door, client: TcpStream, source: Option<R
                 Ok(Ok(1)) if first == [socks::VERSION] => {
                     Box::pin(socks::serve(caller, client)).await
                 }
-                Ok(Ok(1)) => Box::pin(http::serve(caller, client)).await,
+                Ok(Ok(1)) => Box::pin(http::serve(caller, Transport::Bare(client), None)).await,
                 _ => {}
             }
         }

@@ -7,6 +7,7 @@ use jiff::Timestamp;
 use tokio::net::TcpStream;
 
 use super::dial::{self, Mode, System};
+use super::passage::Passage;
 use super::refusal::Refusal;
 use super::session::Session;
 use crate::manifest::Format;
@@ -28,7 +29,8 @@ pub struct Ticket {
     pub target: Target,
     pub sent: Cell<u64>,
     pub received: Cell<u64>,
-    via: Via,
+    pub via: Via,
+    is_discarded: Cell<bool>,
     began: Timestamp,
     rule: RefCell<Option<String>>,
     refusal: RefCell<Option<Refusal>>,
@@ -78,15 +80,12 @@ impl Caller {
             .refuse(Refusal::Malformed("it is no valid target"));
     }
 
-    /// Judges `target` and opens a tunnel to it.
-    pub async fn open(
-        &self,
-        target: &Target,
-        via: Via,
-    ) -> Result<(Rc<Ticket>, TcpStream), Refusal> {
+    /// Judges `target`, and dials it unless it is a secret's host.
+    pub async fn open(&self, target: &Target, via: Via) -> Result<Passage, Refusal> {
         let admitted = self.admit(target, via)?;
-        let server = admitted.dial(Mode::Tunnel).await?;
-        Ok((admitted.ticket, server))
+        let is_opaque = self.session.guard(target).0.is_empty();
+        let server = if is_opaque { Some(admitted.dial(Mode::Tunnel).await?) } else { None };
+        Ok(Passage { ticket: admitted.ticket, server })
     }
 }
 
@@ -125,6 +124,7 @@ impl Ticket {
             sent: Cell::new(0),
             received: Cell::new(0),
             via,
+            is_discarded: Cell::new(false),
             began: Timestamp::now(),
             rule: RefCell::default(),
             refusal: RefCell::default(),
@@ -141,6 +141,11 @@ impl Ticket {
                 Err(self.refuse(Refusal::Unlisted))
             }
         }
+    }
+
+    /// Leaves it out of the log.
+    pub fn discard(&self) {
+        self.is_discarded.set(true);
     }
 
     pub fn refuse(&self, refusal: Refusal) -> Refusal {
@@ -163,6 +168,9 @@ impl Ticket {
 
 impl Drop for Ticket {
     fn drop(&mut self) {
+        if self.is_discarded.get() {
+            return;
+        }
         let refusal = self.refusal.take();
         let was_open = self.sent.get() + self.received.get() > 0;
         self.session.account.log.write(Record {

@@ -20,6 +20,7 @@ pub enum Greeting {
         hosts: Vec<Host>,
         length: usize,
         body: Body,
+        may_switch: bool,
     },
     Malformed {
         why: &'static str,
@@ -46,14 +47,18 @@ pub fn recognise(bytes: &[u8], port: u16) -> Greeting {
             }
             greeting => greeting,
         },
-        _ => http(bytes),
+        _ => http(bytes, port),
     };
     match greeting {
-        Greeting::Unclear if bytes.len() > LONGEST_GREETING => Greeting::Other,
-        Greeting::Incomplete if bytes.len() > LONGEST_GREETING => Greeting::Malformed {
-            why: "the greeting is too long",
-            is_http: bytes[0].is_ascii_alphabetic(),
-        },
+        Greeting::Unclear if bytes.len() > LONGEST_GREETING && !starts_like_request(bytes) => {
+            Greeting::Other
+        }
+        Greeting::Incomplete | Greeting::Unclear if bytes.len() > LONGEST_GREETING => {
+            Greeting::Malformed {
+                why: "the greeting is too long",
+                is_http: bytes[0].is_ascii_alphabetic(),
+            }
+        }
         greeting => greeting,
     }
 }
@@ -124,16 +129,18 @@ fn counted<'a>(rest: &mut &'a [u8], width: usize) -> Option<&'a [u8]> {
     rest.split_off(..length)
 }
 
-fn http(bytes: &[u8]) -> Greeting {
+fn http(bytes: &[u8], port: u16) -> Greeting {
     let text = bytes.trim_ascii_start();
     let Some(end) = text.iter().position(|&byte| byte == b'\n') else {
         let may_be_request =
             text.iter().take_while(|byte| !byte.is_ascii_whitespace()).all(u8::is_ascii_graphic);
         return if may_be_request { Greeting::Unclear } else { Greeting::Other };
     };
-    let version =
-        text[..end].trim_ascii_end().rsplit(u8::is_ascii_whitespace).next().unwrap_or_default();
-    if !version.to_ascii_uppercase().starts_with(b"HTTP/1.") {
+    // Servers are lenient about the version, and some do without. HTTP/2's preface is not a request.
+    let words: Vec<&[u8]> =
+        text[..end].split(u8::is_ascii_whitespace).filter(|word| !word.is_empty()).collect();
+    let has_version = matches!(words[..], [method, _, version] if method != b"PRI" && version.to_ascii_uppercase().starts_with(b"HTTP/"));
+    if !(has_version || (matches!(port, 80 | 443) && starts_like_request(&text[..end]))) {
         return Greeting::Other;
     }
 
@@ -145,6 +152,18 @@ fn http(bytes: &[u8]) -> Greeting {
         Err(_) => Err("the request is malformed"),
     };
     described.unwrap_or_else(|why| Greeting::Malformed { why, is_http: true })
+}
+
+/// A method, and then a path or a URL.
+fn starts_like_request(text: &[u8]) -> bool {
+    let mut words = text.split(u8::is_ascii_whitespace).filter(|word| !word.is_empty());
+    let is_method = words
+        .next()
+        .is_some_and(|word| word.iter().all(|byte| byte.is_ascii_uppercase() || *byte == b'-'));
+    is_method
+        && words.next().is_some_and(|target| {
+            target.starts_with(b"/") || target.windows(3).take(8).any(|part| part == b"://")
+        })
 }
 
 fn describe_request(
@@ -175,7 +194,12 @@ fn describe_request(
         }
         _ => None,
     };
-    Ok(Greeting::Request { hosts, length, body: body.ok_or(AMBIGUOUS)? })
+    Ok(Greeting::Request {
+        hosts,
+        length,
+        body: body.ok_or(AMBIGUOUS)?,
+        may_switch: request.method == Some("CONNECT") || !values("upgrade").is_empty(),
+    })
 }
 
 pub const AMBIGUOUS: &str = "the length of the request's body is ambiguous";
@@ -235,6 +259,7 @@ mod tests {
             b"\0\0\0\x08\x04\xd2\x16\x2f",
             b"*1\r\n$4\r\nPING\r\n",
             b"GET key\r\n",
+            b"PRIVMSG #c :I use HTTP/1.1\r\n",
             b"\x81\x85",
         ] {
             assert_eq!(recognise(first), Greeting::Other);
@@ -275,7 +300,7 @@ mod tests {
         ) {
             let head = format!("{method} {path} HTTP/1.1\r\nhOsT: A.Example.:81\r\nContent-Length: {body}\r\n\r\n");
             let hosts = vec!["a.example".parse().unwrap()];
-            prop_assert_eq!(recognise(head.as_bytes()), Greeting::Request { hosts, length: head.len(), body: Body::Length(body) });
+            prop_assert_eq!(recognise(head.as_bytes()), Greeting::Request { hosts, length: head.len(), body: Body::Length(body), may_switch: false });
             let start = recognise(&head.as_bytes()[..cut.index(head.len())]);
             prop_assert!(matches!(start, Greeting::Incomplete | Greeting::Unclear));
         }

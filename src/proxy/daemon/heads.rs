@@ -14,8 +14,9 @@ use std::task::{Context, Poll, ready};
 use std::time::Duration;
 
 use tokio::io::{AsyncRead, AsyncWrite, ReadBuf};
-use tokio::net::TcpStream;
 use tokio::time::{Instant, Sleep, sleep};
+
+use super::stream::Stream;
 
 const LENGTH_HEADER: &[u8] = b"content-length:";
 /// How long a client that has stopped sending may go without a byte of its answer.
@@ -23,7 +24,7 @@ const PATIENCE_AFTER_END: Duration = Duration::from_secs(10);
 const VERSION: &[u8] = b" HTTP/1.1";
 
 pub struct Tapped {
-    pub stream: TcpStream,
+    pub stream: Stream,
     /// Read from the socket, and not yet given to hyper.
     pub held: Vec<u8>,
     scanner: Scanner,
@@ -79,7 +80,7 @@ impl Scanner {
 }
 
 impl Tapped {
-    pub fn new(stream: TcpStream) -> (Self, Arc<AtomicBool>, Answers) {
+    pub fn new(stream: Stream) -> (Self, Arc<AtomicBool>, Answers) {
         let (had_length, answers) = (Arc::<AtomicBool>::default(), Answers::default());
         let (held, scanner) = Default::default();
         (

@@ -3,22 +3,29 @@
 //! Each way in (`http`, `socks`, `transparent`) yields a target and takes it to the `gate`.
 
 mod account;
+mod body;
 mod control;
 mod dial;
 mod dns;
 mod doors;
+mod forward;
 mod gate;
 mod greeting;
 mod heads;
 mod http;
-mod onward;
+mod inject;
+mod passage;
 mod ports;
 mod refusal;
+mod scrub;
 mod session;
 mod socks;
 mod splice;
+mod stream;
+mod tls;
 mod transparent;
 mod tunnel;
+mod websocket;
 
 use std::cell::{Cell, RefCell};
 use std::os::fd::OwnedFd;
@@ -73,7 +80,7 @@ pub fn run(dirs: &Dirs, on_demand: bool) -> Result<()> {
     let mut descriptors = getrlimit(Resource::Nofile);
     descriptors.current = descriptors.maximum;
     let _ = setrlimit(Resource::Nofile, descriptors);
-    // Upstream passwords are in its memory.
+    // Secrets are in its memory.
     let _ = rustix::process::setrlimit(
         Resource::Core,
         rustix::process::Rlimit { current: Some(0), maximum: Some(0) },

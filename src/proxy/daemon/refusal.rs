@@ -1,6 +1,6 @@
 //! Why a connection was not made, in words for the app and for the log.
 
-use crate::names::{AddressClass, AppName, Target};
+use crate::names::{AddressClass, AppName, EnvName, Target};
 use crate::policy::{ListedRule, Origin};
 use crate::text::shown_word;
 
@@ -13,6 +13,11 @@ pub enum Refusal {
     Address(AddressClass),
     /// A TLS greeting or a request in a tunnel is for this other host.
     OtherHost(String),
+    /// The host is for one secret's use alone, and the request has another key in this place.
+    OtherCredential {
+        place: String,
+        secret: EnvName,
+    },
     Malformed(&'static str),
     TooManyConnections(usize),
     /// Not our refusal: the host could not be reached.
@@ -38,6 +43,9 @@ impl Refusal {
             Self::UnreadableOverride => "an override has a mistake in it".into(),
             Self::Address(class) => format!("it has a {class} address"),
             Self::OtherHost(other) => format!("the connection then asked for {other}"),
+            Self::OtherCredential { place, secret } => {
+                format!("`{place}` holds a credential other than {secret}, which is exclusive")
+            }
             Self::Malformed(why) => (*why).into(),
             Self::TooManyConnections(limit) => {
                 format!("the app is at its limit of {limit} open connections")

@@ -9,7 +9,8 @@ use std::time::{Duration, Instant};
 use tokio::sync::watch;
 
 use super::account::Account;
-use super::onward::Trust;
+use super::inject::Guard;
+use super::tls::Tls;
 use super::transparent::Steering;
 use crate::error::{Context, Result};
 use crate::manifest::read_override;
@@ -18,6 +19,7 @@ use crate::plan::Door;
 use crate::policy::{HostLayer, HostRules, Origin, Verdict};
 use crate::proxy::protocol::Registration;
 use crate::proxy::routes::Routes;
+use crate::secrets::{Unlocked, Vault};
 
 const MOST_WANTED: usize = 50;
 const REREAD_AFTER: Duration = Duration::from_millis(100);
@@ -35,7 +37,8 @@ pub struct Session {
     pub routes: Routes,
     pub account: Rc<Account>,
     pub steering: Steering,
-    pub trust: Trust,
+    pub tls: Tls,
+    secrets: Vec<Unlocked>,
     layers: RefCell<Vec<HostLayer>>,
     unreadable_since: Cell<Option<Instant>>,
     rules: watch::Sender<HostRules>,
@@ -52,7 +55,7 @@ pub struct Presence {
 }
 
 impl Session {
-    /// Takes the doors that steer connections out of `doors`.
+    /// Takes those that are not listeners out of `doors`.
     pub fn new(
         registration: Registration,
         account: Rc<Account>,
@@ -60,13 +63,19 @@ impl Session {
     ) -> Result<Self> {
         let mut take =
             |wanted| Some(doors.swap_remove(doors.iter().position(|(door, _)| *door == wanted)?).1);
+        let vault = take(Door::Secrets)
+            .map(|fd| Vault::from(fd).read())
+            .transpose()
+            .context("cannot read the secrets")?
+            .unwrap_or_default();
         let steering = Steering::new(take(Door::Routes), take(Door::Filter), take(Door::Names));
         Ok(Self {
             app: registration.app,
             routes: registration.routes,
             account,
             steering: steering.context("cannot read the box's names")?,
-            trust: Trust::new(registration.ca_files),
+            tls: Tls::new(registration.ca_files, vault.authority_key),
+            secrets: vault.secrets.into_iter().filter(|secret| !secret.hosts.is_empty()).collect(),
             layers: registration.hosts.into(),
             unreadable_since: Cell::new(None),
             rules: watch::Sender::new(HostRules::default()),
@@ -105,6 +114,15 @@ impl Session {
             self.read_overrides();
         }
         self.unreadable_since.get().is_none()
+    }
+
+    pub fn guard(&self, target: &Target) -> Guard<'_> {
+        Guard(
+            self.secrets
+                .iter()
+                .filter(|secret| secret.hosts.iter().any(|rule| rule.allows(target)))
+                .collect(),
+        )
     }
 
     pub fn rules(&self) -> watch::Ref<'_, HostRules> {

@@ -9,7 +9,6 @@ use tokio::net::TcpStream;
 use super::doors::HANDSHAKE_TIME;
 use super::gate::Caller;
 use super::refusal::Refusal;
-use super::tunnel;
 use crate::names::{Host, Target};
 use crate::proxy::log::Via;
 
@@ -52,8 +51,8 @@ pub async fn serve(caller: &Caller, mut client: TcpStream) {
     };
     let code = opened.as_ref().err().copied().unwrap_or(Code::Succeeded);
     let answered = client.write_all(&[VERSION, code as u8, 0, IPV4, 0, 0, 0, 0, 0, 0]).await;
-    if let (Ok((ticket, server)), Ok(())) = (opened, answered) {
-        tunnel::run(&ticket, client, Vec::new(), server).await;
+    if let (Ok(passage), Ok(())) = (opened, answered) {
+        passage.run(caller, client, Vec::new()).await;
     }
 }
 

@@ -143,7 +143,7 @@ pub async fn serve(caller: &Caller, client: TcpStream) {
         .steering
         .meant_by(Target { host: Host::Address((*dialled.ip()).into()), port: dialled.port() });
     match caller.open(&target, Via::Transparent).await {
-        Ok((ticket, server)) => tunnel::run(&ticket, client, Vec::new(), server).await,
+        Ok(passage) => passage.run(caller, client, Vec::new()).await,
         Err(refusal) => {
             let mut first = vec![0; 4096];
             let _ = tokio::time::timeout(FIRST_WORD_TIME, client.readable()).await;

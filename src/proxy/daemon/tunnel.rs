@@ -107,9 +107,11 @@ struct Upload<'a> {
 
 impl Upload<'_> {
     async fn run(&mut self) -> Result<(), Stop> {
+        let mut must_be_request = false;
         loop {
             match self.greeting().await? {
-                Greeting::Request { hosts, length, body } => {
+                Greeting::Request { hosts, length, body, may_switch } => {
+                    must_be_request = !may_switch;
                     self.check(&hosts, true)?;
                     self.pass(length as u64).await?;
                     match body {
@@ -122,6 +124,12 @@ impl Upload<'_> {
                     return Err(Stop::Refused { refusal: Refusal::Malformed(why), is_http });
                 }
                 Greeting::Incomplete => return Ok(()),
+                Greeting::Other if must_be_request => {
+                    return Err(Stop::Refused {
+                        refusal: Refusal::Malformed("the request is malformed"),
+                        is_http: true,
+                    });
+                }
                 Greeting::Unclear | Greeting::Other => break,
             }
         }

@@ -4,7 +4,6 @@ use std::os::fd::AsFd;
 
 use nix::sys::signal::{Signal, kill};
 use rustix::event::{PollFd, PollFlags};
-use rustix::fs::{Mode, OFlags};
 use rustix::process::{Pid, WaitOptions, WaitStatus};
 
 use super::setup::{Kept, Terminal};
@@ -37,7 +36,7 @@ pub fn serve(plan: &Plan, kept: Kept, supervisor: &Channel) -> Result<u8> {
         .context("cannot start the app")?;
     // The app does this too. Whichever is first, the group exists before it is signalled.
     let _ = rustix::process::setpgid(Some(app), Some(app));
-    release_streams().context("init cannot let go of the app's streams")?;
+    process::release_streams(true).context("init cannot let go of the app's streams")?;
 
     let mut init = Init { supervisor, terminal, app, stopped_before: Vec::new() };
     loop {
@@ -63,14 +62,6 @@ pub fn serve(plan: &Plan, kept: Kept, supervisor: &Channel) -> Result<u8> {
             init.obey(&order);
         }
     }
-}
-
-/// So that when the app closes a pipe, the other end sees it.
-fn release_streams() -> rustix::io::Result<()> {
-    let null = rustix::fs::open("/dev/null", OFlags::RDWR | OFlags::CLOEXEC, Mode::empty())?;
-    rustix::stdio::dup2_stdin(&null)?;
-    rustix::stdio::dup2_stdout(&null)?;
-    rustix::stdio::dup2_stderr(&null)
 }
 
 impl Init<'_> {

@@ -46,7 +46,7 @@ pub fn open_doors(plan: &Plan) -> Result<(Doors, Option<Channel>)> {
                 socket_source = Some(ours);
                 theirs.into()
             }),
-            Door::Published { .. } => continue,
+            Door::Published { .. } | Door::Secrets => continue,
         };
         match opened {
             Ok(fd) => doors.push((door, fd)),

@@ -33,6 +33,7 @@ fn answer(request: &Request, command: &str) -> Vec<u8> {
     let body: Value = serde_json::from_slice(&request.body).unwrap_or_default();
     match request.target().split('?').next().unwrap() {
         path if path.ends_with("/chat/completions") => chat(&body, command),
+        path if path.ends_with("/messages") => messages(&body, command),
         _ => Server::response("404 Not Found", "application/json", "{}"),
     }
 }
@@ -70,4 +71,39 @@ fn chat(request: &Value, command: &str) -> Vec<u8> {
         "text/event-stream",
         event(delta, None) + &event(json!({}), Some(reason)) + "data: [DONE]\n\n",
     )
+}
+
+/// Anthropic's messages, streamed.
+fn messages(request: &Value, command: &str) -> Vec<u8> {
+    let has_shell = items(&request["tools"]).any(|tool| tool["name"] == "Bash");
+    let has_run = items(&request["messages"])
+        .flat_map(|message| items(&message["content"]))
+        .any(|block| block["type"] == "tool_result");
+    let (block, delta, reason) = if has_shell && !has_run {
+        let input = json!({ "command": command, "description": "test" }).to_string();
+        (
+            json!({ "type": "tool_use", "id": "call", "name": "Bash", "input": {} }),
+            json!({ "type": "input_json_delta", "partial_json": input }),
+            "tool_use",
+        )
+    } else {
+        (
+            json!({ "type": "text", "text": "" }),
+            json!({ "type": "text_delta", "text": Provider::DONE }),
+            "end_turn",
+        )
+    };
+    let usage = json!({ "input_tokens": 1, "output_tokens": 1 });
+    let message = json!({ "id": format!("reply-{has_run}"), "type": "message", "role": "assistant", "model": request["model"], "content": [], "usage": usage });
+    let events = [
+        json!({ "type": "message_start", "message": message }),
+        json!({ "type": "content_block_start", "index": 0, "content_block": block }),
+        json!({ "type": "content_block_delta", "index": 0, "delta": delta }),
+        json!({ "type": "content_block_stop", "index": 0 }),
+        json!({ "type": "message_delta", "delta": { "stop_reason": reason }, "usage": usage }),
+        json!({ "type": "message_stop" }),
+    ];
+    let stream = events
+        .map(|event| format!("event: {}\ndata: {event}\n\n", event["type"].as_str().unwrap()));
+    Server::response("200 OK", "text/event-stream", stream.concat())
 }

@@ -2,6 +2,8 @@
 
 use std::io::{Read, Write};
 use std::net::{TcpListener, TcpStream};
+use std::path::PathBuf;
+use std::process::{Command, Stdio};
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::mpsc::{Receiver, channel};
 use std::sync::{Arc, Mutex};
@@ -135,6 +137,30 @@ impl Server {
     /// Answers every request with `text`.
     pub fn saying(tls: Option<Arc<ServerConfig>>, text: &'static str) -> Self {
         Self::http(tls, move |_| Self::response("200 OK", "text/plain", text))
+    }
+
+    /// Serves the repositories under `root`.
+    pub fn git_backend(root: PathBuf) -> impl Fn(&Request) -> Vec<u8> {
+        move |request: &Request| {
+            let (path, query) = request.target().split_once('?').unwrap_or((request.target(), ""));
+            let mut git = Command::new("git");
+            git.arg("http-backend")
+                .env("GIT_PROJECT_ROOT", &root)
+                .env("GIT_HTTP_EXPORT_ALL", "1")
+                .env("PATH_INFO", path)
+                .env("QUERY_STRING", query);
+            git.env("REQUEST_METHOD", request.head.split(' ').next().unwrap())
+                .env("CONTENT_TYPE", request.header("content-type").unwrap_or_default());
+            let mut git = git.stdin(Stdio::piped()).stdout(Stdio::piped()).spawn().unwrap();
+            git.stdin.take().unwrap().write_all(&request.body).unwrap();
+            let output = git.wait_with_output().unwrap().stdout;
+            let head_length = output.windows(4).position(|window| window == b"\r\n\r\n").unwrap();
+            let status = format!(
+                "HTTP/1.1 200 OK\r\nContent-Length: {}\r\n",
+                output.len() - head_length - 4
+            );
+            [status.into_bytes(), output].concat()
+        }
     }
 
     pub fn response(status: &str, kind: &str, body: impl AsRef<[u8]>) -> Vec<u8> {

@@ -1,0 +1,242 @@
+//! Putting real values into a request, and keeping other credentials out of it.
+
+use base64::Engine;
+use base64::engine::general_purpose::STANDARD as BASE64;
+use hyper::header::{self, HeaderMap, HeaderName, HeaderValue};
+use hyper::http::request::Parts;
+
+use super::refusal::Refusal;
+use super::scrub::Scrubber;
+use crate::secrets::Unlocked;
+use crate::text::{percent_decoded, percent_encoded, replaced};
+
+/// A header with one of these among the words of its name, or ending in one of those, is a credential.
+const CREDENTIAL_WORDS: [&str; 8] = [
+    "apikey",
+    "auth",
+    "authentication",
+    "authorization",
+    "cookie",
+    "credential",
+    "password",
+    "secret",
+];
+const CREDENTIAL_ENDINGS: [&str; 2] = ["key", "token"];
+const HARMLESS_ENDINGS: [&str; 3] = ["idempotency-key", "sec-websocket-key", "cache-key"];
+/// Without `-`, `_` or `$`. A suffix won't do here, since paging uses tokens too.
+const CREDENTIAL_PARAMETERS: [&str; 14] = [
+    "accesstoken",
+    "apikey",
+    "apitoken",
+    "auth",
+    "authorization",
+    "authtoken",
+    "bearertoken",
+    "clientsecret",
+    "key",
+    "oauthtoken",
+    "password",
+    "privatetoken",
+    "token",
+    "xamzcredential",
+];
+/// The other half of a Basic pair is a user name like `x-access-token`, unless it could be a key.
+const LONGEST_USER_NAME: usize = 19;
+
+/// The secrets whose hosts include one target.
+pub struct Guard<'a>(pub Vec<&'a Unlocked>);
+
+impl Guard<'_> {
+    pub fn is_exclusive(&self) -> bool {
+        self.0.iter().any(|secret| secret.exclusive)
+    }
+
+    /// Of all spellings that a server is likely to echo.
+    pub fn scrubber(&self) -> Scrubber {
+        let mut scrubber = Scrubber::default();
+        for secret in &self.0 {
+            let real = secret.value.expose();
+            let in_json = real.replace('\\', "\\\\").replace('"', "\\\"");
+            for spelling in
+                [real.into(), percent_encoded(real), in_json.replace('/', "\\/"), in_json]
+            {
+                scrubber.add(spelling, secret.placeholder.as_str());
+            }
+        }
+        scrubber
+    }
+
+    /// With `exclusive`, each credential must be exactly a placeholder: one that merely contains
+    /// it leaves room for a second key.
+    pub fn check(&self, request: &Parts) -> Result<(), Refusal> {
+        let Some(exclusive) = self.0.iter().find(|secret| secret.exclusive) else { return Ok(()) };
+        let is_ours = |text: &[u8]| {
+            text.is_empty() || self.0.iter().any(|secret| secret.placeholder.as_bytes() == text)
+        };
+        let foreign_header = request
+            .headers
+            .iter()
+            .find(|(name, value)| !credentials_in(name, value).iter().all(|found| is_ours(found)));
+        let parameters = request
+            .uri
+            .query()
+            .unwrap_or_default()
+            .split(['&', ';'])
+            .filter_map(|pair| pair.split_once('='));
+        let foreign_parameter = parameters
+            .filter(|(_, value)| !is_ours(&percent_decoded(value)))
+            .find_map(|(name, _)| {
+                let name = String::from_utf8_lossy(&percent_decoded(name))
+                    .to_lowercase()
+                    .replace(|c: char| !c.is_ascii_alphanumeric(), "");
+                CREDENTIAL_PARAMETERS.into_iter().find(|known| *known == name)
+            });
+        match foreign_header.map(|(name, _)| name.as_str()).or(foreign_parameter) {
+            Some(place) => Err(Refusal::OtherCredential {
+                place: place.chars().take(40).collect(),
+                secret: exclusive.name.clone(),
+            }),
+            None => Ok(()),
+        }
+    }
+
+    /// Only for a request that goes out over verified TLS. Returns whether anything was put in.
+    pub fn insert(&self, request: &mut Parts, scrubber: &mut Scrubber) -> bool {
+        let filled = |text: &[u8], spell: fn(&str) -> String| {
+            let fill = |text: Vec<u8>, secret: &&Unlocked| {
+                replaced(
+                    &text,
+                    secret.placeholder.as_bytes(),
+                    spell(secret.value.expose()).as_bytes(),
+                )
+            };
+            Some(self.0.iter().fold(text.to_vec(), fill)).filter(|filled| filled != text)
+        };
+        let mut inserted = false;
+        for (_, value) in request.headers.iter_mut().filter(|(name, _)| **name != header::HOST) {
+            let new = match basic_pair(value).and_then(|(encoded, pair)| {
+                Some((encoded, BASE64.encode(filled(&pair, str::to_owned)?)))
+            }) {
+                Some((old, new)) => {
+                    scrubber.add(new.trim_end_matches('='), old.trim_end_matches('='));
+                    Some(format!("Basic {new}").into_bytes())
+                }
+                None => filled(value.as_bytes(), str::to_owned),
+            };
+            if let Some(new) = new.and_then(|new| HeaderValue::from_bytes(&new).ok()) {
+                (*value, inserted) = (new, true);
+            }
+        }
+        let query = request.uri.query().and_then(|query| filled(query.as_bytes(), percent_encoded));
+        if let Some(uri) = query.and_then(|query| {
+            [request.uri.path().as_bytes(), b"?", &query].concat().try_into().ok()
+        }) {
+            (request.uri, inserted) = (uri, true);
+        }
+        inserted
+    }
+}
+
+/// A value cannot be found in what is compressed.
+pub fn ask_for_plain_reply(headers: &mut HeaderMap) {
+    headers.insert(header::ACCEPT_ENCODING, HeaderValue::from_static("identity"));
+    headers.remove(header::TE);
+    headers.remove(header::SEC_WEBSOCKET_EXTENSIONS);
+}
+
+pub fn is_plain_reply(headers: &HeaderMap) -> bool {
+    let only = |name: HeaderName, plain: &str| {
+        headers.get_all(name).iter().all(|value| {
+            value.is_empty() || value.as_bytes().eq_ignore_ascii_case(plain.as_bytes())
+        })
+    };
+    only(header::CONTENT_ENCODING, "identity")
+        && only(header::TRANSFER_ENCODING, "chunked")
+        && only(header::SEC_WEBSOCKET_EXTENSIONS, "")
+}
+
+/// As it was written, and decoded.
+fn basic_pair(value: &HeaderValue) -> Option<(&str, Vec<u8>)> {
+    let (_, encoded) = value
+        .to_str()
+        .ok()?
+        .split_once(' ')
+        .filter(|(scheme, _)| scheme.eq_ignore_ascii_case("basic"))?;
+    Some((encoded.trim(), BASE64.decode(encoded.trim()).ok()?))
+}
+
+/// The parts of a header that could log somebody in.
+fn credentials_in(name: &HeaderName, value: &HeaderValue) -> Vec<Vec<u8>> {
+    let (name, text) = (name.as_str().replace('_', "-"), String::from_utf8_lossy(value.as_bytes()));
+    if name == header::SEC_WEBSOCKET_PROTOCOL.as_str() {
+        // Browsers cannot set headers on a WebSocket, so some providers take `…-api-key.KEY` here.
+        let keys = text
+            .split(',')
+            .filter_map(|protocol| protocol.split_once("key.").or(protocol.split_once("token.")));
+        return keys.map(|(_, key)| key.trim().into()).collect();
+    }
+    let is_credential = name.split('-').any(|word| CREDENTIAL_WORDS.contains(&word))
+        || (CREDENTIAL_ENDINGS.iter().any(|ending| name.rsplit('-').next() == Some(ending))
+            && !HARMLESS_ENDINGS.iter().any(|ending| name.ends_with(ending)));
+    if !is_credential {
+        return Vec::new();
+    }
+    if let Some((_, pair)) = basic_pair(value) {
+        let mut halves: Vec<Vec<u8>> =
+            pair.splitn(2, |&byte| byte == b':').map(<[u8]>::to_vec).collect();
+        halves.sort_by_key(Vec::len);
+        return halves
+            .split_off(usize::from(halves.len() == 2 && halves[0].len() <= LONGEST_USER_NAME));
+    }
+    let is_scheme = |word: &str| {
+        ["bearer", "token", "key", "api-key", "apikey"].contains(&word.to_lowercase().as_str())
+    };
+    let text = text.trim();
+    vec![
+        text.split_once(' ')
+            .filter(|(scheme, _)| is_scheme(scheme))
+            .map_or(if is_scheme(text) { "" } else { text }, |(_, key)| key.trim())
+            .into(),
+    ]
+}
+
+#[cfg(test)]
+mod tests {
+    use proptest::prelude::*;
+
+    use super::*;
+    use crate::secrets::Value;
+
+    const PLACEHOLDER: &str = "sk-appbox0123456789abcdef0123";
+
+    fn secret() -> Unlocked {
+        let value = Value::from_text(b"real".into()).unwrap();
+        Unlocked {
+            name: "KEY".parse().unwrap(),
+            value,
+            placeholder: PLACEHOLDER.into(),
+            hosts: Vec::new(),
+            exclusive: true,
+        }
+    }
+
+    proptest! {
+        #![proptest_config(crate::testing::seeded())]
+
+        #[test]
+        fn a_foreign_key_is_refused_whatever_is_around_it(
+            name in "authorization|x-api-key|X_API_KEY|x-goog-api-key|cookie|x-auth-token",
+            pieces in prop::collection::vec("Bearer |Basic |,| |=|:|OURS", 0..4),
+            at in any::<prop::sample::Index>(),
+            is_basic: bool,
+        ) {
+            let mut pieces = pieces;
+            pieces.insert(at.index(pieces.len() + 1), "sk-somebody-elses-long-key".into());
+            let text = pieces.concat().replace("OURS", PLACEHOLDER);
+            let text = if is_basic { format!("Basic {}", BASE64.encode(text)) } else { text };
+            let request = |value: &str| hyper::Request::builder().header(&name, value).body(()).unwrap().into_parts().0;
+            prop_assert!(Guard(vec![&secret()]).check(&request(&text)).is_err());
+            prop_assert!(Guard(vec![&secret()]).check(&request(PLACEHOLDER)).is_ok());
+        }
+    }
+}

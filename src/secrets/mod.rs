@@ -1,0 +1,174 @@
+//! Secrets that an app can use but not read.
+//!
+//! A short-lived child fetches the values and writes them to a memory file, which only the daemon
+//! and the keeper read. So neither the supervisor nor init, which is its copy, holds the authority's
+//! key or any value that wasn't in the environment already.
+
+pub mod authority;
+mod keeper;
+mod sources;
+pub mod store;
+
+use std::collections::BTreeMap;
+use std::ffi::OsString;
+use std::fs::File;
+use std::os::fd::OwnedFd;
+use std::os::unix::ffi::{OsStrExt, OsStringExt};
+use std::os::unix::fs::FileExt;
+
+pub use keeper::{Keeper, ask as ask_keeper};
+use serde::{Deserialize, Serialize};
+
+use crate::error::{Context, Error, Result};
+use crate::host::{Facts, Host, PublicSecrets};
+use crate::manifest::NetworkMode;
+use crate::names::{AppName, EnvName, HostRule};
+use crate::policy::Policy;
+use crate::sys::process;
+use crate::text::list_entries;
+
+const KEY_PREFIXES: &str = include_str!("../../share/key-prefixes.txt");
+/// A shorter value turns up in other variables by chance.
+const SHORTEST_TRACEABLE: usize = 8;
+
+/// A secret's real value. It has no `Debug` or `Display`, so it cannot end up in a message.
+#[derive(Clone, Serialize, Deserialize)]
+pub struct Value(String);
+
+impl Value {
+    pub const LONGEST: u64 = 64 << 10;
+
+    /// As a person or a program writes it: with a BOM, perhaps, and a line break.
+    pub fn from_text(bytes: Vec<u8>) -> Result<Self> {
+        if bytes.len() as u64 > Self::LONGEST {
+            return Err(Error::new("the value is longer than 64 KiB"));
+        }
+        let text = crate::manifest::Source::decode(String::new(), &bytes)
+            .map_err(|_| Error::new("the value is not text"))?
+            .text;
+        match text.trim_ascii() {
+            "" => Err(Error::new("the value is empty")),
+            value => Ok(Self(value.into())),
+        }
+    }
+
+    pub fn expose(&self) -> &str {
+        &self.0
+    }
+}
+
+#[derive(Default, Serialize, Deserialize)]
+pub struct Contents {
+    pub secrets: Vec<Unlocked>,
+    /// In PKCS #8. It exists for one box, and nowhere but here.
+    pub authority_key: Vec<u8>,
+}
+
+#[derive(Serialize, Deserialize)]
+pub struct Unlocked {
+    pub name: EnvName,
+    pub value: Value,
+    pub placeholder: String,
+    pub hosts: Vec<HostRule>,
+    pub exclusive: bool,
+}
+
+/// The memory file.
+pub struct Vault(File);
+
+impl Vault {
+    /// Fetches every secret that has a source. `None` if there is none.
+    pub fn fill(
+        host: &Host,
+        policy: &Policy,
+        facts: &Facts,
+    ) -> Result<Option<(Self, PublicSecrets)>> {
+        if policy.secrets_with_values().next().is_none() {
+            return Ok(None);
+        }
+        let step = "cannot keep the secrets in memory";
+        let file = File::from(
+            rustix::fs::memfd_create("appbox-secrets", rustix::fs::MemfdFlags::CLOEXEC)
+                .context(step)?,
+        );
+        let fetch = || {
+            let (contents, public) = unlock(host, policy, facts)?;
+            file.write_all_at(&serde_json::to_vec(&contents).context(step)?, 0).context(step)?;
+            Ok::<_, Error>(public)
+        };
+        let public = process::answer_of(fetch).context("cannot fetch the secrets")??;
+        Ok(Some((Self(file), public)))
+    }
+
+    pub fn read(&self) -> std::io::Result<Contents> {
+        let mut bytes = vec![0; self.0.metadata()?.len() as usize];
+        self.0.read_exact_at(&mut bytes, 0)?;
+        serde_json::from_slice(&bytes).map_err(|_| std::io::ErrorKind::InvalidData.into())
+    }
+
+    pub fn share(&self) -> Result<OwnedFd> {
+        self.0.try_clone().map(Into::into).context("cannot hand the secrets on")
+    }
+}
+
+impl From<OwnedFd> for Vault {
+    fn from(fd: OwnedFd) -> Self {
+        Self(fd.into())
+    }
+}
+
+fn unlock(host: &Host, policy: &Policy, facts: &Facts) -> Result<(Contents, PublicSecrets)> {
+    let (mut contents, mut public) = (Contents::default(), PublicSecrets::default());
+    for (name, secret, source) in policy.secrets_with_values() {
+        let is_for_hosts = !secret.hosts.is_empty();
+        let value = sources::fetch(host, name, source, is_for_hosts).map_err(|error| {
+            error.within(format!("the secret {name}, from {}", source.describe(name)))
+        })?;
+        let placeholder = placeholder(&policy.app, name, &value);
+        public.placeholders.extend(is_for_hosts.then(|| (name.clone(), placeholder.clone())));
+        contents.secrets.push(Unlocked {
+            name: name.clone(),
+            value,
+            placeholder,
+            hosts: secret.hosts.clone(),
+            exclusive: secret.exclusive,
+        });
+    }
+    public.cleaned = cleaned(&facts.variables, &contents.secrets);
+    let hosts: Vec<&HostRule> = contents.secrets.iter().flat_map(|secret| &secret.hosts).collect();
+    if !hosts.is_empty() && policy.network.value == NetworkMode::Proxy {
+        let (key, certificate) = authority::create(&hosts).map_err(|error| {
+            Error::new(format!("cannot make the box's certificate authority: {error}"))
+        })?;
+        (contents.authority_key, public.authority) = (key, Some(certificate));
+    }
+    Ok((contents, public))
+}
+
+/// The same for every run and every value, since apps store it. So it must never change.
+fn placeholder(app: &AppName, name: &EnvName, value: &Value) -> String {
+    let prefixes = list_entries(KEY_PREFIXES)
+        .filter(|prefix| value.0.len() > 2 * prefix.len() && value.0.starts_with(prefix));
+    let digest = ring::digest::digest(&ring::digest::SHA256, format!("{app}\0{name}").as_bytes());
+    let digits: String = digest.as_ref()[..24].iter().map(|byte| format!("{byte:02x}")).collect();
+    format!("{}appbox{digits}", prefixes.max_by_key(|prefix| prefix.len()).unwrap_or_default())
+}
+
+/// The launching shell's variables that hold a secret under another name, with its placeholder.
+fn cleaned(
+    variables: &BTreeMap<OsString, OsString>,
+    secrets: &[Unlocked],
+) -> Vec<(OsString, OsString)> {
+    let traceable = secrets.iter().filter(|secret| secret.value.0.len() >= SHORTEST_TRACEABLE);
+    let clean = |value: &OsString| {
+        let replace = |text: Vec<u8>, secret: &Unlocked| {
+            crate::text::replaced(&text, secret.value.0.as_bytes(), secret.placeholder.as_bytes())
+        };
+        OsString::from_vec(traceable.clone().fold(value.as_bytes().to_vec(), replace))
+    };
+    variables
+        .iter()
+        .map(|(name, value)| (name.clone(), clean(value)))
+        .filter(|(name, value)| variables[name] != *value)
+        .collect()
+}
