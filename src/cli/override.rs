@@ -53,7 +53,14 @@ impl Override {
 
     /// Stores `changes` unless no launch could follow, and has running boxes obey the host lists.
     pub fn change(&self, host: &Host, changes: &Layer, afresh: bool) -> Result<()> {
-        let below = HostRules::from_layers(&self.policy_with(host, &Layer::default())?.hosts);
+        let below = self.policy_with(host, &Layer::default())?;
+        if let Some(name) = changes.env.set.keys().find(|name| below.secrets.contains_key(name)) {
+            return Err(Error::new(format!(
+                "{name} is a secret, and an override is no place for its value"
+            ))
+            .hint(format!("appbox secret set {name}")));
+        }
+        let below = HostRules::from_layers(&below.hosts);
         let has = |rules: &[ListedRule], entry: &str| {
             entry
                 .parse::<HostEntry>()

@@ -41,7 +41,7 @@ enum Action {
     /// Remove a secret from the store
     Rm {
         /// Its name
-        name: EnvName,
+        name: String,
     },
     /// In a box: run one of a secret's `programs` with the value in its environment
     Run {
@@ -63,12 +63,7 @@ pub fn run(dirs: &Dirs, args: &Args) -> Result<()> {
                 .hint("give just the name, and type or pipe the value in")
                 .kind(ErrorKind::Usage));
             }
-            let usage = |_| {
-                Error::new("that is not a variable name")
-                    .hint("give the name here, and the value on standard input")
-                    .kind(ErrorKind::Usage)
-            };
-            let name: EnvName = name.parse().map_err(usage)?;
+            let name = parse_name(name)?;
             store::set(
                 dirs,
                 &name,
@@ -81,9 +76,18 @@ pub fn run(dirs: &Dirs, args: &Args) -> Result<()> {
         Action::List { json: false } => {
             store::names(dirs).iter().try_for_each(|name| output::line(name.as_str()))
         }
-        Action::Rm { name } => store::remove(dirs, name),
+        Action::Rm { name } => store::remove(dirs, &parse_name(name)?),
         Action::Run { name, words } => become_program(name, words),
     }
+}
+
+/// Its error doesn't repeat the text, which may be a value.
+fn parse_name(text: &str) -> Result<EnvName> {
+    text.parse().map_err(|_| {
+        Error::new("that is not a variable name")
+            .hint("give only the secret's name here")
+            .kind(ErrorKind::Usage)
+    })
 }
 
 fn read_value(name: &EnvName) -> std::io::Result<Vec<u8>> {

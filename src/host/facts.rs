@@ -17,14 +17,14 @@ use super::tools::{ToolFinder, Tools};
 use crate::error::{Error, Result};
 use crate::manifest::{Config, Entry, NetworkMode, ProjectAccess, SecretSource};
 use crate::names::{EnvName, UserPath};
-use crate::policy::{Policy, ValueSource};
+use crate::policy::Policy;
 use crate::tree::SETTINGS_LIMIT;
 
 /// What a box may know of its secrets.
 #[derive(Default, Serialize, Deserialize)]
 pub struct PublicSecrets {
     pub placeholders: Vec<(EnvName, String)>,
-    /// Variables of the launching shell that held a real value, as they are with placeholders.
+    /// Variables that held a real value, as they are with placeholders.
     pub cleaned: Vec<(OsString, OsString)>,
     /// The certificate of the box's authority, in DER.
     pub authority: Option<Vec<u8>>,
@@ -42,6 +42,7 @@ pub struct Facts {
     /// The real path of each program that a secret is for.
     pub secret_programs: Vec<(EnvName, PathBuf)>,
     pub placeholders: Vec<(EnvName, String)>,
+    pub cleaned: BTreeMap<OsString, OsString>,
     pub tools: Tools,
     /// What to execute. A bare name is one that the host lacks, left for the box's own `PATH`.
     pub program: OsString,
@@ -114,16 +115,17 @@ impl Facts {
         let shell = users_shell.filter(is_visible).unwrap_or("/bin/sh".into());
         let (mut hidden, mut protected, mut secret_programs) =
             (hidden_elsewhere(host, policy, &grants), Vec::new(), Vec::new());
-        for (name, secret, source) in policy.secrets_with_values() {
-            let real = |path: &UserPath| {
-                resolve_existing(&host.expansions().expand(path).ok()?)
-                    .map(|resolved| resolved.real)
-            };
+        let real = |path: &UserPath| {
+            resolve_existing(&host.expansions().expand(path).ok()?).map(|resolved| resolved.real)
+        };
+        for source in &policy.secret_sources {
             match source {
-                ValueSource::From(SecretSource::File(file)) => hidden.extend(real(file)),
-                ValueSource::From(SecretSource::Sops { file, .. }) => protected.extend(real(file)),
-                _ => {}
+                SecretSource::File(file) => hidden.extend(real(file)),
+                SecretSource::Sops { file, .. } => protected.extend(real(file)),
+                SecretSource::Env(_) | SecretSource::Command(_) => {}
             }
+        }
+        for (name, secret, _) in policy.secrets_with_values() {
             for program in &secret.programs {
                 let path = host
                     .trusted_program(&program.to_string())
@@ -147,6 +149,7 @@ impl Facts {
             protected,
             secret_programs,
             placeholders: Vec::new(),
+            cleaned: BTreeMap::new(),
             program: match program {
                 Program::Shell { .. } => shell.clone().into(),
                 _ => found.map_or(name.into(), Into::into),
@@ -168,7 +171,7 @@ impl Facts {
 
     pub fn learn(&mut self, secrets: PublicSecrets) -> Result<()> {
         self.placeholders = secrets.placeholders;
-        self.variables.extend(secrets.cleaned);
+        self.cleaned.extend(secrets.cleaned);
         if let Some(authority) = secrets.authority {
             let mut trusted =
                 self.certificates.take().map_or_else(|| Certificates::read(Vec::new()), Ok)?;

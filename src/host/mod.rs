@@ -1,8 +1,6 @@
 //! Facts about this machine and this project: all that a plan needs beyond its policy.
 
-mod aftermath;
 mod certificates;
-mod executable;
 mod facts;
 mod git;
 mod grants;
@@ -10,18 +8,15 @@ mod own;
 mod project;
 mod records;
 mod resolve;
-mod scan;
 mod search;
 mod system;
-mod toolchains;
 mod tools;
 
 use std::path::{Path, PathBuf};
 
-pub use aftermath::Aftermath;
 pub use certificates::Certificates;
 pub use facts::{Facts, PublicSecrets};
-pub use project::Project;
+pub use project::{Aftermath, Project};
 pub use resolve::{Link, Resolved, resolve};
 pub use search::{Program, is_runnable};
 pub use system::GENERATED_ETC;

@@ -98,6 +98,9 @@ pub fn build(inputs: &Inputs<'_>, working_directory: &Path) -> Vec<(OsString, Os
     for (name, placeholder) in &facts.placeholders {
         set(name.as_str(), placeholder.as_ref());
     }
+    for (name, cleaned) in &facts.cleaned {
+        variables.entry(name.clone()).and_modify(|value| value.clone_from(cleaned));
+    }
     variables.into_iter().collect()
 }
 

@@ -19,7 +19,7 @@ pub use summary::Permission;
 use crate::error::Result;
 use crate::manifest::{
     Entry, GitAccess, HomeMode, HostEntry, Layer, NetworkMode, PathPattern, ProjectAccess,
-    ProjectFile,
+    ProjectFile, SecretSource,
 };
 use crate::names::{AppName, EnvName, UserPath};
 
@@ -41,6 +41,8 @@ pub struct Policy {
     pub hosts: Vec<HostLayer>,
     pub fallback: Vec<Entry<HostEntry>>,
     pub secrets: BTreeMap<EnvName, Secret>,
+    /// Every `from` of every layer, also those that this run has no use for.
+    pub secret_sources: Vec<SecretSource>,
     pub host_ports: BTreeSet<u16>,
     pub publish: BTreeSet<u16>,
     pub nested: bool,
@@ -108,6 +110,7 @@ impl Policy {
             hosts: Vec::new(),
             fallback: Vec::new(),
             secrets: BTreeMap::new(),
+            secret_sources: Vec::new(),
             host_ports: BTreeSet::new(),
             publish: BTreeSet::new(),
             nested: false,
@@ -164,6 +167,7 @@ impl Policy {
 
         self.fallback.extend(layer.network.fallback);
         for (name, table) in layer.secrets {
+            self.secret_sources.extend(table.from.clone());
             self.secrets.entry(name).or_default().apply(table);
         }
         for entry in layer.env.pass {

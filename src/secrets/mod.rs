@@ -23,12 +23,12 @@ use crate::error::{Context, Error, Result};
 use crate::host::{Facts, Host, PublicSecrets};
 use crate::manifest::NetworkMode;
 use crate::names::{AppName, EnvName, HostRule};
-use crate::policy::Policy;
+use crate::policy::{EnvValue, Policy};
 use crate::sys::process;
 use crate::text::list_entries;
 
 const KEY_PREFIXES: &str = include_str!("../../share/key-prefixes.txt");
-/// A shorter value turns up in other variables by chance.
+/// A shorter value turns up in other text by chance.
 const SHORTEST_TRACEABLE: usize = 8;
 
 /// A secret's real value. It has no `Debug` or `Display`, so it cannot end up in a message.
@@ -50,6 +50,10 @@ impl Value {
             "" => Err(Error::new("the value is empty")),
             value => Ok(Self(value.into())),
         }
+    }
+
+    pub fn is_traceable(&self) -> bool {
+        self.0.len() >= SHORTEST_TRACEABLE
     }
 
     pub fn expose(&self) -> &str {
@@ -134,7 +138,12 @@ fn unlock(host: &Host, policy: &Policy, facts: &Facts) -> Result<(Contents, Publ
             exclusive: secret.exclusive,
         });
     }
-    public.cleaned = cleaned(&facts.variables, &contents.secrets);
+    let set = policy.env.iter().filter_map(|(name, value)| match value {
+        EnvValue::Set(text) => Some((name.as_str().into(), text.into())),
+        EnvValue::Passed => None,
+    });
+    public.cleaned =
+        cleaned(&facts.variables.clone().into_iter().chain(set).collect(), &contents.secrets);
     let hosts: Vec<&HostRule> = contents.secrets.iter().flat_map(|secret| &secret.hosts).collect();
     if !hosts.is_empty() && policy.network.value == NetworkMode::Proxy {
         let (key, certificate) = authority::create(&hosts).map_err(|error| {
@@ -154,12 +163,12 @@ fn placeholder(app: &AppName, name: &EnvName, value: &Value) -> String {
     format!("{}appbox{digits}", prefixes.max_by_key(|prefix| prefix.len()).unwrap_or_default())
 }
 
-/// The launching shell's variables that hold a secret under another name, with its placeholder.
+/// The variables that hold a secret under another name, with its placeholder.
 fn cleaned(
     variables: &BTreeMap<OsString, OsString>,
     secrets: &[Unlocked],
 ) -> Vec<(OsString, OsString)> {
-    let traceable = secrets.iter().filter(|secret| secret.value.0.len() >= SHORTEST_TRACEABLE);
+    let traceable = secrets.iter().filter(|secret| secret.value.is_traceable());
     let clean = |value: &OsString| {
         let replace = |text: Vec<u8>, secret: &Unlocked| {
             crate::text::replaced(&text, secret.value.0.as_bytes(), secret.placeholder.as_bytes())

@@ -84,6 +84,17 @@ fn the_box_holds_a_placeholder_that_keeps_the_prefix_and_is_stable_for_its_app()
             .stdout,
         placeholder
     );
+    assert_eq!(
+        world
+            .appbox(&["run", "--env", &format!("SET={REAL}"), "demo", "-c", "echo $SET"])
+            .env("KEY", REAL)
+            .ok()
+            .stdout,
+        placeholder
+    );
+    world
+        .appbox(&["override", "demo", "--env", &format!("KEY={REAL}")])
+        .fails(1, "appbox secret set KEY");
     assert_ne!(world.run("second", "echo $KEY").env("KEY", REAL).ok().stdout, placeholder);
     assert!(
         setting.run("echo $KEY").env("KEY", "my-own-pass-phrase").ok().stdout.starts_with("appbox")
@@ -329,6 +340,49 @@ fn a_websocket_gets_the_value_in_its_handshake_and_its_echo_is_scrubbed() {
 }
 
 #[test]
+fn a_value_that_the_server_kept_is_scrubbed_from_a_later_reply_that_ends_abruptly() {
+    conversation(&Setting::new(FOR_API), |client, placeholder, accept| {
+        client.send("GET / HTTP/1.1\r\nHost: api.test\r\n\r\n");
+        let mut server = accept();
+        server.head();
+        let encoded = ["", "a:", "git:"].map(|user| {
+            base64::Engine::encode(&base64::prelude::BASE64_STANDARD, format!("{user}{REAL}"))
+        });
+        server.send(format!(
+            "HTTP/1.0 200 OK\r\n\r\n{} {}",
+            encoded.join(" "),
+            REAL.replace('+', "\\u002B").replace('/', "%2f")
+        ));
+        drop(server);
+        let reply = client.through("\r\n0\r\n\r\n");
+        reply.has(placeholder).has("\r\n0\r\n\r\n").lacks(TRACE);
+        assert!(encoded.iter().all(|encoded| !reply.contains(&encoded[28..48])), "{reply}");
+    });
+}
+
+#[test]
+fn the_real_server_decides_whether_an_upload_goes_ahead() {
+    conversation(&Setting::new(FOR_API), |client, _, accept| {
+        let request =
+            "PUT / HTTP/1.1\r\nHost: api.test\r\nExpect: 100-continue\r\nContent-Length: 4\r\n\r\n";
+        client.send(request);
+        let mut server = accept();
+        server.head();
+        server.send("HTTP/1.1 100 Continue\r\n\r\n");
+        client.head().has(" 100 ");
+        client.send("body");
+        assert_eq!(server.take_bytes(4), b"body");
+        server.send("HTTP/1.1 204 Done\r\n\r\n");
+        client.head().has(" 204 ");
+
+        client.send(request);
+        server.head();
+        server.send(Server::response("413 Too Large", "text/plain", ""));
+        client.head().has(" 413 ");
+    });
+}
+
+#[test]
 fn a_reply_that_cannot_be_searched_is_withheld() {
     let setting = Setting::new(FOR_API);
     setting.inside("curl -s -H \"X-Key: $KEY\" https://api.test/compressed").has("is compressed");
@@ -344,6 +398,8 @@ fn an_exclusive_host_takes_no_other_credential() {
         format!("-H \"Authorization: Bearer {foreign},$KEY\" https://api.test/"),
         format!("-u {foreign}:$KEY https://api.test/"),
         "-b session=x https://api.test/".into(),
+        format!("-H 'X-AuthToken: {foreign}' https://api.test/"),
+        format!("https://api.test/?x-goog-api-key={foreign}"),
         format!("\"https://api.test/?key=$KEY&%61pi_key={foreign}\""),
     ];
     let exclusive = Setting::new(&format!("{FOR_API}exclusive = true"));

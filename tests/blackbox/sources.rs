@@ -85,7 +85,10 @@ fn each_source_gives_its_value_and_one_that_fails_stops_the_launch() {
     assert_eq!(world.read("~/runs"), "ran\n");
 
     use_source(&world, "{ file = '~/src/shop/password.txt' }");
-    assert_eq!(world.run("demo", "cat password.txt").ok().stdout, "");
+    assert_eq!(
+        world.run("demo", "cat password.txt").ok().stdout + &world.inside(&[], "cat password.txt"),
+        ""
+    );
     world.write_program("planted", "#!/bin/sh\ntouch ~/sprung; echo x");
     for (source, named, cause) in [
         ("{ env = 'UNSET' }", "$UNSET", "not set"),

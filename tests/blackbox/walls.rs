@@ -163,10 +163,9 @@ fn host_processes_and_sockets_are_out_of_reach() {
     ];
     for listener in listeners.map(Result::unwrap) {
         std::thread::spawn(move || {
-            listener
-                .incoming()
-                .flatten()
-                .for_each(|mut client| drop(client.send(client_reply()).head()))
+            listener.incoming().flatten().for_each(|mut client| {
+                drop(client.send(Server::response("200 OK", "text/plain", "reached\n")).head())
+            })
         });
     }
     let server = Server::saying(None, "reached\n");
@@ -186,10 +185,6 @@ fn host_processes_and_sockets_are_out_of_reach() {
     let on_hosts_network = "reached\n".repeat(if keeps_abstract_sockets_out { 1 } else { 2 });
     assert_eq!(world.inside(&["--network", "host"], &attempts), on_hosts_network);
     assert_eq!(world.inside(&["--network", "host", "--nested"], &attempts), on_hosts_network);
-}
-
-fn client_reply() -> Vec<u8> {
-    Server::response("200 OK", "text/plain", "reached\n")
 }
 
 #[test]

@@ -2,13 +2,20 @@
 
 use std::pin::Pin;
 use std::rc::Rc;
+use std::sync::Arc;
 use std::task::{Context, Poll, ready};
+use std::time::Duration;
 
+use hyper::Request;
 use hyper::body::{Body, Bytes, Frame, Incoming, SizeHint};
+use tokio::sync::Notify;
 
 use super::gate::Ticket;
 use super::heads::Answers;
 use super::scrub::Scrubber;
+
+/// As long as clients wait themselves, since some servers never answer that question.
+const PATIENCE_FOR_GO_AHEAD: Duration = Duration::from_secs(1);
 
 pub struct Relayed {
     /// `None` once it has ended.
@@ -17,6 +24,20 @@ pub struct Relayed {
     /// A reply has this, and a request doesn't.
     answering: Option<Answers>,
     scrubber: Scrubber,
+    /// What must happen before the body is first asked for.
+    go_ahead: Option<Pin<Box<dyn Future<Output = ()>>>>,
+}
+
+/// hyper says `100 Continue` as soon as a body is asked for. That is for the real server to say.
+pub fn await_go_ahead(request: &mut Request<Relayed>) {
+    if request.headers().contains_key(hyper::header::EXPECT) {
+        let heard = Arc::new(Notify::new());
+        let tell = heard.clone();
+        hyper::ext::on_informational(request, move |_| tell.notify_one());
+        request.body_mut().go_ahead = Some(Box::pin(async move {
+            let _ = tokio::time::timeout(PATIENCE_FOR_GO_AHEAD, heard.notified()).await;
+        }));
+    }
 }
 
 impl Relayed {
@@ -26,6 +47,7 @@ impl Relayed {
             ticket: Rc::clone(ticket),
             answering: None,
             scrubber: Scrubber::default(),
+            go_ahead: None,
         }
     }
 
@@ -47,7 +69,11 @@ impl Body for Relayed {
         self: Pin<&mut Self>,
         context: &mut Context<'_>,
     ) -> Poll<Option<hyper::Result<Frame<Bytes>>>> {
-        let Self { body: slot, ticket, answering, scrubber } = self.get_mut();
+        let Self { body: slot, ticket, answering, scrubber, go_ahead } = self.get_mut();
+        if let Some(waiting) = go_ahead {
+            ready!(waiting.as_mut().poll(context));
+            *go_ahead = None;
+        }
         let Some(body) = slot else { return Poll::Ready(None) };
         let frame = ready!(Pin::new(&mut *body).poll_frame(context))
             .transpose()

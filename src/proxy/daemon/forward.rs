@@ -11,7 +11,7 @@ use hyper::upgrade::{self, OnUpgrade};
 use hyper::{Method, Request, Response, StatusCode, Uri, Version};
 use hyper_util::rt::TokioIo;
 
-use super::body::Relayed;
+use super::body::{Relayed, await_go_ahead};
 use super::dial::{Mode, WANTS_LOGIN};
 use super::gate::{Admitted, Ticket};
 use super::greeting::{LONGEST_GREETING, MOST_HEADERS};
@@ -79,7 +79,7 @@ impl Forwarder {
         };
 
         let (mut head, body) = request.into_parts();
-        let can_splice = !is_secure && scrubber.is_idle();
+        let can_splice = !is_secure && guard.0.is_empty();
         let upgrades = head
             .headers
             .get(header::UPGRADE)
@@ -93,10 +93,12 @@ impl Forwarder {
         }
 
         let (mut sender, is_reused) = self.sender(admitted, is_secure).await?;
+        let mut request = Request::from_parts(head, Relayed::request(body, ticket));
+        await_go_ahead(&mut request);
         let answered = tokio::select! {
             biased;
             refusal = ticket.revocation() => return Err(refusal.into()),
-            answered = sender.send_request(Request::from_parts(head, Relayed::request(body, ticket))) => answered,
+            answered = sender.send_request(request) => answered,
         };
         let mut response = answered.map_err(|error| {
             if is_reused {
@@ -108,13 +110,16 @@ impl Forwarder {
         if upstream.is_some() && response.status() == StatusCode::PROXY_AUTHENTICATION_REQUIRED {
             return Err(refuse(Refusal::Unreachable(format!("the upstream proxy: {WANTS_LOGIN}"))));
         }
-        if has_secret && !is_plain_reply(response.headers()) {
+        let switches = upgrades && response.status() == StatusCode::SWITCHING_PROTOCOLS;
+        if has_secret
+            && (switches || !response.body().is_end_stream())
+            && !is_plain_reply(response.headers())
+        {
             return Err(refuse(Refusal::Unreachable(
                 "its reply is compressed, unasked, and so cannot be searched for the secret".into(),
             )));
         }
 
-        let switches = upgrades && response.status() == StatusCode::SWITCHING_PROTOCOLS;
         let switch = switches.then(|| Switch {
             ticket: Rc::clone(ticket),
             server: upgrade::on(&mut response),

@@ -10,36 +10,27 @@ use super::scrub::Scrubber;
 use crate::secrets::Unlocked;
 use crate::text::{percent_decoded, percent_encoded, replaced};
 
-/// A header with one of these among the words of its name, or ending in one of those, is a credential.
-const CREDENTIAL_WORDS: [&str; 8] = [
-    "apikey",
-    "auth",
-    "authentication",
-    "authorization",
-    "cookie",
-    "credential",
-    "password",
-    "secret",
-];
-const CREDENTIAL_ENDINGS: [&str; 2] = ["key", "token"];
-const HARMLESS_ENDINGS: [&str; 3] = ["idempotency-key", "sec-websocket-key", "cache-key"];
-/// Without `-`, `_` or `$`. A suffix won't do here, since paging uses tokens too.
-const CREDENTIAL_PARAMETERS: [&str; 14] = [
+/// A header or parameter is a credential if its name, in plain letters, ends in one of these.
+const CREDENTIAL_ENDINGS: [&str; 15] = [
     "accesstoken",
     "apikey",
     "apitoken",
-    "auth",
+    "authentication",
     "authorization",
     "authtoken",
     "bearertoken",
-    "clientsecret",
-    "key",
-    "oauthtoken",
+    "cookie",
+    "credential",
+    "jwt",
     "password",
     "privatetoken",
-    "token",
-    "xamzcredential",
+    "secret",
+    "sessiontoken",
+    "subscriptionkey",
 ];
+/// Or if it is one of these, or for a header, has one as a word. Paging has parameters like `page_token`.
+const CREDENTIAL_WORDS: [&str; 3] = ["auth", "key", "token"];
+const HARMLESS_HEADERS: [&str; 3] = ["idempotency-key", "sec-websocket-key", "cache-key"];
 /// The other half of a Basic pair is a user name like `x-access-token`, unless it could be a key.
 const LONGEST_USER_NAME: usize = 19;
 
@@ -51,16 +42,17 @@ impl Guard<'_> {
         self.0.iter().any(|secret| secret.exclusive)
     }
 
-    /// Of all spellings that a server is likely to echo.
+    /// A short value turns up in replies by chance, so it is looked for only where it was sent.
     pub fn scrubber(&self) -> Scrubber {
         let mut scrubber = Scrubber::default();
-        for secret in &self.0 {
-            let real = secret.value.expose();
-            let in_json = real.replace('\\', "\\\\").replace('"', "\\\"");
-            for spelling in
-                [real.into(), percent_encoded(real), in_json.replace('/', "\\/"), in_json]
-            {
-                scrubber.add(spelling, secret.placeholder.as_str());
+        for secret in self.0.iter().filter(|secret| secret.value.is_traceable()) {
+            scrubber.add(secret.value.expose(), secret.placeholder.as_str());
+            // As in a Basic header that the server kept from an earlier request.
+            for offset in 0..3 {
+                scrubber.add(
+                    in_base64(secret.value.expose(), offset),
+                    in_base64(&secret.placeholder, offset),
+                );
             }
         }
         scrubber
@@ -85,15 +77,11 @@ impl Guard<'_> {
             .filter_map(|pair| pair.split_once('='));
         let foreign_parameter = parameters
             .filter(|(_, value)| !is_ours(&percent_decoded(value)))
-            .find_map(|(name, _)| {
-                let name = String::from_utf8_lossy(&percent_decoded(name))
-                    .to_lowercase()
-                    .replace(|c: char| !c.is_ascii_alphanumeric(), "");
-                CREDENTIAL_PARAMETERS.into_iter().find(|known| *known == name)
-            });
+            .map(|(name, _)| name)
+            .find(|name| names_credential(&percent_decoded(name)));
         match foreign_header.map(|(name, _)| name.as_str()).or(foreign_parameter) {
             Some(place) => Err(Refusal::OtherCredential {
-                place: place.chars().take(40).collect(),
+                place: place.chars().filter(char::is_ascii_graphic).take(40).collect(),
                 secret: exclusive.name.clone(),
             }),
             None => Ok(()),
@@ -133,6 +121,9 @@ impl Guard<'_> {
         }) {
             (request.uri, inserted) = (uri, true);
         }
+        for secret in self.0.iter().filter(|_| inserted) {
+            scrubber.add(secret.value.expose(), secret.placeholder.as_str());
+        }
         inserted
     }
 }
@@ -155,6 +146,22 @@ pub fn is_plain_reply(headers: &HeaderMap) -> bool {
         && only(header::SEC_WEBSOCKET_EXTENSIONS, "")
 }
 
+/// The characters that `text` alone decides, when it is encoded after `offset` other bytes.
+fn in_base64(text: &str, offset: usize) -> String {
+    let encoded = BASE64.encode([&vec![0; offset], text.as_bytes()].concat());
+    encoded[(offset * 8).div_ceil(6)..(offset + text.len()) * 8 / 6].into()
+}
+
+fn names_credential(name: &[u8]) -> bool {
+    let letters: String = name
+        .iter()
+        .filter(|byte| byte.is_ascii_alphanumeric())
+        .map(|byte| char::from(byte.to_ascii_lowercase()))
+        .collect();
+    CREDENTIAL_WORDS.contains(&letters.as_str())
+        || CREDENTIAL_ENDINGS.iter().any(|ending| letters.ends_with(ending))
+}
+
 /// As it was written, and decoded.
 fn basic_pair(value: &HeaderValue) -> Option<(&str, Vec<u8>)> {
     let (_, encoded) = value
@@ -175,10 +182,9 @@ fn credentials_in(name: &HeaderName, value: &HeaderValue) -> Vec<Vec<u8>> {
             .filter_map(|protocol| protocol.split_once("key.").or(protocol.split_once("token.")));
         return keys.map(|(_, key)| key.trim().into()).collect();
     }
-    let is_credential = name.split('-').any(|word| CREDENTIAL_WORDS.contains(&word))
-        || (CREDENTIAL_ENDINGS.iter().any(|ending| name.rsplit('-').next() == Some(ending))
-            && !HARMLESS_ENDINGS.iter().any(|ending| name.ends_with(ending)));
-    if !is_credential {
+    let has_word = name.split('-').any(|word| CREDENTIAL_WORDS.contains(&word))
+        && !HARMLESS_HEADERS.iter().any(|ending| name.ends_with(ending));
+    if !(has_word || names_credential(name.as_bytes())) {
         return Vec::new();
     }
     if let Some((_, pair)) = basic_pair(value) {

@@ -4,7 +4,7 @@
 /// events and lines are never delayed.
 #[derive(Clone, Default)]
 pub struct Scrubber {
-    /// Each way that a value may be spelled, with what stands for it. The longest come first.
+    /// Each value, with what stands for it. The longest come first.
     swaps: Vec<(Vec<u8>, Vec<u8>)>,
     held: Vec<u8>,
 }
@@ -26,7 +26,11 @@ impl Scrubber {
     pub fn feed(&mut self, bytes: &[u8], is_last: bool) -> Vec<u8> {
         let input = [&std::mem::take(&mut self.held)[..], bytes].concat();
         let mut starts = [false; 256];
-        self.swaps.iter().for_each(|(real, _)| starts[usize::from(real[0])] = true);
+        for first in self.swaps.iter().flat_map(|(real, _)| {
+            if real[0].is_ascii_alphanumeric() { vec![real[0]] } else { vec![real[0], b'%', b'\\'] }
+        }) {
+            starts[usize::from(first)] = true;
+        }
 
         let (mut output, mut rest) = (Vec::with_capacity(input.len()), &input[..]);
         while let Some(at) = rest.iter().position(|&byte| starts[usize::from(byte)]) {
@@ -35,15 +39,15 @@ impl Scrubber {
             match self
                 .swaps
                 .iter()
-                .find(|(real, _)| rest.starts_with(real) || (!is_last && real.starts_with(rest)))
+                .find_map(|(real, shown)| Some((found_at_start(real, rest, !is_last)?, shown)))
             {
-                Some((real, _)) if real.len() > rest.len() => {
+                Some((Found::Start, _)) => {
                     self.held = rest.to_vec();
                     return output;
                 }
-                Some((real, shown)) => {
+                Some((Found::Whole(length), shown)) => {
                     output.extend(shown);
-                    rest = &rest[real.len()..];
+                    rest = &rest[length..];
                 }
                 None => output.extend(rest.split_off_first()),
             }
@@ -51,6 +55,47 @@ impl Scrubber {
         output.extend(rest);
         output
     }
+}
+
+enum Found {
+    /// Of this length.
+    Whole(usize),
+    /// As far as the text goes.
+    Start,
+}
+
+/// Whether `text` starts with `real`, with any of its punctuation escaped as in a URL or in JSON.
+/// Libraries all differ in which characters they escape.
+fn found_at_start(real: &[u8], text: &[u8], may_go_on: bool) -> Option<Found> {
+    let attempt = |takes_escapes: bool| {
+        let mut rest = text;
+        for &byte in real {
+            if takes_escapes
+                && !byte.is_ascii_alphanumeric()
+                && matches!(rest.first(), Some(b'%' | b'\\'))
+            {
+                let escapes = [
+                    format!("%{byte:02x}").into_bytes(),
+                    format!("\\u{byte:04x}").into_bytes(),
+                    vec![b'\\', byte],
+                ];
+                let agrees = |escape: &&Vec<u8>| {
+                    escape.iter().zip(rest).all(|(a, b)| a.eq_ignore_ascii_case(b))
+                };
+                match escapes.iter().find(agrees).map(|escape| rest.get(escape.len()..)) {
+                    Some(Some(after)) => rest = after,
+                    Some(None) => return may_go_on.then_some(Found::Start),
+                    None => return None,
+                }
+            } else if rest.is_empty() {
+                return may_go_on.then_some(Found::Start);
+            } else {
+                rest = rest.strip_prefix(&[byte])?;
+            }
+        }
+        Some(Found::Whole(text.len() - rest.len()))
+    };
+    attempt(false).or_else(|| attempt(true))
 }
 
 #[cfg(test)]
@@ -61,6 +106,23 @@ mod tests {
 
     proptest! {
         #![proptest_config(crate::testing::seeded())]
+
+        #[test]
+        fn any_mix_of_escapes_is_found(real in "k[a/+=%-]{1,8}z", choices: [u8; 10], piece_size in 1usize..9) {
+            let spell = |(c, choice): (char, u8)| match choice % 5 {
+                _ if c.is_ascii_alphanumeric() => c.to_string(),
+                0 => format!("%{:02X}", c as u8),
+                1 => format!("\\u{:04x}", c as u8),
+                2 if c == '/' => "\\/".into(),
+                _ if c == '%' => "%25".into(),
+                _ => c.to_string(),
+            };
+            let text = format!("<{}|{real}>", real.chars().zip(choices).map(spell).collect::<String>());
+            let mut scrubber = Scrubber::default();
+            scrubber.add(real.as_str(), "X");
+            let output: Vec<u8> = text.as_bytes().chunks(piece_size).flat_map(|piece| scrubber.feed(piece, false)).collect();
+            prop_assert_eq!(output, b"<X|X>");
+        }
 
         #[test]
         fn a_stream_is_scrubbed_like_the_whole_however_it_is_cut(real in "[ab]{1,5}", text in "[ab\n]{0,60}", piece_size in 1usize..9) {

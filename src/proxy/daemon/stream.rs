@@ -12,9 +12,9 @@ impl<T: AsyncRead + AsyncWrite + Send + Unpin> Duplex for T {}
 
 pub struct Stream {
     pub transport: Transport,
-    /// A server may refuse an upload and close, and hyper would give up without reading why. If
-    /// there is no answer, the read reports that.
-    pub ignores_write_errors: bool,
+    /// Servers get leeway in how they close. One may refuse an upload and go, and hyper would give
+    /// up without reading why, so writes don't fail. Many also end TLS without saying so.
+    is_to_server: bool,
 }
 
 pub enum Transport {
@@ -25,11 +25,11 @@ pub enum Transport {
 
 impl Stream {
     pub fn to_client(transport: Transport) -> Self {
-        Self { transport, ignores_write_errors: false }
+        Self { transport, is_to_server: false }
     }
 
     pub fn to_server(transport: Transport) -> Self {
-        Self { transport, ignores_write_errors: true }
+        Self { transport, is_to_server: true }
     }
 
     fn inner(&mut self) -> Pin<&mut dyn Duplex> {
@@ -40,7 +40,7 @@ impl Stream {
     }
 
     fn outcome<T>(&self, written: io::Result<T>, otherwise: T) -> Poll<io::Result<T>> {
-        Poll::Ready(if self.ignores_write_errors { written.or(Ok(otherwise)) } else { written })
+        Poll::Ready(if self.is_to_server { written.or(Ok(otherwise)) } else { written })
     }
 }
 
@@ -50,7 +50,12 @@ impl AsyncRead for Stream {
         context: &mut Context<'_>,
         into: &mut ReadBuf<'_>,
     ) -> Poll<io::Result<()>> {
-        self.inner().poll_read(context, into)
+        Poll::Ready(match ready!(self.inner().poll_read(context, into)) {
+            Err(error) if self.is_to_server && error.kind() == io::ErrorKind::UnexpectedEof => {
+                Ok(())
+            }
+            read => read,
+        })
     }
 }
 

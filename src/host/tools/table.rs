@@ -52,7 +52,7 @@ impl Excerpt {
 
 impl Table {
     pub fn load() -> Result<Self> {
-        let text = include_str!("../../share/toolchains.toml").into();
+        let text = include_str!("../../../share/toolchains.toml").into();
         Source { name: "share/toolchains.toml".into(), text }.parse()
     }
 

@@ -2,9 +2,9 @@
 
 use std::path::PathBuf;
 
-use super::project::Project;
-use super::records::Records;
+use super::{Project, identity_of};
 use crate::error::Result;
+use crate::host::records::Records;
 
 /// Paths relative to the project.
 #[derive(Debug, Default)]
@@ -42,9 +42,7 @@ impl Project {
         aftermath.new_repositories = work_trees.chain(bare).collect();
         aftermath.unsearched = after.unsearched.difference(&before.unsearched).cloned().collect();
         aftermath.displaced = (self.identities.iter())
-            .filter(|(path, identity)| {
-                super::project::identity_of(&self.root.join(path)) != Some(*identity)
-            })
+            .filter(|(path, identity)| identity_of(&self.root.join(path)) != Some(*identity))
             .map(|(path, _)| path.clone())
             .collect();
         Ok(aftermath)

@@ -1,0 +1,191 @@
+//! The project, and what in it is hidden or read-only.
+
+mod aftermath;
+mod locate;
+pub(super) mod scan;
+mod survey;
+mod warnings;
+
+use std::collections::BTreeSet;
+use std::os::unix::fs::MetadataExt;
+use std::path::{Path, PathBuf};
+
+pub use aftermath::Aftermath;
+use locate::is_system;
+pub use locate::locate;
+use scan::Survey;
+
+use super::Host;
+use super::git::{Repository, UserConfig};
+use super::resolve::{Link, Resolved, read_real, resolve_existing};
+use crate::error::{Context, Error, Result};
+use crate::manifest::{GitAccess, ProjectAccess, ProjectFile, Source};
+use crate::policy::{Origin, PROJECT_FILE, PathRules, ProjectPolicy, Sourced};
+use crate::text::{shown, stable_hash};
+use crate::tree::SETTINGS_LIMIT;
+
+/// Each is a mount, and mounts slow a launch down.
+const MOST_COVERED: usize = 10_000;
+/// What git needs of a repository whose directory holds other things as well.
+const GIT_DIRECTORY_PARTS: [&str; 9] =
+    ["HEAD", "config", "index", "objects", "refs", "reftable", "packed-refs", "info", "shallow"];
+
+pub struct Project {
+    pub root: PathBuf,
+    /// Those by which the user reached it.
+    pub links: Vec<Link>,
+    pub writable: bool,
+    pub git_writable: bool,
+    /// git's files for this work tree that lie outside it.
+    pub git_outside: Vec<PathBuf>,
+    pub survey: Survey,
+    pub files: Vec<Sourced<ProjectFile>>,
+    pub user_git: UserConfig,
+    repositories: Vec<Repository>,
+    /// Of each covered path at launch.
+    identities: Vec<(PathBuf, Identity)>,
+    hide: PathRules,
+    protect: PathRules,
+}
+
+impl Project {
+    pub fn examine(host: &Host, policy: &ProjectPolicy, located: Resolved) -> Result<Self> {
+        let root = located.real;
+        let in_home = root.strip_prefix(&host.home.real).ok();
+        let spellings = in_home
+            .into_iter()
+            .flat_map(|rest| [Path::new("~").join(rest), host.dirs.home.join(rest)]);
+        let spellings: Vec<PathBuf> = spellings.chain([root.clone()]).collect();
+        let spellings: Vec<&Path> = spellings.iter().map(PathBuf::as_path).collect();
+        let mut hide = PathRules::hidden(&policy.hide, &spellings)?;
+        let mut protect = PathRules::protected(&policy.protect, &spellings)?;
+
+        // All from the current directory up. Those above the project count too: an app could
+        // plant a `.git` to make a subdirectory the project.
+        let start = host
+            .cwd
+            .as_ref()
+            .map(|cwd| &cwd.real)
+            .filter(|cwd| cwd.starts_with(&root))
+            .unwrap_or(&root);
+        let mut files = Vec::new();
+        for dir in start
+            .ancestors()
+            .take_while(|dir| !host.home.real.starts_with(dir) && !is_system(host, dir))
+        {
+            let Some(file) = read_project_file(&dir.join(PROJECT_FILE))? else { continue };
+
+            let limits = &file.value.project;
+            hide.tighten(limits.hide.iter().map(|entry| &entry.0), dir, &root, &file.origin)?;
+            protect.tighten(
+                limits.protect.iter().map(|entry| &entry.0),
+                dir,
+                &root,
+                &file.origin,
+            )?;
+            files.push(file);
+        }
+
+        let repository =
+            Repository::at(&root, &root).filter(|repo| !host.own.is_private(&repo.common_dir));
+        let start_inside = start.strip_prefix(&root).unwrap_or(start).to_owned();
+        let mut project = Self {
+            links: located.links,
+            writable: policy.access == ProjectAccess::Write,
+            git_writable: policy.access == ProjectAccess::Write && policy.git == GitAccess::Write,
+            git_outside: Vec::new(),
+            survey: Survey::default(),
+            files,
+            user_git: UserConfig::read(&host.dirs.home, repository.as_ref()),
+            repositories: Vec::new(),
+            identities: Vec::new(),
+            hide,
+            protect,
+            root,
+        };
+        let record = host.records.load(&project.root)?.unwrap_or_default();
+        (project.survey, project.repositories) =
+            project.survey(&|hash| record.searched.contains(&hash), &|_| false)?;
+        let outside =
+            project.repositories.iter().filter(|repo| !host.own.is_private(&repo.common_dir));
+        let outside: BTreeSet<PathBuf> =
+            outside.flat_map(|repo| git_outside(repo, &project.root)).collect();
+        project.git_outside = outside.into_iter().collect();
+        let hidden_cwd =
+            start_inside.ancestors().find(|dir| project.survey.hidden.contains_key(*dir));
+        if let Some(dir) = hidden_cwd {
+            return Err(Error::new(format!(
+                "the current directory is in {}, which is hidden from the app",
+                shown(dir)
+            ))
+            .hint("start it from elsewhere in the project"));
+        }
+
+        if let Ok(executable) = host.own.executable.strip_prefix(&project.root) {
+            project
+                .survey
+                .protected
+                .insert(executable.into(), Origin::BuiltIn.of("appbox itself".into()));
+        }
+        let covered = project.survey.hidden.len() + project.survey.protected.len();
+        if covered > MOST_COVERED {
+            return Err(Error::new(format!(
+                "{} has {covered} paths to hide or protect, and the limit is {MOST_COVERED}",
+                shown(&project.root)
+            ))
+            .hint("hide the directory that holds most of them with `--hide DIR/`"));
+        }
+        let covered = project.survey.hidden.keys().chain(project.survey.protected.keys());
+        project.identities = covered
+            .filter_map(|path| Some((path.clone(), identity_of(&project.root.join(path))?)))
+            .collect();
+        Ok(project)
+    }
+
+    /// Hashes of the directories that hold something covered, which must never be passed over.
+    pub(super) fn directories_with_covers(&self) -> impl Iterator<Item = u64> {
+        let covered = self.survey.hidden.keys().chain(self.survey.protected.keys());
+        let parents = covered.flat_map(|path| path.ancestors().skip(1)).map(stable_hash);
+        parents.filter(|hash| self.survey.searched.contains(hash))
+    }
+}
+
+/// An inode's number is reused at once, so with it go its birth and a file's last change.
+type Identity = (u64, Option<std::time::SystemTime>, Option<(i64, i64)>);
+
+fn identity_of(path: &Path) -> Option<Identity> {
+    let meta = path.symlink_metadata().ok()?;
+    Some((
+        meta.ino(),
+        meta.created().ok(),
+        (!meta.is_dir()).then(|| (meta.ctime(), meta.ctime_nsec())),
+    ))
+}
+
+fn git_outside(repository: &Repository, root: &Path) -> Vec<PathBuf> {
+    let common = &repository.common_dir;
+    // Any other could be a project that an app has dressed up as a repository, secrets and all.
+    let name = common.file_name().unwrap_or_default().to_string_lossy();
+    let is_named_for_git =
+        name.ends_with(".git") || name == ".bare" || common.iter().any(|part| part == ".git");
+    if common.starts_with(root) {
+        Vec::new()
+    } else if root.starts_with(common) || !is_named_for_git {
+        let parts = GIT_DIRECTORY_PARTS.iter().map(|part| common.join(part));
+        parts
+            .filter(|part| part.exists() && !part.is_symlink())
+            .chain(Some(repository.git_dir.clone()).filter(|own| own != common))
+            .collect()
+    } else {
+        vec![common.clone()]
+    }
+}
+
+fn read_project_file(path: &Path) -> Result<Option<Sourced<ProjectFile>>> {
+    let Some(resolved) = resolve_existing(path) else { return Ok(None) };
+    let bytes = read_real(&resolved.real, SETTINGS_LIMIT)
+        .with_context(|| format!("cannot read {}", shown(path)))
+        .map_err(|error| error.hint("mend it or remove it"))?;
+    let file = Source::decode(shown(path), &bytes)?.parse()?;
+    Ok(Some(Origin::Project(path.into()).of(file)))
+}

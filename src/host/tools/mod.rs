@@ -1,0 +1,164 @@
+//! The parts of the host that a box needs in order to run its program and the user's toolchains.
+
+mod executable;
+mod program;
+mod table;
+
+use std::collections::BTreeMap;
+use std::ffi::OsString;
+use std::path::{Path, PathBuf};
+
+use table::{Table, Toolchain, matching};
+
+use super::Host;
+use super::resolve::{Link, Resolved, resolve_existing};
+use crate::error::Result;
+use crate::names::UserPath;
+
+#[derive(Debug, Default)]
+pub struct Tools {
+    /// Real paths to show read-only, each with its reason.
+    pub shown: BTreeMap<PathBuf, String>,
+    pub links: Vec<Link>,
+    pub hidden: Vec<PathBuf>,
+    /// The host's download caches, by the name that they get inside.
+    pub caches: BTreeMap<String, PathBuf>,
+    pub wrappers: Vec<(&'static str, &'static str)>,
+    /// Parts of the user's config files, by the variable that is to name each.
+    pub excerpts: BTreeMap<String, String>,
+    pub variables: BTreeMap<String, OsString>,
+    /// The entries of `PATH` that lead somewhere inside.
+    pub path: Vec<PathBuf>,
+}
+
+pub struct ToolFinder<'a> {
+    host: &'a Host,
+    /// The project and the grants.
+    granted: Vec<&'a Path>,
+    tools: Tools,
+    /// Real paths of the program and what it needs, and the directories that they were found in.
+    pieces: Vec<PathBuf>,
+}
+
+impl<'a> ToolFinder<'a> {
+    pub fn new(host: &'a Host, granted: Vec<&'a Path>) -> Self {
+        Self { host, granted, tools: Tools::default(), pieces: Vec::new() }
+    }
+
+    pub fn is_visible(&self, real: &Path) -> bool {
+        let home = &self.host.home.real;
+        let listed = self.host.system.directories.iter().chain(self.tools.shown.keys());
+        let mut roots = listed.map(PathBuf::as_path).chain(self.granted.iter().copied());
+        // The app's home is mounted over whatever holds the real one.
+        roots.any(|root| {
+            real.starts_with(root) && (root.starts_with(home) || !real.starts_with(home))
+        }) && !self.host.own.is_private(real)
+    }
+
+    /// Adds the toolchains that apply, and settles `PATH`.
+    pub fn finish(mut self) -> Result<Tools> {
+        let entries: Vec<(&PathBuf, Resolved)> =
+            self.host.path.iter().filter_map(|dir| Some((dir, resolve_existing(dir)?))).collect();
+        let table = Table::load()?;
+        for (name, toolchain) in &table.toolchains {
+            let in_use: Vec<&Path> = entries
+                .iter()
+                .map(|(_, dir)| dir.real.as_path())
+                .chain(self.pieces.iter().map(PathBuf::as_path))
+                .collect();
+            if self.applies(&table, toolchain, &in_use) {
+                self.add_toolchain(&table, &format!("the {name} toolchain"), toolchain);
+            }
+        }
+        for (written, resolved) in entries {
+            if (self.is_visible(&resolved.real) || self.pieces.contains(&resolved.real))
+                && !self.tools.path.contains(written)
+            {
+                self.tools.path.push(written.clone());
+                self.tools.links.extend(resolved.links);
+            }
+        }
+        Ok(self.tools)
+    }
+
+    fn existing(&self, table: &Table, path: &UserPath) -> Option<Resolved> {
+        self.trusted(&table.expand(path, &self.host.dirs.home)?)
+    }
+
+    fn trusted(&self, path: &Path) -> Option<Resolved> {
+        resolve_existing(path).filter(|resolved| self.host.records.planted_link(resolved).is_none())
+    }
+
+    fn applies(&self, table: &Table, toolchain: &Toolchain, in_use: &[&Path]) -> bool {
+        let shown: Vec<Resolved> =
+            toolchain.show.iter().filter_map(|path| self.existing(table, path)).collect();
+        let is_on_path = |name: &String| self.host.programs_named(name.as_ref()).next().is_some();
+        shown.iter().any(|root| in_use.iter().any(|used| used.starts_with(&root.real)))
+            || toolchain.commands.iter().any(is_on_path)
+    }
+
+    fn add_toolchain(&mut self, table: &Table, why: &str, toolchain: &Toolchain) {
+        for path in toolchain.show.iter().chain(&toolchain.also_show) {
+            if let Some(resolved) = self.existing(table, path) {
+                self.show_resolved(resolved, why);
+            }
+        }
+        for name in toolchain.commands.iter().chain(&toolchain.also_commands) {
+            let found = self.host.programs_named(name.as_ref()).next();
+            // A broken toolchain is no reason to stop an app that may never use it.
+            let _ = found.map(|found| self.follow(&found, why, 0));
+        }
+        let home = &self.host.dirs.home;
+        let hidden = toolchain
+            .hide
+            .iter()
+            .filter_map(|path| table.expand(path, home))
+            .flat_map(|path| matching(&path));
+        self.tools.hidden.extend(
+            hidden.filter_map(|path| resolve_existing(&path)).map(|resolved| resolved.real),
+        );
+
+        for (variable, excerpt) in &toolchain.excerpts {
+            let text = self.existing(table, &excerpt.file).and_then(|file| excerpt.of(&file.real));
+            self.tools.excerpts.extend(text.map(|text| (variable.clone(), text)));
+        }
+        let passed =
+            toolchain.pass.iter().filter_map(|name| Some((name.clone(), std::env::var_os(name)?)));
+        let set = toolchain
+            .set
+            .iter()
+            .filter_map(|(name, path)| Some((name.clone(), table.expand(path, home)?.into())));
+        self.tools.variables.extend(passed.chain(set));
+
+        let caches = toolchain
+            .caches
+            .iter()
+            .filter_map(|(name, path)| Some((name.clone(), self.existing(table, path)?.real)));
+        let caches: Vec<_> = caches.filter(|(_, real)| self.may_show(real)).collect();
+        if !caches.is_empty() {
+            self.tools.caches.extend(caches);
+            self.tools.wrappers.extend(toolchain.wrapper());
+        }
+    }
+
+    fn show_resolved(&mut self, resolved: Resolved, why: &str) {
+        self.show(&resolved.real, why);
+        self.tools.links.extend(resolved.links);
+    }
+
+    /// True if that made something visible.
+    fn show(&mut self, real: &Path, why: &str) -> bool {
+        let new = !self.is_visible(real) && self.may_show(real);
+        if new {
+            self.tools.shown.retain(|shown, _| !shown.starts_with(real));
+            self.tools.shown.insert(real.into(), why.into());
+        }
+        new
+    }
+
+    fn may_show(&self, real: &Path) -> bool {
+        let holds_own_files = self.host.own.private.iter().any(|own| own.starts_with(real));
+        let too_wide = self.host.home.real.starts_with(real) || real.iter().count() <= 2;
+        !(holds_own_files || self.host.own.is_private(real) || (too_wide && real.is_dir()))
+    }
+}
