@@ -1,8 +1,8 @@
 //! Laying covers over a box's tree: when it is built, and again when the host has removed one.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 use rustix::fs::{AtFlags, FileType, OFlags, StatxAttributes, StatxFlags};
 use rustix::io::Errno;
@@ -24,6 +24,9 @@ pub struct Handles {
     pub user_namespace: OwnedFd,
     pub mount_namespace: OwnedFd,
     pub root: OwnedFd,
+    /// Each of [`cover_roots`]. An app can rename what is above one in its home, from another box
+    /// even while this one is being built, and then only this leads to it.
+    pub cover_roots: BTreeMap<PathBuf, OwnedFd>,
     /// A second mount of each of [`pinned_roots`], lying out of reach beneath the first.
     ///
     /// A directory that is a mount point anywhere in a namespace cannot be renamed there. Mounting
@@ -32,7 +35,12 @@ pub struct Handles {
     pub pin_layers: Vec<OwnedFd>,
 }
 
-/// The mounts that need a pin layer.
+/// The mounts that covers lie in.
+pub fn cover_roots(plan: &Plan) -> BTreeSet<&Path> {
+    plan.covers.iter().map(|cover| cover.root.as_path()).collect()
+}
+
+/// Those that need a pin layer.
 pub fn pinned_roots(plan: &Plan) -> BTreeSet<&Path> {
     let pinned = plan.covers.iter().filter(|cover| cover.pinned && !cover.parents().is_empty());
     pinned.map(|cover| cover.root.as_path()).collect()
@@ -41,7 +49,12 @@ pub fn pinned_roots(plan: &Plan) -> BTreeSet<&Path> {
 impl Handles {
     pub fn descriptors(&self) -> Vec<BorrowedFd<'_>> {
         let fixed = [&self.user_namespace, &self.mount_namespace, &self.root];
-        fixed.into_iter().chain(&self.pin_layers).map(AsFd::as_fd).collect()
+        fixed
+            .into_iter()
+            .chain(self.cover_roots.values())
+            .chain(&self.pin_layers)
+            .map(AsFd::as_fd)
+            .collect()
     }
 
     /// The reverse of [`Self::descriptors`].
@@ -50,14 +63,29 @@ impl Handles {
             user_namespace: fds.next()?,
             mount_namespace: fds.next()?,
             root: fds.next()?,
+            cover_roots: cover_roots(plan)
+                .into_iter()
+                .map(|root| Some((root.into(), fds.next()?)))
+                .collect::<Option<_>>()?,
             pin_layers: pinned_roots(plan).iter().map(|_| fds.next()).collect::<Option<_>>()?,
         })
     }
 
     /// Needs capabilities in the box's namespaces. A path that isn't there is passed over.
-    pub fn lay(&self, plan: &Plan, covers: &[&Cover]) -> Result<()> {
+    pub fn lay(&self, plan: &Plan, covers: &[&Cover], is_repair: bool) -> Result<()> {
         for cover in covers {
-            self.lay_one(cover).or_else(unless_gone).with_context(|| {
+            let lay_everywhere = || {
+                let mut targets = Vec::new();
+                for place in self.places(cover) {
+                    place.map(|target| targets.push(target)).or_else(unless_gone)?;
+                }
+                targets.dedup_by_key(|target| position_of(target));
+                targets.retain(|target| !(is_repair && is_mount(target) == Ok(true)));
+                targets
+                    .iter()
+                    .try_for_each(|target| self.lay_one(cover, target).or_else(unless_gone))
+            };
+            lay_everywhere().with_context(|| {
                 let verb = if cover.how == Covering::ReadOnly { "protect" } else { "hide" };
                 format!("cannot {verb} {}", shown(&cover.path))
             })?;
@@ -75,26 +103,35 @@ impl Handles {
         Ok(())
     }
 
-    fn lay_one(&self, cover: &Cover) -> rustix::io::Result<()> {
-        let target = open_below(&self.root, &cover.path, OFlags::PATH)?;
+    /// What the box finds at a cover's path: from its root, and from the mount that the path is in.
+    fn places(&self, cover: &Cover) -> impl Iterator<Item = rustix::io::Result<OwnedFd>> {
+        let below =
+            cover.path.strip_prefix(&cover.root).ok().filter(|below| below.file_name().is_some());
+        let starts = [(&self.root, cover.path.as_path())]
+            .into_iter()
+            .chain(self.cover_roots.get(&cover.root).zip(below));
+        starts.map(|(start, path)| open_below(start, path, OFlags::PATH))
+    }
+
+    fn lay_one(&self, cover: &Cover, target: &OwnedFd) -> rustix::io::Result<()> {
         let staged = match &cover.how {
-            Covering::ReadOnly => return attach(&copy_of(&target, READ_ONLY)?, &target),
-            Covering::Hidden if type_of(&target)? == FileType::Directory => {
+            Covering::ReadOnly => return attach(&copy_of(target, READ_ONLY)?, target),
+            Covering::Hidden if type_of(target)? == FileType::Directory => {
                 Path::new(EMPTY_DIRECTORY)
             }
             Covering::Hidden => Path::new(EMPTY_FILE),
             Covering::Replaced(staged) => staged,
         };
-        attach(&copy_of(open_below(&self.root, staged, OFlags::PATH)?, READ_ONLY)?, &target)
+        attach(&copy_of(open_below(&self.root, staged, OFlags::PATH)?, READ_ONLY)?, target)
     }
 
     /// Whether the box sees the host's file at a path that should be covered.
     pub fn is_bare(&self, cover: &Cover) -> bool {
-        match open_below(&self.root, &cover.path, OFlags::PATH).and_then(|file| is_mount(&file)) {
+        self.places(cover).any(|place| match place.and_then(|file| is_mount(&file)) {
             Ok(is_mount) => !is_mount,
             // From outside we may lack the right to look, which the helper has.
             Err(error) => unless_gone(error).is_err(),
-        }
+        })
     }
 
     /// Lays `covers` from outside the box, through a helper that joins its namespaces. So nothing
@@ -107,7 +144,7 @@ impl Handles {
             join(&self.user_namespace, LinkNameSpaceType::User)
                 .and_then(|()| join(&self.mount_namespace, LinkNameSpaceType::Mount))
                 .context("cannot enter the box to cover a replaced file")
-                .and_then(|()| self.lay(plan, covers))
+                .and_then(|()| self.lay(plan, covers, true))
         };
         process::answer_of(lay).context("cannot start a helper to cover a replaced file")?
     }
@@ -120,6 +157,13 @@ fn unless_gone(error: Errno) -> rustix::io::Result<()> {
 fn pin(layer: &OwnedFd, relative: &Path) -> rustix::io::Result<()> {
     let dir = open_below(layer, relative, OFlags::PATH | OFlags::DIRECTORY)?;
     if is_mount(&dir)? { Ok(()) } else { attach(&copy_of(&dir, READ_ONLY)?, &dir) }
+}
+
+/// The mount and the inode.
+fn position_of(file: &OwnedFd) -> rustix::io::Result<(u64, u64)> {
+    let stat =
+        rustix::fs::statx(file, "", AtFlags::EMPTY_PATH, StatxFlags::MNT_ID | StatxFlags::INO)?;
+    Ok((stat.stx_mnt_id, stat.stx_ino))
 }
 
 fn is_mount(file: &OwnedFd) -> rustix::io::Result<bool> {

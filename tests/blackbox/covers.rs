@@ -1,5 +1,9 @@
 //! Hidden and read-only paths hold while a box runs, and what it left behind is named.
 
+use std::sync::atomic::{AtomicBool, Ordering};
+
+use rustix::fs::{CWD, RenameFlags, renameat_with};
+
 use crate::support::*;
 
 #[test]
@@ -156,4 +160,47 @@ fn with_nested_a_covered_path_that_is_replaced_is_named() {
     world.host("rm .env; echo new > .env");
     live.0.finish().stderr.has("moved or replaced: .env");
     assert_eq!(world.boxed(&["--nested"], "true").ok().stderr, "");
+}
+
+#[test]
+fn what_an_app_does_above_the_project_in_its_home_changes_nothing() {
+    let world = World::new();
+    world.write(".env", "SECRET");
+    world.install("demo", "");
+    let mut live = Live::start(world.run("demo", "exec sh"));
+    assert_eq!(live.ask("mv ~/src ~/moved; mkdir ~/src; chmod 0 ~/src ~/moved"), "");
+    world.host("echo SECRET > new; mv new .env");
+    eventually("it is covered again", || live.ask("cat .env").is_empty());
+    assert_eq!(world.run("demo", "cat .env; ls -A").ok().stdout, ".env\n");
+}
+
+#[test]
+fn renames_in_the_shared_home_during_a_launch_uncover_nothing() {
+    let world = World::new();
+    world.write("sub/.env", "SECRET");
+    world.install("demo", "");
+    let look =
+        || world.run("demo", "cat sub/.env ~/*/shop/sub/.env 2>/dev/null; echo ran").run().stdout;
+    assert_eq!(look(), "ran\n");
+    world.host("mkdir -p ~/.var/app/demo/aside/shop");
+    let (home, stop) = (world.path("~/.var/app/demo"), AtomicBool::new(false));
+    let seen: String = std::thread::scope(|scope| {
+        scope.spawn(|| {
+            while !stop.load(Ordering::Relaxed) {
+                let _ = renameat_with(
+                    CWD,
+                    home.join("src"),
+                    CWD,
+                    home.join("aside"),
+                    RenameFlags::EXCHANGE,
+                );
+            }
+        });
+        let seen = std::panic::catch_unwind(std::panic::AssertUnwindSafe(|| {
+            (0..60).map(|_| look()).collect()
+        }));
+        stop.store(true, Ordering::Relaxed);
+        seen.unwrap()
+    });
+    seen.has("ran").lacks("SECRET");
 }

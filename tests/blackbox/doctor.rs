@@ -87,7 +87,14 @@ fn the_apparmor_profile_compiles_and_names_this_binary_alone() {
     let appbox =
         world.write_program("~/odd \"dir\" [*]{a,b}/appbox", std::fs::read(binary()).unwrap());
     let profile = world.command(appbox).args(["doctor", "--apparmor-profile"]).ok().stdout;
-    profile.has("userns,").has(&world.text("~/odd ")).lacks("*").lacks("/usr/bin/appbox");
+    profile
+        .split_once("# To install it: ")
+        .unwrap()
+        .0
+        .has("userns,")
+        .has(&world.text("~/odd "))
+        .lacks("*")
+        .lacks("/usr/bin/appbox");
     let parser = program("apparmor_parser");
     let base = parser
         .ancestors()

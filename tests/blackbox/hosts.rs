@@ -106,3 +106,19 @@ fn where_namespaces_are_refused_the_cause_and_the_cure_are_named() {
     assert!(!world.exists("ran"));
     on_staged_host(&world, "$APPBOX exec touch ran").ok();
 }
+
+/// With Ubuntu's switch staged, and a filter refusing what its AppArmor would.
+#[test]
+fn under_apparmors_rule_doctor_prints_the_command_for_this_binary() {
+    let world = World::new();
+    let switch = "mount -t tmpfs staged /proc/sys/kernel; echo 1 > /proc/sys/kernel/apparmor_restrict_unprivileged_userns";
+    let refused = format!("{switch}; {} contained $APPBOX", world.probe().display());
+    on_staged_host(&world, &format!("{refused} exec true"))
+        .fails(125, "AppArmor")
+        .has("appbox doctor");
+    let report = on_staged_host(&world, &format!("{refused} doctor")).exits(1).stdout;
+    report.has(&format!(
+        "{} doctor --apparmor-profile | sudo tee",
+        binary().canonicalize().unwrap().display()
+    ));
+}

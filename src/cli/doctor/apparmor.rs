@@ -19,21 +19,25 @@ pub fn profile(executable: &Path) -> String {
         }
         _ => format!("\\x{byte:02x}"),
     });
-    SHIPPED.replace(SHIPPED_PATH, &literal.collect::<String>())
+    let profile = SHIPPED.replace(SHIPPED_PATH, &literal.collect::<String>());
+    format!("{profile}\n# To install it: {}\n", install_command(executable))
+}
+
+fn install_command(executable: &Path) -> String {
+    let (appbox, file) = (shown_word(executable), "/etc/apparmor.d/appbox");
+    format!(
+        "{appbox} doctor --apparmor-profile | sudo tee {file} >/dev/null && sudo apparmor_parser -r {file}"
+    )
 }
 
 /// Only where the rule is in force.
 pub fn finding(host: &Host, box_works: bool) -> Option<Finding> {
     let is_on = std::fs::read_to_string(SWITCH).ok()?.trim() == "1";
-    let appbox = shown_word(&host.own.executable);
-    let file = "/etc/apparmor.d/appbox";
-    let command = format!(
-        "{appbox} doctor --apparmor-profile | sudo tee {file} >/dev/null && sudo apparmor_parser -r {file}"
-    );
     is_on.then(|| match box_works {
         true => Finding::ok("AppArmor lets this binary create user namespaces"),
-        false => {
-            Finding::failed("AppArmor keeps user namespaces for programs with a profile", command)
-        }
+        false => Finding::failed(
+            "AppArmor keeps user namespaces for programs with a profile",
+            install_command(&host.own.executable),
+        ),
     })
 }

@@ -69,7 +69,11 @@ impl Scanner {
                 break;
             }
             let (start, end) = (std::mem::take(&mut self.start), std::mem::take(&mut self.end));
+            // A body may look like the start of a head, so a request line always begins afresh.
+            let is_request_line =
+                end == VERSION && start.iter().find(|byte| b": ".contains(byte)) != Some(&b':');
             match &mut self.head {
+                _ if is_request_line => self.head = Some(false),
                 Some(_) if start.is_empty() => return (scanned, self.head.take()),
                 Some(had_length) => *had_length |= start.eq_ignore_ascii_case(LENGTH_HEADER),
                 None => self.head = (end == VERSION).then_some(false),
@@ -170,7 +174,7 @@ mod tests {
 
         #[test]
         fn each_head_is_noted_however_the_stream_is_cut(
-            requests in prop::collection::vec((any::<bool>(), "\r\n|\n", "[a-z\r\n]{0,30}"), 1..5),
+            requests in prop::collection::vec((any::<bool>(), "\r\n|\n", "[a-z\r\n]{0,30}|GET / HTTP/1.1\nContent-Length: 3\n"), 1..5),
             piece_size in 1usize..90,
         ) {
             let stream: String = requests.iter().map(|(has_length, eol, body)| {

@@ -17,7 +17,9 @@ use rustix::mount::{
 use super::diagnose;
 use crate::error::{Context, Error, Result};
 use crate::plan::{Access, Content, Mount, Plan};
-use crate::runtime::covers::{Handles, PLAIN, READ_ONLY, attach, copy_of, pinned_roots};
+use crate::runtime::covers::{
+    Handles, PLAIN, READ_ONLY, attach, copy_of, cover_roots, pinned_roots,
+};
 use crate::sys::fs::restrict_mount;
 use crate::text::shown;
 use crate::tree::{open_below, open_real, type_at, type_of};
@@ -45,28 +47,30 @@ pub fn build(plan: &Plan) -> Result<(Handles, Vec<String>)> {
     attach(&root, open_real("/".as_ref(), OFlags::PATH).context("cannot open /")?)
         .context("cannot mount the box's root")?;
 
-    let pinned = pinned_roots(plan);
+    let (covered, pinned) = (cover_roots(plan), pinned_roots(plan));
     let mut builder = Builder { plan, root, notices: Vec::new() };
-    let mut pin_layers = BTreeMap::new();
+    let (mut cover_roots, mut pin_layers) = (BTreeMap::new(), BTreeMap::new());
     for mount in &plan.mounts {
-        if pinned.contains(mount.path.as_path())
-            && matches!(mount.content, Content::Host { access: Access::Write, .. })
-        {
-            let layer = builder
-                .share(mount, &mount.path, READ_ONLY)
-                .map_err(|error| failure(mount, error))?;
-            pin_layers.insert(&mount.path, layer);
-        }
-        builder.make(mount).map_err(|error| failure(mount, error))?;
+        let made = match &mount.content {
+            Content::Host { source, access: Access::Write }
+                if pinned.contains(mount.path.as_path()) =>
+            {
+                builder.share_over_layer(mount, source).map(|(layer, shared)| {
+                    pin_layers.insert(&mount.path, layer);
+                    Some(shared)
+                })
+            }
+            _ => builder.make(mount),
+        };
+        let shared = made
+            .map_err(|error| failure(mount, error))?
+            .filter(|_| covered.contains(mount.path.as_path()));
+        cover_roots.extend(shared.map(|shared| (mount.path.clone(), shared)));
     }
     let Builder { root, notices, .. } = builder;
-    let handles = Handles {
-        user_namespace,
-        mount_namespace,
-        root,
-        pin_layers: pin_layers.into_values().collect(),
-    };
-    handles.lay(plan, &plan.covers.iter().collect::<Vec<_>>())?;
+    let pin_layers = pin_layers.into_values().collect();
+    let handles = Handles { user_namespace, mount_namespace, root, cover_roots, pin_layers };
+    handles.lay(plan, &plan.covers.iter().collect::<Vec<_>>(), false)?;
     enter(&handles.root).map_err(diagnose::root_refused)?;
     Ok((handles, notices))
 }
@@ -93,12 +97,13 @@ struct Builder<'a> {
 }
 
 impl Builder<'_> {
-    fn make(&mut self, mount: &Mount) -> io::Result<()> {
+    /// Returns the mount, if it is one of the host's.
+    fn make(&mut self, mount: &Mount) -> io::Result<Option<OwnedFd>> {
         match &mount.content {
             Content::Host { source, access: Access::Write } | Content::Home { source } => {
-                drop(self.share(mount, source, PLAIN)?)
+                return self.share(mount, source, PLAIN).map(Some);
             }
-            Content::Host { source, .. } => drop(self.share(mount, source, READ_ONLY)?),
+            Content::Host { source, .. } => return self.share(mount, source, READ_ONLY).map(Some),
             // Read-only stops chmod, not reading and writing.
             Content::Device => {
                 drop(self.share(mount, &mount.path, DEVICES | MountAttrFlags::MOUNT_ATTR_RDONLY)?)
@@ -118,7 +123,16 @@ impl Builder<'_> {
             }
             Content::Link { target } => self.link(&mount.path, target)?,
         }
-        Ok(())
+        Ok(None)
+    }
+
+    /// Returns the pin layer, and the mount on it. That goes on by descriptor, since nothing in
+    /// the layer is covered, and a path could by now lead elsewhere.
+    fn share_over_layer(&mut self, mount: &Mount, source: &Path) -> io::Result<(OwnedFd, OwnedFd)> {
+        let shared = copy_of(open_real(source, OFlags::PATH | OFlags::DIRECTORY)?, PLAIN)?;
+        let layer = self.share(mount, source, READ_ONLY)?;
+        attach(&shared, &layer)?;
+        Ok((layer, shared))
     }
 
     fn share(

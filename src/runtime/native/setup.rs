@@ -58,8 +58,9 @@ pub fn build(plan: &Plan, pty: Option<&PtyRequest>, supervisor: &Channel) -> Res
     process::forget_command_line("appbox-init").context("cannot clear init's environment")?;
     rustix::process::set_dumpable_behavior(DumpableBehavior::NotDumpable)
         .context("cannot shield init")?;
-    drop_capabilities().context("cannot drop capabilities")?;
+    // While every mount can still be opened, whatever modes the app has set in its home.
     landlock::restrict(plan)?;
+    drop_capabilities().context("cannot drop capabilities")?;
     seccomp::install(plan.nested)?;
 
     let fds: Vec<_> =
