@@ -62,7 +62,13 @@ fn signals_reach_the_app() {
             (format!("trap 'exit 9' {number}; echo ready; sleep 600 & wait"), 9),
             ("ulimit -c 0; echo ready; exec sleep 600".into(), 128 + number),
         ] {
-            let mut running = world.boxed(&[], &script).start();
+            let launch = world.boxed(&[], &script);
+            let mut running = world
+                .command(world.probe())
+                .arg("plainly")
+                .arg(binary())
+                .args(launch.get_args())
+                .start();
             running.expect("ready");
             running.signal(signal);
             assert_eq!(running.finish().status, status);
