@@ -15,7 +15,7 @@ fn render(command: clap::Command, pages: &mut BTreeMap<String, String>) {
 
 #[test]
 fn man_pages_are_current() {
-    let mut command = super::Cli::command();
+    let mut command = super::Cli::command().disable_help_subcommand(true);
     command.build();
     let mut pages = BTreeMap::new();
     render(command, &mut pages);

@@ -27,7 +27,7 @@ use crate::error::{ErrorKind, Result};
 
 /// Give each app its own home, one project and a list of hosts
 #[derive(Parser)]
-#[command(name = "appbox", version, disable_help_subcommand = true, max_term_width = 100, after_long_help = EXIT_STATUS)]
+#[command(name = "appbox", version,  max_term_width = 100, after_long_help = EXIT_STATUS)]
 struct Cli {
     #[command(subcommand)]
     command: Command,
