@@ -21,6 +21,7 @@ use super::stream::Stream;
 const LENGTH_HEADER: &[u8] = b"content-length:";
 /// How long a client that has stopped sending may go without a byte of its answer.
 const PATIENCE_AFTER_END: Duration = Duration::from_secs(10);
+const LINGERING: Duration = Duration::from_secs(2);
 const VERSION: &[u8] = b" HTTP/1.1";
 
 pub struct Tapped {
@@ -33,6 +34,8 @@ pub struct Tapped {
     /// Set once the client has stopped sending.
     ending: Option<Pin<Box<Sleep>>>,
     is_blocked: bool,
+    /// Set once we have stopped sending.
+    lingering: Option<Pin<Box<Sleep>>>,
 }
 
 /// This connection's, and its service's.
@@ -96,6 +99,7 @@ impl Tapped {
                 answers: answers.clone(),
                 ending: None,
                 is_blocked: false,
+                lingering: None,
             },
             had_length,
             answers,
@@ -158,8 +162,24 @@ impl AsyncWrite for Tapped {
         Pin::new(&mut self.stream).poll_flush(context)
     }
 
-    fn poll_shutdown(mut self: Pin<&mut Self>, context: &mut Context<'_>) -> Poll<io::Result<()>> {
-        Pin::new(&mut self.stream).poll_shutdown(context)
+    /// Closing on an upload that is still coming would reset the connection, and the client would
+    /// report that instead of the answer.
+    fn poll_shutdown(self: Pin<&mut Self>, context: &mut Context<'_>) -> Poll<io::Result<()>> {
+        let Self { stream, lingering, .. } = self.get_mut();
+        if lingering.is_none() {
+            ready!(Pin::new(&mut *stream).poll_shutdown(context))?;
+        }
+        let lingering = lingering.get_or_insert_with(|| Box::pin(sleep(LINGERING)));
+        let mut unwanted = [0; 8192];
+        while lingering.as_mut().poll(context).is_pending() {
+            let mut unwanted = ReadBuf::new(&mut unwanted);
+            if ready!(Pin::new(&mut *stream).poll_read(context, &mut unwanted)).is_err()
+                || unwanted.filled().is_empty()
+            {
+                break;
+            }
+        }
+        Poll::Ready(Ok(()))
     }
 }
 
