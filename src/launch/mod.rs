@@ -56,8 +56,8 @@ impl Launch {
         let config = Config::read(&dirs.config_file())?;
         let mut host = Host::survey(dirs)?;
         let (names_command, asks_yolo) = (flags.command.is_some(), flags.always_yolo == Some(true));
-        let ports = flags.network.host_ports.iter().chain(&flags.network.publish);
-        let asks_ports = ports.into_iter().any(|entry| matches!(entry, Entry::Add(_)));
+        let mut ports = flags.network.host_ports.iter().chain(&flags.network.publish);
+        let asks_ports = ports.any(|entry| matches!(entry, Entry::Add(_)));
         let mut policy = policy_of(&host, &subject, flags)?;
         if asks_ports && policy.network.value == NetworkMode::None {
             return Err(Error::new("a box without a network has no ports")

@@ -5,7 +5,7 @@ use std::path::PathBuf;
 use super::Launch;
 use crate::host::Aftermath;
 use crate::manifest::NetworkMode;
-use crate::runtime::{LANDLOCK_WITH_SCOPES, landlock_version};
+use crate::runtime::landlock_has_scopes;
 use crate::store::Home;
 use crate::text::{shown, shown_word, some_of};
 
@@ -25,8 +25,7 @@ pub fn before(launch: &Launch, home: Option<&Home>) -> Vec<String> {
     let passed_over = launch.facts.passed_over.as_ref().map(|path| {
         format!("passing over {}: a box has been able to write there. To accept it, install {app} again", shown(path))
     });
-    let has_scopes = || landlock_version().is_some_and(|version| version >= LANDLOCK_WITH_SCOPES);
-    let abstract_sockets = (launch.plan.network == NetworkMode::Host && !has_scopes())
+    let abstract_sockets = (launch.plan.network == NetworkMode::Host && !landlock_has_scopes())
         .then(|| "on the host's network, this kernel cannot keep the app from abstract sockets, such as X11's".into());
     [no_project, vanished, passed_over, abstract_sockets].into_iter().flatten().collect()
 }

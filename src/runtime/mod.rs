@@ -5,7 +5,7 @@ mod native;
 mod watch;
 
 pub use covers::Handles;
-pub use native::{LANDLOCK_WITH_SCOPES, NativeBox, landlock_version};
+pub use native::{NativeBox, landlock_has_scopes, landlock_version};
 use nix::sys::signal::Signal;
 use rustix::termios::{Termios, Winsize};
 use serde::{Deserialize, Serialize};

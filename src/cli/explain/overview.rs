@@ -12,7 +12,7 @@ use crate::launch::Launch;
 use crate::manifest::NetworkMode;
 use crate::plan::{Content, Covering, Mount, STAGE};
 use crate::policy::{HostRules, ListedRule};
-use crate::runtime::{LANDLOCK_WITH_SCOPES, landlock_version};
+use crate::runtime::{landlock_has_scopes, landlock_version};
 use crate::text::{byte_size, shown, shown_word};
 
 pub fn text(launch: &Launch) -> Result<String> {
@@ -122,7 +122,6 @@ fn walls(launch: &Launch) -> Vec<String> {
     let namespaces =
         if shares_network { "namespaces (but the host's network)" } else { "namespaces" };
     let seccomp = if plan.nested { "seccomp (user namespaces allowed: nested)" } else { "seccomp" };
-    let has_scopes = landlock_version().is_some_and(|version| version >= LANDLOCK_WITH_SCOPES);
     let landlock = match landlock_version() {
         None => "no Landlock: this kernel lacks it".into(),
         Some(_) if plan.nested => {
@@ -132,7 +131,7 @@ fn walls(launch: &Launch) -> Vec<String> {
     };
     let mut walls = vec![format!("{namespaces}, no capabilities, {seccomp}"), landlock];
     walls.extend(
-        (shares_network && !has_scopes)
+        (shares_network && !landlock_has_scopes())
             .then(|| "the host's abstract sockets, such as X11's, are in reach".into()),
     );
     walls

@@ -16,7 +16,7 @@ use crate::tree;
 /// Version 1 refuses every rename between directories.
 const OLDEST_USEFUL: u32 = 2;
 /// Keeps abstract sockets and signals inside.
-pub const WITH_SCOPES: u32 = 6;
+const WITH_SCOPES: u32 = 6;
 /// The newest whose rights are granted below.
 const NEWEST_KNOWN: u32 = 9;
 
@@ -25,6 +25,11 @@ pub fn landlock_version() -> Option<u32> {
     landlock_abi()
         .filter(|version| *version >= OLDEST_USEFUL)
         .map(|version| version.min(NEWEST_KNOWN))
+}
+
+/// Whether a box on the host's network can be kept from the host's abstract sockets.
+pub fn landlock_has_scopes() -> bool {
+    landlock_version().is_some_and(|version| version >= WITH_SCOPES)
 }
 
 /// Run it inside the finished tree.

@@ -13,7 +13,7 @@ mod setup;
 
 use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 
-pub use self::landlock::{WITH_SCOPES as LANDLOCK_WITH_SCOPES, landlock_version};
+pub use self::landlock::{landlock_has_scopes, landlock_version};
 use rustix::process::Pid;
 use rustix::thread::UnshareFlags;
 
