@@ -33,9 +33,7 @@ impl Ending {
     /// The status to exit with. After Ctrl-C it dies as the app did instead: a shell reports that
     /// the same way, and takes only that as its cue to end a loop or a script.
     pub fn pass_on(self) -> u8 {
-        let has_shell =
-            rustix::process::getsid(None).is_ok_and(|session| session != rustix::process::getpid());
-        if self.by_ctrl_c && has_shell {
+        if self.by_ctrl_c && !crate::sys::process::leads_its_session() {
             let _ = kill(
                 if self.job_has_heard { Pid::this() } else { Pid::from_raw(0) },
                 Signal::SIGINT,

@@ -99,10 +99,11 @@ fn ask(daemon: &Channel, request: &Request, fds: &[BorrowedFd<'_>]) -> Result<Op
             Ok(None)
         }
         Err(error) if error.kind() == ErrorKind::WouldBlock => {
-            let pid = rustix::net::sockopt::socket_peercred(daemon)
-                .map_or(0, |peer| peer.pid.as_raw_pid());
+            let pid = crate::sys::process::peer_of(daemon).map_or(0, |peer| peer.pid());
+            let cure =
+                if pid > 0 { format!("with `kill -9 {pid}`") } else { "where it runs".into() };
             Err(Error::new("the daemon does not answer")
-                .hint(format!("end it with `kill -9 {pid}`; boxes will start another")))
+                .hint(format!("end it {cure}; boxes will start another")))
         }
         Err(error) if error.raw_os_error() == Some(libc::EMSGSIZE) => {
             Err(Error::new("the host lists are too long to hand to the daemon")

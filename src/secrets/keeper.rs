@@ -96,7 +96,7 @@ impl Rules<'_> {
     fn answer(&self, mut asker: &UnixStream, witness: Witness<'_>) -> io::Result<()> {
         asker.set_read_timeout(Some(PATIENCE))?;
         asker.set_write_timeout(Some(PATIENCE))?;
-        let pid = sockopt::socket_peercred(asker)?.pid;
+        let pid = Pid::from_raw(process::peer_of(asker)?.pid()).ok_or(io::ErrorKind::NotFound)?;
         // These two are tied to one process and one image, whatever later gets its id.
         let process = File::open(format!("/proc/{}", pid.as_raw_pid()))?;
         let of_process = |name: &str| tree::path_of(&process).join(name);

@@ -4,9 +4,10 @@
 //! thread, which is why the launcher never starts another.
 
 use std::io;
-use std::os::fd::{AsRawFd, BorrowedFd};
+use std::os::fd::{AsFd, AsRawFd, BorrowedFd};
 use std::panic::{AssertUnwindSafe, catch_unwind};
 
+use nix::sys::socket::UnixCredentials;
 use rustix::process::{Pid, WaitOptions, WaitStatus};
 use rustix::thread::UnshareFlags;
 
@@ -109,4 +110,19 @@ pub fn forget_command_line(title: &str) -> io::Result<()> {
         std::ptr::copy_nonoverlapping(title.as_ptr(), args_start as *mut u8, title.len());
     }
     Ok(())
+}
+
+// A group, session or peer outside our pid namespace has the id 0, which rustix's types cannot hold.
+
+pub fn leads_its_session() -> bool {
+    nix::unistd::getsid(None) == Ok(nix::unistd::getpid())
+}
+
+pub fn own_group() -> i32 {
+    nix::unistd::getpgrp().as_raw()
+}
+
+/// Who is at the other end of a Unix socket.
+pub fn peer_of(socket: &impl AsFd) -> io::Result<UnixCredentials> {
+    Ok(nix::sys::socket::getsockopt(socket, nix::sys::socket::sockopt::PeerCredentials)?)
 }

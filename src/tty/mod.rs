@@ -58,7 +58,8 @@ impl Terminal {
 
     /// A terminal that is not our controlling one has no background to be in.
     fn is_foreground(&self) -> bool {
-        tcgetpgrp(&self.device).map_or(true, |group| group == rustix::process::getpgrp())
+        tcgetpgrp(&self.device)
+            .map_or(true, |group| group.as_raw_pid() == crate::sys::process::own_group())
     }
 }
 

@@ -45,6 +45,22 @@ fn the_boxs_resolver_survives_the_hosts_being_replaced() {
 }
 
 #[test]
+fn the_session_and_the_daemon_may_be_outside_the_pid_namespace() {
+    let world = World::new();
+    let contained = "unshare --user --map-current-user --pid --fork --mount-proc";
+    let mut terminal = Terminal::open(&world);
+    for _ in [false, true] {
+        world
+            .command("sh")
+            .args(["-c", &format!("{contained} $BOX sh -c 'exit 3'")])
+            .env("BOX", format!("{} exec", binary().display()))
+            .exits(3);
+        world.inside(&[], "true");
+    }
+    terminal.enter(&format!("{contained} $BOX sh -c 'exit 3'; echo status=$?")).expect("status=3");
+}
+
+#[test]
 fn an_unmerged_usr_and_uid_0_are_fine() {
     let world = World::new();
     let script = format!(

@@ -81,6 +81,10 @@ fn attempt(host: &Host) -> Result<Vec<Finding>> {
             .map_or(Error::new(said), |(cause, cure)| Error::new(cause).hint(cure))
             .within("no box starts")
     })?;
+    if !output.status.success() {
+        let said = String::from_utf8_lossy(&output.stderr);
+        return Err(Error::new(said.trim()).within("a box does not end cleanly"));
+    }
     Ok([Finding::ok("a box starts")].into_iter().chain(findings).collect())
 }
 

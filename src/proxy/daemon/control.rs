@@ -18,8 +18,8 @@ const SETTLING: Duration = Duration::from_millis(50);
 const LINGERING: Duration = Duration::from_secs(5);
 
 pub fn start(daemon: &Rc<Daemon>, socket: OwnedFd) {
-    let is_ours = rustix::net::sockopt::socket_peercred(&socket)
-        .is_ok_and(|peer| peer.uid == rustix::process::geteuid());
+    let is_ours = crate::sys::process::peer_of(&socket)
+        .is_ok_and(|peer| peer.uid() == rustix::process::geteuid().as_raw());
     let Some(channel) = Readable::new(Channel::from(socket)).ok().filter(|_| is_ours) else {
         return;
     };
