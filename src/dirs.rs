@@ -10,7 +10,7 @@ use rustix::fs::{Mode, OFlags};
 
 use crate::error::{Context, Error, Result};
 use crate::names::AppName;
-use crate::text::shown;
+use crate::text::{shown, stable_hash};
 
 #[derive(Debug, Clone)]
 pub struct Dirs {
@@ -88,10 +88,24 @@ impl Dirs {
         self.data.join("program")
     }
 
-    /// Links to the runtime directories that have a daemon. Under `su` or cron, a user's shells
+    /// Links to the runtime directories that have a daemon or a box. Under `su` or cron, a user's shells
     /// don't agree on one.
     pub fn daemon_links(&self) -> PathBuf {
         self.state.join("daemons")
+    }
+
+    /// Makes it if need be, and lets a `deny` or a `kill` in any of the user's shells find it.
+    pub fn open_runtime(&self) -> Result<OwnedFd> {
+        let link = self.daemon_links().join(format!("{:016x}", stable_hash(&self.runtime)));
+        if !link.is_symlink() {
+            create_private(&self.daemon_links())?;
+            match std::os::unix::fs::symlink(&self.runtime, &link) {
+                Err(error) if error.kind() == std::io::ErrorKind::AlreadyExists => {}
+                made => made.with_context(|| format!("cannot write {}", shown(&link)))?,
+            }
+        }
+        open_private(&self.runtime)
+            .or_else(|_| create_private(&self.runtime).and_then(|()| open_private(&self.runtime)))
     }
 
     /// This shell's, and those of the others.

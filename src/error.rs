@@ -14,13 +14,15 @@ pub struct Error {
     pub kind: ErrorKind,
 }
 
-/// The failures that have an exit status of their own.
+/// The failures that are dealt with in a way of their own.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
 pub enum ErrorKind {
     Failure,
     Usage,
     CommandCannotRun,
     CommandMissing,
+    /// By the user, who wants all of the command to stop.
+    Interrupted,
 }
 
 impl Error {

@@ -10,6 +10,7 @@ mod dirs;
 mod names;
 mod tree;
 
+mod archive;
 mod manifest;
 mod policy;
 
@@ -24,6 +25,8 @@ mod store;
 mod tty;
 
 mod launch;
+
+mod fetch;
 
 mod cli;
 

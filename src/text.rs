@@ -22,6 +22,16 @@ pub fn shown(text: impl AsRef<OsStr>) -> String {
     out
 }
 
+/// As [`shown`], without the middle of a text that an app or an archive made too long to read.
+pub fn shown_briefly(text: impl AsRef<OsStr>) -> String {
+    const END: usize = 100;
+    let all: Vec<char> = shown(text).chars().collect();
+    match all.len() {
+        ..=200 => all.iter().collect(),
+        length => all[..END].iter().chain(&['…']).chain(&all[length - END..]).collect(),
+    }
+}
+
 /// As [`shown`], keeping line breaks.
 pub fn shown_lines(text: &str) -> String {
     text.split('\n').map(shown).collect::<Vec<_>>().join("\n")
@@ -76,6 +86,10 @@ pub fn byte_size(bytes: u64) -> String {
         Some((size, unit)) => format!("{:.1} {unit}", bytes as f64 / size as f64),
         None => format!("{bytes} B"),
     }
+}
+
+pub fn local_time(time: jiff::Timestamp) -> String {
+    time.to_zoned(jiff::tz::TimeZone::system()).strftime("%Y-%m-%d %H:%M").to_string()
 }
 
 /// A hash that never changes between releases (FNV-1a).

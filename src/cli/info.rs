@@ -6,6 +6,7 @@ use std::path::{Path, PathBuf};
 use serde_json::{Value, json};
 
 use super::output;
+use super::usage::Usage;
 use crate::desktop::{self, Reach};
 use crate::dirs::Dirs;
 use crate::error::Result;
@@ -13,8 +14,8 @@ use crate::host::{Host, Program};
 use crate::launch::{Subject, policy_of};
 use crate::manifest::{Entry, HomeMode, Layer, Manifest, PathPattern};
 use crate::names::AppName;
-use crate::policy::{EnvValue, HostRules, ListedRule, Policy, Secret, Sourced};
-use crate::store::Installed;
+use crate::policy::{EnvValue, HostRules, ListedRule, Permission, Policy, Secret, Sourced};
+use crate::store::{Fetched, Installed};
 use crate::text::{shown, shown_word};
 
 #[derive(clap::Args)]
@@ -29,6 +30,7 @@ pub struct Args {
 pub struct Description {
     pub policy: Policy,
     pub program: Option<PathBuf>,
+    pub fetched: Option<Fetched>,
     pub manifest_file: Option<PathBuf>,
 }
 
@@ -38,12 +40,18 @@ pub fn run(dirs: &Dirs, args: &Args) -> Result<()> {
     if args.json {
         return output::json(&description.json(&host));
     }
-    let Description { policy, program, manifest_file } = &description;
-    let program = program.as_ref().map_or_else(
-        || format!("{} (not found)", shown(policy.command.join(" "))),
-        |program| command_line(dirs, program, policy),
-    );
-    let mut lines = vec![("Program", program)];
+    let Description { policy, program, fetched, manifest_file } = &description;
+    let mut lines = program_in_words(dirs, policy, program.as_deref(), fetched.as_ref());
+    if let Some(previous) = Installed::load_previous(dirs, &args.app).ok().flatten() {
+        let version = previous
+            .record
+            .fetched
+            .map_or("its previous manifest".into(), |fetched| fetched.version);
+        lines.push((
+            "Program",
+            format!("`appbox update {} --rollback` goes back to {version}", args.app),
+        ));
+    }
     lines.extend(policy.permissions());
     match manifest_file {
         Some(file) => {
@@ -53,6 +61,12 @@ pub fn run(dirs: &Dirs, args: &Args) -> Result<()> {
             "Manifest",
             format!("in the catalogue; not installed (appbox install {})", args.app),
         )),
+    }
+    if manifest_file.is_some() {
+        let usage = Usage::of(dirs, description.fetched.as_ref(), &args.app);
+        let [home, program, snapshots] = usage.sizes_in_words();
+        lines.push(("Disk", format!("home {home}, program {program}, snapshots {snapshots}")));
+        lines.push(("Last used", usage.last_use_in_words()));
     }
     let overrides = [dirs.override_file(None), dirs.override_file(Some(&args.app))];
     lines.extend(
@@ -66,32 +80,34 @@ impl Description {
         let is_installed = Installed::exists(&host.dirs, name);
         let app =
             match Manifest::from_catalogue(name.as_str()).filter(|_| !is_installed).transpose()? {
-                Some(manifest) => Installed {
-                    name: name.clone(),
-                    manifest_file: manifest.source.name.clone().into(),
-                    manifest,
-                    program: None,
-                },
+                Some(manifest) => Installed::candidate(name.clone(), manifest, None),
                 None => Installed::load(&host.dirs, name)?,
             };
-        let (accepted, manifest_file) =
-            (app.program.clone(), is_installed.then(|| app.manifest_file.clone()));
+        let (accepted, fetched) = (app.record.program.clone(), app.record.fetched.clone());
+        let manifest_file = is_installed.then(|| app.manifest_file.clone());
         let policy = policy_of(host, &Subject::App(app.into()), Layer::default())?;
         let name = policy.command.first().map_or("", String::as_str);
-        let program = host
-            .find_program(name.as_ref(), &Program::OfApp { accepted })?
-            .filter(|path| path.exists());
-        Ok(Self { policy, program, manifest_file })
+        let fetched = fetched.filter(|fetched| fetched.command.as_str() == name);
+        let program = match &fetched {
+            Some(fetched) => fetched.is_whole(&host.dirs).then(|| fetched.tree(&host.dirs)),
+            None => host
+                .find_program(name.as_ref(), &Program::OfApp { accepted })?
+                .filter(|path| path.exists()),
+        };
+        Ok(Self { policy, program, fetched, manifest_file })
     }
 
     pub fn json(&self, host: &Host) -> Value {
-        let Self { policy, program, manifest_file } = self;
+        let Self { policy, program, fetched, manifest_file } = self;
         let text = |path: &Path| path.to_string_lossy().into_owned();
         json!({
             "name": policy.app,
             "summary": policy.summary,
             "installed": manifest_file.is_some(),
             "program": program.as_deref().map(text),
+            "version": fetched.as_ref().map(|fetched| &fetched.version),
+            "fetched_from": fetched.as_ref().map(|fetched| fetched.source.place.to_string()),
+            "usage": Usage::of(&host.dirs, fetched.as_ref(), &policy.app),
             "manifest": manifest_file.as_deref().map(text),
             "home": (policy.home == HomeMode::Persistent).then(|| text(&host.dirs.app_home(&policy.app))),
             "shim": manifest_file.as_ref().map(|_| text(&desktop::shim_file(&host.dirs, &policy.app))),
@@ -136,7 +152,9 @@ pub fn policy_json(policy: &Policy) -> Value {
         "command": policy.command,
         "yolo": policy.yolo,
         "always_yolo": policy.yolo_is_on,
-        "home": { "mode": policy.home },
+        "needs": policy.needs,
+        "source": policy.sources.iter().map(ToString::to_string).collect::<Vec<_>>(),
+        "home": { "mode": policy.home, "login": policy.login, "adopt": policy.adopt },
         "project": {
             "access": project.access,
             "git": project.git,
@@ -166,10 +184,30 @@ pub fn title(policy: &Policy) -> String {
         .map_or(policy.app.to_string(), |summary| format!("{}: {}", policy.app, shown(summary)))
 }
 
-pub fn command_line(dirs: &Dirs, program: &Path, policy: &Policy) -> String {
+pub fn program_in_words(
+    dirs: &Dirs,
+    policy: &Policy,
+    program: Option<&Path>,
+    fetched: Option<&Fetched>,
+) -> Vec<Permission> {
     let yolo = policy.yolo.iter().filter(|_| policy.yolo_is_on);
-    let arguments = policy.command.iter().skip(1).chain(yolo).map(shown_word);
-    [dirs.short(program)].into_iter().chain(arguments).collect::<Vec<_>>().join(" ")
+    let mut words: Vec<String> = policy.command.iter().chain(yolo).map(shown_word).collect();
+    let sources: Vec<String> = policy.sources.iter().map(ToString::to_string).collect();
+    let whence = match (fetched, program) {
+        (Some(fetched), _) if !fetched.is_whole(dirs) => {
+            Some(format!("fetched, but broken: appbox update {}", policy.app))
+        }
+        (Some(fetched), _) => {
+            Some(format!("version {}, fetched from {}", fetched.version, fetched.source.place))
+        }
+        (None, Some(program)) => {
+            words.splice(..1, [dirs.short(program)]);
+            None
+        }
+        (None, None) if sources.is_empty() => Some("not found".into()),
+        (None, None) => Some(format!("to be fetched from {}", sources.join(", or else "))),
+    };
+    [words.join(" ")].into_iter().chain(whence).map(|line| ("Program", line)).collect()
 }
 
 pub fn shim_state(host: &Host, app: &AppName) -> String {

@@ -4,11 +4,13 @@ use serde_json::json;
 
 use super::info::{Description, shim_state};
 use super::output;
+use super::usage::Usage;
 use crate::dirs::Dirs;
 use crate::error::Result;
 use crate::host::Host;
-use crate::manifest::Manifest;
-use crate::store::Installed;
+use crate::manifest::{HomeMode, Manifest};
+use crate::names::AppName;
+use crate::store::{Home, Installed};
 use crate::text::shown;
 
 #[derive(clap::Args)]
@@ -40,17 +42,35 @@ pub fn run(dirs: &Dirs, args: &Args) -> Result<()> {
         ));
         return Ok(());
     }
-    let mut rows = vec![["NAME", "HOME", "NETWORK", "SHIM", "SUMMARY"].map(String::from).to_vec()];
-    for (name, app) in apps {
-        let [home, network, summary] = match app {
-            Ok(Description { policy, .. }) => [
-                policy.home.to_string(),
-                policy.network.value.to_string(),
-                shown(policy.summary.unwrap_or_default()),
-            ],
-            Err(_) => ["?".into(), "?".into(), format!("broken; see `appbox info {name}`")],
+    let row = |(name, app): (&AppName, Result<Description>)| {
+        let fetched = app.as_ref().ok().and_then(|app| app.fetched.as_ref());
+        let usage = Usage::of(dirs, fetched, name);
+        let [home, program, snapshots] = usage.sizes_in_words();
+        let (version, home) = match &app {
+            Ok(app) => (
+                fetched.map_or("the host's".into(), |fetched| fetched.version.clone()),
+                if app.policy.home == HomeMode::Tmpfs { app.policy.home.to_string() } else { home },
+            ),
+            Err(_) => (format!("broken; see `appbox info {name}`"), home),
         };
-        rows.push(vec![name.to_string(), home, network, shim_state(&host, name), summary]);
+        let summary = shown(app.ok().and_then(|app| app.policy.summary).unwrap_or_default());
+        vec![
+            name.to_string(),
+            version,
+            program,
+            home,
+            snapshots,
+            usage.last_use_in_words(),
+            shim_state(&host, name),
+            summary,
+        ]
+    };
+    output::line(&output::table(
+        ["NAME", "VERSION", "PROGRAM", "HOME", "SNAPSHOTS", "LAST USED", "SHIM", "SUMMARY"],
+        apps.map(row),
+    ))?;
+    for name in names.iter().filter(|name| Home::has_vanished(dirs, name)) {
+        output::notice(&Home::vanished(dirs, name).to_string());
     }
-    output::line(&output::table(&rows))
+    Ok(())
 }

@@ -1,11 +1,18 @@
 //! The command line: a file for each command, and all of appbox's printing.
 
+mod adopt;
 mod allow;
+mod boxes;
 mod check;
+mod completions;
 mod daemon;
 mod doctor;
+mod download;
 mod explain;
+mod export;
 mod flags;
+mod homes;
+mod import;
 mod info;
 mod install;
 mod list;
@@ -14,11 +21,17 @@ mod log;
 mod manual;
 mod output;
 mod r#override;
+mod progress;
+mod proposal;
 mod reset;
 mod run;
+mod search;
 mod secret;
 mod shell_init;
+mod snapshot;
 mod uninstall;
+mod update;
+mod usage;
 
 use clap::{Parser, Subcommand};
 
@@ -34,13 +47,13 @@ struct Cli {
 }
 
 const EXIT_STATUS: &str = "\
-run, shell and exec exit as the app did (128+N for signal N), with 125 when appbox failed, and \
+run, shell, exec and enter exit as the app did (128+N for signal N), with 125 when appbox failed, and \
 with 126 or 127 when the command cannot run or is missing. Other commands exit with 0, with 1 on \
 failure, and with 2 on wrong usage.";
 
 #[derive(Subcommand)]
 enum Command {
-    /// Show what an app may touch, then give it a home and a shim
+    /// Show what an app may touch, then find or fetch it, and give it a home and a shim
     Install(install::Args),
     /// Run an installed app in its box
     Run(run::RunArgs),
@@ -48,16 +61,36 @@ enum Command {
     Shell(run::ShellArgs),
     /// Run a command in a box that keeps nothing and may reach no hosts
     Exec(run::ExecArgs),
+    /// Bring apps' manifests and fetched programs up to date, or go back
+    Update(update::Args),
     /// Empty an app's home
     Reset(reset::Args),
-    /// Remove an app's shim and manifest
+    /// Remove an app's shim, manifest and fetched program
     Uninstall(uninstall::Args),
-    /// List the installed apps
+    /// List the installed apps, with their sizes and last use
     List(list::Args),
+    /// Look for apps in the catalogue
+    Search(search::Args),
     /// Show an app's permissions and files
     Info(info::Args),
     /// Validate a manifest
     Check(check::Args),
+    /// Save a copy of an app's home, or list or delete such copies
+    Snapshot(snapshot::SnapshotArgs),
+    /// Put a snapshot in the place of an app's home, saving that first
+    Restore(snapshot::RestoreArgs),
+    /// Write an app's manifest and home, without its login, to a file
+    Export(export::Args),
+    /// Install an app with its home from an export
+    Import(import::Args),
+    /// Copy an app's settings from your real home into its own
+    Adopt(adopt::Args),
+    /// List the running boxes
+    Ps(boxes::PsArgs),
+    /// Run a shell or a command in a running box, behind the same walls
+    Enter(boxes::EnterArgs),
+    /// End running boxes, by force if they take over two seconds
+    Kill(boxes::KillArgs),
     /// Make flags permanent, for one app or for all
     Override(r#override::Args),
     /// Let an app reach hosts; running boxes obey at once
@@ -76,14 +109,39 @@ enum Command {
     Daemon(daemon::Args),
     /// Print shell code that puts the shims first on PATH
     ShellInit(shell_init::Args),
+    /// Print shell code that completes commands, flags and the names of apps
+    Completions(completions::Args),
+    #[command(hide = true)]
+    Complete(completions::CompleteArgs),
+    #[command(hide = true)]
+    Download(download::Args),
+}
+
+impl Command {
+    /// Whether it first clears up after commands that were killed. A launch has no time for that.
+    fn keeps_house(&self) -> bool {
+        matches!(
+            self,
+            Self::Install(_)
+                | Self::Update(_)
+                | Self::Uninstall(_)
+                | Self::List(_)
+                | Self::Reset(_)
+                | Self::Snapshot(_)
+                | Self::Restore(_)
+                | Self::Export(_)
+                | Self::Import(_)
+                | Self::Adopt(_)
+        )
+    }
 }
 
 /// Returns the exit status.
 pub fn main() -> u8 {
     // These hand every other status on from the app.
-    let runs_app = std::env::args_os()
-        .nth(1)
-        .is_some_and(|word| word == "run" || word == "shell" || word == "exec");
+    let runs_app = std::env::args_os().nth(1).is_some_and(|word| {
+        ["run", "shell", "exec", "enter"].iter().any(|command| word == *command)
+    });
     let kind = match Cli::try_parse() {
         Ok(cli) => match dispatch(cli.command) {
             Ok(status) => return status,
@@ -111,13 +169,29 @@ pub fn main() -> u8 {
 
 fn dispatch(command: Command) -> Result<u8> {
     let dirs = &Dirs::from_environment()?;
+    if command.keeps_house() {
+        crate::store::tidy(dirs);
+    }
     match command {
+        Command::Enter(args) => return boxes::enter(dirs, args),
+        Command::Download(args) => return download::run(&args),
         Command::Run(args) => return run::app(dirs, args),
         Command::Shell(args) => return run::shell(dirs, args),
         Command::Exec(args) => return run::command(dirs, args),
         Command::Doctor(args) => return doctor::run(dirs, &args),
         Command::Daemon(args) => return daemon::run(dirs, &args),
         Command::Install(args) => install::run(dirs, &args),
+        Command::Update(args) => update::run(dirs, &args),
+        Command::Search(args) => search::run(dirs, &args),
+        Command::Snapshot(args) => snapshot::snapshot(dirs, &args),
+        Command::Restore(args) => snapshot::restore(dirs, &args),
+        Command::Export(args) => export::run(dirs, &args),
+        Command::Import(args) => import::run(dirs, &args),
+        Command::Adopt(args) => adopt::run(dirs, &args),
+        Command::Ps(args) => boxes::ps(dirs, &args),
+        Command::Kill(args) => boxes::kill(dirs, &args),
+        Command::Completions(args) => completions::script(&args),
+        Command::Complete(args) => completions::complete(dirs, &args),
         Command::Reset(args) => reset::run(dirs, &args),
         Command::Uninstall(args) => uninstall::run(dirs, &args),
         Command::List(args) => list::run(dirs, &args),

@@ -125,12 +125,18 @@ pub fn topics(lines: &[Permission]) -> String {
     out.join("\n")
 }
 
-/// Columns as wide as their content.
-pub fn table(rows: &[Vec<String>]) -> String {
-    let columns = rows.first().map_or(0, Vec::len);
+pub fn table<const N: usize>(
+    headings: [&str; N],
+    rows: impl Iterator<Item = Vec<String>>,
+) -> String {
+    columns(&[headings.map(String::from).to_vec()].into_iter().chain(rows).collect::<Vec<_>>())
+}
+
+/// Each as wide as its content.
+pub fn columns(rows: &[Vec<String>]) -> String {
     let width =
         |column: usize| rows.iter().map(|row| row[column].chars().count()).max().unwrap_or(0);
-    let widths: Vec<usize> = (0..columns).map(width).collect();
+    let widths: Vec<usize> = (0..rows.first().map_or(0, Vec::len)).map(width).collect();
     let line = |row: &Vec<String>| {
         let cells: Vec<String> =
             row.iter().zip(&widths).map(|(cell, width)| format!("{cell:width$}")).collect();

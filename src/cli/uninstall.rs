@@ -4,7 +4,7 @@ use super::output;
 use crate::dirs::Dirs;
 use crate::error::Result;
 use crate::names::AppName;
-use crate::store::{Home, Installed, Use};
+use crate::store::{self, Home, Installed, Use};
 use crate::{desktop, proxy, tree};
 
 #[derive(clap::Args)]
@@ -31,17 +31,23 @@ pub fn run(dirs: &Dirs, args: &Args) -> Result<()> {
     let home = (args.delete_data && has_home)
         .then(|| Home::open(dirs, app, Use::Exclusive))
         .transpose()?;
+    let was_fetched = Installed::load(dirs, app).is_ok_and(|app| app.record.fetched.is_some());
     desktop::remove(dirs, app)?;
     Installed::remove(dirs, app)?;
+    store::forget_use(dirs, app)?;
+    store::tidy(dirs);
     home.map(Home::delete).transpose()?;
     if args.delete_data {
         proxy::log::generations(&proxy::log::file_of(dirs, app))
             .try_for_each(|file| tree::remove_if_present(&file))?;
     }
 
-    output::say(&format!(
-        "Uninstalled {app}. Its program is untouched, and typing `{app}` no longer runs it in a box."
-    ));
+    output::say(&match was_fetched {
+        true => format!("Uninstalled {app}."),
+        false => format!(
+            "Uninstalled {app}. Its program is untouched, and typing `{app}` no longer runs it in a box."
+        ),
+    });
     if has_home && !args.delete_data {
         let home = dirs.short(&dirs.app_home(app));
         output::say(&format!(

@@ -13,12 +13,14 @@ use super::grants::GrantedPath;
 use super::project::{self, Project};
 use super::resolve::{read_real, resolve, resolve_existing};
 use super::search::{Program, is_runnable};
-use super::tools::{ToolFinder, Tools};
+use super::tools::{ToolFinder, Toolchains, Tools};
 use crate::error::{Error, Result};
-use crate::manifest::{Config, Entry, NetworkMode, ProjectAccess, SecretSource};
+use crate::manifest::{Config, Entry, NetworkMode, ProgramName, ProjectAccess, SecretSource};
 use crate::names::{EnvName, UserPath};
 use crate::policy::Policy;
 use crate::tree::SETTINGS_LIMIT;
+
+const DEFAULT_SHELL: &str = "/bin/sh";
 
 /// What a box may know of its secrets.
 #[derive(Default, Serialize, Deserialize)]
@@ -30,6 +32,37 @@ pub struct PublicSecrets {
     pub authority: Option<Vec<u8>>,
 }
 
+/// A program that appbox fetched, or is fetching. Every box has it at the same path, so the paths
+/// that its installer wrote into it stay true, and its links are only ever followed inside.
+#[derive(Clone)]
+pub struct FetchedTree {
+    pub source: PathBuf,
+    /// `None` while it is being fetched.
+    pub command: Option<ProgramName>,
+    pub interpreter: Option<String>,
+}
+
+impl FetchedTree {
+    pub const INSIDE: &str = "/.appbox/fetched";
+    pub const PROGRAMS: &str = "/.appbox/fetched/program/bin";
+
+    /// Where a box finds `name`, if that is this program.
+    pub fn path_of(&self, name: &OsStr) -> Option<PathBuf> {
+        self.command
+            .as_ref()
+            .filter(|command| name == command.as_str())
+            .map(|_| Path::new(Self::PROGRAMS).join(name))
+    }
+}
+
+/// What is to be run.
+pub struct Wanted {
+    pub name: OsString,
+    pub program: Program,
+    pub fetched: Option<FetchedTree>,
+}
+
+#[derive(Default)]
 pub struct Facts {
     pub project: Option<Project>,
     /// Why there is no project, though the policy asks for one.
@@ -41,9 +74,9 @@ pub struct Facts {
     pub protected: Vec<PathBuf>,
     /// The real path of each program that a secret is for.
     pub secret_programs: Vec<(EnvName, PathBuf)>,
-    pub placeholders: Vec<(EnvName, String)>,
-    pub cleaned: BTreeMap<OsString, OsString>,
+    pub secrets: PublicSecrets,
     pub tools: Tools,
+    pub fetched: Option<FetchedTree>,
     /// What to execute. A bare name is one that the host lacks, left for the box's own `PATH`.
     pub program: OsString,
     /// One that comes first on `PATH`, but where a box could have put it.
@@ -65,8 +98,7 @@ impl Facts {
         host: &mut Host,
         policy: &Policy,
         config: &Config,
-        name: &OsStr,
-        program: &Program,
+        wanted: Wanted,
     ) -> Result<Self> {
         let (project, no_project_because) = match policy.project.access {
             ProjectAccess::None => (None, None),
@@ -96,64 +128,16 @@ impl Facts {
         let root = project.as_ref().map(|project| project.root.as_path());
         let granted = grants.iter().map(|grant| grant.resolved.real.as_path());
         let mut finder = ToolFinder::new(host, granted.chain(root).collect());
-        let found = host.find_program(name, program)?;
-        let users_shell = std::env::var_os("SHELL")
-            .map(PathBuf::from)
-            .filter(|path| path.is_absolute() && is_runnable(path));
-        match (program, &found) {
-            (Program::Shell { .. }, _) => {
-                // A shell is how people look into a program that won't start.
-                let _ = found.as_deref().map(|found| finder.add_program(found));
-                users_shell.as_deref().map(|shell| finder.add_program(shell)).transpose()?;
-            }
-            (_, Some(found)) => finder.add_program(found)?,
-            (_, None) => {}
-        }
-        let is_visible = |shell: &PathBuf| {
-            resolve_existing(shell).is_some_and(|shell| finder.is_visible(&shell.real))
-        };
-        let shell = users_shell.filter(is_visible).unwrap_or("/bin/sh".into());
-        let (mut hidden, mut protected, mut secret_programs) =
-            (hidden_elsewhere(host, policy, &grants), Vec::new(), Vec::new());
-        let real = |path: &UserPath| {
-            resolve_existing(&host.expansions().expand(path).ok()?).map(|resolved| resolved.real)
-        };
-        for source in &policy.secret_sources {
-            match source {
-                SecretSource::File(file) => hidden.extend(real(file)),
-                SecretSource::Sops { file, .. } => protected.extend(real(file)),
-                SecretSource::Env(_) | SecretSource::Command(_) => {}
-            }
-        }
-        for (name, secret, _) in policy.secrets_with_values() {
-            for program in &secret.programs {
-                let path = host
-                    .trusted_program(&program.to_string())
-                    .map_err(|error| error.within(format!("the secret {name}")))?;
-                finder.add_program(&path)?;
-                secret_programs.extend(real(program).map(|real| (name.clone(), real)));
-            }
-        }
-        let tools = finder.finish()?;
+        let mut facts = Self { hidden: hidden_elsewhere(host, policy, &grants), ..Self::default() };
+        facts.find_programs(host, policy, &wanted, &mut finder)?;
+        facts.find_secrets(host, policy, &mut finder)?;
+        let tools = finder.finish(Toolchains::OnPath)?;
 
         let user_git = project
             .as_ref()
             .map_or_else(|| UserConfig::read(&host.dirs.home, None), |p| p.user_git.clone());
         let read = |path: &str| std::fs::read(path).unwrap_or_default();
-        let is_searched =
-            matches!(program, Program::OfApp { .. }) && Path::new(name).iter().count() == 1;
-        let first = is_searched.then(|| host.programs_named(name).next()).flatten();
         Ok(Self {
-            passed_over: first.filter(|first| Some(first) != found.as_ref()),
-            hidden,
-            protected,
-            secret_programs,
-            placeholders: Vec::new(),
-            cleaned: BTreeMap::new(),
-            program: match program {
-                Program::Shell { .. } => shell.clone().into(),
-                _ => found.map_or(name.into(), Into::into),
-            },
             variables: std::env::vars_os().collect(),
             git_settings: user_git.shared_settings(),
             git_excludes: user_git.excludes(&host.records),
@@ -165,17 +149,112 @@ impl Facts {
             no_project_because,
             grants,
             tools,
-            shell,
+            fetched: wanted.fetched,
+            ..facts
         })
     }
 
+    /// For a box that fetches into `tree`. Of the user's own it gets `programs`, and nothing else.
+    pub fn for_errand(
+        host: &mut Host,
+        config: &Config,
+        tree: FetchedTree,
+        programs: &[PathBuf],
+        command: &OsStr,
+    ) -> Result<Self> {
+        host.path = std::env::split_paths(&host.trusted_path()).collect();
+        let mut finder = ToolFinder::new(host, Vec::new());
+        programs.iter().try_for_each(|program| finder.add_program(program))?;
+        let certificates = host
+            .certificates(&config.proxy.ca_files)?
+            .map_or_else(|| Certificates::read(Vec::new()), Ok)?;
+        Ok(Self {
+            tools: finder.finish(Toolchains::OfPrograms)?,
+            fetched: Some(tree),
+            program: command.into(),
+            shell: DEFAULT_SHELL.into(),
+            // Also if they are only the system's, which npm and pip would not otherwise consult.
+            certificates: Some(certificates).filter(|trusted| !trusted.bundle.is_empty()),
+            ..Self::default()
+        })
+    }
+
+    fn find_programs(
+        &mut self,
+        host: &Host,
+        policy: &Policy,
+        wanted: &Wanted,
+        finder: &mut ToolFinder<'_>,
+    ) -> Result<()> {
+        let Wanted { name, program, fetched } = wanted;
+        let inside = fetched.as_ref().and_then(|fetched| fetched.path_of(name));
+        let found = if inside.is_some() { None } else { host.find_program(name, program)? };
+        let users_shell = std::env::var_os("SHELL")
+            .map(PathBuf::from)
+            .filter(|path| path.is_absolute() && is_runnable(path));
+        let is_shell = matches!(program, Program::Shell { .. });
+        // A shell is how people look into a program that won't start.
+        found
+            .iter()
+            .try_for_each(|found| finder.add_program(found))
+            .or_else(|error| if is_shell { Ok(()) } else { Err(error) })?;
+        users_shell.iter().filter(|_| is_shell).try_for_each(|shell| finder.add_program(shell))?;
+        // If one of these is missing, the app is the one to say whether that matters.
+        let interpreter = fetched.iter().filter_map(|fetched| fetched.interpreter.as_deref());
+        for helper in policy.needs.iter().map(ProgramName::as_str).chain(interpreter) {
+            let _ = host.trusted_program(helper).and_then(|path| finder.add_program(&path));
+        }
+
+        let is_visible = |shell: &PathBuf| {
+            resolve_existing(shell).is_some_and(|shell| finder.is_visible(&shell.real))
+        };
+        self.shell = users_shell.filter(is_visible).unwrap_or(DEFAULT_SHELL.into());
+        if matches!(program, Program::OfApp { .. })
+            && inside.is_none()
+            && Path::new(name).iter().count() == 1
+        {
+            self.passed_over =
+                host.programs_named(name).next().filter(|first| Some(first) != found.as_ref());
+        }
+        let chosen = if is_shell { Some(self.shell.clone()) } else { inside.or(found) };
+        self.program = chosen.map_or(name.clone(), Into::into);
+        Ok(())
+    }
+
+    fn find_secrets(
+        &mut self,
+        host: &Host,
+        policy: &Policy,
+        finder: &mut ToolFinder<'_>,
+    ) -> Result<()> {
+        let real = |path: &UserPath| {
+            resolve_existing(&host.expansions().expand(path).ok()?).map(|resolved| resolved.real)
+        };
+        for source in &policy.secret_sources {
+            match source {
+                SecretSource::File(file) => self.hidden.extend(real(file)),
+                SecretSource::Sops { file, .. } => self.protected.extend(real(file)),
+                SecretSource::Env(_) | SecretSource::Command(_) => {}
+            }
+        }
+        for (name, secret, _) in policy.secrets_with_values() {
+            for program in &secret.programs {
+                let path = host
+                    .trusted_program(&program.to_string())
+                    .map_err(|error| error.within(format!("the secret {name}")))?;
+                finder.add_program(&path)?;
+                self.secret_programs.extend(real(program).map(|real| (name.clone(), real)));
+            }
+        }
+        Ok(())
+    }
+
     pub fn learn(&mut self, secrets: PublicSecrets) -> Result<()> {
-        self.placeholders = secrets.placeholders;
-        self.cleaned.extend(secrets.cleaned);
-        if let Some(authority) = secrets.authority {
+        self.secrets = secrets;
+        if let Some(authority) = &self.secrets.authority {
             let mut trusted =
                 self.certificates.take().map_or_else(|| Certificates::read(Vec::new()), Ok)?;
-            trusted.add(&authority);
+            trusted.add(authority);
             self.certificates = Some(trusted);
         }
         Ok(())

@@ -15,7 +15,7 @@ mod tools;
 use std::path::{Path, PathBuf};
 
 pub use certificates::Certificates;
-pub use facts::{Facts, PublicSecrets};
+pub use facts::{Facts, FetchedTree, PublicSecrets, Wanted};
 pub use project::{Aftermath, Project};
 pub use resolve::{Link, Resolved, resolve};
 pub use search::{Program, is_runnable};

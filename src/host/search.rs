@@ -89,7 +89,7 @@ impl Host {
         }
     }
 
-    fn is_out_of_boxes_reach(&self, path: &Path) -> bool {
+    pub fn is_out_of_boxes_reach(&self, path: &Path) -> bool {
         self.resolve_trusted(path)
             .is_ok_and(|resolved| self.records.writable_root(&resolved.real).is_none())
     }

@@ -1,25 +1,29 @@
 //! One run: gather, plan, lock, build, register, supervise.
 
+mod errand;
 mod notices;
 mod settings;
 mod supervisor;
+mod visit;
 
 use std::ffi::OsString;
 use std::path::Path;
 
+pub use errand::Errand;
 pub use settings::{Subject, check_policy, policy_of, policy_with_override, settle_secrets};
+pub use visit::visit;
 
-use self::supervisor::{Ending, Supervisor};
+use self::supervisor::{Duties, Ending, Supervisor};
 use crate::dirs::{Dirs, create_private};
 use crate::error::{Error, ErrorKind, Result};
-use crate::host::{Facts, Host, Program};
+use crate::host::{Facts, Host, Program, Wanted};
 use crate::manifest::{Config, Entry, HomeMode, Layer, NetworkMode};
 use crate::plan::{Covering, Door, Plan};
 use crate::policy::Policy;
 use crate::proxy::{self, Link, Registration, Routes};
 use crate::runtime::{Handles, NativeBox, Watcher};
 use crate::secrets::{Keeper, Vault};
-use crate::store::{Home, Use};
+use crate::store::{Home, Listing, Registered, Use, note_use};
 use crate::tty::{Relay, Terminal};
 
 #[derive(Clone, Copy, PartialEq)]
@@ -48,6 +52,9 @@ pub struct Launch {
     pub facts: Facts,
     pub plan: Plan,
     vault: Option<Vault>,
+    is_installed: bool,
+    /// Keeps a fetched program from being removed.
+    _program: Option<std::fs::File>,
 }
 
 impl Launch {
@@ -86,13 +93,22 @@ impl Launch {
         };
         match start {
             Start::App if policy.yolo_is_on && (asks_yolo || !names_command) => {
-                fixed.extend(policy.yolo.iter().cloned())
+                match arguments.first().and_then(|first| policy.yolo_after.get(first.to_str()?)) {
+                    Some(words) => {
+                        drop(arguments.splice(1..1, words.iter().map(|word| word.0.clone().into())))
+                    }
+                    None => fixed.extend(policy.yolo.iter().cloned()),
+                }
             }
             Start::App => {}
             Start::Shell | Start::Command => fixed.clear(),
         }
 
-        let mut facts = Facts::gather(&mut host, &policy, &config, &name, &program)?;
+        let held = subject.fetched().map(|fetched| fetched.hold(dirs)).transpose();
+        let (fetched, _program) =
+            held.map_err(|error| error.hint(format!("appbox update {}", policy.app)))?.unzip();
+        let mut facts =
+            Facts::gather(&mut host, &policy, &config, Wanted { name, program, fetched })?;
         for file in facts.project.iter().flat_map(|project| &project.files) {
             policy.tighten(&file.value, file.origin.clone());
         }
@@ -101,7 +117,8 @@ impl Launch {
             if is_dry { None } else { Vault::fill(&host, &policy, &facts)? }.unzip();
         facts.learn(public.unwrap_or_default())?;
         let plan = Plan::new(&host, &policy, &facts, &fixed, &arguments)?;
-        Ok(Self { host, config, policy, facts, plan, vault })
+        let is_installed = matches!(subject, Subject::App(_));
+        Ok(Self { host, config, policy, facts, plan, vault, is_installed, _program })
     }
 
     pub fn routes(&self) -> Result<Routes> {
@@ -127,7 +144,9 @@ impl Launch {
         let terminal = Terminal::detect()?;
         let is_watched = terminal.is_some();
         let the_box = NativeBox::begin(plan, terminal.as_ref().map(Terminal::request).as_ref())?;
-        let watcher = Watcher::new(plan);
+        let mut watcher = Watcher::new(plan);
+        let registered = Registered::new(&host.dirs, &self.listing())?;
+        self.is_installed.then(|| note_use(&host.dirs, &policy.app));
         let mut doors = the_box.doors(plan)?;
         doors.extend(
             self.vault.as_ref().map(Vault::share).transpose()?.map(|fd| (Door::Secrets, fd)),
@@ -137,19 +156,37 @@ impl Launch {
             .transpose()?;
         let built = the_box.built(plan)?;
         built.notices.iter().for_each(|notice| notify(notice));
+        watcher.check_anchors(&built.handles)?;
         let keeper = self.start_keeper(&built.handles)?;
         let relay =
             terminal.zip(built.terminal).map(|(terminal, master)| Relay::new(terminal, master));
 
-        let ending =
-            Supervisor::new(the_box, built.handles, signals, watcher, relay, link.as_mut()).run();
+        let duties = Duties {
+            covers: Some((built.handles, watcher)),
+            link: link.as_mut(),
+            calls: Some(&registered),
+        };
+        let ending = Supervisor::new(the_box, signals, relay, duties).run();
 
-        drop(keeper);
+        drop((keeper, home, registered));
         // Also after a failure: the app may have run.
         Supervisor::release_interrupts();
         let wanted = link.map(Link::finish).filter(|_| is_watched).unwrap_or_default();
         notices::after(self, &wanted).iter().for_each(|notice| notify(notice));
         ending.map(Ending::pass_on)
+    }
+
+    fn listing(&self) -> Listing {
+        Listing {
+            app: self.policy.app.clone(),
+            started: jiff::Timestamp::now(),
+            project: self
+                .facts
+                .project
+                .as_ref()
+                .map(|project| project.root.to_string_lossy().into()),
+            command: self.plan.command.iter().map(|word| word.to_string_lossy().into()).collect(),
+        }
     }
 
     fn start_keeper(&self, handles: &Handles) -> Result<Option<Keeper>> {

@@ -19,9 +19,9 @@ pub fn before(launch: &Launch, home: Option<&Home>) -> Vec<String> {
         .no_project_because
         .as_ref()
         .map(|why| format!("running with no project: {why}"));
-    let vanished = home
-        .filter(|home| home.had_vanished)
-        .map(|_| format!("the home of {app} had vanished, so it starts with an empty one"));
+    let vanished = home.filter(|home| home.had_vanished).map(|_| {
+        Home::vanished(&launch.host.dirs, app).within("starting with an empty home").to_string()
+    });
     let passed_over = launch.facts.passed_over.as_ref().map(|path| {
         format!("passing over {}: a box has been able to write there. To accept it, install {app} again", shown(path))
     });

@@ -8,7 +8,7 @@ use crate::host::Host;
 use crate::manifest::{HomeMode, Layer, NetworkMode, Source, read_override};
 use crate::names::{AppName, EnvName};
 use crate::policy::{Origin, Policy};
-use crate::store::Installed;
+use crate::store::{Fetched, Installed};
 
 /// Whose settings apply.
 pub enum Subject {
@@ -34,9 +34,16 @@ impl Subject {
         }
     }
 
+    pub(super) fn fetched(&self) -> Option<&Fetched> {
+        match self {
+            Self::App(installed) => installed.record.fetched.as_ref(),
+            Self::OneShot => None,
+        }
+    }
+
     pub(super) fn accepted_program(&self) -> Option<PathBuf> {
         match self {
-            Self::App(installed) => installed.program.clone(),
+            Self::App(installed) => installed.record.program.clone(),
             Self::OneShot => None,
         }
     }

@@ -1,5 +1,6 @@
 //! Standing in for the app outside its box, until it ends.
 
+use std::os::fd::AsFd;
 use std::time::Instant;
 
 use nix::sys::signal::{SigSet, Signal, kill};
@@ -9,6 +10,7 @@ use rustix::event::{PollFd, PollFlags, Timespec};
 use crate::error::{Context, Result};
 use crate::proxy::Link;
 use crate::runtime::{Handles, NativeBox, Order, Report, Watcher};
+use crate::store::{Call, Registered};
 use crate::sys::signals::{Received, Signals, restore_default};
 use crate::tty::Relay;
 
@@ -43,14 +45,20 @@ impl Ending {
     }
 }
 
+/// What a box's own supervisor sees to, and a visitor's doesn't.
+#[derive(Default)]
+pub struct Duties<'a> {
+    pub covers: Option<(Handles, Watcher<'a>)>,
+    pub link: Option<&'a mut Link>,
+    pub calls: Option<&'a Registered>,
+}
+
 /// The fields are dropped in this order: the box must be dead before its last output is shown.
 pub struct Supervisor<'a> {
-    handles: Handles,
+    duties: Duties<'a>,
     the_box: NativeBox,
     relay: Option<Relay>,
     signals: Signals,
-    watcher: Watcher<'a>,
-    link: Option<&'a mut Link>,
     app_has_terminal: bool,
     /// The user's terminal has sent our whole job a SIGINT.
     saw_interrupt_key: bool,
@@ -81,19 +89,15 @@ impl<'a> Supervisor<'a> {
 
     pub fn new(
         the_box: NativeBox,
-        handles: Handles,
         signals: Signals,
-        watcher: Watcher<'a>,
         relay: Option<Relay>,
-        link: Option<&'a mut Link>,
+        duties: Duties<'a>,
     ) -> Self {
         Self {
-            handles,
+            duties,
             the_box,
             relay,
             signals,
-            watcher,
-            link,
             app_has_terminal: false,
             saw_interrupt_key: false,
             asked_to_stop: None,
@@ -107,15 +111,28 @@ impl<'a> Supervisor<'a> {
         self.relay.iter_mut().for_each(Relay::engage);
         self.the_box.order(&Order::Start);
         // For a file that was replaced before the watches were set.
-        self.watcher.notice_change();
+        self.notice_change();
         loop {
             self.settle_terminal();
-            let (box_is_ready, link_is_ready) = self.wait()?;
+            let [box_is_ready, is_called, link_is_ready] = self.wait()?;
             while let Some(received) = self.signals.pending() {
                 self.on_signal(&received);
             }
-            if self.watcher.due().is_some_and(|due| due <= Instant::now()) {
-                self.watcher.check(&self.handles)?;
+            if self.check_is_due().is_some_and(|due| due <= Instant::now()) {
+                self.check_covers()?;
+            }
+            match self.duties.calls.filter(|_| is_called).and_then(Registered::next_call) {
+                Some((Call::Enter, fds)) => {
+                    fds.iter().for_each(|visitor| self.the_box.admit(visitor.as_fd()))
+                }
+                Some((Call::End, _)) => {
+                    return Ok(Ending {
+                        status: 128 + Signal::SIGKILL as u8,
+                        by_ctrl_c: false,
+                        job_has_heard: false,
+                    });
+                }
+                None => {}
             }
             if box_is_ready {
                 match self.the_box.report()? {
@@ -139,26 +156,40 @@ impl<'a> Supervisor<'a> {
             if let Some(relay) = &mut self.relay {
                 relay.pump();
             }
-            if let Some(link) = self.link.as_mut().filter(|_| link_is_ready) {
+            if let Some(link) = self.duties.link.as_mut().filter(|_| link_is_ready) {
                 link.tend();
             }
         }
     }
 
-    /// Returns whether the box has something to say, and whether the link needs tending.
-    fn wait(&self) -> Result<(bool, bool)> {
+    fn notice_change(&mut self) {
+        self.duties.covers.iter_mut().for_each(|(_, watcher)| watcher.notice_change());
+    }
+
+    fn check_is_due(&self) -> Option<Instant> {
+        self.duties.covers.as_ref().and_then(|(_, watcher)| watcher.due())
+    }
+
+    fn check_covers(&mut self) -> Result<()> {
+        self.duties.covers.iter_mut().try_for_each(|(handles, watcher)| watcher.check(handles))
+    }
+
+    /// Returns whether the box has something to say, there is a call, and the link needs tending.
+    fn wait(&self) -> Result<[bool; 3]> {
         let mut fds = vec![
             PollFd::new(&self.the_box, PollFlags::IN),
             PollFd::new(&self.signals, PollFlags::IN),
         ];
         fds.extend(self.relay.iter().flat_map(Relay::interests));
+        let calls_start = fds.len();
+        fds.extend(self.duties.calls.map(|calls| PollFd::new(calls, PollFlags::IN)));
         let links_start = fds.len();
-        fds.extend(self.link.iter().flat_map(|link| link.interests()));
+        fds.extend(self.duties.link.iter().flat_map(|link| link.interests()));
 
         let dues = [
-            self.watcher.due(),
+            self.check_is_due(),
             self.relay.as_ref().and_then(Relay::due),
-            self.link.as_ref().and_then(|link| link.due()),
+            self.duties.link.as_ref().and_then(|link| link.due()),
         ];
         let timeout =
             dues.into_iter().flatten().min().and_then(|due| {
@@ -166,8 +197,8 @@ impl<'a> Supervisor<'a> {
             });
         rustix::io::retry_on_intr(|| rustix::event::poll(&mut fds, timeout.as_ref()))
             .context("cannot wait for the box")?;
-        let is_ready = |fd: &PollFd<'_>| !fd.revents().is_empty();
-        Ok((is_ready(&fds[0]), fds[links_start..].iter().any(is_ready)))
+        let groups = [&fds[..1], &fds[calls_start..links_start], &fds[links_start..]];
+        Ok(groups.map(|group| group.iter().any(|fd| !fd.revents().is_empty())))
     }
 
     fn settle_terminal(&mut self) {
@@ -184,7 +215,7 @@ impl<'a> Supervisor<'a> {
     fn on_signal(&mut self, &Received { signal, from_terminal }: &Received) {
         self.saw_interrupt_key |= from_terminal && signal == Signal::SIGINT;
         match signal {
-            Signal::SIGIO => self.watcher.notice_change(),
+            Signal::SIGIO => self.notice_change(),
             Signal::SIGWINCH => match &self.relay {
                 Some(relay) => relay.resize(),
                 None => self.the_box.order(&Order::signal(signal, true)),
@@ -233,7 +264,7 @@ impl<'a> Supervisor<'a> {
         if !was_stopped && signal != Signal::SIGTSTP {
             self.relay.iter_mut().for_each(Relay::hang_up);
         }
-        self.watcher.check(&self.handles)?;
+        self.check_covers()?;
         self.settle_terminal();
         self.the_box.order(&Order::Thaw);
         Ok(())

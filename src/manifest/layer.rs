@@ -6,9 +6,11 @@ use std::str::FromStr;
 
 use serde::{Deserialize, Serialize};
 
+use super::package::Package;
 use super::secret::SecretTable;
 use super::values::{
-    CommandLine, Entry, Format, HostEntry, PathPattern, Port, Size, Text, Unsupported,
+    CommandLine, Entry, Format, HostEntry, PathPattern, Port, ProgramName, RelativePath, Size,
+    Text, Unsupported,
 };
 use crate::error::{Error, Result};
 use crate::names::{AppName, EnvName, UserPath, serde_as_text};
@@ -21,10 +23,13 @@ pub struct Layer {
     format: Option<Format>,
     pub name: Option<AppName>,
     pub summary: Option<String>,
+    pub note: Option<String>,
     pub command: Option<CommandLine>,
     pub yolo: Option<Vec<Text>>,
+    pub yolo_after: BTreeMap<String, Vec<Text>>,
     pub always_yolo: Option<bool>,
-    source: Option<Unsupported>,
+    pub needs: Option<Vec<ProgramName>>,
+    pub source: Option<Vec<Package>>,
     pub home: Home,
     pub project: Project,
     pub filesystem: Filesystem,
@@ -39,8 +44,9 @@ pub struct Layer {
 #[serde(default, deny_unknown_fields, expecting = "a table")]
 pub struct Home {
     pub mode: Option<HomeMode>,
-    login: Option<Unsupported>,
-    adopt: Option<Unsupported>,
+    pub login: Vec<Entry<RelativePath>>,
+    pub adopt: Vec<Entry<RelativePath>>,
+    pub seed: BTreeMap<RelativePath, String>,
 }
 
 #[derive(Debug, Clone, Default, Serialize, Deserialize)]
@@ -93,6 +99,10 @@ macro_rules! keyword {
         #[derive(Debug, Clone, Copy, PartialEq, Eq)]
         pub enum $name { $($variant),+ }
 
+        impl $name {
+            const WORDS: &[&str] = &[$($word),+];
+        }
+
         impl FromStr for $name {
             type Err = Error;
 
@@ -102,7 +112,7 @@ macro_rules! keyword {
                     $($word => Ok(Self::$variant),)+
                     word if reserved(word) => Err(Unsupported::error(&format!("`{}`", shown(word)))),
                     _ => Err(Error::new(format!("unknown value `{}`", shown(text)))
-                        .hint(format!("the values here are `{}`", [$($word),+].join("`, `")))),
+                        .hint(format!("the values here are `{}`", Self::WORDS.join("`, `")))),
                 }
             }
         }
@@ -123,6 +133,16 @@ keyword!(GitAccess { Read = "read", Write = "write" } reserved |w| w == "commit"
 keyword!(NetworkMode { Proxy = "proxy", None = "none", Host = "host" } reserved |_| false);
 keyword!(Runtime { Native = "native" } reserved |w| ["bwrap", "runc", "gvisor"].contains(&w));
 keyword!(Rootfs { Host = "host" } reserved |_| true);
+
+/// The values of the flag with this name, where it has only a few.
+pub fn words_for(flag: &str) -> Option<&'static [&'static str]> {
+    match flag {
+        "network" => Some(NetworkMode::WORDS),
+        "git" => Some(GitAccess::WORDS),
+        "runtime" => Some(Runtime::WORDS),
+        _ => None,
+    }
+}
 
 /// A project's `.appbox.toml`. Whoever wrote the project wrote it, so it can only tighten.
 #[derive(Debug, Default, Deserialize)]

@@ -3,6 +3,7 @@
 mod config;
 mod edit;
 mod layer;
+mod package;
 mod secret;
 mod source;
 mod values;
@@ -11,10 +12,13 @@ use std::path::Path;
 
 pub use config::Config;
 pub use edit::{IsInherited, merge_into_override};
-pub use layer::{GitAccess, HomeMode, Layer, NetworkMode, ProjectAccess, ProjectFile};
+pub use layer::{GitAccess, HomeMode, Layer, NetworkMode, ProjectAccess, ProjectFile, words_for};
+pub use package::{Package, Place};
 pub use secret::{SecretSource, SecretTable};
 pub use source::Source;
-pub use values::{Entry, Format, HostEntry, PathPattern, Text, Unsupported};
+pub use values::{
+    Entry, Format, HostEntry, PathPattern, ProgramName, RelativePath, Size, Text, Unsupported,
+};
 
 use crate::error::{Error, Result};
 use crate::names::AppName;
@@ -37,8 +41,16 @@ impl Manifest {
                 .hint(format!("add `{key} = {example}` above the first [table]"))
         };
         let name = layer.name.clone().ok_or_else(|| missing("name", "\"demo\""))?;
-        if layer.command.is_none() {
-            return Err(missing("command", &format!("[\"{name}\"]")));
+        let command =
+            layer.command.as_ref().ok_or_else(|| missing("command", &format!("[\"{name}\"]")))?;
+        if layer.source.as_ref().is_some_and(|sources| !sources.is_empty()) {
+            let program = &command.words()[0];
+            program.parse::<ProgramName>().map_err(|error| {
+                source.error_at_text(
+                    program,
+                    error.within("a program that is to be fetched goes by its name"),
+                )
+            })?;
         }
         source.refuse_keys(
             &[
@@ -99,5 +111,17 @@ mod tests {
         for name in Manifest::catalogue_names() {
             assert_eq!(Manifest::from_catalogue(name).unwrap().unwrap().name.as_str(), name);
         }
+    }
+
+    #[test]
+    fn an_entry_is_data_alone() {
+        let mut grep = std::process::Command::new("grep");
+        grep.current_dir(env!("CARGO_MANIFEST_DIR")).args(["-rwil", "src"]);
+        let found =
+            grep.args(Manifest::catalogue_names().flat_map(|name| ["-e", name])).output().unwrap();
+        assert_eq!(
+            (found.status.code(), String::from_utf8(found.stdout).unwrap()),
+            (Some(1), String::new())
+        );
     }
 }

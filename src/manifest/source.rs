@@ -144,6 +144,8 @@ fn explain(message: &str, line: &str) -> Error {
         "this line has curly quotes; TOML needs straight ones (\")"
     } else if line.chars().any(|c| (c.is_whitespace() && !c.is_ascii()) || c == '\u{200b}') {
         "this line has a no-break or zero-width space; type an ordinary one"
+    } else if line.trim() == "[source]" {
+        "write [[source]], with two brackets"
     } else if message.contains("expected a sequence") {
         "write a list: [\"one\", \"two\"]"
     } else if message.contains("expected a string") || message.contains("must be quoted") {

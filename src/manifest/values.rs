@@ -1,7 +1,9 @@
 //! The values that keys take. Each checks itself as it is read, so an error knows its line.
 
+use std::ffi::OsStr;
 use std::fmt;
 use std::marker::PhantomData;
+use std::path::Path;
 use std::str::FromStr;
 
 use serde::{Deserialize, Deserializer, Serialize, Serializer, de};
@@ -169,6 +171,80 @@ impl fmt::Display for PathPattern {
 }
 
 serde_as_text!(PathPattern);
+
+/// A path that stays below where it starts, such as a home.
+#[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord)]
+pub struct RelativePath(String);
+
+impl RelativePath {
+    pub fn as_path(&self) -> &Path {
+        self.0.as_ref()
+    }
+}
+
+impl AsRef<OsStr> for RelativePath {
+    fn as_ref(&self) -> &OsStr {
+        self.0.as_ref()
+    }
+}
+
+impl FromStr for RelativePath {
+    type Err = Error;
+
+    fn from_str(text: &str) -> Result<Self> {
+        let written = text.trim();
+        let path =
+            ["~/", "$HOME/"].iter().find_map(|home| written.strip_prefix(home)).unwrap_or(written);
+        let names: Vec<&str> = path.split('/').filter(|name| !matches!(*name, "" | ".")).collect();
+        let why = match names[..] {
+            [] | ["~" | "$HOME"] => "names nothing",
+            _ if path.starts_with(['/', '$']) || names.contains(&"..") => "could lead outside",
+            _ if path.contains(['*', '\0']) => "is a pattern",
+            _ => return Ok(Self(names.join("/"))),
+        };
+        Err(Error::new(format!("the path `{}` {why}", shown(text)))
+            .hint("name one file or directory, like \".demo/auth.json\""))
+    }
+}
+
+impl fmt::Display for RelativePath {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(&self.0)
+    }
+}
+
+serde_as_text!(RelativePath);
+
+/// A program's file name.
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub struct ProgramName(String);
+
+impl ProgramName {
+    pub fn as_str(&self) -> &str {
+        &self.0
+    }
+}
+
+impl FromStr for ProgramName {
+    type Err = Error;
+
+    fn from_str(text: &str) -> Result<Self> {
+        let fits = |c: char| c.is_ascii_alphanumeric() || "._+-".contains(c);
+        if text.starts_with(|c: char| c.is_ascii_alphanumeric()) && text.chars().all(fits) {
+            return Ok(Self(text.into()));
+        }
+        Err(Error::new(format!("`{}` is not a program's name", shown(text)))
+            .hint("write it without a directory or arguments"))
+    }
+}
+
+impl fmt::Display for ProgramName {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(&self.0)
+    }
+}
+
+serde_as_text!(ProgramName);
 
 /// A string that can be an argument or a variable's value.
 #[derive(Debug, Clone, PartialEq, Eq)]

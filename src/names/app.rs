@@ -19,6 +19,11 @@ impl AppName {
         Self("exec".into())
     }
 
+    /// And those in which appbox fetches programs.
+    pub fn of_errands() -> Self {
+        Self("appbox".into())
+    }
+
     pub fn as_str(&self) -> &str {
         &self.0
     }

@@ -5,6 +5,7 @@ mod app;
 mod host;
 mod host_rule;
 mod upstream;
+mod url;
 mod user_path;
 
 pub use address::AddressClass;
@@ -12,6 +13,7 @@ pub use app::{AppName, EnvName};
 pub use host::{Host, Target, parse_port};
 pub use host_rule::HostRule;
 pub use upstream::{Upstream, UpstreamUrl};
+pub use url::WebUrl;
 pub use user_path::UserPath;
 
 /// Stores and loads a type as the text that its `Display` and `FromStr` agree on.

@@ -5,11 +5,12 @@ use std::ffi::{OsStr, OsString};
 use std::path::Path;
 
 use super::{Inputs, PROXY_ADDRESS, generated};
+use crate::host::FetchedTree;
 use crate::manifest::NetworkMode;
 use crate::policy::EnvValue;
 
 /// Named in full: other `LC_` variables are a common way to carry secrets through ssh.
-const TERMINAL_AND_LOCALE: &[&str] = &[
+pub const TERMINAL_AND_LOCALE: &[&str] = &[
     "TERM",
     "COLORTERM",
     "COLORFGBG",
@@ -95,10 +96,10 @@ pub fn build(inputs: &Inputs<'_>, working_directory: &Path) -> Vec<(OsString, Os
             set(name.as_str(), &inputs.with_state(text));
         }
     }
-    for (name, placeholder) in &facts.placeholders {
+    for (name, placeholder) in &facts.secrets.placeholders {
         set(name.as_str(), placeholder.as_ref());
     }
-    for (name, cleaned) in &facts.cleaned {
+    for (name, cleaned) in &facts.secrets.cleaned {
         variables.entry(name.clone()).and_modify(|value| value.clone_from(cleaned));
     }
     variables.into_iter().collect()
@@ -121,11 +122,14 @@ fn proxy_variables() -> Vec<(&'static str, String)> {
 fn search_path(inputs: &Inputs<'_>) -> OsString {
     let tools = &inputs.facts.tools;
     let own = inputs.host.dirs.user_bin();
-    let wrappers = (!tools.wrappers.is_empty() || !inputs.facts.secret_programs.is_empty())
-        .then_some(Path::new(generated::WRAPPERS));
+    let fetched = inputs.facts.fetched.as_ref().map(|_| Path::new(FetchedTree::PROGRAMS));
+    let wrappers = (!tools.wrappers.is_empty()
+        || !inputs.facts.secret_programs.is_empty()
+        || fetched.is_some())
+    .then_some(Path::new(generated::WRAPPERS));
     let mut dirs: Vec<&Path> =
         wrappers.into_iter().chain(tools.path.iter().map(AsRef::as_ref)).collect();
-    for dir in SYSTEM_PATH.map(Path::new).into_iter().chain([own.as_path()]) {
+    for dir in SYSTEM_PATH.map(Path::new).into_iter().chain(fetched).chain([own.as_path()]) {
         if !dirs.contains(&dir) {
             dirs.push(dir);
         }

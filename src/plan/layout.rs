@@ -4,7 +4,7 @@ use std::collections::HashSet;
 use std::path::{Path, PathBuf};
 
 use super::{Access, Content, Cover, Covering, Inputs, Mount, STAGE, generated};
-use crate::host::{Link, Project};
+use crate::host::{FetchedTree, Link, Project};
 use crate::manifest::HomeMode;
 use crate::policy::{Origin, Sourced};
 use crate::text::shown;
@@ -43,9 +43,7 @@ pub fn build(inputs: &Inputs<'_>, state: Option<&PathBuf>) -> (Vec<Mount>, Vec<C
         layout.project(project);
     }
     layout.grants(inputs);
-    for path in &host.own.private {
-        layout.cover(path, Covering::Hidden, "appbox's own files");
-    }
+    layout.own(inputs);
 
     let mounts = ordered(layout.mounts, layout.links);
     let mut covers: Vec<Cover> =
@@ -142,6 +140,13 @@ impl Layout {
             }
         };
         self.add(&host.home.real, content, why);
+        for (path, text) in &policy.seeds {
+            self.add(
+                host.home.real.join(path.as_path()),
+                Content::Seed(text.clone()),
+                "a first setting",
+            );
+        }
         self.links.extend(host.home.links.iter().cloned());
     }
 
@@ -204,16 +209,36 @@ impl Layout {
         for path in &facts.protected {
             self.cover(path, Covering::ReadOnly, "a secret's source");
         }
+    }
+
+    /// What comes out of appbox's own files.
+    fn own(&mut self, inputs: &Inputs<'_>) {
+        let (facts, on_path) =
+            (inputs.facts, |name: &str| Path::new(generated::WRAPPERS).join(name));
         if !facts.secret_programs.is_empty() {
-            let appbox = Content::Host {
-                source: inputs.host.own.executable.clone(),
-                access: Access::System,
-            };
+            let source = inputs.host.own.executable.clone();
             self.add(
-                Path::new(generated::WRAPPERS).join("appbox"),
-                appbox,
+                on_path("appbox"),
+                Content::Host { source, access: Access::System },
                 "to ask for secrets with",
             );
+        }
+        if let Some(FetchedTree { source, command, .. }) = &facts.fetched {
+            let access = if command.is_some() { Access::System } else { Access::Write };
+            self.add(
+                FetchedTree::INSIDE,
+                Content::Host { source: source.clone(), access },
+                "the app's program, fetched",
+            );
+            // The rest of its programs come last on PATH, lest its Python pass for the user's.
+            let link = |name: &str| Link {
+                path: on_path(name),
+                target: Path::new(FetchedTree::PROGRAMS).join(name),
+            };
+            self.links.extend(command.iter().map(|command| link(command.as_str())));
+        }
+        for path in &inputs.host.own.private {
+            self.cover(path, Covering::Hidden, "appbox's own files");
         }
     }
 }
@@ -235,12 +260,17 @@ fn ordered(mut mounts: Vec<Mount>, links: Vec<Link>) -> Vec<Mount> {
     let mut ordered: Vec<Mount> = Vec::with_capacity(mounts.len());
     for mut mount in mounts {
         let around = ordered.iter().rfind(|outer| {
-            mount.path.starts_with(&outer.path) && outer.content != Content::Directory
+            mount.path.starts_with(&outer.path) && !outer.content.is_part_of_its_parent()
         });
         mount.on_host = around.is_some_and(|outer| {
             matches!(outer.content, Content::Host { .. } | Content::Processes | Content::Terminals)
         });
-        if !(mount.on_host && matches!(mount.content, Content::Link { .. } | Content::Directory)) {
+        if !(mount.on_host
+            && matches!(
+                mount.content,
+                Content::Link { .. } | Content::Directory | Content::Seed(_)
+            ))
+        {
             ordered.push(mount);
         }
     }
@@ -252,7 +282,7 @@ fn placed((path, how, why): (PathBuf, Covering, String), mounts: &[Mount]) -> Op
     let around = mounts
         .iter()
         .rev()
-        .filter(|mount| path.starts_with(&mount.path) && mount.content != Content::Directory);
+        .filter(|mount| path.starts_with(&mount.path) && !mount.content.is_part_of_its_parent());
     let shared: Vec<(&Path, Access)> = around
         .map_while(|mount| match mount.content {
             Content::Host { access, .. } => Some((mount.path.as_path(), access)),

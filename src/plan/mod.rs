@@ -13,6 +13,8 @@ pub use doors::{
     check_ports,
 };
 
+pub use environment::TERMINAL_AND_LOCALE;
+
 use crate::error::Result;
 use crate::host::{Facts, Host};
 use crate::manifest::NetworkMode;
@@ -45,6 +47,7 @@ pub struct Plan {
     pub environment: Vec<(OsString, OsString)>,
     pub working_directory: PathBuf,
     pub command: Vec<OsString>,
+    pub shell: PathBuf,
 }
 
 #[derive(Debug, Clone, Copy)]
@@ -87,6 +90,8 @@ pub enum Content {
         content: Vec<u8>,
         executable: bool,
     },
+    /// A file for the home, unless the app has anything there.
+    Seed(String),
     Link {
         target: PathBuf,
     },
@@ -171,6 +176,7 @@ impl Plan {
             environment,
             working_directory,
             command,
+            shell: facts.shell.clone(),
             hostname,
         })
     }
@@ -179,7 +185,13 @@ impl Plan {
     pub fn mount_at(&self, path: &Path) -> Option<&Mount> {
         self.mounts
             .iter()
-            .rfind(|mount| path.starts_with(&mount.path) && mount.content != Content::Directory)
+            .rfind(|mount| path.starts_with(&mount.path) && !mount.content.is_part_of_its_parent())
+    }
+}
+
+impl Content {
+    fn is_part_of_its_parent(&self) -> bool {
+        matches!(self, Self::Directory | Self::Seed(_))
     }
 }
 

@@ -5,6 +5,7 @@ mod origin;
 mod paths;
 mod secrets;
 mod summary;
+mod widening;
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::ffi::OsString;
@@ -18,8 +19,8 @@ pub use summary::Permission;
 
 use crate::error::Result;
 use crate::manifest::{
-    Entry, GitAccess, HomeMode, HostEntry, Layer, NetworkMode, PathPattern, ProjectAccess,
-    ProjectFile, SecretSource,
+    Entry, GitAccess, HomeMode, HostEntry, Layer, NetworkMode, Package, PathPattern, ProgramName,
+    ProjectAccess, ProjectFile, RelativePath, SecretSource, Text,
 };
 use crate::names::{AppName, EnvName, UserPath};
 
@@ -30,10 +31,20 @@ pub const STATE_PLACEHOLDER: &str = "{state}";
 pub struct Policy {
     pub app: AppName,
     pub summary: Option<String>,
+    pub note: Option<String>,
     pub command: Vec<String>,
     pub yolo: Vec<String>,
+    /// For subcommands that take other arguments than `yolo`, or none, or only after themselves.
+    pub yolo_after: BTreeMap<String, Vec<Text>>,
     pub yolo_is_on: bool,
+    pub sources: Vec<Package>,
+    /// Other programs of the host's that it runs.
+    pub needs: Vec<ProgramName>,
     pub home: HomeMode,
+    pub login: Vec<RelativePath>,
+    pub adopt: Vec<RelativePath>,
+    /// Files that the home gets whenever it lacks them.
+    pub seeds: BTreeMap<RelativePath, String>,
     pub project: ProjectPolicy,
     pub grants: Vec<Sourced<Grant>>,
     pub env: BTreeMap<EnvName, EnvValue>,
@@ -93,10 +104,17 @@ impl Policy {
         Self {
             app,
             summary: None,
+            note: None,
+            yolo_after: BTreeMap::new(),
             command: Vec::new(),
             yolo: Vec::new(),
             yolo_is_on: false,
+            sources: Vec::new(),
+            needs: Vec::new(),
             home: HomeMode::Persistent,
+            login: Vec::new(),
+            adopt: Vec::new(),
+            seeds: BTreeMap::new(),
             project: ProjectPolicy {
                 access: ProjectAccess::Write,
                 git: GitAccess::Read,
@@ -124,8 +142,15 @@ impl Policy {
         self.summary = layer.summary.or(self.summary.take());
         replace(&mut self.command, layer.command.map(|command| command.words()));
         replace(&mut self.yolo, layer.yolo.map(|words| words.into_iter().map(|w| w.0).collect()));
+        self.yolo_after.extend(layer.yolo_after);
+        replace(&mut self.note, layer.note.map(Some));
         replace(&mut self.yolo_is_on, layer.always_yolo);
+        replace(&mut self.sources, layer.source);
+        replace(&mut self.needs, layer.needs);
         replace(&mut self.home, layer.home.mode);
+        add_up(&mut self.login, layer.home.login);
+        add_up(&mut self.adopt, layer.home.adopt);
+        self.seeds.extend(layer.home.seed);
         replace(&mut self.network, layer.network.mode.map(|mode| origin.of(mode)));
         replace(&mut self.nested, layer.sandbox.nested);
         replace(&mut self.tmpfs_size, layer.sandbox.tmpfs_size.map(|size| Some(size.0)));
@@ -205,5 +230,12 @@ impl Policy {
 fn replace<T>(slot: &mut T, value: Option<T>) {
     if let Some(value) = value {
         *slot = value;
+    }
+}
+
+fn add_up<T: PartialEq>(list: &mut Vec<T>, entries: Vec<Entry<T>>) {
+    for entry in entries {
+        list.retain(|value| value != entry.value());
+        list.extend(if let Entry::Add(value) = entry { Some(value) } else { None });
     }
 }

@@ -42,10 +42,7 @@ impl Secret {
             self.hosts.retain(|rule| *rule != entry.value().0);
             self.hosts.extend(if let Entry::Add(host) = entry { Some(host.0) } else { None });
         }
-        for entry in table.programs {
-            self.programs.retain(|path| path != entry.value());
-            self.programs.extend(if let Entry::Add(path) = entry { Some(path) } else { None });
-        }
+        super::add_up(&mut self.programs, table.programs);
         self.exclusive = table.exclusive.unwrap_or(self.exclusive);
         self.from = table.from.or(self.from.take());
     }

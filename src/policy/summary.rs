@@ -10,7 +10,20 @@ pub type Permission = (&'static str, String);
 
 impl Policy {
     pub fn permissions(&self) -> Vec<Permission> {
-        let mut lines = vec![("Home", self.home_in_words())];
+        let mut lines = Vec::from_iter(
+            listed("also runs your ", self.needs.iter().map(ToString::to_string))
+                .map(|line| ("Program", line)),
+        );
+        lines.push(("Home", self.home_in_words()));
+        for (label, paths) in [
+            ("its login: ", &self.login),
+            ("if you run `adopt`, gets copies of your ", &self.adopt),
+        ] {
+            lines.extend(
+                listed(label, paths.iter().map(|path| format!("~/{}", shown(path))))
+                    .map(|line| ("Home", line)),
+            );
+        }
         lines.extend(self.project_in_words().into_iter().map(|line| ("Project", line)));
         for Sourced { value: grant, .. } in &self.grants {
             let verb = if grant.writable { "read and write" } else { "read" };
@@ -23,6 +36,7 @@ impl Policy {
             let line = "may build sandboxes of its own, which opens more of the kernel to it";
             lines.push(("Sandbox", line.into()));
         }
+        lines.extend(self.note.iter().map(|note| ("Note", shown(note.trim()))));
         lines
     }
 

@@ -7,7 +7,7 @@ use std::time::{Duration, Instant};
 use rustix::event::{PollFd, PollFlags};
 
 use super::protocol::{Registration, Reply, Request, Status};
-use super::socket::{SocketDir, announce, connect_to_all};
+use super::socket::{SocketDir, connect_to_all};
 use crate::dirs::Dirs;
 use crate::error::{Context, Error, Result};
 use crate::plan::Door;
@@ -38,7 +38,6 @@ impl Link {
             Box::new(registration),
             doors.iter().map(|(door, _)| *door).collect(),
         );
-        announce(dirs)?;
         let mut link = Self { dirs: dirs.clone(), request, doors, daemon: None, retry_at: None };
         link.daemon = Some(link.connect()?);
         Ok(link)

@@ -14,11 +14,10 @@ use rustix::net::sockopt::{Timeout, set_socket_timeout};
 use rustix::net::{AddressFamily, SocketAddrUnix, SocketFlags, SocketType};
 
 use super::protocol::VERSION;
-use crate::dirs::{Dirs, create_private, open_private};
+use crate::dirs::{Dirs, open_private};
 use crate::error::{Context, Result};
 use crate::sys::channel::Channel;
 use crate::sys::{process, signals};
-use crate::text::{shown, stable_hash};
 use crate::tree;
 
 const PATIENCE: Duration = Duration::from_secs(10);
@@ -34,9 +33,7 @@ pub enum Claim {
 
 impl SocketDir {
     pub fn open(dirs: &Dirs) -> Result<Self> {
-        open_private(&dirs.runtime)
-            .or_else(|_| create_private(&dirs.runtime).and_then(|()| open_private(&dirs.runtime)))
-            .map(Self)
+        dirs.open_runtime().map(Self)
     }
 
     /// Through the descriptor, since a socket's path can be only 107 bytes long.
@@ -114,16 +111,6 @@ pub fn connect_to_all(dirs: &Dirs) -> Result<Vec<Channel>> {
     Ok(channels)
 }
 
-/// Lets a `deny` in any of the user's shells find the daemon of this one.
-pub fn announce(dirs: &Dirs) -> Result<()> {
-    let link = dirs.daemon_links().join(format!("{:016x}", stable_hash(&dirs.runtime)));
-    create_private(&dirs.daemon_links())?;
-    match std::os::unix::fs::symlink(&dirs.runtime, &link) {
-        Err(error) if error.kind() == std::io::ErrorKind::AlreadyExists => Ok(()),
-        made => made.with_context(|| format!("cannot write {}", shown(&link))),
-    }
-}
-
 fn packet_socket() -> rustix::io::Result<OwnedFd> {
     rustix::net::socket_with(AddressFamily::UNIX, SocketType::SEQPACKET, SocketFlags::CLOEXEC, None)
 }
@@ -170,10 +157,5 @@ fn start_daemon(listener: &OwnedFd) -> std::io::Result<()> {
         );
         Err(error.into())
     };
-    // Twice, so that the daemon is nobody's child and can never gain a terminal.
-    let middle = process::fork(|| {
-        let _ = rustix::process::setsid();
-        process::fork(|| become_daemon().is_err().into()).is_err().into()
-    })?;
-    process::wait_for(middle).map(drop)
+    process::detach(|| become_daemon().is_err().into())
 }

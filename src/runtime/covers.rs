@@ -134,6 +134,12 @@ impl Handles {
         })
     }
 
+    /// The id of the mount that the box finds at exactly this path.
+    pub fn mount_at(&self, path: &Path) -> rustix::io::Result<Option<u64>> {
+        let file = open_below(&self.root, path, OFlags::PATH)?;
+        Ok(is_mount(&file)?.then_some(position_of(&file)?.0))
+    }
+
     /// Lays `covers` from outside the box, through a helper that joins its namespaces. So nothing
     /// inside has to keep a capability.
     pub fn lay_from_outside(&self, plan: &Plan, covers: &[&Cover]) -> Result<()> {

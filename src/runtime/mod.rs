@@ -1,13 +1,15 @@
 //! Carrying a plan out.
 
+mod anchors;
 mod covers;
 mod native;
 mod watch;
 
+use std::ffi::OsString;
+
 pub use covers::Handles;
 pub use native::{NativeBox, landlock_has_scopes, landlock_version};
 use nix::sys::signal::Signal;
-use rustix::termios::{Termios, Winsize};
 use serde::{Deserialize, Serialize};
 pub use watch::Watcher;
 
@@ -15,13 +17,21 @@ use crate::error::Error;
 use crate::plan::Door;
 
 /// The private terminal that a box is to make for its app.
+#[derive(Serialize, Deserialize)]
 pub struct PtyRequest {
     /// Which of the app's standard streams go to it.
     pub streams: [bool; 3],
-    pub modes: Option<Termios>,
-    pub size: Option<Winsize>,
     /// If not, the app is stopped when it first wants the terminal, and the supervisor is told.
     pub foreground: bool,
+}
+
+/// One more command for a running box. It comes with the standard streams that are no terminals.
+#[derive(Serialize, Deserialize)]
+pub struct Visit {
+    pub command: Vec<OsString>,
+    pub variables: Vec<(OsString, OsString)>,
+    pub directory: Option<OsString>,
+    pub terminal: Option<PtyRequest>,
 }
 
 /// From the supervisor to init.
@@ -36,6 +46,8 @@ pub enum Order {
     Freeze,
     Thaw,
     GiveTerminal,
+    /// With a channel, on which a [`Visit`] is to come.
+    Admit,
 }
 
 impl Order {

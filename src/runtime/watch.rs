@@ -1,14 +1,16 @@
-//! Noticing when the host replaces a covered file, which takes the cover away with it.
+//! Noticing when the host replaces a covered file, which takes the cover away with it, and
+//! when a mount point goes from the app's home.
 
 use std::collections::BTreeMap;
 use std::os::fd::{AsFd, OwnedFd};
 use std::os::unix::fs::MetadataExt;
-use std::path::Path;
+use std::path::PathBuf;
 use std::time::{Duration, Instant};
 
 use rustix::fs::OFlags;
 use rustix::io::Errno;
 
+use super::anchors::Anchor;
 use super::covers::Handles;
 use crate::error::Result;
 use crate::plan::{Cover, Plan};
@@ -24,8 +26,9 @@ const MOST_WATCHES: usize = 768;
 /// Call [`Self::notice_change`] on SIGIO, and [`Self::check`] once [`Self::due`] has passed.
 pub struct Watcher<'a> {
     plan: &'a Plan,
-    /// Each directory above a cover, and if it is being watched, its inode.
-    watches: BTreeMap<&'a Path, Option<(u64, OwnedFd)>>,
+    anchors: Vec<Anchor<'a>>,
+    /// Each directory above a cover or an anchor, and if it is being watched, its inode.
+    watches: BTreeMap<PathBuf, Option<(u64, OwnedFd)>>,
     due: Option<Instant>,
     rests_until: Instant,
 }
@@ -36,8 +39,11 @@ impl<'a> Watcher<'a> {
         let above = plan.covers.iter().filter(|cover| cover.path != cover.root);
         let directories =
             above.flat_map(|cover| cover.parents().into_iter().chain([cover.root.as_path()]));
-        let watches = directories.map(|dir| (dir, None)).collect();
-        let mut watcher = Self { plan, watches, due: None, rests_until: Instant::now() };
+        let anchors = Anchor::all(plan);
+        let in_home = anchors.iter().flat_map(|anchor| anchor.directories.clone());
+        let watches =
+            directories.map(PathBuf::from).chain(in_home).map(|dir| (dir, None)).collect();
+        let mut watcher = Self { plan, anchors, watches, due: None, rests_until: Instant::now() };
         watcher.renew_watches();
         watcher
     }
@@ -50,11 +56,17 @@ impl<'a> Watcher<'a> {
         self.due = Some(self.rests_until);
     }
 
+    /// Fails if a mount has gone. The first time must be before the app starts.
+    pub fn check_anchors(&mut self, handles: &Handles) -> Result<()> {
+        self.anchors.iter_mut().try_for_each(|anchor| anchor.check(handles))
+    }
+
     /// Puts back every cover that has gone.
     pub fn check(&mut self, handles: &Handles) -> Result<()> {
         let started = Instant::now();
         self.due = None;
         self.renew_watches();
+        self.check_anchors(handles)?;
         let bare: Vec<&Cover> =
             self.plan.covers.iter().filter(|cover| handles.is_bare(cover)).collect();
         // A build can change a watched directory thousands of times a second.

@@ -1,18 +1,23 @@
-//! Installed apps: `apps/<name>/` holds the manifest as it was accepted, and a record beside it.
+//! Installed apps.
+//!
+//! `apps/<name>` is a link to a directory beside it, so that one rename changes all of an app. That
+//! holds the manifest as it was accepted, a record, and both as they were before, in `previous/`.
 
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
 use serde::{Deserialize, Serialize};
 
+use super::programs::Fetched;
 use crate::dirs::Dirs;
 use crate::error::{Context, Error, Result};
 use crate::manifest::{Format, Manifest, Source};
 use crate::names::AppName;
 use crate::text::{nearest, shown};
-use crate::tree;
+use crate::tree::{self, Claim};
 
 const MANIFEST: &str = "manifest.toml";
 const RECORD: &str = "install.toml";
+const PREVIOUS: &str = "previous";
 
 #[derive(Clone)]
 pub struct Installed {
@@ -20,27 +25,47 @@ pub struct Installed {
     pub name: AppName,
     pub manifest: Manifest,
     pub manifest_file: PathBuf,
-    /// Where its program was when the user accepted it.
-    pub program: Option<PathBuf>,
+    pub record: Record,
 }
 
-#[derive(Default, Serialize, Deserialize)]
-struct Record {
+#[derive(Clone, Default, PartialEq, Serialize, Deserialize)]
+pub struct Record {
     format: Format,
-    program: Option<PathBuf>,
+    /// Where on the host its program was when the user accepted it.
+    pub program: Option<PathBuf>,
+    /// Where `update` looks for a newer manifest.
+    pub provenance: Option<Provenance>,
+    pub fetched: Option<Fetched>,
 }
 
-fn directory(dirs: &Dirs, name: &AppName) -> PathBuf {
-    dirs.data.join("apps").join(name.as_str())
+#[derive(Clone, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Provenance {
+    Catalogue(AppName),
+    File(PathBuf),
+}
+
+fn apps(dirs: &Dirs) -> PathBuf {
+    dirs.data.join("apps")
+}
+
+fn link(dirs: &Dirs, name: &AppName) -> PathBuf {
+    apps(dirs).join(name.as_str())
 }
 
 impl Installed {
+    /// One that is about to be.
+    pub fn candidate(name: AppName, manifest: Manifest, provenance: Option<Provenance>) -> Self {
+        let manifest_file = manifest.source.name.clone().into();
+        Self { name, manifest, manifest_file, record: Record { provenance, ..Record::default() } }
+    }
+
     pub fn exists(dirs: &Dirs, name: &AppName) -> bool {
-        directory(dirs, name).join(MANIFEST).exists()
+        link(dirs, name).join(MANIFEST).exists()
     }
 
     pub fn names(dirs: &Dirs) -> Vec<AppName> {
-        let entries = std::fs::read_dir(dirs.data.join("apps")).into_iter().flatten().flatten();
+        let entries = std::fs::read_dir(apps(dirs)).into_iter().flatten().flatten();
         let mut names: Vec<AppName> =
             entries.filter_map(|entry| entry.file_name().to_str()?.parse().ok()).collect();
         names.retain(|name| Self::exists(dirs, name));
@@ -49,17 +74,29 @@ impl Installed {
     }
 
     pub fn load(dirs: &Dirs, name: &AppName) -> Result<Self> {
-        let dir = directory(dirs, name);
+        Self::load_from(dirs, name, "")?.ok_or_else(|| Self::missing(dirs, name))
+    }
+
+    /// As it was before the last change.
+    pub fn load_previous(dirs: &Dirs, name: &AppName) -> Result<Option<Self>> {
+        Self::load_from(dirs, name, PREVIOUS)
+    }
+
+    fn load_from(dirs: &Dirs, name: &AppName, subdirectory: &str) -> Result<Option<Self>> {
+        let link = link(dirs, name);
+        let dir = link.join(subdirectory);
         let manifest_file = dir.join(MANIFEST);
-        let source = Source::read(&manifest_file)?.ok_or_else(|| Self::missing(dirs, name))?;
-        let record = Source::read(&dir.join(RECORD))?
-            .map_or(Ok(Record::default()), |source| source.parse())?;
-        Ok(Self {
-            name: name.clone(),
-            manifest: Manifest::parse(source)?,
-            manifest_file,
-            program: record.program,
-        })
+        let (manifest, record) = loop {
+            let version = link.read_link().ok();
+            let pair = (Source::read(&manifest_file)?, Source::read(&dir.join(RECORD))?);
+            // An update between the two would pair one's manifest with the other's program.
+            if link.read_link().ok() == version {
+                break pair;
+            }
+        };
+        let Some(manifest) = manifest.map(Manifest::parse).transpose()? else { return Ok(None) };
+        let record = record.map_or(Ok(Record::default()), |source| source.parse())?;
+        Ok(Some(Self { name: name.clone(), manifest, manifest_file, record }))
     }
 
     pub fn missing(dirs: &Dirs, name: &AppName) -> Error {
@@ -76,25 +113,76 @@ impl Installed {
         Error::new(format!("`{name}` is not installed")).hint(hint)
     }
 
-    /// The manifest goes last, since its presence is what makes an app installed.
-    pub fn save(dirs: &Dirs, name: &AppName, manifest: &Manifest, program: PathBuf) -> Result<()> {
-        let dir = directory(dirs, name);
-        // TOML cannot hold a path that isn't UTF-8. Such a program is found on PATH each time.
-        let record = Record {
-            format: Format,
-            program: Some(program).filter(|path| path.to_str().is_some()),
+    pub fn is_same_version(&self, other: &Self) -> bool {
+        self.manifest.source.text == other.manifest.source.text
+            && self.record.fetched == other.record.fetched
+    }
+
+    /// What it replaces becomes the previous version, unless that is the same.
+    pub fn save(&self, dirs: &Dirs) -> Result<()> {
+        let previous = match Self::load(dirs, &self.name) {
+            Ok(current) if !current.is_same_version(self) => Some(current),
+            _ => Self::load_previous(dirs, &self.name).ok().flatten(),
         };
+        let stamp = jiff::Timestamp::now().as_microsecond();
+        let mut version = Claim::create_numbered(&apps(dirs), &format!(".{}.{stamp}", self.name))?;
+        self.write(version.path())?;
+        previous.map(|previous| previous.write(&version.path().join(PREVIOUS))).transpose()?;
+
+        let (link, draft) = (link(dirs, &self.name), version.path().join("link"));
+        let switch = || {
+            std::os::unix::fs::symlink(version.name(), &draft)?;
+            // As a backup that follows links brings it back.
+            if link.is_dir() && !link.is_symlink() {
+                std::fs::rename(&link, apps(dirs).join(version.name() + "-old"))?;
+            }
+            std::fs::rename(&draft, &link)
+        };
+        switch().with_context(|| format!("cannot write {}", shown(&link)))?;
+        version.keep();
+        sweep(dirs);
+        Ok(())
+    }
+
+    fn write(&self, dir: &Path) -> Result<()> {
+        // TOML cannot hold a path that isn't UTF-8. Such a program is found on PATH each time.
+        let mut record = self.record.clone();
+        record.program.take_if(|path| path.to_str().is_none());
+        record
+            .provenance
+            .take_if(|from| matches!(from, Provenance::File(path) if path.to_str().is_none()));
         let record = toml::to_string(&record).map_err(|error| Error::new(error.to_string()))?;
         tree::write_atomically(&dir.join(RECORD), record.as_bytes(), 0o600)?;
-        tree::write_atomically(&dir.join(MANIFEST), manifest.source.text.as_bytes(), 0o600)
+        tree::write_atomically(&dir.join(MANIFEST), self.manifest.source.text.as_bytes(), 0o600)
     }
 
     pub fn remove(dirs: &Dirs, name: &AppName) -> Result<()> {
-        let dir = directory(dirs, name);
-        tree::remove_if_present(&dir.join(MANIFEST))?;
-        match std::fs::remove_dir_all(&dir) {
-            Err(error) if error.kind() == std::io::ErrorKind::NotFound => Ok(()),
-            removed => removed.with_context(|| format!("cannot remove {}", shown(&dir))),
+        tree::remove_path(&link(dirs, name)).map(|()| sweep(dirs))
+    }
+}
+
+/// Removes the directories that no app's link leads to.
+pub(super) fn sweep(dirs: &Dirs) {
+    tree::sweep(&apps(dirs), |dir| {
+        let name = dir.file_name().unwrap_or_default();
+        let app = name.to_str().and_then(|name| name.strip_prefix('.')?.split_once('.'));
+        app.is_some_and(|(app, _)| match apps(dirs).join(app).read_link() {
+            Ok(target) => target != name,
+            Err(error) => error.kind() == std::io::ErrorKind::NotFound,
+        })
+    });
+}
+
+/// The fetched programs that some app's current or previous version has. `None` if any record
+/// cannot be read, since it could name any.
+pub(super) fn programs_in_use(dirs: &Dirs) -> Option<Vec<Fetched>> {
+    let mut programs = Vec::new();
+    for name in Installed::names(dirs) {
+        for subdirectory in ["", PREVIOUS] {
+            let source = Source::read(&link(dirs, &name).join(subdirectory).join(RECORD)).ok()?;
+            let record = source.map(|source| source.parse::<Record>()).transpose().ok()?;
+            programs.extend(record.and_then(|record| record.fetched));
         }
     }
+    Some(programs)
 }

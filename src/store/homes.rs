@@ -3,20 +3,25 @@
 //! `homes/<name>` in the data directory says that appbox made that home, and is also its lock:
 //! shared by the app's boxes, exclusive for whatever replaces it.
 
-use std::ffi::OsStr;
-use std::fs::File;
+use std::fs::{File, TryLockError};
 use std::os::fd::OwnedFd;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
+use std::time::{Duration, Instant};
 
-use rustix::fs::{FileType, Mode, OFlags};
+use rustix::fs::{Mode, OFlags};
 use rustix::io::Errno;
 
-use super::snapshots;
+use super::boxes::RunningBox;
+use super::snapshots::{self, Snapshot};
+use super::workshop::{self, Workshop};
 use crate::dirs::{Dirs, create_private};
 use crate::error::{Context, Error, Result};
 use crate::names::AppName;
 use crate::text::shown;
 use crate::tree;
+
+/// For a box that is just ending, or another command.
+const PATIENCE: Duration = Duration::from_secs(5);
 
 #[derive(Clone, Copy, PartialEq)]
 pub enum Use {
@@ -43,6 +48,27 @@ impl Home {
         marker(dirs, app).exists()
     }
 
+    pub fn has_vanished(dirs: &Dirs, app: &AppName) -> bool {
+        Self::was_made(dirs, app)
+            && !dirs.app_home(app).exists()
+            && !workshop::path(dirs, app).exists()
+    }
+
+    /// The likely cause, and what can be done.
+    pub fn vanished(dirs: &Dirs, app: &AppName) -> Error {
+        let cure = match Snapshot::all(dirs, app).pop() {
+            Some(Snapshot { name, created, .. }) => {
+                let when = crate::text::local_time(created);
+                format!("its newest snapshot is from {when}: appbox restore {app} {name}")
+            }
+            None => "it has no snapshot, so only a backup can bring it back".into(),
+        };
+        Error::new(format!(
+            "the home of {app} had vanished, as happens with `flatpak uninstall --delete-data`"
+        ))
+        .hint(cure)
+    }
+
     /// Fails if something that appbox did not make has the home's name.
     pub fn check_free_or_ours(dirs: &Dirs, app: &AppName) -> Result<()> {
         let path = dirs.app_home(app);
@@ -67,7 +93,9 @@ impl Home {
             std::fs::write(&marker, "format = 1\n")
                 .with_context(|| format!("cannot write {}", shown(&marker)))?;
         }
-        let lock = lock(&marker, app, usage)?;
+        let lock = lock(dirs, &marker, app, usage)?;
+        // If that fails the home is whole all the same, and whatever would replace it says why.
+        let _ = Workshop::finish_interrupted(dirs, app);
 
         let homes = dirs.app_homes();
         let parent = File::open(&homes).or_else(|_| {
@@ -103,68 +131,58 @@ impl Home {
         ensure().with_context(|| format!("cannot make {}", shown(self.dirs.app_home(&self.app))))
     }
 
-    /// Empties the home, and returns where the old one is kept, if there was anything to keep.
-    pub fn reset(&self) -> Result<Option<PathBuf>> {
-        self.empty_trash()?;
-        let is_empty = std::fs::read_dir(self.dirs.app_home(&self.app))
-            .is_ok_and(|mut entries| entries.next().is_none());
-        if is_empty {
-            return Ok(None);
-        }
-        let kept = snapshots::keep(&self.dirs, &self.app, &self.parent)?;
-        self.ensure()?;
-        snapshots::prune(&self.dirs, &self.app)?;
-        Ok(Some(kept))
+    pub fn root(&self) -> Result<OwnedFd> {
+        tree::open_below(&self.parent, self.app.as_str().as_ref(), OFlags::DIRECTORY)
+            .with_context(|| format!("cannot open {}", shown(self.dirs.app_home(&self.app))))
     }
 
-    pub fn purge(&self) -> Result<()> {
-        self.move_to_trash()?;
-        self.ensure()?;
-        self.empty_trash()
+    pub fn is_empty(&self) -> bool {
+        std::fs::read_dir(self.dirs.app_home(&self.app))
+            .is_ok_and(|mut entries| entries.next().is_none())
+    }
+
+    /// Replaces the home with what `fill` puts into an empty one. Given the `command` at work, an
+    /// old home with anything in it is kept as a snapshot, whose name is returned.
+    pub fn replace(
+        &self,
+        command: Option<&str>,
+        fill: impl FnOnce(&File) -> Result<()>,
+    ) -> Result<Option<String>> {
+        let workshop = Workshop::open(&self.dirs, &self.app)?;
+        fill(&workshop.new_home()?)?;
+        workshop.swap(command.filter(|_| !self.is_empty()))
     }
 
     /// Removes the home and its snapshots for good.
     pub fn delete(self) -> Result<()> {
-        self.move_to_trash()?;
-        self.empty_trash()?;
         snapshots::remove_all(&self.dirs, &self.app)?;
+        self.delete_leaving_snapshots()
+    }
+
+    pub fn delete_leaving_snapshots(self) -> Result<()> {
+        Workshop::open(&self.dirs, &self.app)?.discard_home()?;
         tree::remove_if_present(&marker(&self.dirs, &self.app))
-    }
-
-    fn trash(&self) -> String {
-        format!(".appbox-trash-{}", self.app)
-    }
-
-    /// In one step, so that an interruption leaves the whole home or none of it.
-    fn move_to_trash(&self) -> Result<()> {
-        self.empty_trash()?;
-        rustix::fs::renameat(&self.parent, self.app.as_str(), &self.parent, self.trash())
-            .with_context(|| format!("cannot move {}", shown(self.dirs.app_home(&self.app))))
-    }
-
-    fn empty_trash(&self) -> Result<()> {
-        let trash = self.trash();
-        if tree::type_at(&self.parent, &trash) != Ok(FileType::Directory) {
-            return Ok(());
-        }
-        tree::remove_tree(&self.parent, OsStr::new(&trash)).with_context(|| {
-            format!("cannot remove all of {}", shown(self.dirs.app_homes().join(&trash)))
-        })
     }
 }
 
-fn lock(marker: &std::path::Path, app: &AppName, usage: Use) -> Result<File> {
+fn lock(dirs: &Dirs, marker: &Path, app: &AppName, usage: Use) -> Result<File> {
     let step = || format!("cannot lock {}", shown(marker));
     // NFS grants an exclusive lock only on a file that is open for writing.
     let file = File::options().read(true).write(true).open(marker).with_context(step)?;
-    match usage {
-        Use::Shared => file.lock_shared().with_context(step)?,
-        Use::Exclusive => match file.try_lock() {
-            Err(std::fs::TryLockError::WouldBlock) => {
-                return Err(Error::new(format!("{app} is running")).hint("quit it, and try again"));
-            }
-            locked => locked.with_context(step)?,
-        },
+    if usage == Use::Shared {
+        return file.lock_shared().with_context(step).map(|()| file);
     }
-    Ok(file)
+    let deadline = Instant::now() + PATIENCE;
+    loop {
+        match file.try_lock() {
+            Err(TryLockError::WouldBlock) => {}
+            locked => return locked.with_context(step).map(|()| file),
+        }
+        RunningBox::refuse_any_of(dirs, app)?;
+        if Instant::now() > deadline {
+            return Err(Error::new(format!("another command is using the home of {app}"))
+                .hint("try again when that has ended"));
+        }
+        std::thread::sleep(PATIENCE / 250);
+    }
 }

@@ -1,10 +1,35 @@
 //! What appbox keeps on disk for each app.
 
+mod adopt;
 mod apps;
+mod boxes;
+mod export;
 mod homes;
 mod overrides;
+mod programs;
 mod snapshots;
+mod usage;
+mod workshop;
 
-pub use apps::Installed;
+pub use adopt::Adoptee;
+pub use apps::{Installed, Provenance};
+pub use boxes::{Call, Listing, Registered, RunningBox};
+pub use export::{Export, write_export};
 pub use homes::{Home, Use};
 pub use overrides::{change_override, remove_override};
+pub use programs::{Fetched, NewProgram};
+pub use snapshots::{NewSnapshot, Snapshot, SnapshotName};
+pub use usage::{forget_use, last_use, note_use};
+
+use crate::dirs::Dirs;
+
+/// Finishes or removes what killed commands left, and programs that nothing needs any more.
+pub fn tidy(dirs: &Dirs) {
+    workshop::sweep(dirs);
+    snapshots::sweep(dirs);
+    apps::sweep(dirs);
+    programs::sweep(dirs);
+    for dir in [&dirs.shims(), &dirs.desktop_entries] {
+        crate::tree::sweep_drafts(dir);
+    }
+}

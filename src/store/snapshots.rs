@@ -1,77 +1,248 @@
-//! Old homes: `snapshots/<app>/auto-<time>/` holds `snapshot.toml` and the `home` itself.
+//! Old homes: `snapshots/<app>/<name>/` holds `snapshot.toml` and the `home` itself.
+//!
+//! `home` gets its name last and loses it first, so a directory without one is no snapshot.
 
-use std::ffi::OsString;
+use std::fmt;
 use std::fs::File;
-use std::os::fd::OwnedFd;
+use std::os::fd::AsFd;
 use std::path::{Path, PathBuf};
+use std::str::FromStr;
 
-use rustix::io::Errno;
+use jiff::{Timestamp, ToSpan, Zoned};
+use serde::{Deserialize, Serialize};
 
-use crate::dirs::Dirs;
+use crate::dirs::{Dirs, create_private};
 use crate::error::{Context, Error, Result};
+use crate::manifest::{Format, Source};
 use crate::names::AppName;
-use crate::text::shown;
-use crate::tree;
+use crate::text::{nearest, shown};
+use crate::tree::{self, Claim};
 
 const AUTOMATIC: &str = "auto-";
 const MOST_AUTOMATIC: usize = 3;
+const LONGEST_NAME: usize = 64;
 const DESCRIPTION: &str = "snapshot.toml";
+const HOME: &str = "home";
+const PARTIAL: &str = "partial";
+
+/// One that the user chooses.
+#[derive(Clone)]
+pub struct SnapshotName(String);
+
+pub struct Snapshot {
+    pub name: String,
+    pub created: Timestamp,
+    /// The command that made it, unless that was `snapshot`.
+    pub before: Option<String>,
+    dir: PathBuf,
+}
+
+#[derive(Serialize, Deserialize)]
+struct Description {
+    format: Format,
+    created: Timestamp,
+    before: Option<String>,
+}
+
+/// A snapshot that still lacks its home. It goes again unless it gets one.
+pub struct NewSnapshot(Claim);
 
 fn directory(dirs: &Dirs, app: &AppName) -> PathBuf {
     dirs.data.join("snapshots").join(app.as_str())
 }
 
-/// Moves the app's home out of `homes` into a new snapshot, and returns where it now is.
-pub fn keep(dirs: &Dirs, app: &AppName, homes: &OwnedFd) -> Result<PathBuf> {
-    let now = jiff::Timestamp::now();
-    let snapshot =
-        directory(dirs, app).join(format!("{AUTOMATIC}{}", now.strftime("%Y%m%dT%H%M%S%.6fZ")));
-    tree::write_atomically(
-        &snapshot.join(DESCRIPTION),
-        format!("format = 1\ncreated = {now}\n").as_bytes(),
-        0o600,
-    )?;
-    let kept = snapshot.join("home");
-    match rustix::fs::renameat(homes, app.as_str(), rustix::fs::CWD, &kept) {
-        Ok(()) => Ok(kept),
-        Err(error) => {
-            remove(&snapshot)?;
-            let failure = Error::io(format!("cannot move the home to {}", shown(&kept)), error);
-            Err(if error == Errno::XDEV {
-                failure.hint("that is on another filesystem; `--purge` resets without keeping it")
-            } else {
-                failure
-            })
+impl FromStr for SnapshotName {
+    type Err = Error;
+
+    fn from_str(text: &str) -> Result<Self> {
+        let fits = |c: char| c.is_ascii_alphanumeric() || "._-".contains(c);
+        if !(text.starts_with(|c: char| c.is_ascii_alphanumeric()) && text.chars().all(fits))
+            || text.len() > LONGEST_NAME
+        {
+            return Err(Error::new(format!("`{}` is not a snapshot name", shown(text))).hint(format!(
+                "use up to {LONGEST_NAME} letters, digits, `.`, `-` and `_`, starting with a letter or digit"
+            )));
+        }
+        Ok(Self(text.into()))
+    }
+}
+
+impl fmt::Display for SnapshotName {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(&self.0)
+    }
+}
+
+impl Snapshot {
+    /// Oldest first.
+    pub fn all(dirs: &Dirs, app: &AppName) -> Vec<Self> {
+        let entries = std::fs::read_dir(directory(dirs, app)).into_iter().flatten().flatten();
+        let mut all: Vec<Self> = entries.filter_map(|entry| Self::at(entry.path())).collect();
+        all.sort_by_key(|snapshot| snapshot.created);
+        all
+    }
+
+    /// One whose description is damaged is still somebody's home.
+    fn at(dir: PathBuf) -> Option<Self> {
+        let name = dir.file_name()?.to_str()?.parse::<SnapshotName>().ok()?.0;
+        dir.join(HOME).symlink_metadata().ok().filter(|meta| meta.is_dir())?;
+        let described = Source::read(&dir.join(DESCRIPTION)).ok().flatten();
+        let (created, before) = match described.and_then(|source| source.parse().ok()) {
+            Some(Description { created, before, .. }) => (created, before),
+            None => (dir.metadata().ok()?.modified().ok()?.try_into().ok()?, None),
+        };
+        Some(Self { name, created, before, dir })
+    }
+
+    /// Without a name, the newest.
+    pub fn find(dirs: &Dirs, app: &AppName, name: Option<&SnapshotName>) -> Result<Self> {
+        let mut all = Self::all(dirs, app);
+        let Some(SnapshotName(name)) = name.filter(|_| !all.is_empty()) else {
+            return all.pop().ok_or_else(|| {
+                Error::new(format!("{app} has no snapshots"))
+                    .hint(format!("`appbox snapshot {app}` makes one"))
+            });
+        };
+        let near = nearest(name, all.iter().map(|snapshot| snapshot.name.as_str()));
+        let hint = near.map_or(format!("appbox snapshot {app} --list"), |near| {
+            format!("did you mean `{near}`?")
+        });
+        let missing = Error::new(format!("{app} has no snapshot `{name}`")).hint(hint);
+        all.into_iter().find(|snapshot| snapshot.name == *name).ok_or(missing)
+    }
+
+    pub fn is_automatic(&self) -> bool {
+        self.name.starts_with(AUTOMATIC)
+    }
+
+    pub fn home(&self) -> PathBuf {
+        self.dir.join(HOME)
+    }
+
+    /// Keeps it from being deleted for as long as the result is open.
+    pub fn hold(&self) -> Result<File> {
+        Claim::share(&self.dir).with_context(|| format!("cannot open the snapshot {}", self.name))
+    }
+
+    /// It is then no snapshot any more, and what is left can be removed at leisure.
+    fn withdraw(&self) -> Result<Claim> {
+        let busy = || Error::new(format!("another command is using the snapshot {}", self.name));
+        let claim = Claim::take(&self.dir).ok_or_else(busy)?;
+        tree::remove_path(&self.dir.join(PARTIAL))?;
+        std::fs::rename(self.home(), self.dir.join(PARTIAL))
+            .with_context(|| format!("cannot remove {}", shown(&self.dir)))?;
+        Ok(claim)
+    }
+
+    pub fn delete(&self) -> Result<()> {
+        self.withdraw()?.remove()
+    }
+}
+
+impl NewSnapshot {
+    pub fn manual(dirs: &Dirs, app: &AppName, name: Option<&SnapshotName>) -> Result<Self> {
+        let dir = directory(dirs, app);
+        let claim = match name {
+            None => Claim::create_numbered(&dir, &time_as_name())?,
+            Some(name) if name.0.starts_with(AUTOMATIC) => {
+                return Err(Error::new(format!(
+                    "names that start with `{AUTOMATIC}` are for automatic snapshots, which expire"
+                ))
+                .hint("choose another"));
+            }
+            Some(name) => Claim::create(dir.join(&name.0))?.ok_or_else(|| {
+                Error::new(format!("{app} already has a snapshot `{name}`")).hint(format!(
+                    "choose another name, or first: appbox snapshot {app} {name} --delete"
+                ))
+            })?,
+        };
+        Self::described(dirs, app, claim, None)
+    }
+
+    pub(super) fn automatic(dirs: &Dirs, app: &AppName, before: &str) -> Result<Self> {
+        let claim = Claim::create_numbered(
+            &directory(dirs, app),
+            &format!("{AUTOMATIC}{}", time_as_name()),
+        )?;
+        Self::described(dirs, app, claim, Some(before.into()))
+    }
+
+    fn described(dirs: &Dirs, app: &AppName, claim: Claim, before: Option<String>) -> Result<Self> {
+        // It is the newest even if the clock has been put back.
+        let newest = Snapshot::all(dirs, app)
+            .pop()
+            .and_then(|last| last.created.checked_add(1.microsecond()).ok());
+        let created = newest.unwrap_or_default().max(Timestamp::now());
+        let text = toml::to_string(&Description { format: Format, created, before })
+            .map_err(|error| Error::new(error.to_string()))?;
+        tree::write_atomically(&claim.path().join(DESCRIPTION), text.as_bytes(), 0o600)?;
+        Ok(Self(claim))
+    }
+
+    pub(super) fn path(&self) -> &Path {
+        self.0.path()
+    }
+
+    /// Returns its name. If the original is about to go, the copy is first made to last a power cut.
+    pub fn copy_in(self, home: impl AsFd, is_only_copy: bool) -> Result<String> {
+        let partial = self.path().join(PARTIAL);
+        create_private(&partial)?;
+        let target =
+            File::open(&partial).with_context(|| format!("cannot open {}", shown(&partial)))?;
+        tree::despite_modes(|| tree::copy_tree(home, &target, |_| true)).map_err(|error| {
+            error.within(format!("cannot copy the home to {}", shown(self.path())))
+        })?;
+        if is_only_copy {
+            rustix::fs::syncfs(&target).context("cannot write the snapshot out")?;
+        }
+        self.move_in(&partial)
+    }
+
+    pub(super) fn move_in(mut self, home: &Path) -> Result<String> {
+        match std::fs::rename(home, self.path().join(HOME)) {
+            Err(error) if error.kind() == std::io::ErrorKind::CrossesDevices => {
+                self.copy_in(File::open(home).context("cannot open the old home")?, true)
+            }
+            moved => {
+                moved.with_context(|| format!("cannot write {}", shown(self.path())))?;
+                self.0.keep();
+                Ok(self.0.name())
+            }
         }
     }
 }
 
-/// Removes all automatic snapshots but the newest few, and any that an interruption left partial.
-pub fn prune(dirs: &Dirs, app: &AppName) -> Result<()> {
-    let dir = directory(dirs, app);
-    let entries =
-        std::fs::read_dir(&dir).with_context(|| format!("cannot list {}", shown(&dir)))?;
-    let mut names: Vec<OsString> = entries.flatten().map(|entry| entry.file_name()).collect();
-    names.retain(|name| name.as_encoded_bytes().starts_with(AUTOMATIC.as_bytes()));
-    names.sort();
-    let is_whole =
-        |snapshot: &PathBuf| snapshot.join(DESCRIPTION).exists() && snapshot.join("home").exists();
-    let (whole, partial): (Vec<PathBuf>, Vec<PathBuf>) =
-        names.iter().rev().map(|name| dir.join(name)).partition(is_whole);
-    whole.iter().skip(MOST_AUTOMATIC).chain(&partial).try_for_each(|snapshot| {
-        tree::remove_if_present(&snapshot.join(DESCRIPTION))?;
-        remove(snapshot)
-    })
+fn time_as_name() -> String {
+    Zoned::now().strftime("%Y%m%d-%H%M%S").to_string()
 }
 
-pub fn remove_all(dirs: &Dirs, app: &AppName) -> Result<()> {
-    let dir = directory(dirs, app);
-    if dir.exists() { remove(&dir) } else { Ok(()) }
+/// Removes all automatic snapshots but the newest few.
+pub(super) fn prune(dirs: &Dirs, app: &AppName) -> Result<()> {
+    let all = Snapshot::all(dirs, app);
+    let mut expired =
+        all.iter().rev().filter(|snapshot| snapshot.is_automatic()).skip(MOST_AUTOMATIC);
+    expired.try_for_each(|snapshot| snapshot.withdraw()?.remove_without_waiting())
 }
 
-fn remove(path: &Path) -> Result<()> {
-    let (parent, name) = (path.parent().unwrap_or(path), path.file_name().unwrap_or_default());
-    File::open(parent)
-        .and_then(|parent| Ok(tree::remove_tree(parent, name)?))
-        .with_context(|| format!("cannot remove {}", shown(path)))
+pub(super) fn sweep(dirs: &Dirs) {
+    for app in std::fs::read_dir(dirs.data.join("snapshots")).into_iter().flatten().flatten() {
+        let lacks_home = |dir: &Path| {
+            dir.join(HOME)
+                .symlink_metadata()
+                .is_err_and(|error| error.kind() == std::io::ErrorKind::NotFound)
+        };
+        tree::sweep(&app.path(), lacks_home);
+    }
+}
+
+pub(super) fn remove_all(dirs: &Dirs, app: &AppName) -> Result<()> {
+    Snapshot::all(dirs, app).iter().try_for_each(Snapshot::delete)?;
+    // One that expired may still be being removed.
+    let dir = directory(dirs, app);
+    std::fs::read_dir(&dir)
+        .into_iter()
+        .flatten()
+        .flatten()
+        .for_each(|entry| drop(Claim::share(&entry.path())));
+    tree::remove_path(&dir)
 }

@@ -8,7 +8,7 @@ use std::os::fd::{AsFd, AsRawFd, BorrowedFd};
 use std::panic::{AssertUnwindSafe, catch_unwind};
 
 use nix::sys::socket::UnixCredentials;
-use rustix::process::{Pid, WaitOptions, WaitStatus};
+use rustix::process::{Pid, Signal, WaitOptions, WaitStatus};
 use rustix::thread::UnshareFlags;
 
 use serde::Serialize;
@@ -36,12 +36,54 @@ pub fn fork_into(namespaces: UnshareFlags, body: impl FnOnce() -> u8) -> io::Res
     unsafe { libc::_exit(status.into()) }
 }
 
-/// What `work` returns, when a copy of this process does it.
-pub fn answer_of<T: Serialize + DeserializeOwned>(work: impl FnOnce() -> T) -> io::Result<T> {
+/// As [`fork`], for a child that must not outlive this process.
+pub fn fork_tied(body: impl FnOnce() -> u8) -> io::Result<Pid> {
     // If our parent ignored it, no child could be waited for.
     super::signals::restore_default(nix::sys::signal::Signal::SIGCHLD);
+    let parent = rustix::process::getpid();
+    fork(|| {
+        let tied = rustix::process::set_parent_process_death_signal(Some(Signal::KILL));
+        if tied.is_ok() && rustix::process::getppid() == Some(parent) { body() } else { 125 }
+    })
+}
+
+/// As [`fork`], for a process that is nobody's child and can never gain a terminal.
+pub fn detach(body: impl FnOnce() -> u8) -> io::Result<()> {
+    super::signals::restore_default(nix::sys::signal::Signal::SIGCHLD);
+    let middle = fork(|| {
+        let _ = rustix::process::setsid();
+        fork(body).is_err().into()
+    })?;
+    wait_for(middle).map(drop)
+}
+
+/// Lets this process read and enter the user's files whatever their modes, as the first process of
+/// a user namespace may. Where there are no user namespaces, the modes go on counting.
+pub fn override_modes() {
+    let (uid, gid) = (rustix::process::geteuid(), rustix::process::getegid());
+    // SAFETY: a new user namespace leaves the descriptor table as it is.
+    let unshare = || unsafe { rustix::thread::unshare_unsafe(UnshareFlags::NEWUSER) };
+    let enter = || {
+        unshare()?;
+        map_identity((uid.as_raw(), uid.as_raw()), (gid.as_raw(), gid.as_raw()))
+    };
+    // With ids that cannot be mapped, as under AppArmor's rule, no file could be created.
+    if !uid.is_root() && answer_of(|| enter().is_ok()).unwrap_or(false) {
+        let _ = enter();
+    }
+}
+
+/// In a new user namespace. Each pair is the id inside, and the one outside.
+pub fn map_identity(uid: (u32, u32), gid: (u32, u32)) -> io::Result<()> {
+    std::fs::write("/proc/self/setgroups", "deny")?;
+    std::fs::write("/proc/self/uid_map", format!("{} {} 1", uid.0, uid.1))?;
+    std::fs::write("/proc/self/gid_map", format!("{} {} 1", gid.0, gid.1))
+}
+
+/// What `work` returns, when a copy of this process does it.
+pub fn answer_of<T: Serialize + DeserializeOwned>(work: impl FnOnce() -> T) -> io::Result<T> {
     let (ours, theirs) = Channel::pair()?;
-    let child = fork(|| theirs.send(&work()).is_err().into())?;
+    let child = fork_tied(|| theirs.send(&work()).is_err().into())?;
     drop(theirs);
     let answer = ours.receive();
     wait_for(child)?;
@@ -52,12 +94,16 @@ pub fn answer_of<T: Serialize + DeserializeOwned>(work: impl FnOnce() -> T) -> i
 /// the other end sees it.
 pub fn release_streams(also_errors: bool) -> io::Result<()> {
     let null = std::fs::File::options().read(true).write(true).open("/dev/null")?;
-    rustix::stdio::dup2_stdin(&null)?;
-    rustix::stdio::dup2_stdout(&null)?;
-    if also_errors {
-        rustix::stdio::dup2_stderr(&null)?;
-    }
-    Ok(())
+    (0..if also_errors { 3 } else { 2 }).try_for_each(|number| replace_stream(number, &null))
+}
+
+/// Standard input is 0.
+pub fn replace_stream(number: usize, with: &impl AsFd) -> io::Result<()> {
+    Ok(match number {
+        0 => rustix::stdio::dup2_stdin(with),
+        1 => rustix::stdio::dup2_stdout(with),
+        _ => rustix::stdio::dup2_stderr(with),
+    }?)
 }
 
 pub fn wait_for(child: Pid) -> io::Result<WaitStatus> {
@@ -125,4 +171,14 @@ pub fn own_group() -> i32 {
 /// Who is at the other end of a Unix socket.
 pub fn peer_of(socket: &impl AsFd) -> io::Result<UnixCredentials> {
     Ok(nix::sys::socket::getsockopt(socket, nix::sys::socket::sockopt::PeerCredentials)?)
+}
+
+/// The letter for a process's state, and its group.
+pub fn state_of(pid: i32) -> Option<(char, i32)> {
+    let stat = std::fs::read(format!("/proc/{pid}/stat")).ok()?;
+    let after_name = str::from_utf8(stat.rsplit(|&byte| byte == b')').next()?).ok()?;
+    match after_name.split_whitespace().collect::<Vec<_>>()[..] {
+        [state, _parent, group, ..] => Some((state.chars().next()?, group.parse().ok()?)),
+        _ => None,
+    }
 }

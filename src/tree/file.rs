@@ -3,7 +3,7 @@
 use std::fs::{File, OpenOptions};
 use std::io::{self, Read, Write};
 use std::os::unix::fs::OpenOptionsExt;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 use rustix::fs::OFlags;
 
@@ -11,6 +11,7 @@ use crate::error::{Context, Error, Result};
 use crate::text::{byte_size, shown};
 
 pub const SETTINGS_LIMIT: u64 = 1 << 20;
+const DRAFT: &str = ".appbox-draft-";
 
 /// Reads a regular file of at most `limit` bytes. Open it non-blocking, lest it be a FIFO.
 pub fn read_limited(file: impl Into<File>, limit: u64) -> io::Result<Vec<u8>> {
@@ -41,19 +42,53 @@ pub fn read_trusted(path: &Path) -> Result<Option<Vec<u8>>> {
 
 /// Replaces one of appbox's own files, so that a crash leaves the old content or the new.
 pub fn write_atomically(path: &Path, content: &[u8], mode: u32) -> Result<()> {
-    let dir = path.parent().unwrap_or(Path::new("/"));
-    crate::dirs::create_private(dir)?;
-    let draft = dir.join(format!(".appbox-draft-{}", std::process::id()));
+    crate::dirs::create_private(path.parent().unwrap_or(path))?;
     let write = || {
-        let _ = std::fs::remove_file(&draft);
-        let mut file = OpenOptions::new().write(true).create_new(true).mode(mode).open(&draft)?;
-        file.write_all(content)?;
-        file.sync_data()?;
-        std::fs::rename(&draft, path)
+        let mut draft = DraftFile::beside(path, mode)?;
+        draft.file.write_all(content)?;
+        draft.replace(path)
     };
-    write()
-        .inspect_err(|_| drop(std::fs::remove_file(&draft)))
-        .with_context(|| format!("cannot write {}", shown(path)))
+    write().with_context(|| format!("cannot write {}", shown(path)))
+}
+
+/// A file that gets its name once it is whole. It is locked, as a [`super::Claim`] is.
+pub struct DraftFile {
+    pub file: File,
+    path: PathBuf,
+}
+
+impl DraftFile {
+    pub fn beside(target: &Path, mode: u32) -> io::Result<Self> {
+        loop {
+            let stamp = std::time::UNIX_EPOCH.elapsed().unwrap_or_default().as_nanos();
+            let path = target.with_file_name(format!("{DRAFT}{}-{stamp}", std::process::id()));
+            let file = OpenOptions::new().write(true).create_new(true).mode(mode).open(&path)?;
+            // Where there are no locks there is no sweeping either.
+            let _ = file.lock();
+            if let Ok(file) = super::claim::still_there(&path, file) {
+                return Ok(Self { file, path });
+            }
+        }
+    }
+
+    pub fn replace(self, target: &Path) -> io::Result<()> {
+        self.file.sync_data()?;
+        std::fs::rename(&self.path, target)
+    }
+}
+
+impl Drop for DraftFile {
+    fn drop(&mut self) {
+        let _ = std::fs::remove_file(&self.path);
+    }
+}
+
+/// Removes the drafts that killed commands left in `dir`.
+pub fn sweep_drafts(dir: &Path) {
+    super::sweep(dir, |path| {
+        path.file_name().is_some_and(|name| name.as_encoded_bytes().starts_with(DRAFT.as_bytes()))
+            && path.is_file()
+    });
 }
 
 pub fn remove_if_present(path: &Path) -> Result<()> {

@@ -1,17 +1,33 @@
 //! Files and trees, reached through descriptors so that no link is followed by accident.
 
+mod build;
+mod claim;
+mod copy;
 mod file;
 mod remove;
+mod walk;
 
 use std::ffi::OsStr;
 use std::os::fd::{AsFd, AsRawFd, OwnedFd};
 use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 
-pub use file::{SETTINGS_LIMIT, read_limited, read_trusted, remove_if_present, write_atomically};
+pub use build::{Attributes, Builder, Place};
+pub use claim::{Claim, remove_path, sweep};
+pub use copy::{Copier, copy_tree};
+pub use file::{
+    DraftFile, SETTINGS_LIMIT, read_limited, read_trusted, remove_if_present, sweep_drafts,
+    write_atomically,
+};
 pub use remove::remove_tree;
 use rustix::fs::{AtFlags, FileType, Mode, OFlags, ResolveFlags};
 use rustix::io::Result;
+use serde::Serialize;
+use serde::de::DeserializeOwned;
+pub use walk::{Found, extents, size_at, walk};
+
+use crate::error::Context;
+use crate::sys::process;
 
 /// Opens `path` below `root`, refusing links and `..` on the way. With `OFlags::PATH`, a link at
 /// the very end is opened itself.
@@ -47,4 +63,16 @@ pub fn type_at(dir: impl AsFd, name: impl AsRef<Path>) -> Result<FileType> {
 /// A short path to exactly this open file, for calls that take no descriptor.
 pub fn path_of(file: impl AsFd) -> PathBuf {
     format!("/proc/self/fd/{}", file.as_fd().as_raw_fd()).into()
+}
+
+/// Does `work` in a process that modes don't hinder, so that an app cannot spoil a copy of its home
+/// with `chmod 0`.
+pub fn despite_modes<T: Serialize + DeserializeOwned>(
+    work: impl FnOnce() -> crate::error::Result<T>,
+) -> crate::error::Result<T> {
+    let work = || {
+        process::override_modes();
+        work()
+    };
+    process::answer_of(work).context("cannot start a helper process")?
 }

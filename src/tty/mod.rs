@@ -8,7 +8,8 @@ use std::os::fd::{BorrowedFd, OwnedFd};
 pub use relay::Relay;
 use rustix::fs::{Mode, OFlags};
 use rustix::termios::{
-    LocalModes, SpecialCodeIndex, Termios, isatty, tcgetattr, tcgetpgrp, tcgetwinsize,
+    LocalModes, OptionalActions, SpecialCodeIndex, Termios, isatty, tcgetattr, tcgetpgrp,
+    tcgetwinsize, tcsetattr, tcsetwinsize,
 };
 
 use crate::error::{Context, Result};
@@ -33,22 +34,25 @@ impl Terminal {
     }
 
     pub fn request(&self) -> PtyRequest {
+        PtyRequest {
+            streams: self.streams,
+            foreground: self.is_interactive() && self.is_foreground(),
+        }
+    }
+
+    /// Gives the box's new terminal this one's modes and size.
+    fn lend_settings(&self, master: &OwnedFd) {
         // In the background or in a pipeline, the present modes may be an editor's or a pager's.
         let are_ordinary = |modes: &Termios| {
             self.is_foreground()
                 && !is_another_relays(modes)
                 && (self.is_interactive() || modes.local_modes.contains(LocalModes::ICANON))
         };
-        let mut modes = tcgetattr(&self.device).ok().filter(are_ordinary);
-        if let Some(modes) = &mut modes {
+        if let Some(mut modes) = tcgetattr(&self.device).ok().filter(are_ordinary) {
             modes.local_modes.remove(LocalModes::TOSTOP);
+            let _ = tcsetattr(master, OptionalActions::Now, &modes);
         }
-        PtyRequest {
-            streams: self.streams,
-            modes,
-            size: tcgetwinsize(&self.device).ok(),
-            foreground: self.is_interactive() && self.is_foreground(),
-        }
+        let _ = tcgetwinsize(&self.device).and_then(|size| tcsetwinsize(master, size));
     }
 
     /// As opposed to part of a pipeline, in which another program may want the keyboard.

@@ -41,6 +41,7 @@ pub struct Relay {
 
 impl Relay {
     pub fn new(terminal: Terminal, master: OwnedFd) -> Self {
+        terminal.lend_settings(&master);
         Self {
             wanted: terminal.is_interactive(),
             terminal,

@@ -4,59 +4,104 @@ use std::process::Command;
 
 use crate::support::*;
 
-/// What the two keys have after their prefixes.
+/// What each key has after its prefix.
 const KEY_BODY: &str = "made-up-0123456789abcdefghijklmnop";
 
+struct Kind {
+    name: &'static str,
+    host: &'static str,
+    key: (&'static str, &'static str),
+    /// Through its shim, and then with appbox's own `--yolo`.
+    one_shots: [&'static str; 2],
+}
+
+const OPENROUTER: (&str, &str) = ("OPENROUTER_API_KEY", "sk-or-v1-");
+const CRUSH: Kind = Kind {
+    name: "crush",
+    host: "openrouter.ai",
+    key: OPENROUTER,
+    one_shots: ["crush run -q 'do it'", "$APPBOX run --yolo crush run -q 'do it'"],
+};
+const CLAUDE: Kind = Kind {
+    name: "claude",
+    host: "api.anthropic.com",
+    key: ("ANTHROPIC_API_KEY", "sk-ant-api03-"),
+    one_shots: [
+        "claude -p 'do it' --dangerously-skip-permissions",
+        "$APPBOX run --yolo claude -p 'do it'",
+    ],
+};
+const OPENCODE: Kind = Kind {
+    name: "opencode",
+    host: "openrouter.ai",
+    key: OPENROUTER,
+    one_shots: ["opencode run --auto 'do it'", "$APPBOX run --yolo opencode run 'do it'"],
+};
+const CODEX: Kind = Kind {
+    name: "codex",
+    host: "api.openai.com",
+    key: ("CODEX_API_KEY", "sk-proj-"),
+    one_shots: ["codex exec --yolo 'do it'", "$APPBOX run --yolo codex exec 'do it'"],
+};
+const GEMINI: Kind = Kind {
+    name: "gemini",
+    host: "generativelanguage.googleapis.com",
+    key: ("GEMINI_API_KEY", "AIza"),
+    one_shots: [
+        "gemini --skip-trust --yolo -m gemini-2.5-pro -p 'do it'",
+        "$APPBOX run --yolo gemini -m gemini-2.5-pro -p 'do it'",
+    ],
+};
+const AIDER: Kind = Kind {
+    name: "aider",
+    host: "openrouter.ai",
+    key: OPENROUTER,
+    one_shots: ["aider --version", "$APPBOX run --yolo aider --version"],
+};
+
 struct Agent {
+    kind: Kind,
     world: World,
     provider: Provider,
     off_the_list: Server,
     path: String,
-    one_shot: &'static str,
 }
 
 impl Agent {
+    /// The one that the host has.
     fn crush() -> Self {
-        Self::install("crush", "openrouter.ai", "crush run -q 'do it'")
+        let dir = program("crush").parent().unwrap().display().to_string();
+        Self::install(CRUSH, &format!("~/.local/bin:{dir}"), &[])
     }
 
-    fn claude() -> Self {
-        Self::install(
-            "claude",
-            "api.anthropic.com",
-            "claude -p 'do it' --dangerously-skip-permissions",
-        )
+    /// From its real registry, by this machine's own way there.
+    fn fetch(kind: Kind) -> Self {
+        Self::install(kind, "~/.local/bin", &["--fetch"])
     }
 
-    fn install(name: &str, host: &str, one_shot: &'static str) -> Self {
+    fn install(kind: Kind, path: &str, flags: &[&str]) -> Self {
         let world = World::with_git();
-        let provider = Provider::start(&Authority::new(&world), &[host]);
+        let provider = Provider::start(&Authority::new(&world), &[kind.host]);
         let off_the_list = Server::saying(None, "reached");
         let routes = [
-            (&*format!("{host}:443"), &provider.server),
+            (&*format!("{}:443", kind.host), &provider.server),
             ("platform.claude.com:443", &off_the_list),
             ("elsewhere.test:80", &off_the_list),
         ];
         world.resolve(&routes, Authority::TRUSTED);
-        let path =
-            world.path_with(&format!("~/.local/bin:{}", program(name).parent().unwrap().display()));
-        world
-            .appbox(&["install", name, "-y"])
+        let path = world.path_with(path);
+        let mut install = world.appbox(&[&["install", kind.name, "-y"], flags].concat());
+        install
             .env("PATH", &path)
-            .ok()
+            .with_real_registries()
+            .ok_in_time()
             .stderr
             .has("now runs it in its box");
-        Self { world, provider, off_the_list, path, one_shot }
+        Self { kind, world, provider, off_the_list, path }
     }
 
     fn key(&self) -> (&str, String) {
-        let is_crush = self.one_shot.starts_with("crush");
-        let (name, prefix) = if is_crush {
-            ("OPENROUTER_API_KEY", "sk-or-v1-")
-        } else {
-            ("ANTHROPIC_API_KEY", "sk-ant-api03-")
-        };
-        (name, format!("{prefix}{KEY_BODY}"))
+        (self.kind.key.0, format!("{}{KEY_BODY}", self.kind.key.1))
     }
 
     fn shell(&self, line: &str) -> Command {
@@ -68,39 +113,87 @@ impl Agent {
     /// Has the agent run `script` as its shell tool. Returns what that printed.
     #[track_caller]
     fn tool_call(&self, script: &str) -> String {
+        self.tool_call_by(self.kind.one_shots[0], script)
+    }
+
+    #[track_caller]
+    fn tool_call_by(&self, one_shot: &str, script: &str) -> String {
         self.world.write("task.sh", script);
         self.provider.will_run("sh task.sh > proof.txt 2>&1");
-        self.shell(&format!("rm -f proof.txt; {}", self.one_shot)).ok().stdout.has(Provider::DONE);
+        self.shell(&format!("rm -f proof.txt; {one_shot}")).ok().stdout.has(Provider::DONE);
         self.world.read("proof.txt")
     }
 
     #[track_caller]
     fn assert_uses_its_key_unseen(&self) {
-        self.tool_call("env; cat /proc/[0-9]*/environ /proc/[0-9]*/cmdline")
-            .has("-appbox")
-            .lacks(KEY_BODY);
+        for one_shot in self.kind.one_shots {
+            let script =
+                "env; cat /proc/[0-9]*/environ /proc/[0-9]*/cmdline; touch /.appbox/fetched/x";
+            self.tool_call_by(one_shot, script).has("appbox-init").has("Read-only").lacks(KEY_BODY);
+        }
+        let unforeseen =
+            |line: &&serde_json::Value| line["verdict"] == "denied" && line["rule"].is_null();
+        assert_eq!(self.world.log(&[self.kind.name]).iter().find(unforeseen), None);
         let requests = self.provider.server.requests();
         let posted: Vec<_> = requests.iter().filter(|request| !request.body.is_empty()).collect();
         assert!(
             posted.len() >= 2 && posted.iter().all(|request| request.head.contains(&self.key().1))
         );
         assert_eq!(
-            self.world.host(&format!("grep -rl {KEY_BODY} {} || true", self.world.root.display())),
+            self.world.host(&format!(
+                "grep -rl --exclude-dir=programs {KEY_BODY} {} || true",
+                self.world.root.display()
+            )),
             ""
         );
     }
 }
 
 #[test]
-#[ignore = "needs crush"]
-fn crush_uses_a_key_that_it_cannot_read() {
-    Agent::crush().assert_uses_its_key_unseen();
+#[ignore = "needs npm or micromamba, and their registries"]
+fn crush_is_fetched_and_uses_a_key_that_it_cannot_read() {
+    Agent::fetch(CRUSH).assert_uses_its_key_unseen();
 }
 
 #[test]
-#[ignore = "needs claude"]
-fn claude_uses_a_key_that_it_cannot_read() {
-    Agent::claude().assert_uses_its_key_unseen();
+#[ignore = "needs npm, its registry, and rg"]
+fn opencode_is_fetched_and_uses_a_key_that_it_cannot_read() {
+    Agent::fetch(OPENCODE).assert_uses_its_key_unseen();
+}
+
+#[test]
+#[ignore = "needs npm and its registry"]
+fn codex_is_fetched_and_uses_a_key_that_it_cannot_read() {
+    Agent::fetch(CODEX).assert_uses_its_key_unseen();
+}
+
+#[test]
+#[ignore = "needs npm, its registry, and node 20"]
+fn gemini_is_fetched_and_uses_a_key_that_it_cannot_read() {
+    Agent::fetch(GEMINI).assert_uses_its_key_unseen();
+}
+
+#[test]
+#[ignore = "needs npm and its registry"]
+fn claude_is_fetched_and_uses_a_key_that_it_cannot_read() {
+    let claude = Agent::fetch(CLAUDE);
+    claude.assert_uses_its_key_unseen();
+
+    claude.world.appbox(&["install", "claude-once", "-y"]).ok().stderr.lacks("Fetching");
+    for _ in 0..2 {
+        claude
+            .tool_call_by("$APPBOX run --yolo claude-once 'do it'", "ls ~/marker; touch ~/marker")
+            .has("No such file");
+    }
+}
+
+#[test]
+#[ignore = "needs Python 3.10 to 3.12, and PyPI"]
+fn aider_is_fetched_and_starts() {
+    let aider = Agent::fetch(AIDER);
+    for one_shot in aider.kind.one_shots {
+        aider.shell(one_shot).ok().stdout.has("aider 0.");
+    }
 }
 
 #[test]

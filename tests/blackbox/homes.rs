@@ -12,10 +12,18 @@ fn a_home_lasts_until_it_is_reset_and_is_then_kept_as_a_snapshot() {
             "src\n"
         );
         assert_eq!(world.run("demo", "cat ~/file").ok().stdout, world.read("~/.var/app/demo/file"));
-        world.appbox(&["reset", "demo", "-y"]).ok().stderr.has("kept in");
+        world
+            .appbox(&["reset", "demo", "-y"])
+            .ok()
+            .stderr
+            .has("appbox restore demo")
+            .has("--purge");
         assert_eq!(world.host("ls -A ~/.var/app/demo; stat -c %a ~/.var/app/demo"), "700\n");
     }
-    assert_eq!(world.host("cat ~/.local/share/appbox/snapshots/demo/*/home/file"), "3\n4\n5\n");
+    assert_eq!(
+        world.host("cat ~/.local/share/appbox/snapshots/demo/*/home/file | sort"),
+        "3\n4\n5\n"
+    );
 
     world.run("demo", "echo PURGED > ~/file").ok();
     world.appbox(&["reset", "demo", "-y", "--purge"]).ok();
@@ -107,4 +115,103 @@ fn a_directory_that_appbox_did_not_make_is_left_alone() {
 
     world.host("rm ~/.var/app/demo");
     world.run("demo", "true").ok().stderr.has("had vanished");
+}
+
+#[test]
+fn reset_can_keep_the_login_and_follows_no_link_to_it() {
+    let world = World::new();
+    world.install("demo", "[home]\nlogin = [\".demo/auth.json\", \".keys\", \".other/auth.json\"]");
+    world.write("~/outside/auth.json", "the real home's");
+    let plant = "cd; mkdir .demo .keys; echo login > .demo/auth.json; echo key > .keys/a; touch .demo/history notes; chmod 0 .demo";
+    world.run("demo", &format!("{plant}; ln -s {} .other", world.text("~/outside"))).ok();
+    world.appbox(&["reset", "demo", "-y", "--keep-login"]).ok();
+    assert_eq!(
+        world.host(
+            "cd ~/.var/app/demo; chmod 700 .demo; find . | sort | xargs; cat .demo/auth.json"
+        ),
+        ". ./.demo ./.demo/auth.json ./.keys ./.keys/a\nlogin\n"
+    );
+
+    world.install("plain", "");
+    world.run("plain", "touch ~/login").ok();
+    world.appbox(&["reset", "plain", "-y", "--keep-login"]).fails(1, "home.login");
+    assert!(world.exists("~/.var/app/plain/login"));
+}
+
+#[test]
+fn a_seed_is_written_whenever_the_home_lacks_it_and_through_no_link() {
+    let world = World::new();
+    world.install("demo", "[home.seed]\n\".demo/settings\" = \"first\"");
+    assert_eq!(
+        world.run("demo", "cat ~/.demo/settings; printf own > ~/.demo/settings").ok().stdout,
+        "first"
+    );
+    assert_eq!(world.run("demo", "cat ~/.demo/settings").ok().stdout, "own");
+    assert_eq!(
+        world.appbox(&["run", "--ephemeral", "demo", "-c", "cat ~/.demo/settings"]).ok().stdout,
+        "first"
+    );
+    world.run("demo", &format!("rm -r ~/.demo; ln -s {} ~/.demo", world.text(""))).ok();
+    assert_eq!(world.run("demo", "test -L ~/.demo; ls").ok().stdout, "");
+}
+
+#[test]
+fn boxes_share_a_home_and_one_that_loses_a_mount_point_is_stopped() {
+    let world = World::new();
+    world.install("demo", "");
+    world.write("~/src/other/file", "other\n");
+    world.write("file", "shop\n");
+    let from_other =
+        |script: &str| world.run("demo", script).current_dir(world.path("~/src/other")).ok().stdout;
+    for harm in
+        ["rmdir ~/src/shop", "mv ~/src/shop ~/moved; mkdir ~/src/shop", "mv ~/src ~/renamed"]
+    {
+        let mut shop = Live::start(world.run("demo", "exec sh"));
+        assert_eq!(from_other("cat file; ls ~/src/shop; echo shared > ~/note"), "other\n");
+        assert_eq!(shop.ask("cat file ~/note"), "shop\nshared\n");
+        world.appbox(&["run", "--no-project", "demo", "-c", harm]).ok();
+        shop.0.expect_end_of_output();
+        let ending = shop.0.finish();
+        assert_eq!(ending.status, 125);
+        ending.stderr.has("was stopped").has(&world.text("~/src/shop"));
+        assert_eq!(world.run("demo", "cat file").ok().stdout, "shop\n");
+    }
+}
+
+#[test]
+fn a_vanished_home_is_reported_with_its_newest_snapshot() {
+    let world = World::new();
+    world.install("demo", "");
+    world.write("~/.var/app/org.example.App/file", "");
+    world.appbox(&["doctor"]).ok().stdout.has("flatpak uninstall --delete-data").lacks("vanished");
+    for name in ["older", "newer"] {
+        world.run("demo", &format!("echo {name} > ~/file")).ok();
+        world.appbox(&["snapshot", "demo", name]).ok();
+    }
+    world.host("rm -r ~/.var/app");
+    let cure = "appbox restore demo newer";
+    world.appbox(&["doctor"]).ok().stdout.has("vanished").has(cure);
+    world.appbox(&["list"]).ok().stderr.has(cure);
+    world.appbox(&["snapshot", "demo"]).fails(1, cure);
+    world.run("demo", "true").ok().stderr.has("vanished").has(cure);
+    world.host(&cure.replace("appbox", "$APPBOX").replace("restore", "restore -y"));
+    assert_eq!(world.run("demo", "cat ~/file").ok().stdout, "newer\n");
+}
+
+#[test]
+fn list_shows_sizes_and_last_use() {
+    let world = World::new();
+    world.install("demo", "");
+    world.appbox(&["list"]).ok().stdout.has("never");
+    world.run("demo", "cd; head -c 3M /dev/urandom > a; ln a b; mkdir shut; cp a shut; chmod 0 shut; truncate -s 1G holes").ok();
+    world.appbox(&["snapshot", "demo"]).ok();
+    let row = world.appbox(&["list"]).ok().stdout;
+    assert_eq!(
+        row.lacks("never").matches("6.0 MiB").count() + row.matches("6 MiB").count(),
+        2,
+        "{row}"
+    );
+    let usage = &world.json(&["list"])[0]["usage"];
+    assert_eq!(usage["home_bytes"].as_u64().unwrap() >> 20, 6);
+    usage["last_used"].as_str().unwrap().has(world.host("date -u +%Y").trim());
 }

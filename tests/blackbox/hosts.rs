@@ -1,15 +1,6 @@
 //! Machines that are set up in other ways, each staged in namespaces of the test's own.
 
-use std::process::Command;
-
 use crate::support::*;
-
-/// Runs `script` as the root of a private user and mount namespace.
-fn on_staged_host(world: &World, script: &str) -> Command {
-    let mut command = world.command("unshare");
-    command.args(["--user", "--map-root-user", "--mount", "sh", "-ec", script]);
-    command
-}
 
 const STAGE_ETC: &str = "mkdir -p ~/etc; cp /etc/ld.so.cache ~/etc/; echo staged > ~/etc/marker";
 const LOOKS_AROUND: &str = "sh -c 'cat /etc/marker /etc/resolv.conf; id -un; getent hosts localhost | wc -l; touch /etc/x || echo fixed'";
@@ -26,7 +17,7 @@ fn a_dangling_resolv_conf_and_no_passwd_entry_are_fine() {
             "{STAGE_ETC}; (cd ~/etc; {files}); mount --bind ~/etc /etc; {as_stranger} $APPBOX exec {LOOKS_AROUND}"
         );
         assert_eq!(
-            on_staged_host(&world, &script).ok().stdout,
+            world.staged(&script).ok().stdout,
             "staged\nnameserver 127.0.0.1\nguest\n1\nfixed\n"
         );
     }
@@ -36,10 +27,10 @@ fn a_dangling_resolv_conf_and_no_passwd_entry_are_fine() {
 fn the_boxs_resolver_survives_the_hosts_being_replaced() {
     let world = World::new();
     let files = "(cd ~/etc; touch passwd group hosts nsswitch.conf resolv.conf)";
-    let mut live = Live::start(on_staged_host(
-        &world,
-        &format!("{STAGE_ETC}; {files}; mount --bind ~/etc /etc; exec $APPBOX exec sh"),
-    ));
+    let mut live =
+        Live::start(world.staged(&format!(
+            "{STAGE_ETC}; {files}; mount --bind ~/etc /etc; exec $APPBOX exec sh"
+        )));
     world.host("cd ~/etc; echo nameserver 192.0.2.1 > new; mv new resolv.conf");
     eventually("it is back", || live.ask("cat /etc/resolv.conf") == "nameserver 127.0.0.1\n");
 }
@@ -69,7 +60,7 @@ fn an_unmerged_usr_and_uid_0_are_fine() {
          pivot_root . old; cd /; HOME=/home-of-root XDG_RUNTIME_DIR= /appbox exec --network none /bin/sh -c '{}'",
         "stat -c %F /bin /lib; id -u; touch /bin/x || echo fixed"
     );
-    assert_eq!(on_staged_host(&world, &script).ok().stdout, "directory\ndirectory\n0\nfixed\n");
+    assert_eq!(world.staged(&script).ok().stdout, "directory\ndirectory\n0\nfixed\n");
 }
 
 #[test]
@@ -110,17 +101,11 @@ fn where_namespaces_are_refused_the_cause_and_the_cure_are_named() {
         ),
         (format!("{} contained", probe.display()), "a seccomp filter", "seccomp profile"),
     ] {
-        on_staged_host(&world, &format!("{obstacle} $APPBOX exec touch ran"))
-            .fails(125, cause)
-            .has(cure);
-        on_staged_host(&world, &format!("{obstacle} $APPBOX doctor"))
-            .exits(1)
-            .stdout
-            .has(cause)
-            .has(cure);
+        world.staged(&format!("{obstacle} $APPBOX exec touch ran")).fails(125, cause).has(cure);
+        world.staged(&format!("{obstacle} $APPBOX doctor")).exits(1).stdout.has(cause).has(cure);
     }
     assert!(!world.exists("ran"));
-    on_staged_host(&world, "$APPBOX exec touch ran").ok();
+    world.staged("$APPBOX exec touch ran").ok();
 }
 
 /// With Ubuntu's switch staged, and a filter refusing what its AppArmor would.
@@ -129,10 +114,8 @@ fn under_apparmors_rule_doctor_prints_the_command_for_this_binary() {
     let world = World::new();
     let switch = "mount -t tmpfs staged /proc/sys/kernel; echo 1 > /proc/sys/kernel/apparmor_restrict_unprivileged_userns";
     let refused = format!("{switch}; {} contained $APPBOX", world.probe().display());
-    on_staged_host(&world, &format!("{refused} exec true"))
-        .fails(125, "AppArmor")
-        .has("appbox doctor");
-    let report = on_staged_host(&world, &format!("{refused} doctor")).exits(1).stdout;
+    world.staged(&format!("{refused} exec true")).fails(125, "AppArmor").has("appbox doctor");
+    let report = world.staged(&format!("{refused} doctor")).exits(1).stdout;
     report.has(&format!(
         "{} doctor --apparmor-profile | sudo tee",
         binary().canonicalize().unwrap().display()

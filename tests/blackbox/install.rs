@@ -217,6 +217,39 @@ fn the_catalogues_crush_may_reach_providers_but_not_its_makers() {
 }
 
 #[test]
+fn search_finds_entries_by_name_summary_and_package() {
+    let world = World::new();
+    let names = |words: &[&str]| -> Vec<String> {
+        let found = world.json(&[&["search"], words].concat());
+        found
+            .as_array()
+            .unwrap()
+            .iter()
+            .map(|entry| entry["name"].as_str().unwrap().into())
+            .collect()
+    };
+    assert!(
+        ["aider", "claude", "codex", "crush", "gemini", "opencode"]
+            .iter()
+            .all(|name| names(&[]).contains(&name.to_string()))
+    );
+    assert_eq!(names(&["GOOGLE", "agent"]), ["gemini"]);
+    assert_eq!(names(&["pypi"]), ["aider"]);
+    world.appbox(&["search", "charm"]).ok().stdout.has("crush").lacks("codex");
+    world.appbox(&["search", "crsuh"]).ok().stderr.has("Did you mean `crush`?");
+}
+
+#[test]
+fn a_program_that_it_needs_comes_along_or_is_missed() {
+    let world = World::new();
+    world.install("demo", "needs = [\"helper\"]").stderr.has("also needs `helper`");
+    world.write_program("~/.local/bin/helper", "#!/bin/sh\necho helped");
+    world.install("demo", "needs = [\"helper\"]").stderr.lacks("also needs");
+    world.install("plain", "");
+    assert_eq!(world.host("demo -c helper; plain -c helper || true"), "helped\n");
+}
+
+#[test]
 fn uninstall_keeps_the_home_unless_told_otherwise() {
     let world = World::new();
     world.install("demo", "");

@@ -4,13 +4,19 @@
 
 mod support;
 
+mod adopt;
 mod agents;
+mod boxes;
 mod clients;
 mod company;
+mod completions;
 mod covers;
+mod crashes;
 mod daemon;
 mod doctor;
 mod explain;
+mod exports;
+mod fetch;
 mod git;
 mod homes;
 mod hosts;
@@ -22,10 +28,13 @@ mod overrides;
 mod processes;
 mod project;
 mod proxy;
+mod registries;
 mod secrets;
+mod snapshots;
 mod sources;
 mod terminal;
 mod toolchains;
 mod transparent;
 mod tunnels;
+mod update;
 mod walls;

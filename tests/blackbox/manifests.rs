@@ -57,9 +57,6 @@ fn a_bad_manifest_gets_file_line_cause_and_hint_and_changes_nothing() {
 fn a_setting_that_cannot_be_honoured_is_an_error() {
     let world = World::new();
     for rest in [
-        "[[source]]\nnpm = \"x\"",
-        "[home]\nlogin = [\"x\"]",
-        "[home]\nadopt = [\"x\"]",
         "[project]\naccess = \"review\"",
         "[project]\ngit = \"commit\"",
         "[desktop]\nopen_urls = true",
@@ -77,6 +74,37 @@ fn a_setting_that_cannot_be_honoured_is_an_error() {
     world
         .write("demo.toml", format!("{START}[sandbox]\nruntime = \"native\"\nrootfs = \"host\"\n"));
     world.appbox(&["check", "demo.toml"]).ok();
+}
+
+#[test]
+fn a_source_or_a_path_in_the_home_that_could_mislead_is_refused() {
+    let world = World::new();
+    let archive = "[[source]]\narchive = \"https://a.test/x\"\n";
+    for (rest, cause) in [
+        ("[[source]]\nnpm = \"--registry=x\"", "not an npm package"),
+        ("[[source]]\nnpm = \"user/repository\"", "not an npm package"),
+        ("[[source]]\npypi = \"x @ https://a.test\"", "not a PyPI package"),
+        ("[[source]]\nconda = \"other::x\"", "not a conda package"),
+        ("[[source]]\nnpm = \"x\"\nversion = \"^1\"", "not one exact version"),
+        ("[[source]]\nnpm = \"x\"\nconda = \"x\"", "exactly one of"),
+        ("[[source]]\nnpm = \"x\"\nsha256 = \"0\"", "only with `archive`"),
+        ("[source]\nnpm = \"x\"", "two brackets"),
+        (archive, "needs its `sha256`"),
+        ("[[source]]\narchive = \"file:///etc/passwd\"", "not a web address"),
+        ("[home]\nlogin = [\"../x\"]", "could lead outside"),
+        ("[home]\nadopt = [\"/etc\"]", "could lead outside"),
+        ("[home]\nadopt = [\"~\"]", "names nothing"),
+        ("[home]\nlogin = [\"*.json\"]", "is a pattern"),
+    ] {
+        world.write("demo.toml", format!("{START}{rest}\n"));
+        world.appbox(&["check", "demo.toml"]).fails(1, cause).has("demo.toml:");
+    }
+    let pasted = format!(
+        "{START}{archive}sha256 = \"SHA256:{} \"\n[home]\nlogin = [\"~/.x/\"]",
+        "A".repeat(64)
+    );
+    world.write("demo.toml", pasted);
+    assert_eq!(world.json(&["check", "demo.toml"])["policy"]["home"]["login"][0], ".x");
 }
 
 #[test]

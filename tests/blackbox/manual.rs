@@ -10,7 +10,7 @@ fn each_promise_names_a_test_that_exists() {
     let named: Vec<&str> = quoted.filter(|text| text.contains("::")).collect();
     assert!(named.len() > 30);
     for name in named {
-        tests.has(&format!("{name}: test"));
+        assert!(tests.contains(&format!("{name}: test")), "there is no test {name}");
     }
 }
 
@@ -19,8 +19,12 @@ fn the_example_manifest_and_config_load() {
     let world = World::new();
     let example =
         |page: &'static str| page.split("```toml\n").nth(1).unwrap().split("```").next().unwrap();
-    world.write("demo.toml", example(include_str!("../../docs/manifest.md")));
-    world.appbox(&["check", "demo.toml"]).ok();
+    let (walk, keys) = include_str!("../../docs/manifest.md").split_once("## Keys").unwrap();
+    let steps = walk.split("```toml\n").skip(1).map(|step| step.split("```").next().unwrap());
+    for manifest in [example(keys).into(), steps.collect::<String>()] {
+        world.write("demo.toml", manifest);
+        world.appbox(&["check", "demo.toml"]).ok();
+    }
     world.write("~/corp-ca.pem", Authority::new(&world).der());
     world.configure(example(include_str!("../../docs/network.md")));
     world.appbox(&["explain", "exec"]).ok().stdout.has("proxy.corp.example:3128");

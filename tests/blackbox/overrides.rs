@@ -99,6 +99,17 @@ fn a_bad_change_or_a_broken_override_loses_nothing_and_stops_the_launch() {
 }
 
 #[test]
+fn a_subcommand_can_have_its_own_yolo_arguments_after_it() {
+    let world = World::new();
+    world.write("demo.toml", "name = \"demo\"\ncommand = [\"echo\"]\nyolo = [\"WILD\"]\nyolo_after = { run = [\"AUTO\"], login = [] }");
+    world.appbox(&["install", "demo.toml", "-y"]).ok();
+    assert_eq!(
+        world.host("for words in 'x run' 'run x' login; do $APPBOX run --yolo demo $words; done; demo run x"),
+        "WILD x run\nrun AUTO x\nlogin\nrun x\n"
+    );
+}
+
+#[test]
 fn yolo_is_never_added_unasked() {
     let world = World::new();
     world.install("demo", "yolo = [\"-x\"]");

@@ -6,10 +6,10 @@ use crate::desktop::{self, Reach, Shell};
 use crate::error::Result;
 use crate::host::Host;
 use crate::launch::check_policy;
-use crate::manifest::{Config, HomeMode, read_override};
+use crate::manifest::{Config, read_override};
 use crate::names::AppName;
 use crate::proxy::{self, Routes};
-use crate::store::Installed;
+use crate::store::{Home, Installed};
 use crate::text::{shown, shown_word};
 
 pub fn check(host: &Host) -> Vec<Finding> {
@@ -17,6 +17,7 @@ pub fn check(host: &Host) -> Vec<Finding> {
     findings.extend(Installed::names(&host.dirs).iter().map(|name| app(host, name)));
     let mut findings: Vec<Finding> =
         findings.into_iter().map(|finding| finding.unwrap_or_else(Finding::of_error)).collect();
+    findings.extend(homes(host));
     if let Some(root) = host.records.writable_root(&host.own.executable) {
         findings.push(Finding::note(
             format!("this binary is in {}, which has been an app's project", host.dirs.short(root)),
@@ -48,7 +49,7 @@ fn daemon(host: &Host) -> Result<Finding> {
 }
 
 fn app(host: &Host, name: &AppName) -> Result<Finding> {
-    let Description { policy, program, manifest_file } = Description::of(host, name)?;
+    let Description { policy, program, fetched, manifest_file } = Description::of(host, name)?;
     check_policy(host, &policy, None)?;
     let reinstall =
         format!("appbox install {} --as {name}", shown_word(manifest_file.unwrap_or_default()));
@@ -56,7 +57,11 @@ fn app(host: &Host, name: &AppName) -> Result<Finding> {
     Ok(match desktop::reach(host, name) {
         _ if program.is_none() => Finding::failed(
             format!("{name}: its program `{}` is gone", shown(&policy.command[0])),
-            format!("install that again, or: appbox uninstall {name}"),
+            if fetched.is_some() {
+                format!("appbox update {name}")
+            } else {
+                format!("install that again, or: appbox uninstall {name}")
+            },
         ),
         _ if !desktop::shim_is_current(host, name) => Finding::failed(
             format!("{name}: its shim is missing, or starts another appbox"),
@@ -70,16 +75,35 @@ fn app(host: &Host, name: &AppName) -> Result<Finding> {
             cure,
         ),
         Reach::Nothing => Finding::failed(format!("{name}: the shim is not on PATH"), cure),
-        Reach::Shim
-            if policy.home == HomeMode::Persistent && !host.dirs.app_home(name).exists() =>
-        {
-            Finding::note(
-                format!(
-                    "{name}: its home has vanished, as happens with `flatpak uninstall --delete-data`"
-                ),
-                "put it back from a backup, or the next run starts with an empty one",
-            )
-        }
         Reach::Shim => Finding::ok(format!("{name}: typing it runs the shim")),
     })
+}
+
+fn homes(host: &Host) -> Vec<Finding> {
+    let dirs = &host.dirs;
+    let kept: Vec<AppName> =
+        Installed::names(dirs).into_iter().filter(|app| Home::was_made(dirs, app)).collect();
+    let vanished = kept
+        .iter()
+        .filter(|app| Home::has_vanished(dirs, app))
+        .map(|app| Home::vanished(dirs, app));
+    let mut findings: Vec<Finding> = vanished
+        .map(|error| Finding::note(error.message, error.hint.unwrap_or_default()))
+        .collect();
+    let neighbours = std::fs::read_dir(dirs.app_homes()).into_iter().flatten().flatten();
+    let is_flatpaks = |name: std::ffi::OsString| {
+        name.to_str().is_some_and(|name| name.contains('.') && !name.starts_with('.'))
+    };
+    let uses_flatpak = host.on_path("flatpak".as_ref()).next().is_some()
+        || neighbours.map(|entry| entry.file_name()).any(is_flatpaks);
+    let warning = "`flatpak uninstall --delete-data` without an app's name would delete your apps' homes in ~/.var/app";
+    if uses_flatpak {
+        findings.push(Finding::note(
+            warning,
+            "always name the app to flatpak; `appbox snapshot APP` keeps a copy out of its reach",
+        ));
+    } else if !kept.is_empty() {
+        findings.push(Finding::ok(format!("flatpak is not in use here ({warning})")));
+    }
+    findings
 }

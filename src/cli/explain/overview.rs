@@ -6,7 +6,7 @@ use serde_json::{Value, json};
 
 use super::verdict::{content_in_words, covering_in_words};
 use crate::cli::info::{policy_json, title};
-use crate::cli::output::{table, topics};
+use crate::cli::output::{columns, topics};
 use crate::error::Result;
 use crate::launch::Launch;
 use crate::manifest::NetworkMode;
@@ -60,9 +60,9 @@ pub fn text(launch: &Launch) -> Result<String> {
         title(policy),
         topics(&lines),
         "\nFiles".into(),
-        table(&files),
+        columns(&files),
         format!("\n{mode}"),
-        table(&network(launch)?),
+        columns(&network(launch)?),
     ];
     Ok(sections.join("\n").trim_end().into())
 }

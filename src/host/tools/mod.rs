@@ -31,6 +31,14 @@ pub struct Tools {
     pub path: Vec<PathBuf>,
 }
 
+/// Which of the user's a box gets.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Toolchains {
+    OnPath,
+    /// Only those that its programs are part of.
+    OfPrograms,
+}
+
 pub struct ToolFinder<'a> {
     host: &'a Host,
     /// The project and the grants.
@@ -56,17 +64,19 @@ impl<'a> ToolFinder<'a> {
     }
 
     /// Adds the toolchains that apply, and settles `PATH`.
-    pub fn finish(mut self) -> Result<Tools> {
+    pub fn finish(mut self, which: Toolchains) -> Result<Tools> {
         let entries: Vec<(&PathBuf, Resolved)> =
             self.host.path.iter().filter_map(|dir| Some((dir, resolve_existing(dir)?))).collect();
         let table = Table::load()?;
         for (name, toolchain) in &table.toolchains {
-            let in_use: Vec<&Path> = entries
-                .iter()
-                .map(|(_, dir)| dir.real.as_path())
-                .chain(self.pieces.iter().map(PathBuf::as_path))
-                .collect();
-            if self.applies(&table, toolchain, &in_use) {
+            let on_path =
+                entries.iter().filter(|_| which == Toolchains::OnPath).map(|(_, dir)| &dir.real);
+            let in_use: Vec<&Path> = on_path.chain(&self.pieces).map(PathBuf::as_path).collect();
+            let is_on_path =
+                |name: &String| self.host.programs_named(name.as_ref()).next().is_some();
+            if self.holds_any(&table, toolchain, &in_use)
+                || (which == Toolchains::OnPath && toolchain.commands.iter().any(is_on_path))
+            {
                 self.add_toolchain(&table, &format!("the {name} toolchain"), toolchain);
             }
         }
@@ -89,12 +99,9 @@ impl<'a> ToolFinder<'a> {
         resolve_existing(path).filter(|resolved| self.host.records.planted_link(resolved).is_none())
     }
 
-    fn applies(&self, table: &Table, toolchain: &Toolchain, in_use: &[&Path]) -> bool {
-        let shown: Vec<Resolved> =
-            toolchain.show.iter().filter_map(|path| self.existing(table, path)).collect();
-        let is_on_path = |name: &String| self.host.programs_named(name.as_ref()).next().is_some();
-        shown.iter().any(|root| in_use.iter().any(|used| used.starts_with(&root.real)))
-            || toolchain.commands.iter().any(is_on_path)
+    fn holds_any(&self, table: &Table, toolchain: &Toolchain, in_use: &[&Path]) -> bool {
+        let mut shown = toolchain.show.iter().filter_map(|path| self.existing(table, path));
+        shown.any(|root| in_use.iter().any(|used| used.starts_with(&root.real)))
     }
 
     fn add_toolchain(&mut self, table: &Table, why: &str, toolchain: &Toolchain) {

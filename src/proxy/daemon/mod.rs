@@ -39,7 +39,7 @@ use tokio::sync::{Notify, watch};
 
 use self::account::Accounts;
 use self::session::Session;
-use super::socket::{Claim, SocketDir, announce};
+use super::socket::{Claim, SocketDir};
 use crate::dirs::Dirs;
 use crate::error::{Context, Error, Result};
 use crate::manifest::Config;
@@ -61,9 +61,6 @@ struct Daemon {
 /// exits when it has been idle. Otherwise it stays until it is stopped.
 pub fn run(dirs: &Dirs, on_demand: bool) -> Result<()> {
     let dir = SocketDir::open(dirs)?;
-    if !on_demand {
-        announce(dirs)?;
-    }
     let listener = if on_demand {
         // The name would be "exe".
         let _ = rustix::thread::set_name(c"appbox");

@@ -1,6 +1,7 @@
 //! The last steps before the app's own program runs.
 
-use std::ffi::{CString, OsStr};
+use std::collections::BTreeMap;
+use std::ffi::{CString, OsStr, OsString};
 use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 
@@ -15,8 +16,22 @@ use crate::sys::channel::Channel;
 use crate::sys::signals;
 use crate::text::shown;
 
+pub struct Invocation {
+    pub command: Vec<OsString>,
+    pub environment: BTreeMap<OsString, OsString>,
+}
+
+impl Invocation {
+    pub fn of(plan: &Plan) -> Self {
+        Self {
+            command: plan.command.clone(),
+            environment: plan.environment.iter().cloned().collect(),
+        }
+    }
+}
+
 /// Returns only if the program could not be started.
-pub fn execute(plan: &Plan, terminal: Option<&Terminal>, supervisor: &Channel) -> u8 {
+pub fn execute(invocation: &Invocation, terminal: Option<&Terminal>, supervisor: &Channel) -> u8 {
     // A group of its own under init, so that the kernel applies job control to it.
     let _ = rustix::process::setpgid(None, None);
     if let Some(terminal) = terminal.filter(|terminal| terminal.foreground) {
@@ -24,10 +39,10 @@ pub fn execute(plan: &Plan, terminal: Option<&Terminal>, supervisor: &Channel) -
     }
     signals::reset_for_exec();
 
-    let name = plan.command.first().map_or(OsStr::new(""), AsRef::as_ref);
+    let name = invocation.command.first().map_or(OsStr::new(""), AsRef::as_ref);
     let is_path = name.as_bytes().contains(&b'/');
-    let program = if is_path { Some(name.into()) } else { search(plan, name) };
-    let cause = program.as_deref().map_or(Errno::ENOENT, |program| start(plan, program));
+    let program = if is_path { Some(name.into()) } else { search(invocation, name) };
+    let cause = program.as_deref().map_or(Errno::ENOENT, |program| start(invocation, program));
     let error = match cause {
         Errno::ENOENT
             if program
@@ -63,17 +78,17 @@ pub fn execute(plan: &Plan, terminal: Option<&Terminal>, supervisor: &Channel) -
 }
 
 /// For a program that only the box has, such as one that the app installed in its home.
-fn search(plan: &Plan, name: &OsStr) -> Option<PathBuf> {
-    let (_, path) = plan.environment.iter().find(|(variable, _)| variable == "PATH")?;
+fn search(invocation: &Invocation, name: &OsStr) -> Option<PathBuf> {
+    let path = invocation.environment.get(OsStr::new("PATH"))?;
     std::env::split_paths(path).map(|dir| dir.join(name)).find(|program| program.is_file())
 }
 
-fn start(plan: &Plan, program: &Path) -> Errno {
+fn start(invocation: &Invocation, program: &Path) -> Errno {
     let c_string = |bytes: &[u8]| CString::new(bytes).unwrap_or_default();
     let program = c_string(program.as_os_str().as_bytes());
     let mut arguments: Vec<CString> =
-        plan.command.iter().map(|word| c_string(word.as_bytes())).collect();
-    let environment: Vec<CString> = plan
+        invocation.command.iter().map(|word| c_string(word.as_bytes())).collect();
+    let environment: Vec<CString> = invocation
         .environment
         .iter()
         .map(|(name, value)| c_string(&[name.as_bytes(), b"=", value.as_bytes()].concat()))

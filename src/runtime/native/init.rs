@@ -1,13 +1,14 @@
 //! PID 1 of a finished box: starts the app, passes signals on, and reaps orphans.
 
-use std::os::fd::AsFd;
+use std::os::fd::{AsFd, OwnedFd};
 
 use nix::sys::signal::{Signal, kill};
 use rustix::event::{PollFd, PollFlags};
 use rustix::process::{Pid, WaitOptions, WaitStatus};
 
+use super::app::{self, Invocation};
 use super::setup::{Kept, Terminal};
-use super::{app, network};
+use super::{guest, network};
 use crate::error::{Context, Result};
 use crate::plan::Plan;
 use crate::runtime::{Order, Report};
@@ -19,6 +20,8 @@ use crate::sys::signals::Signals;
 const EVERYONE: i32 = -1;
 
 struct Init<'a> {
+    /// `None` in a stand-in, which looks after one command and not the box.
+    plan: Option<&'a Plan>,
     supervisor: &'a Channel,
     terminal: Option<Terminal>,
     /// Also the id of its process group.
@@ -27,18 +30,23 @@ struct Init<'a> {
     stopped_before: Vec<i32>,
 }
 
-pub fn serve(plan: &Plan, kept: Kept, supervisor: &Channel) -> Result<u8> {
+pub fn serve(
+    plan: Option<&Plan>,
+    invocation: &Invocation,
+    kept: Kept,
+    supervisor: &Channel,
+) -> Result<u8> {
     let Kept { terminal, mut socket_source } = kept;
     let signals = Signals::intercept(&[Signal::SIGCHLD, Signal::SIGTTOU])
         .context("init cannot take signals")?;
     let Ok(Some((Order::Start, _))) = supervisor.receive() else { return Ok(125) };
-    let app = process::fork(|| app::execute(plan, terminal.as_ref(), supervisor))
+    let app = process::fork(|| app::execute(invocation, terminal.as_ref(), supervisor))
         .context("cannot start the app")?;
     // The app does this too. Whichever is first, the group exists before it is signalled.
     let _ = rustix::process::setpgid(Some(app), Some(app));
     process::release_streams(true).context("init cannot let go of the app's streams")?;
 
-    let mut init = Init { supervisor, terminal, app, stopped_before: Vec::new() };
+    let mut init = Init { plan, supervisor, terminal, app, stopped_before: Vec::new() };
     loop {
         let sources = [signals.as_fd(), supervisor.as_fd()]
             .into_iter()
@@ -58,8 +66,11 @@ pub fn serve(plan: &Plan, kept: Kept, supervisor: &Channel) -> Result<u8> {
             socket_source = socket_source.filter(network::hand_out_sockets);
         }
         if ready[1] {
-            let Ok(Some((order, _))) = supervisor.receive() else { return Ok(125) };
-            init.obey(&order);
+            let Ok(Some((order, fds))) = supervisor.receive() else {
+                send(-app.as_raw_pid(), Signal::SIGKILL);
+                return Ok(125);
+            };
+            init.obey(&order, fds);
         }
     }
 }
@@ -79,7 +90,7 @@ impl Init<'_> {
         None
     }
 
-    fn obey(&mut self, order: &Order) {
+    fn obey(&mut self, order: &Order, fds: Vec<OwnedFd>) {
         let app = self.app.as_raw_pid();
         match *order {
             Order::Start => {}
@@ -88,6 +99,13 @@ impl Init<'_> {
                     send(if whole_job { -app } else { app }, signal);
                 }
             }
+            Order::Admit => {
+                if let Some((plan, visitor)) = self.plan.zip(fds.into_iter().next()) {
+                    guest::admit(plan, &visitor.into());
+                }
+            }
+            Order::Freeze if self.plan.is_none() => self.report(&Report::Frozen),
+            Order::Thaw if self.plan.is_none() => send(-app, Signal::SIGCONT),
             Order::Freeze => {
                 self.stopped_before = stopped_processes()
                     .filter(|(_, group)| *group != app)
@@ -129,11 +147,6 @@ fn processes() -> impl Iterator<Item = i32> {
 /// Each with its process group.
 fn stopped_processes() -> impl Iterator<Item = (i32, i32)> {
     processes().filter_map(|pid| {
-        let stat = std::fs::read(format!("/proc/{pid}/stat")).ok()?;
-        let after_name = str::from_utf8(stat.rsplit(|&byte| byte == b')').next()?).ok()?;
-        match after_name.split_whitespace().collect::<Vec<_>>()[..] {
-            ["T", _parent, group, ..] => Some((pid, group.parse().ok()?)),
-            _ => None,
-        }
+        process::state_of(pid).filter(|(state, _)| *state == 'T').map(|(_, group)| (pid, group))
     })
 }

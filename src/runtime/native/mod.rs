@@ -4,6 +4,7 @@
 
 mod app;
 mod diagnose;
+mod guest;
 mod init;
 mod landlock;
 mod mounts;
@@ -18,16 +19,16 @@ use rustix::process::Pid;
 use rustix::thread::UnshareFlags;
 
 use super::covers::Handles;
-use super::{Order, PtyRequest, Report};
+use super::{Order, PtyRequest, Report, Visit};
 use crate::error::{Context, Error, Result};
 use crate::manifest::NetworkMode;
 use crate::plan::Plan;
 use crate::sys::channel::Channel;
 use crate::sys::process;
 
-/// Dropping it ends everything in the box.
+/// Dropping it ends everything in the box, or if it is only visited, the visit's command.
 pub struct NativeBox {
-    init: Pid,
+    init: Option<Pid>,
     channel: Channel,
 }
 
@@ -51,15 +52,34 @@ impl NativeBox {
             | UnshareFlags::NEWCGROUP;
         namespaces.set(UnshareFlags::NEWNET, plan.network != NetworkMode::Host);
         let init = process::fork_into(namespaces, || {
-            let served =
-                setup::build(plan, pty, &inside).and_then(|kept| init::serve(plan, kept, &inside));
+            let served = setup::build(plan, pty, &inside).and_then(|kept| {
+                init::serve(Some(plan), &app::Invocation::of(plan), kept, &inside)
+            });
             served.unwrap_or_else(|error| {
                 let _ = inside.send(&Report::Failed(error));
                 125
             })
         })
         .map_err(|error| diagnose::refused("cannot create the box's namespaces", error))?;
-        Ok(Self { init, channel })
+        Ok(Self { init: Some(init), channel })
+    }
+
+    /// Over a channel that a box's init has been handed. Returns the terminal's master side too.
+    pub fn visit(channel: Channel, visit: &Visit) -> Result<(Self, Option<OwnedFd>)> {
+        let streams = [rustix::stdio::stdin(), rustix::stdio::stdout(), rustix::stdio::stderr()];
+        let passed =
+            (0..3).filter(|number| visit.terminal.as_ref().is_none_or(|pty| !pty.streams[*number]));
+        let passed: Vec<_> = passed.map(|number| streams[number]).collect();
+        channel.send_with(visit, &passed).context("cannot hand the command to the box")?;
+        let visited = Self { init: None, channel };
+        match visited.receive()? {
+            (Report::Built { .. }, fds) => Ok((visited, fds.into_iter().next())),
+            _ => Err(Error::new("the box has just ended")),
+        }
+    }
+
+    pub fn admit(&self, visitor: BorrowedFd<'_>) {
+        let _ = self.channel.send_with(&Order::Admit, &[visitor]);
     }
 
     pub fn doors(&self, plan: &Plan) -> Result<network::Doors> {
@@ -114,8 +134,10 @@ impl AsFd for NativeBox {
 impl Drop for NativeBox {
     /// When PID 1 dies the kernel kills the rest, and only then lets it be waited for.
     fn drop(&mut self) {
-        let _ = rustix::process::kill_process(self.init, rustix::process::Signal::KILL);
-        let _ = process::wait_for(self.init);
+        if let Some(init) = self.init {
+            let _ = rustix::process::kill_process(init, rustix::process::Signal::KILL);
+            let _ = process::wait_for(init);
+        }
     }
 }
 

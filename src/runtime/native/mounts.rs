@@ -48,7 +48,7 @@ pub fn build(plan: &Plan) -> Result<(Handles, Vec<String>)> {
         .context("cannot mount the box's root")?;
 
     let (covered, pinned) = (cover_roots(plan), pinned_roots(plan));
-    let mut builder = Builder { plan, root, notices: Vec::new() };
+    let mut builder = Builder { plan, root, outer: Vec::new(), notices: Vec::new() };
     let (mut cover_roots, mut pin_layers) = (BTreeMap::new(), BTreeMap::new());
     for mount in &plan.mounts {
         let made = match &mount.content {
@@ -62,10 +62,14 @@ pub fn build(plan: &Plan) -> Result<(Handles, Vec<String>)> {
             }
             _ => builder.make(mount),
         };
-        let shared = made
-            .map_err(|error| failure(mount, error))?
-            .filter(|_| covered.contains(mount.path.as_path()));
-        cover_roots.extend(shared.map(|shared| (mount.path.clone(), shared)));
+        let Some(shared) = made.map_err(|error| failure(mount, error))? else { continue };
+        if covered.contains(mount.path.as_path()) {
+            cover_roots.insert(
+                mount.path.clone(),
+                shared.try_clone().map_err(|error| failure(mount, error))?,
+            );
+        }
+        builder.outer.push((&mount.path, shared));
     }
     let Builder { root, notices, .. } = builder;
     let pin_layers = pin_layers.into_values().collect();
@@ -93,6 +97,8 @@ fn enter(root: &OwnedFd) -> io::Result<()> {
 struct Builder<'a> {
     plan: &'a Plan,
     root: OwnedFd,
+    /// The mounts of the host's so far. Another box may rename what is above one in the home.
+    outer: Vec<(&'a Path, OwnedFd)>,
     notices: Vec<String>,
 }
 
@@ -121,6 +127,8 @@ impl Builder<'_> {
                 let mode = Mode::from_raw_mode(if *executable { 0o755 } else { 0o644 });
                 File::from(rustix::fs::openat(dir, name, flags, mode)?).write_all(content)?;
             }
+            // It protects nothing, and what is in its way is the app's own business.
+            Content::Seed(text) => drop(self.seed(&mount.path, text)),
             Content::Link { target } => self.link(&mount.path, target)?,
         }
         Ok(None)
@@ -152,7 +160,14 @@ impl Builder<'_> {
 
     fn put(&mut self, mount: &Mount, detached: &OwnedFd) -> io::Result<()> {
         let target = match type_of(detached)? {
-            _ if mount.on_host => open_below(&self.root, &mount.path, OFlags::PATH)?,
+            _ if mount.on_host => {
+                let mut around =
+                    self.outer.iter().rev().filter_map(|(path, outer)| {
+                        Some((outer, mount.path.strip_prefix(path).ok()?))
+                    });
+                let (start, path) = around.next().unwrap_or((&self.root, &mount.path));
+                open_below(start, path, OFlags::PATH)?
+            }
             FileType::Directory => self.ensure(&mount.path, FileType::Directory)?,
             _ => self.ensure(&mount.path, FileType::RegularFile)?,
         };
@@ -180,6 +195,22 @@ impl Builder<'_> {
             }
         }
         Ok(())
+    }
+
+    fn seed(&self, path: &Path, text: &str) -> io::Result<()> {
+        let home = self.plan.mount_at(path).ok_or(Errno::NOENT)?;
+        let mut names = path.strip_prefix(&home.path).unwrap_or(path).iter();
+        let name = names.next_back().ok_or(Errno::INVAL)?;
+        let dir =
+            names.try_fold(open_below(&self.root, &home.path, OFlags::PATH)?, |dir, name| {
+                let _ = rustix::fs::mkdirat(&dir, name, Mode::RWXU);
+                open_below(dir, name.as_ref(), OFlags::PATH | OFlags::DIRECTORY)
+            })?;
+        let flags = OFlags::WRONLY | OFlags::CREATE | OFlags::EXCL | OFlags::CLOEXEC;
+        let mut file = File::from(rustix::fs::openat(&dir, name, flags, Mode::RUSR | Mode::WUSR)?);
+        file.write_all(text.as_bytes()).inspect_err(|_| {
+            let _ = rustix::fs::unlinkat(&dir, name, AtFlags::empty());
+        })
     }
 
     fn link(&mut self, path: &Path, target: &Path) -> io::Result<()> {

@@ -5,7 +5,6 @@ use std::os::fd::{AsFd, OwnedFd};
 use rustix::fs::{FileType, Mode, OFlags};
 use rustix::process::{DumpableBehavior, Signal};
 use rustix::pty::OpenptFlags;
-use rustix::termios::OptionalActions;
 use rustix::thread::{CapabilitySet, CapabilitySets};
 
 use super::{diagnose, landlock, mounts, network, seccomp};
@@ -37,7 +36,8 @@ pub fn build(plan: &Plan, pty: Option<&PtyRequest>, supervisor: &Channel) -> Res
         .context("cannot close inherited descriptors")?;
     refuse_directory_streams()?;
     rustix::process::setsid().context("cannot leave the user's terminal session")?;
-    map_identity(plan.identity)
+    let Identity { uid, gid, host_uid, host_gid } = plan.identity;
+    process::map_identity((uid, host_uid), (gid, host_gid))
         .map_err(|error| diagnose::refused("cannot keep your identity in the box", error))?;
     rustix::system::sethostname(plan.hostname.as_bytes())
         .map_err(|error| diagnose::refused("cannot name the box", error.into()))?;
@@ -70,7 +70,7 @@ pub fn build(plan: &Plan, pty: Option<&PtyRequest>, supervisor: &Channel) -> Res
 }
 
 /// Through a directory, `..` would lead to the whole host.
-fn refuse_directory_streams() -> Result<()> {
+pub fn refuse_directory_streams() -> Result<()> {
     let streams = [rustix::stdio::stdin(), rustix::stdio::stdout(), rustix::stdio::stderr()];
     if streams.into_iter().any(|fd| crate::tree::type_of(fd) == Ok(FileType::Directory)) {
         return Err(Error::new(
@@ -81,14 +81,8 @@ fn refuse_directory_streams() -> Result<()> {
     Ok(())
 }
 
-fn map_identity(Identity { uid, gid, host_uid, host_gid }: Identity) -> std::io::Result<()> {
-    std::fs::write("/proc/self/setgroups", "deny")?;
-    std::fs::write("/proc/self/uid_map", format!("{uid} {host_uid} 1"))?;
-    std::fs::write("/proc/self/gid_map", format!("{gid} {host_gid} 1"))
-}
-
 /// Returns the master side too.
-fn open_terminal(request: &PtyRequest) -> rustix::io::Result<(OwnedFd, Terminal)> {
+pub fn open_terminal(request: &PtyRequest) -> std::io::Result<(OwnedFd, Terminal)> {
     let flags = OFlags::RDWR | OFlags::NOCTTY | OFlags::CLOEXEC | OFlags::NONBLOCK;
     let master = rustix::fs::open("/dev/pts/ptmx", flags, Mode::empty())?;
     rustix::pty::unlockpt(&master)?;
@@ -96,22 +90,9 @@ fn open_terminal(request: &PtyRequest) -> rustix::io::Result<(OwnedFd, Terminal)
         &master,
         OpenptFlags::RDWR | OpenptFlags::NOCTTY | OpenptFlags::CLOEXEC,
     )?;
-    if let Some(modes) = &request.modes {
-        rustix::termios::tcsetattr(&device, OptionalActions::Now, modes)?;
-    }
-    if let Some(size) = request.size {
-        rustix::termios::tcsetwinsize(&device, size)?;
-    }
     rustix::process::ioctl_tiocsctty(&device)?;
-    let replace = [
-        rustix::stdio::dup2_stdin::<&OwnedFd>,
-        rustix::stdio::dup2_stdout,
-        rustix::stdio::dup2_stderr,
-    ];
-    for (replace, _) in
-        replace.into_iter().zip(request.streams).filter(|(_, is_terminal)| *is_terminal)
-    {
-        replace(&device)?;
+    for number in (0..3).filter(|number| request.streams[*number]) {
+        process::replace_stream(number, &device)?;
     }
     Ok((master, Terminal { device, foreground: request.foreground }))
 }

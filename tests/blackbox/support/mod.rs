@@ -1,15 +1,19 @@
+mod homes;
 mod net;
 mod process;
 mod provider;
+mod releases;
 mod servers;
 mod terminal;
 mod world;
 
 use std::time::{Duration, Instant};
 
+pub use homes::{AWKWARD_HOME, LIST_HOME};
 pub use net::{Inside, Wire};
 pub use process::{Live, Outcome, Run, Running, descendants, is_alive, process_state};
 pub use provider::Provider;
+pub use releases::Releases;
 pub use servers::{Authority, Request, Server, crypto};
 pub use terminal::Terminal;
 pub use world::{World, binary, program};

@@ -4,6 +4,7 @@ use std::io::Write;
 use std::os::fd::{AsFd, OwnedFd};
 use std::os::unix::process::ExitStatusExt;
 use std::process::{Child, Command, Stdio};
+use std::time::Duration;
 
 use rustix::event::{PollFd, PollFlags, Timespec};
 use rustix::process::{Pid, PidfdFlags, Signal};
@@ -19,6 +20,19 @@ pub struct Outcome {
 
 pub trait Run {
     fn start(&mut self) -> Running;
+
+    /// Lets it fetch as this machine does.
+    fn with_real_registries(&mut self) -> &mut Self;
+
+    /// As [`Self::ok`], for one that may say nothing for minutes.
+    #[track_caller]
+    fn ok_in_time(&mut self) -> Outcome {
+        let mut running = self.start();
+        running.patience = 10 * PATIENCE;
+        let outcome = running.finish();
+        assert_eq!(outcome.status, 0, "{}", outcome.stderr);
+        outcome
+    }
 
     #[track_caller]
     fn run(&mut self) -> Outcome {
@@ -49,11 +63,31 @@ pub trait Run {
 }
 
 impl Run for Command {
+    fn with_real_registries(&mut self) -> &mut Self {
+        let prefixes = [
+            "NPM_CONFIG_",
+            "PIP_",
+            "UV_",
+            "CONDA_",
+            "HTTPS_PROXY",
+            "NO_PROXY",
+            "SSL_CERT_",
+            "NODE_EXTRA_CA",
+        ];
+        self.envs(std::env::vars().filter(|(name, _)| {
+            prefixes.iter().any(|prefix| name.to_uppercase().starts_with(prefix))
+        }))
+    }
+
     fn start(&mut self) -> Running {
         let mut child = self.stdout(Stdio::piped()).stderr(Stdio::piped()).spawn().unwrap();
         let (stdout, stderr) =
             (child.stdout.take().unwrap().into(), child.stderr.take().unwrap().into());
-        Running { child, streams: vec![Stream::new(stdout), Stream::new(stderr)] }
+        Running {
+            child,
+            streams: vec![Stream::new(stdout), Stream::new(stderr)],
+            patience: PATIENCE,
+        }
     }
 }
 
@@ -71,12 +105,13 @@ impl Stream {
 pub struct Running {
     pub child: Child,
     streams: Vec<Stream>,
+    patience: Duration,
 }
 
 impl Running {
     /// For a child whose output all arrives on `output`.
     pub fn with_output(child: Child, output: OwnedFd) -> Self {
-        Self { child, streams: vec![Stream::new(output)] }
+        Self { child, streams: vec![Stream::new(output)], patience: PATIENCE }
     }
 
     pub fn pid(&self) -> i32 {
@@ -99,7 +134,11 @@ impl Running {
             .flat_map(|stream| &stream.fd)
             .map(|fd| PollFd::new(fd, PollFlags::IN))
             .collect();
-        assert!(!fds.is_empty() && wait(&mut fds), "no {awaited:?} after {:#?}", self.said());
+        assert!(
+            !fds.is_empty() && wait(&mut fds, self.patience),
+            "no {awaited:?} after {:#?}",
+            self.said()
+        );
         let ready: Vec<bool> = fds.iter().map(|fd| !fd.revents().is_empty()).collect();
         for (stream, _) in self
             .streams
@@ -152,7 +191,7 @@ impl Running {
         let exit =
             rustix::process::pidfd_open(Pid::from_child(&self.child), PidfdFlags::empty()).unwrap();
         assert!(
-            wait(&mut [PollFd::from_borrowed_fd(exit.as_fd(), PollFlags::IN)]),
+            wait(&mut [PollFd::from_borrowed_fd(exit.as_fd(), PollFlags::IN)], self.patience),
             "it does not exit: {:#?}",
             self.said()
         );
@@ -175,8 +214,8 @@ impl Drop for Running {
     }
 }
 
-fn wait(fds: &mut [PollFd<'_>]) -> bool {
-    let patience = Timespec::try_from(PATIENCE).unwrap();
+fn wait(fds: &mut [PollFd<'_>], patience: Duration) -> bool {
+    let patience = Timespec::try_from(patience).unwrap();
     rustix::io::retry_on_intr(|| rustix::event::poll(fds, Some(&patience))).unwrap() > 0
 }
 

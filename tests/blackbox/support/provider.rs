@@ -34,6 +34,15 @@ fn answer(request: &Request, command: &str) -> Vec<u8> {
     match request.target().split('?').next().unwrap() {
         path if path.ends_with("/chat/completions") => chat(&body, command),
         path if path.ends_with("/messages") => messages(&body, command),
+        path if path.ends_with("/responses") && request.header("upgrade").is_none() => {
+            responses(&body, command)
+        }
+        path if path.ends_with("/responses") => {
+            Server::response("426 Upgrade Required", "application/json", "{}")
+        }
+        path if path.to_lowercase().ends_with("generatecontent") => {
+            generate(&body, command, path.contains("stream"))
+        }
         _ => Server::response("404 Not Found", "application/json", "{}"),
     }
 }
@@ -103,7 +112,48 @@ fn messages(request: &Value, command: &str) -> Vec<u8> {
         json!({ "type": "message_delta", "delta": { "stop_reason": reason }, "usage": usage }),
         json!({ "type": "message_stop" }),
     ];
-    let stream = events
-        .map(|event| format!("event: {}\ndata: {event}\n\n", event["type"].as_str().unwrap()));
-    Server::response("200 OK", "text/event-stream", stream.concat())
+    named_events(&events)
+}
+
+fn named_events(events: &[Value]) -> Vec<u8> {
+    let event =
+        |event: &Value| format!("event: {}\ndata: {event}\n\n", event["type"].as_str().unwrap());
+    Server::response("200 OK", "text/event-stream", events.iter().map(event).collect::<String>())
+}
+
+/// OpenAI's responses, streamed. The one tool on offer runs JavaScript, which can start a shell.
+fn responses(request: &Value, command: &str) -> Vec<u8> {
+    let item = match items(&request["input"]).any(|item| item["type"] == "custom_tool_call_output")
+    {
+        true => {
+            json!({ "type": "message", "role": "assistant", "content": [{ "type": "output_text", "text": Provider::DONE }] })
+        }
+        false => {
+            let script = format!("await tools.exec_command({})", json!({ "cmd": command }));
+            json!({ "type": "custom_tool_call", "call_id": "call", "name": "exec", "input": script })
+        }
+    };
+    named_events(&[
+        json!({ "type": "response.created", "response": { "id": "reply" } }),
+        json!({ "type": "response.output_item.done", "item": item }),
+        json!({ "type": "response.completed", "response": { "id": "reply" } }),
+    ])
+}
+
+/// Google's generateContent.
+fn generate(request: &Value, command: &str, is_streamed: bool) -> Vec<u8> {
+    let mut parts = items(&request["contents"]).flat_map(|content| items(&content["parts"]));
+    let part = match parts.any(|part| part["functionResponse"].is_object())
+        || request["tools"].is_null()
+    {
+        true => json!({ "text": Provider::DONE }),
+        false => {
+            json!({ "functionCall": { "name": "run_shell_command", "args": { "command": command } } })
+        }
+    };
+    let reply = json!({ "candidates": [{ "finishReason": "STOP", "content": { "role": "model", "parts": [part] } }] });
+    match is_streamed {
+        true => Server::response("200 OK", "text/event-stream", format!("data: {reply}\n\n")),
+        false => Server::response("200 OK", "application/json", reply.to_string()),
+    }
 }

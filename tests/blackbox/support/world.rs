@@ -40,7 +40,11 @@ pub struct World {
 
 impl World {
     pub fn new() -> Self {
-        let dir = tempfile::Builder::new().prefix("appbox-test-").tempdir().unwrap();
+        Self::under(&std::env::temp_dir())
+    }
+
+    pub fn under(parent: &Path) -> Self {
+        let dir = tempfile::Builder::new().prefix("appbox-test-").tempdir_in(parent).unwrap();
         let root = dir.path().canonicalize().unwrap();
         let home = root.join("home");
         let project = home.join("src/shop");
@@ -186,6 +190,13 @@ impl World {
 
     pub fn daemon_pid(&self) -> Option<i32> {
         self.json(&["daemon", "status"])["pid"].as_i64().map(|pid| pid as i32)
+    }
+
+    /// Runs `script` as the root of a private user and mount namespace.
+    pub fn staged(&self, script: &str) -> Command {
+        let mut command = self.command("unshare");
+        command.args(["--user", "--map-root-user", "--mount", "sh", "-ec", script]);
+        command
     }
 
     /// Every path under the home with its content, to show that nothing has changed.

@@ -1,0 +1,112 @@
+#!/bin/sh
+# Installs one package with one of the host's package managers, inside a box.
+#
+#   $1, $2    which function below, and the manager's path
+#   TREE      the one place that lasts: the program goes into program/, its version into version
+#   PACKAGE   with VERSION, unless the newest is wanted, and the COMMAND that it must provide
+#   CURRENT   the version that is installed; if the newest is the same, it is enough to say so
+#   LOGGED_IN set when the settings hold a mirror's login. Then only download, and run nothing of
+#             the package's. A second box, without the login, installs from the downloads.
+set -eu
+prefix=$TREE/program
+scratch=$TREE/scratch
+mkdir -p "$scratch/tmp"
+export TMPDIR="$scratch/tmp" XDG_CACHE_HOME="$scratch/cache" NO_COLOR=1
+
+fail() {
+    echo "$1" >&2
+    exit 1
+}
+
+stop_if_current() {
+    if [ -n "$1" ] && [ "$1" = "$CURRENT" ]; then
+        echo "$1" >"$TREE/version"
+        exit 0
+    fi
+}
+
+with_npm() {
+    printf '%s\n' "$NPMRC" >~/.npmrc
+    export npm_config_cache="$scratch/npm" npm_config_logs_max=0 npm_config_loglevel=http
+    export npm_config_fund=false npm_config_audit=false npm_config_update_notifier=false
+    export npm_config_fetch_retries=1 npm_config_fetch_retry_mintimeout=1000
+    [ -z "${SSL_CERT_FILE-}" ] || export npm_config_cafile="$SSL_CERT_FILE"
+    wanted=$PACKAGE@${VERSION:-latest}
+    [ -z "$CURRENT" ] || stop_if_current "$("$1" view "$wanted" version)"
+    if [ -n "$LOGGED_IN" ]; then
+        # Git is kept out of it too, since npm builds what it clones.
+        exec "$1" install --global --prefix "$scratch/trial" --ignore-scripts --git=false "$wanted"
+    fi
+    # This box is what makes install scripts safe to run.
+    npm_config_dangerously_allow_all_scripts=true \
+        "$1" install --global --prefix "$prefix" --prefer-offline --foreground-scripts "$wanted"
+    node -p 'require(process.argv[1]).version' "$prefix/lib/node_modules/$PACKAGE/package.json" >"$TREE/version"
+}
+
+note_python_version() {
+    "$prefix/bin/python" -c 'import importlib.metadata as m, sys; print(m.version(sys.argv[1]))' \
+        "${PACKAGE%%\[*}" >"$TREE/version"
+}
+
+with_python() {
+    found=$("$1" -c 'import sys; print("%d.%d" % sys.version_info[:2])')
+    case " ${PYTHONS:-$found} " in
+    *" $found "*) ;;
+    *) fail "this is Python $found, and $PACKAGE needs one of: $PYTHONS" ;;
+    esac
+    # By its versioned name, which an upgrade of the system doesn't turn into another Python.
+    python=$("$1" -c 'import os, sys; print(os.path.realpath(sys.executable))')
+    export PIP_DISABLE_PIP_VERSION_CHECK=1 PIP_NO_INPUT=1 PIP_NO_CACHE_DIR=1 PIP_ROOT_USER_ACTION=ignore PIP_RETRIES=2
+    wanted=$PACKAGE${VERSION:+==$VERSION}
+    if "$python" -m venv --clear "$prefix" >/dev/null; then
+        set -- "$prefix/bin/python" -m pip
+    else
+        "$python" -m pip --version >/dev/null || fail "this Python has neither venv nor pip; Debian calls the first python3-venv"
+        "$python" -m venv --clear --without-pip "$prefix"
+        set -- "$python" -m pip --python "$prefix/bin/python"
+    fi
+    [ -z "$CURRENT" ] || stop_if_current "$("$@" index versions "${PACKAGE%%\[*}" | sed -n '1s/.*(\(.*\)).*/\1/p')"
+    if [ -n "$LOGGED_IN" ]; then
+        # Reading a source package's metadata already runs its code.
+        "$@" download --only-binary :all: --dest "$scratch/wheels" "$wanted"
+        touch "$scratch/wheels/complete"
+        exit
+    elif [ -e "$scratch/wheels/complete" ]; then
+        "$@" install --no-index --find-links "$scratch/wheels" "$wanted"
+    else
+        "$@" install "$wanted"
+    fi
+    note_python_version
+}
+
+with_uv() {
+    # Either the system's Python, or one that lives with the program.
+    export UV_PYTHON_INSTALL_DIR="$TREE/python" UV_LINK_MODE=copy UV_COMPILE_BYTECODE=1 PATH=/usr/local/bin:/usr/bin:/bin
+    export UV_NATIVE_TLS=1
+    chosen=${PYTHONS%% *}
+    for version in $PYTHONS; do
+        if "$1" python find --no-python-downloads "$version" >/dev/null 2>&1; then
+            chosen=$version
+            break
+        fi
+    done
+    "$1" venv --python "${chosen:-3}" "$prefix"
+    "$1" pip install --python "$prefix/bin/python" "$PACKAGE${VERSION:+==$VERSION}"
+    note_python_version
+}
+
+with_conda() {
+    printf '%s\n' "$CONDA_SETTINGS" >~/.condarc
+    export MAMBA_ROOT_PREFIX="$scratch/mamba" CONDA_PKGS_DIRS="$scratch/packages" CONDA_REGISTER_ENVS=false
+    [ -z "${SSL_CERT_FILE-}" ] || export CONDA_SSL_VERIFY="$SSL_CERT_FILE" MAMBA_SSL_VERIFY="$SSL_CERT_FILE"
+    "$1" create --yes --prefix "$prefix" --override-channels --channel "$CHANNEL" "$PACKAGE${VERSION:+==$VERSION}"
+    # Each record is called NAME-VERSION-BUILD.json.
+    for record in "$prefix/conda-meta/"*.json; do
+        record=${record##*/}
+        record=${record%-*}
+        [ "${record%-*}" != "$PACKAGE" ] || echo "${record##*-}" >"$TREE/version"
+    done
+}
+
+"with_$1" "$2"
+[ -x "$prefix/bin/$COMMAND" ] || fail "$PACKAGE has no program called $COMMAND"

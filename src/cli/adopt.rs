@@ -1,0 +1,58 @@
+//! `adopt`.
+
+use super::{homes, output};
+use crate::dirs::Dirs;
+use crate::error::{Error, Result};
+use crate::host::Host;
+use crate::manifest::{HomeMode, RelativePath};
+use crate::names::AppName;
+use crate::store::Adoptee;
+use crate::text::shown;
+
+#[derive(clap::Args)]
+pub struct Args {
+    /// The app
+    app: AppName,
+    /// Accepted for likeness with other commands; nothing is asked
+    #[arg(short, long, hide = true)]
+    yes: bool,
+}
+
+pub fn run(dirs: &Dirs, args: &Args) -> Result<()> {
+    let app = &args.app;
+    let (_, policy) = homes::installed_policy(dirs, app)?;
+    if policy.home == HomeMode::Tmpfs {
+        return Err(homes::keeps_no_home(app));
+    }
+    if policy.adopt.is_empty() {
+        return Err(Error::new(format!(
+            "the manifest of {app} does not say where its settings are"
+        ))
+        .hint("name them under `home.adopt`"));
+    }
+    let adoptees = Adoptee::all(&Host::survey(dirs)?, &policy.adopt)?;
+    if adoptees.is_empty() {
+        output::say(&format!(
+            "There is nothing to adopt: your home has no {}.",
+            listed(&policy.adopt)
+        ));
+        return Ok(());
+    }
+    let (kept, stray_links) = homes::lock_to_replace(dirs, app)?.adopt(&adoptees)?;
+    output::say(&format!(
+        "Copied {} into the home of {app}, which can now read any login or key in there. Yours are untouched.",
+        listed(adoptees.iter().map(|adoptee| adoptee.path))
+    ));
+    if !stray_links.is_empty() {
+        output::say(&format!(
+            "Links were copied as links, and these may lead nowhere in its box: {}",
+            stray_links.join(", ")
+        ));
+    }
+    homes::say_how_to_undo(app, kept);
+    Ok(())
+}
+
+fn listed<'a>(paths: impl IntoIterator<Item = &'a RelativePath>) -> String {
+    paths.into_iter().map(|path| format!("~/{}", shown(path))).collect::<Vec<_>>().join(", ")
+}

@@ -1,0 +1,87 @@
+//! `export`.
+
+use std::fs::File;
+use std::io::{self, IsTerminal};
+use std::os::fd::AsFd;
+use std::path::{Path, PathBuf};
+
+use rustix::fs::OFlags;
+
+use super::{homes, output};
+use crate::archive::Limits;
+use crate::dirs::Dirs;
+use crate::error::{Context, Error, Result};
+use crate::host::Host;
+use crate::names::AppName;
+use crate::store::{Export, Home, write_export};
+use crate::text::{byte_size, shown};
+use crate::tree::{self, DraftFile};
+
+#[derive(clap::Args)]
+pub struct Args {
+    /// The app
+    app: AppName,
+    /// The file to write, a .tar.zst; or - for standard output
+    file: PathBuf,
+}
+
+pub fn run(dirs: &Dirs, args: &Args) -> Result<()> {
+    let app = &args.app;
+    let (installed, policy) = homes::installed_policy(dirs, app)?;
+    let home = Home::was_made(dirs, app).then(|| homes::lock_to_read(dirs, app)).transpose()?;
+    let root = home.as_ref().map(Home::root).transpose()?;
+    let write = |to: &File| {
+        tree::despite_modes(|| write_export(&installed, root.as_ref(), &policy.login, to))
+    };
+    let bytes = match args.file.as_os_str() == "-" {
+        true if io::stdout().is_terminal() => {
+            Err(Error::new("standard output is a terminal").hint("name a file"))
+        }
+        true => write(&io::stdout().as_fd().try_clone_to_owned().context("cannot write")?.into()),
+        false => replace_file(&Host::survey(dirs)?, &args.file, write),
+    }
+    .map_err(|error| error.within(format!("cannot export to {}", shown(&args.file))))?;
+
+    let login = match policy.login.is_empty() {
+        true => "Its manifest names no login, so if it has one, that is in there.",
+        false => "Its login is left out.",
+    };
+    output::say(&format!(
+        "Exported the manifest and home of {app} ({}). {login}",
+        byte_size(bytes)
+    ));
+    if dirs.override_file(Some(app)).exists() {
+        output::say(&format!("Your override is not in it: appbox override {app} --show"));
+    }
+    if bytes > Limits::USUAL.bytes {
+        output::say(&format!("Importing that much takes --max-size {}G.", (bytes >> 30) + 1));
+    }
+    Ok(())
+}
+
+/// The file may be in a project, where an app can put links.
+fn replace_file(host: &Host, file: &Path, write: impl FnOnce(&File) -> Result<u64>) -> Result<u64> {
+    let path = std::path::absolute(file).context("it has no name")?;
+    let (dir, name) = path.parent().zip(path.file_name()).ok_or(Error::new("it names no file"))?;
+    let dir = host.resolve_trusted(dir)?.real;
+    if host.own.is_private(&dir) {
+        return Err(Error::new("that is among appbox's own files").hint("name a file elsewhere"));
+    }
+    let dir = tree::open_real(&dir, OFlags::PATH | OFlags::DIRECTORY).context("its directory")?;
+    let is_replaceable = |old: File| {
+        old.metadata()
+            .is_ok_and(|meta| meta.is_file() && (meta.len() == 0 || Export::open(old).is_ok()))
+    };
+    if tree::type_at(&dir, name).is_ok()
+        && !tree::open_below(&dir, name.as_ref(), OFlags::NONBLOCK | OFlags::NOCTTY)
+            .is_ok_and(|old| is_replaceable(old.into()))
+    {
+        return Err(Error::new("it exists, and is not an earlier export")
+            .hint("name another file, or remove that one"));
+    }
+    let target = tree::path_of(&dir).join(name);
+    tree::sweep_drafts(&tree::path_of(&dir));
+    let draft = DraftFile::beside(&target, 0o600).context("cannot create it")?;
+    let bytes = write(&draft.file)?;
+    draft.replace(&target).context("cannot write").map(|()| bytes)
+}

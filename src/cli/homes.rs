@@ -1,0 +1,70 @@
+//! What the commands that work on a home share.
+
+use super::output;
+use crate::dirs::Dirs;
+use crate::error::{Error, Result};
+use crate::host::Host;
+use crate::launch::{Subject, policy_of};
+use crate::manifest::Layer;
+use crate::names::AppName;
+use crate::policy::Policy;
+use crate::store::{Home, Installed, RunningBox, Use};
+
+pub fn installed_policy(dirs: &Dirs, app: &AppName) -> Result<(Installed, Policy)> {
+    let installed = Installed::load(dirs, app)?;
+    let policy =
+        policy_of(&Host::survey(dirs)?, &Subject::App(installed.clone().into()), Layer::default())?;
+    Ok((installed, policy))
+}
+
+/// A home outlives its app's install, and one that is installed may keep none.
+pub fn require_home(dirs: &Dirs, app: &AppName) -> Result<()> {
+    if Home::was_made(dirs, app) {
+        return Ok(());
+    }
+    Installed::load(dirs, app)?;
+    Err(keeps_no_home(app))
+}
+
+pub fn keeps_no_home(app: &AppName) -> Error {
+    Error::new(format!("{app} keeps no home")).hint("its manifest says `mode = \"tmpfs\"`")
+}
+
+/// For copying it as it is.
+pub fn lock_to_read(dirs: &Dirs, app: &AppName) -> Result<Home> {
+    if Home::has_vanished(dirs, app) {
+        return Err(Home::vanished(dirs, app));
+    }
+    let home = Home::open(dirs, app, Use::Shared)?;
+    if RunningBox::any_of(dirs, app) {
+        output::notice(&format!(
+            "{app} is running, so a file that it is writing may be caught half-way"
+        ));
+    }
+    Ok(home)
+}
+
+pub fn lock_to_replace(dirs: &Dirs, app: &AppName) -> Result<Home> {
+    let home = Home::open(dirs, app, Use::Exclusive)?;
+    if home.had_vanished {
+        output::notice(&Home::vanished(dirs, app).to_string());
+    }
+    Ok(home)
+}
+
+/// That the app is running is said before the question, but no lock is kept while it is open.
+pub fn lock_once_agreed(dirs: &Dirs, app: &AppName, question: &str, yes: bool) -> Result<Home> {
+    if !yes && !Home::has_vanished(dirs, app) {
+        drop(Home::open(dirs, app, Use::Exclusive)?);
+    }
+    output::confirm(question, yes)?;
+    lock_to_replace(dirs, app)
+}
+
+pub fn say_how_to_undo(app: &AppName, kept: Option<String>) {
+    if let Some(name) = kept {
+        output::say(&format!(
+            "Its home as it was is kept in a snapshot. To undo: appbox restore {app} {name}"
+        ));
+    }
+}

@@ -1,0 +1,87 @@
+//! `import`.
+
+use std::fs::File;
+use std::io::Read;
+use std::path::PathBuf;
+
+use super::proposal::Proposal;
+use super::{homes, output};
+use crate::archive::Limits;
+use crate::dirs::Dirs;
+use crate::error::{Context, Error, Result};
+use crate::host::Host;
+use crate::manifest::{HomeMode, Size};
+use crate::names::AppName;
+use crate::store::{Export, Home, Installed, RunningBox};
+use crate::text::shown;
+use crate::tree;
+
+#[derive(clap::Args)]
+pub struct Args {
+    /// What `export` wrote; or - for standard input
+    file: PathBuf,
+    /// Install it under another name, with a home of its own
+    #[arg(long = "as", value_name = "NAME")]
+    name: Option<AppName>,
+    /// Accept the permissions without being asked
+    #[arg(short, long)]
+    yes: bool,
+    /// Refuse an archive that unpacks to more than this [default: 16G]
+    #[arg(long, value_name = "SIZE")]
+    max_size: Option<Size>,
+}
+
+pub fn run(dirs: &Dirs, args: &Args) -> Result<()> {
+    let in_file = |error: Error| error.within(format!("cannot import {}", shown(&args.file)));
+    let export = open(args).and_then(Export::open).map_err(in_file)?;
+    let name = args.name.clone().unwrap_or(export.name.clone());
+    let host = Host::survey(dirs)?;
+    let candidate =
+        Installed::candidate(name.clone(), export.manifest.clone(), export.provenance.clone());
+    let mut proposal = Proposal::new(&host, candidate)?;
+    proposal.find_program()?;
+    RunningBox::refuse_any_of(dirs, &name)?;
+    let had_home = Home::was_made(dirs, &name);
+    let question = match had_home || Installed::exists(dirs, &name) {
+        true => format!(
+            "Replace the manifest and home of your {name}? (`--as NAME` would put this beside it.)"
+        ),
+        false => format!("Import {name}?"),
+    };
+    proposal.present(&question, args.yes)?;
+    proposal.fetch_if_missing()?;
+
+    let mut kept = None;
+    if proposal.policy.home == HomeMode::Persistent {
+        let limits = Limits {
+            bytes: args.max_size.map_or(Limits::USUAL.bytes, |size| size.0),
+            ..Limits::USUAL
+        };
+        let home = homes::lock_to_replace(dirs, &name)?;
+        let unpack =
+            |new: &File| tree::despite_modes(|| export.unpack_home(new, limits)).map_err(in_file);
+        match home.replace(Some("import"), unpack) {
+            Ok(snapshot) => kept = snapshot,
+            Err(error) if had_home => return Err(error),
+            Err(error) => return home.delete_leaving_snapshots().and(Err(error)),
+        }
+    }
+    proposal.commit()?;
+    output::say(&format!("Imported {name}."));
+    homes::say_how_to_undo(&name, kept);
+    proposal.say_what_remains();
+    Ok(())
+}
+
+fn open(args: &Args) -> Result<Box<dyn Read>> {
+    if args.file.as_os_str() == "-" {
+        return Ok(Box::new(std::io::stdin()));
+    }
+    // Without waiting for a FIFO that has no writer.
+    let flags =
+        rustix::fs::OFlags::NONBLOCK | rustix::fs::OFlags::NOCTTY | rustix::fs::OFlags::CLOEXEC;
+    let file =
+        rustix::fs::open(&args.file, flags, rustix::fs::Mode::empty()).context("cannot open it")?;
+    rustix::fs::fcntl_setfl(&file, rustix::fs::OFlags::empty()).context("cannot open it")?;
+    Ok(Box::new(File::from(file)))
+}

@@ -1,0 +1,114 @@
+//! `snapshot` and `restore`.
+
+use std::fs::File;
+
+use serde_json::json;
+
+use super::{homes, output};
+use crate::dirs::Dirs;
+use crate::error::{Context, Result};
+use crate::names::AppName;
+use crate::store::{NewSnapshot, Snapshot, SnapshotName};
+use crate::text::{byte_size, local_time};
+use crate::tree;
+
+#[derive(clap::Args)]
+pub struct SnapshotArgs {
+    /// The app, installed or not
+    app: AppName,
+    /// What to call it; by default, the time
+    #[arg(value_name = "NAME")]
+    snapshot: Option<SnapshotName>,
+    /// List the app's snapshots instead, oldest first
+    #[arg(long, conflicts_with_all = ["snapshot", "delete"])]
+    list: bool,
+    /// Delete that snapshot for good instead
+    #[arg(long, requires = "snapshot")]
+    delete: bool,
+    /// Print JSON
+    #[arg(long, conflicts_with = "delete")]
+    json: bool,
+}
+
+#[derive(clap::Args)]
+pub struct RestoreArgs {
+    /// The app, installed or not
+    app: AppName,
+    /// The snapshot; by default, the newest
+    #[arg(value_name = "NAME")]
+    snapshot: Option<SnapshotName>,
+    /// Don't ask
+    #[arg(short, long)]
+    yes: bool,
+}
+
+pub fn snapshot(dirs: &Dirs, args: &SnapshotArgs) -> Result<()> {
+    let (app, name) = (&args.app, args.snapshot.as_ref());
+    if Snapshot::all(dirs, app).is_empty() {
+        homes::require_home(dirs, app)?;
+    }
+    if args.list {
+        return list(dirs, app, args.json);
+    }
+    if args.delete {
+        let snapshot = Snapshot::find(dirs, app, name)?;
+        return snapshot
+            .delete()
+            .map(|()| output::say(&format!("Deleted the snapshot {} of {app}.", snapshot.name)));
+    }
+    let home = homes::lock_to_read(dirs, app)?;
+    let name = NewSnapshot::manual(dirs, app, name)?.copy_in(home.root()?, false)?;
+    output::say(&format!("Saved the home of {app}. To go back to it: appbox restore {app} {name}"));
+    if args.json { output::json(&json!({ "app": app, "name": name })) } else { Ok(()) }
+}
+
+fn list(dirs: &Dirs, app: &AppName, as_json: bool) -> Result<()> {
+    let all = Snapshot::all(dirs, app);
+    let size = |snapshot: &Snapshot| tree::size_at(&snapshot.home());
+    if as_json {
+        let describe = |snapshot: &Snapshot| {
+            let Snapshot { name, created, before, .. } = snapshot;
+            json!({ "name": name, "created": created, "automatic": snapshot.is_automatic(), "before": before, "bytes": size(snapshot) })
+        };
+        return output::json(&all.iter().map(describe).collect::<Vec<_>>());
+    }
+    if all.is_empty() {
+        output::say(&format!("{app} has no snapshots."));
+        return Ok(());
+    }
+    let row = |snapshot: &Snapshot| {
+        let made =
+            snapshot.before.as_ref().map_or("by you".into(), |command| format!("before {command}"));
+        vec![
+            snapshot.name.clone(),
+            local_time(snapshot.created),
+            size(snapshot).map_or("?".into(), byte_size),
+            made,
+        ]
+    };
+    output::line(&output::table(["NAME", "TIME", "SIZE", "MADE"], all.iter().map(row)))
+}
+
+pub fn restore(dirs: &Dirs, args: &RestoreArgs) -> Result<()> {
+    let app = &args.app;
+    if Snapshot::all(dirs, app).is_empty() {
+        homes::require_home(dirs, app)?;
+    }
+    let snapshot = Snapshot::find(dirs, app, args.snapshot.as_ref())?;
+    let which = format!("{}, from {}", snapshot.name, local_time(snapshot.created));
+    let home = homes::lock_once_agreed(
+        dirs,
+        app,
+        &format!("Replace the home of {app} with {which}?"),
+        args.yes,
+    )?;
+    let kept = home.replace(Some("restore"), |new| {
+        let _held = snapshot.hold()?;
+        let source = File::open(snapshot.home()).context("cannot open the snapshot")?;
+        tree::despite_modes(|| tree::copy_tree(source, new, |_| true))
+            .map_err(|error| error.within("cannot copy the snapshot"))
+    })?;
+    output::say(&format!("Restored {app} to {which}."));
+    homes::say_how_to_undo(app, kept);
+    Ok(())
+}

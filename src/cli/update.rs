@@ -1,0 +1,167 @@
+//! `update`.
+
+use super::output;
+use super::proposal::Proposal;
+use crate::dirs::Dirs;
+use crate::error::{Error, ErrorKind, Result};
+use crate::host::Host;
+use crate::launch::{Subject, policy_of};
+use crate::manifest::{Layer, Manifest};
+use crate::names::AppName;
+use crate::store::{Installed, Provenance};
+
+#[derive(clap::Args)]
+pub struct Args {
+    /// The app; without one, all of them
+    app: Option<AppName>,
+    /// Accept wider permissions without being asked
+    #[arg(short, long)]
+    yes: bool,
+    /// Go back to the manifest and the program from before the last change
+    #[arg(long, requires = "app")]
+    rollback: bool,
+}
+
+pub fn run(dirs: &Dirs, args: &Args) -> Result<()> {
+    let host = Host::survey(dirs)?;
+    match &args.app {
+        Some(app) if args.rollback => return roll_back(&host, app, args.yes),
+        Some(app) => return update(&host, app, args.yes),
+        None => {}
+    }
+    let (names, mut failed) = (Installed::names(dirs), Vec::new());
+    if names.is_empty() {
+        output::say("No apps are installed.");
+    }
+    for app in &names {
+        match update(&host, app, args.yes) {
+            Err(error) if error.kind == ErrorKind::Interrupted => return Err(error),
+            Err(error) => {
+                output::error(&error.within(app));
+                failed.push(app.as_str());
+            }
+            Ok(()) => {}
+        }
+    }
+    if failed.is_empty() {
+        Ok(())
+    } else {
+        Err(Error::new(format!("not updated: {}", failed.join(", "))))
+    }
+}
+
+fn update(host: &Host, name: &AppName, yes: bool) -> Result<()> {
+    let old = Installed::load(&host.dirs, name)?;
+    let candidate = Installed::candidate(
+        name.clone(),
+        newest_manifest(host, &old)?,
+        old.record.provenance.clone(),
+    );
+    let mut new = Proposal::new(host, candidate)?;
+    accept_widening(host, &old, &new, yes)?;
+
+    let mut sources = new.policy.sources.clone();
+    match old.record.fetched.as_ref().filter(|_| !sources.is_empty()) {
+        Some(current) => {
+            // Another source, tried because this one is down, may well have an older version.
+            if sources.iter().any(|source| source.place == current.source.place) {
+                sources.retain(|source| source.place == current.source.place);
+            }
+            new.fetch(&sources, Some(current).filter(|current| new.fits(current)))?;
+        }
+        // The program that was accepted stays so, and nobody is shown another.
+        None => match new.on_host(old.record.program.clone()) {
+            Ok(path) => {
+                let is_trusted = host.is_out_of_boxes_reach(&path);
+                new.app.record.program =
+                    Some(path).filter(|_| is_trusted).or(old.record.program.clone());
+            }
+            Err(error) if sources.is_empty() => return Err(error),
+            Err(_) => new.fetch(&sources, None)?,
+        },
+    }
+    if !new.app.is_same_version(&old) {
+        new.commit()?;
+        output::say(&format!(
+            "Updated {name}: {}. To go back: appbox update {name} --rollback",
+            change(&old, &new.app)
+        ));
+    } else if let Some(fetched) = &old.record.fetched {
+        output::say(&format!("{name} is up to date ({}).", fetched.version));
+    } else {
+        output::say(&format!(
+            "{name} is up to date. Its program is the host's, which appbox leaves alone."
+        ));
+    }
+    Ok(())
+}
+
+fn newest_manifest(host: &Host, app: &Installed) -> Result<Manifest> {
+    let newest = match &app.record.provenance {
+        Some(Provenance::Catalogue(entry)) => Manifest::from_catalogue(entry.as_str()),
+        Some(Provenance::File(file)) if file.exists() => {
+            Some(host.resolve_trusted(file).and_then(|file| Manifest::read(&file.real)))
+        }
+        Some(Provenance::File(file)) => {
+            output::say(&format!(
+                "{} is gone, so {} keeps its manifest.",
+                host.dirs.short(file),
+                app.name
+            ));
+            None
+        }
+        None => None,
+    };
+    newest.unwrap_or_else(|| Ok(app.manifest.clone()))
+}
+
+fn roll_back(host: &Host, name: &AppName, yes: bool) -> Result<()> {
+    let current = Installed::load(&host.dirs, name)?;
+    let previous = Installed::load_previous(&host.dirs, name)?
+        .ok_or_else(|| Error::new(format!("{name} has no previous version")))?;
+    let mut previous = Proposal::new(host, previous)?;
+    accept_widening(host, &current, &previous, yes)?;
+    let _held =
+        previous.app.record.fetched.as_ref().map(|fetched| fetched.hold(&host.dirs)).transpose()?;
+    previous.commit()?;
+    output::say(&format!(
+        "Rolled {name} back: {}. Its home is as it was.",
+        change(&current, &previous.app)
+    ));
+    Ok(())
+}
+
+fn accept_widening(host: &Host, old: &Installed, new: &Proposal<'_>, yes: bool) -> Result<()> {
+    let before = policy_of(host, &Subject::App(old.clone().into()), Layer::default())?;
+    let widenings = new.policy.widenings(&before);
+    if widenings.is_empty() {
+        return Ok(());
+    }
+    output::say(&format!(
+        "With this manifest, {} may newly:\n  {}",
+        old.name,
+        widenings.join("\n  ")
+    ));
+    if matches!(&new.app.record.provenance, Some(Provenance::File(file)) if !host.is_out_of_boxes_reach(file))
+    {
+        output::notice(&format!(
+            "{} is where a box has been able to write, so an app may have made this change",
+            host.dirs.short(&new.app.manifest_file)
+        ));
+    }
+    output::confirm(&format!("Allow {} that?", old.name), yes)
+}
+
+fn change(old: &Installed, new: &Installed) -> String {
+    let version = |app: &Installed| {
+        app.record
+            .fetched
+            .as_ref()
+            .map_or("the host's program".into(), |fetched| fetched.version.clone())
+    };
+    let program = (old.record.fetched != new.record.fetched)
+        .then(|| format!("from {} to {}", version(old), version(new)));
+    let manifest =
+        (old.manifest.source.text != new.manifest.source.text).then(|| "another manifest".into());
+    program.into_iter().chain(manifest).collect::<Vec<_>>().join(", and ")
+}

@@ -1,0 +1,107 @@
+//! Fetched programs: `programs/<id>/tree` is what a box sees. Profiles of one app share it.
+//!
+//! Each running box holds a lock on `programs/<id>`, which no box can see, so a program goes only
+//! when no app has it and none runs it.
+
+use std::fs::File;
+use std::path::PathBuf;
+
+use serde::{Deserialize, Serialize};
+
+use crate::dirs::{Dirs, create_private};
+use crate::error::{Error, Result};
+use crate::host::FetchedTree;
+use crate::manifest::{Package, ProgramName};
+use crate::tree::{self, Claim};
+
+const TREE: &str = "tree";
+
+#[derive(Clone, PartialEq, Serialize, Deserialize)]
+pub struct Fetched {
+    id: ProgramName,
+    pub command: ProgramName,
+    pub version: String,
+    /// The host's program that it runs on: a name on `PATH`, or a path.
+    pub interpreter: Option<String>,
+    pub source: Package,
+}
+
+/// A place to fetch a program into. It goes again unless it is kept.
+pub struct NewProgram {
+    claim: Claim,
+    command: ProgramName,
+}
+
+fn programs(dirs: &Dirs) -> PathBuf {
+    dirs.data.join("programs")
+}
+
+impl NewProgram {
+    pub fn begin(dirs: &Dirs, command: &ProgramName) -> Result<Self> {
+        let stamp = jiff::Timestamp::now().as_microsecond();
+        let claim = Claim::create_numbered(&programs(dirs), &format!("{command}-{stamp}"))?;
+        let new = Self { claim, command: command.clone() };
+        create_private(&new.tree()).map(|()| new)
+    }
+
+    pub fn tree(&self) -> PathBuf {
+        self.claim.path().join(TREE)
+    }
+
+    pub fn describe(
+        &self,
+        source: &Package,
+        version: String,
+        interpreter: Option<String>,
+    ) -> Result<Fetched> {
+        let (id, command) = (self.claim.name().parse()?, self.command.clone());
+        Ok(Fetched { id, command, version, interpreter, source: source.clone() })
+    }
+
+    /// Once an app's record names it.
+    pub fn keep(mut self) {
+        self.claim.keep();
+    }
+}
+
+impl Fetched {
+    fn directory(&self, dirs: &Dirs) -> PathBuf {
+        programs(dirs).join(self.id.as_str())
+    }
+
+    pub fn tree(&self, dirs: &Dirs) -> PathBuf {
+        self.directory(dirs).join(TREE)
+    }
+
+    pub fn is_whole(&self, dirs: &Dirs) -> bool {
+        let has_interpreter = |path: &str| !path.starts_with('/') || PathBuf::from(path).exists();
+        self.tree(dirs).is_dir() && self.interpreter.as_deref().is_none_or(has_interpreter)
+    }
+
+    /// For a box, which may use it for as long as the file is open.
+    pub fn hold(&self, dirs: &Dirs) -> Result<(FetchedTree, File)> {
+        let gone = || {
+            Error::new(format!(
+                "the fetched {}, or the interpreter that it was made for, is gone",
+                self.command
+            ))
+        };
+        let lock = Claim::share(&self.directory(dirs))
+            .ok()
+            .filter(|_| self.is_whole(dirs))
+            .ok_or_else(gone)?;
+        let tree = FetchedTree {
+            source: self.tree(dirs).canonicalize().map_err(|_| gone())?,
+            command: Some(self.command.clone()),
+            interpreter: self.interpreter.clone(),
+        };
+        Ok((tree, lock))
+    }
+}
+
+pub(super) fn sweep(dirs: &Dirs) {
+    tree::sweep(&programs(dirs), |dir| {
+        let in_use = super::apps::programs_in_use(dirs);
+        in_use.is_some_and(|in_use| in_use.iter().all(|fetched| fetched.directory(dirs) != dir))
+    });
+}

@@ -1,0 +1,137 @@
+//! Snapshots, and restoring them.
+
+use crate::support::*;
+
+pub fn fill_awkwardly(world: &World, app: &str) {
+    world.write("~/precious/file", "PRECIOUS");
+    let outside = format!("OUTSIDE={}", world.text("~/precious"));
+    world.appbox(&["run", "--no-project", "--env", &outside, app, "-c", AWKWARD_HOME]).ok();
+}
+
+pub fn listing(world: &World, dir: &str) -> String {
+    world.staged(&format!("cd {dir}; {LIST_HOME}")).ok().stdout.has("has its holes").clone()
+}
+
+fn names(world: &World) -> Vec<String> {
+    let all = world.json(&["snapshot", "demo", "--list"]);
+    all.as_array()
+        .unwrap()
+        .iter()
+        .map(|snapshot| snapshot["name"].as_str().unwrap().into())
+        .collect()
+}
+
+#[test]
+fn copies_keep_modes_times_links_hard_links_and_holes_on_any_filesystem() {
+    for is_elsewhere in [false, true] {
+        let (world, other) = (World::new(), World::under("/dev/shm".as_ref()));
+        if is_elsewhere {
+            world.host(&format!(
+                "mkdir -p ~/.local/share/appbox; ln -s {} ~/.local/share/appbox/snapshots",
+                other.project.display()
+            ));
+        }
+        world.install("demo", "");
+        fill_awkwardly(&world, "demo");
+        let original = listing(&world, "~/.var/app/demo");
+        original.has("./shut/same f 640 981173106.7890000000 2");
+        std::os::unix::net::UnixListener::bind(world.path("~/.var/app/demo/socket")).unwrap();
+
+        world.appbox(&["snapshot", "demo", "first"]).ok();
+        assert_eq!(listing(&world, "~/.local/share/appbox/snapshots/demo/first/home"), original);
+        world.host("rm ~/.var/app/demo/socket");
+        for restore in [&["restore", "demo", "-y"][..], &["restore", "demo", "first", "-y"]] {
+            world.appbox(&["reset", "demo", "-y"]).ok();
+            assert_eq!(world.host("ls -A ~/.var/app ~/.var/app/demo | wc -l"), "4\n");
+            world.appbox(restore).ok();
+            assert_eq!(listing(&world, "~/.var/app/demo"), original);
+        }
+        assert_eq!(world.host("ls -A ~/precious; stat -c %a ~/.var/app/demo"), "file\n700\n");
+    }
+}
+
+#[test]
+fn a_home_of_any_depth_is_copied_with_few_descriptors() {
+    let world = World::new();
+    world.install("demo", "");
+    let dig = "cd; mkdir deep; echo bottom > deep/file; ln deep/file top; ten=$(printf 'd/%.0s' $(seq 500)); for i in 1 2 3 4 5 6; do mkdir -p new/$ten; mv deep new/$ten; mv new deep; done";
+    world.run("demo", dig).ok();
+    world.host("ulimit -n 64; $APPBOX snapshot demo deep; $APPBOX reset demo -y --purge; $APPBOX restore demo -y; $APPBOX export demo ~/x; $APPBOX import ~/x -y");
+    assert_eq!(world.host("find ~/.var/app/demo/deep -type f -printf '%d %n %s'"), "3007 2 7");
+}
+
+#[test]
+fn restore_saves_what_it_replaces_and_only_automatic_snapshots_expire() {
+    let world = World::new();
+    world.install("demo", "");
+    world.appbox(&["restore", "demo", "-y"]).fails(1, "no snapshots");
+    let write = |text: &str| world.run("demo", &format!("echo {text} > ~/file")).ok();
+    let restored = |name: &[&str]| {
+        world.appbox(&[&["restore", "demo", "-y"], name].concat()).ok();
+        world.read("~/.var/app/demo/file")
+    };
+    write("named");
+    world.appbox(&["snapshot", "demo", "v1.0"]).ok();
+    write("unnamed");
+    let unnamed = world.json(&["snapshot", "demo"])["name"].as_str().unwrap().to_owned();
+    write("latest");
+    world.appbox(&["restore", "demo"]).fails(1, "no terminal");
+    assert_eq!([restored(&["v1.0"]), restored(&[])], ["named\n", "latest\n"]);
+    for generation in ["a", "b", "c"] {
+        write(generation);
+        world.appbox(&["reset", "demo", "-y"]).ok();
+    }
+    let all = names(&world);
+    assert_eq!((&all[..2], all.len()), (&["v1.0".into(), unnamed][..], 5));
+    write("newer still");
+    // The oldest expires as it is restored.
+    assert_eq!(restored(&[&all[2]]), "a\n");
+    world.appbox(&["snapshot", "demo", "--list"]).ok().stdout.has("before restore").has("v1.0");
+
+    world.appbox(&["snapshot", "demo", "v1.0"]).fails(1, "already has");
+    world.appbox(&["snapshot", "demo", "auto-mine"]).fails(1, "automatic");
+    world.appbox(&["snapshot", "demo", "../x"]).fails(2, "not a snapshot name");
+    world.appbox(&["restore", "demo", "v1", "-y"]).fails(1, "did you mean `v1.0`?");
+    world.appbox(&["snapshot", "demo", "v1.0", "--delete"]).ok();
+    assert_eq!(world.host("grep -rlx named ~/.local || true"), "");
+}
+
+#[test]
+fn a_large_snapshot_that_expires_goes_without_being_waited_for() {
+    let world = World::new();
+    world.install("demo", "");
+    world.run("demo", "cd; mkdir large; cd large; seq 3000 | xargs touch").ok();
+    world.host("for i in 1 2 3 4; do demo -c 'touch ~/x'; $APPBOX reset demo -y; done");
+    assert_eq!(names(&world).len(), 3);
+    let dir = world.path("~/.local/share/appbox/snapshots/demo");
+    eventually("it has gone", || std::fs::read_dir(&dir).unwrap().count() == 3);
+}
+
+#[test]
+fn a_running_app_is_snapshotted_but_not_restored_and_its_swaps_lead_nowhere() {
+    let world = World::new();
+    world.install("demo", "");
+    world.write("~/precious/file", "PRECIOUS");
+    let mut live = Live::start(world.run("demo", "exec sh"));
+    let outside = world.text("~/precious");
+    live.ask(&format!("cd; mkdir dir; seq 200 > dir/file; ln -s {outside} link; (while :; do mv -T dir x; mv -T link dir; mv -T dir link; mv -T x dir; done) &"));
+    for _ in 0..20 {
+        world.appbox(&["snapshot", "demo"]).ok().stderr.has("demo is running");
+    }
+    world.appbox(&["restore", "demo", "-y"]).fails(1, "demo is running");
+    assert_eq!(world.host("grep -rl PRECIOUS ~/.local || true"), "");
+}
+
+#[test]
+#[ignore = "needs APPBOX_TEST_REFLINKS to name a directory on btrfs or XFS"]
+fn a_snapshot_takes_no_space_where_there_are_reflinks() {
+    let world = World::under(std::env::var("APPBOX_TEST_REFLINKS").unwrap().as_ref());
+    world.install("demo", "");
+    world.run("demo", "head -c 100M /dev/urandom > ~/large").ok();
+    let free = || {
+        world.host("sync -f .; df -m --output=avail . | tail -n 1").trim().parse::<i64>().unwrap()
+    };
+    let before = free();
+    world.host("$APPBOX snapshot demo a; $APPBOX restore demo a -y; cmp ~/.var/app/demo/large ~/.local/share/appbox/snapshots/demo/a/home/large");
+    assert!(before - free() < 20);
+}
