@@ -85,7 +85,7 @@ fn gnu_tar_reads_an_export_and_what_it_repacks_imports() {
     assert_eq!(listing(&world, "out/home"), original);
     world.appbox(&["import", "again", "--as", "again", "-y"]).ok();
     let sums = |listing: &str| {
-        listing[listing.rfind("./vast").unwrap()..].split_once('\n').unwrap().1.to_owned()
+        listing.lines().filter(|line| line.starts_with(char::is_numeric)).collect::<String>()
     };
     assert_eq!(sums(&listing(&world, "~/.var/app/again")), sums(&original));
 }
