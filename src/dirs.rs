@@ -83,6 +83,14 @@ impl Dirs {
         self.data.join("projects")
     }
 
+    pub fn git_layers(&self) -> PathBuf {
+        self.data.join("commits")
+    }
+
+    pub fn review_layers(&self, app: &AppName) -> PathBuf {
+        self.data.join("reviews").join(app.as_str())
+    }
+
     /// A link to appbox's program by the path that shims use.
     pub fn program_link(&self) -> PathBuf {
         self.data.join("program")

@@ -17,8 +17,10 @@ mod policy;
 mod host;
 mod plan;
 
+mod commits;
 mod desktop;
 mod proxy;
+mod review;
 mod runtime;
 mod secrets;
 mod store;

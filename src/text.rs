@@ -99,6 +99,13 @@ pub fn stable_hash(text: impl AsRef<OsStr>) -> u64 {
     })
 }
 
+/// A file name for a project. What is stored goes by it, so it must never change.
+pub fn project_key(root: &std::path::Path) -> String {
+    let name = root.file_name().unwrap_or_default().to_string_lossy();
+    let plain = name.chars().filter(|c| c.is_ascii_alphanumeric() || "-_".contains(*c)).take(40);
+    format!("{}-{:016x}", plain.collect::<String>(), stable_hash(root))
+}
+
 pub fn percent_decoded(text: &str) -> Vec<u8> {
     let mut pieces = text.split('%');
     let mut bytes = pieces.next().unwrap_or_default().as_bytes().to_vec();
@@ -113,7 +120,7 @@ pub fn percent_decoded(text: &str) -> Vec<u8> {
     bytes
 }
 
-pub fn percent_encoded(text: &str) -> String {
+pub fn percent_encoded(text: impl AsRef<[u8]>) -> String {
     let spell = |byte: u8| {
         if byte.is_ascii_alphanumeric() || b"-._~".contains(&byte) {
             char::from(byte).to_string()
@@ -121,7 +128,7 @@ pub fn percent_encoded(text: &str) -> String {
             format!("%{byte:02X}")
         }
     };
-    text.bytes().map(spell).collect()
+    text.as_ref().iter().copied().map(spell).collect()
 }
 
 /// `str::replace` for bytes. `old` must not be empty.

@@ -43,9 +43,12 @@ pub struct Flags {
     /// Pass a variable in, or set it
     #[arg(long, value_name = "NAME[=VALUE]")]
     env: Vec<String>,
-    /// read (.git is read-only), or write (the app can plant hooks)
+    /// read (.git is read-only), commit (only its commits come across), or write (it can plant hooks)
     #[arg(long, value_name = "ACCESS", overrides_with = "git")]
     git: Option<String>,
+    /// Leave the project as it is, and keep the app's changes for `diff` and `apply`
+    #[arg(long, value_name = "BOOL", num_args = 0..=1, require_equals = true, default_missing_value = "true", hide_possible_values = true, overrides_with = "review", conflicts_with = "no_project")]
+    review: Option<bool>,
     /// Use an empty home that is gone when the app exits
     #[arg(long, overrides_with = "ephemeral")]
     ephemeral: bool,
@@ -70,8 +73,6 @@ pub struct Flags {
     rootfs: Option<String>,
     #[arg(long, hide = true)]
     socket: Vec<String>,
-    #[arg(long, hide = true)]
-    review: bool,
 }
 
 impl Flags {
@@ -80,8 +81,8 @@ impl Flags {
     }
 
     fn build(self, dirs: &Dirs) -> Result<Layer> {
-        if self.review || !self.socket.is_empty() {
-            return Err(Unsupported::error(if self.review { "--review" } else { "--socket" }));
+        if !self.socket.is_empty() {
+            return Err(Unsupported::error("--socket"));
         }
         let mut layer = Layer::default();
         let network = &mut layer.network;
@@ -110,7 +111,10 @@ impl Flags {
             .map(|dir| path(dirs, &dir))
             .transpose()
             .map_err(|error| error.within("--project"))?;
-        project.access = self.no_project.then_some(ProjectAccess::None);
+        let review = self
+            .review
+            .map(|is_on| if is_on { ProjectAccess::Review } else { ProjectAccess::Write });
+        project.access = self.no_project.then_some(ProjectAccess::None).or(review);
 
         for variable in &self.env {
             match variable.split_once('=') {

@@ -11,6 +11,7 @@ mod download;
 mod explain;
 mod export;
 mod flags;
+mod git_step;
 mod homes;
 mod import;
 mod info;
@@ -24,6 +25,7 @@ mod r#override;
 mod progress;
 mod proposal;
 mod reset;
+mod review;
 mod run;
 mod search;
 mod secret;
@@ -85,6 +87,12 @@ enum Command {
     Import(import::Args),
     /// Copy an app's settings from your real home into its own
     Adopt(adopt::Args),
+    /// Show the changes that an app has made to this project under --review
+    Diff(review::DiffArgs),
+    /// Make those changes to the project
+    Apply(review::ApplyArgs),
+    /// Drop those changes
+    Discard(review::DiscardArgs),
     /// List the running boxes
     Ps(boxes::PsArgs),
     /// Run a shell or a command in a running box, behind the same walls
@@ -115,6 +123,8 @@ enum Command {
     Complete(completions::CompleteArgs),
     #[command(hide = true)]
     Download(download::Args),
+    #[command(hide = true)]
+    GitStep(git_step::Args),
 }
 
 impl Command {
@@ -188,6 +198,10 @@ fn dispatch(command: Command) -> Result<u8> {
         Command::Export(args) => export::run(dirs, &args),
         Command::Import(args) => import::run(dirs, &args),
         Command::Adopt(args) => adopt::run(dirs, &args),
+        Command::Diff(args) => review::diff(dirs, &args),
+        Command::Apply(args) => review::apply(dirs, &args),
+        Command::Discard(args) => review::discard(dirs, &args),
+        Command::GitStep(args) => git_step::run(&args),
         Command::Ps(args) => boxes::ps(dirs, &args),
         Command::Kill(args) => boxes::kill(dirs, &args),
         Command::Completions(args) => completions::script(&args),

@@ -1,6 +1,7 @@
 //! `uninstall`.
 
 use super::output;
+use crate::commits::GitLayer;
 use crate::dirs::Dirs;
 use crate::error::Result;
 use crate::names::AppName;
@@ -14,7 +15,7 @@ pub struct Args {
     /// Don't ask
     #[arg(short, long)]
     yes: bool,
-    /// Delete its home, snapshots and network log too
+    /// Delete its home, snapshots, unapplied changes and network log too
     #[arg(long)]
     delete_data: bool,
 }
@@ -38,6 +39,12 @@ pub fn run(dirs: &Dirs, args: &Args) -> Result<()> {
     store::tidy(dirs);
     home.map(Home::delete).transpose()?;
     if args.delete_data {
+        tree::sweep(&dirs.review_layers(app), |_| true);
+        let _ = std::fs::remove_dir(dirs.review_layers(app));
+        GitLayer::abandoned(dirs, None)
+            .into_iter()
+            .filter(|layer| layer.record.app == *app)
+            .try_for_each(GitLayer::remove)?;
         proxy::log::generations(&proxy::log::file_of(dirs, app))
             .try_for_each(|file| tree::remove_if_present(&file))?;
     }

@@ -3,7 +3,6 @@
 
 use std::collections::VecDeque;
 use std::ffi::OsStr;
-use std::io::Write;
 use std::os::fd::OwnedFd;
 use std::os::unix::ffi::OsStrExt;
 use std::time::Duration;
@@ -49,7 +48,7 @@ struct Transcript {
     unfinished: Vec<u8>,
 }
 
-pub fn run(wish: &Wish<'_>, errand: &Errand<'_>) -> Result<(), Failure> {
+pub fn run(wish: &Wish<'_>, errand: &Errand) -> Result<(), Failure> {
     let launch = Launch::for_errand(&wish.host.dirs, errand).map_err(|error| match error.kind {
         ErrorKind::CommandMissing => Failure::OfSource(error.message),
         _ => error.into(),
@@ -60,14 +59,8 @@ pub fn run(wish: &Wish<'_>, errand: &Errand<'_>) -> Result<(), Failure> {
     let (output, writer) =
         rustix::pipe::pipe_with(rustix::pipe::PipeFlags::CLOEXEC).context(step)?;
     let (ours, theirs) = Channel::pair().context(step)?;
-    let supervisor = process::fork_tied(|| {
-        let redirected = process::release_streams(false)
-            .and_then(|()| (1..3).try_for_each(|number| process::replace_stream(number, &writer)));
-        let notify = |notice: &str| drop(writeln!(std::io::stderr(), "{notice}"));
-        let outcome = redirected.context(step).and_then(|()| launch.run(&notify));
-        theirs.send(&outcome).is_err().into()
-    })
-    .context(step)?;
+    let supervisor = process::fork_tied(|| theirs.send(&launch.run_into(&writer)).is_err().into())
+        .context(step)?;
     drop((writer, theirs));
 
     let mut transcript = Transcript::default();

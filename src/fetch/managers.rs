@@ -6,7 +6,7 @@ use std::path::{Path, PathBuf};
 use super::Wish;
 use super::errand::{self, Failure};
 use super::mirrors::Mirrors;
-use crate::host::{FetchedTree, Host};
+use crate::host::{FetchedTree, Host, Share};
 use crate::launch::Errand;
 use crate::manifest::{Package, Place};
 use crate::store::Fetched;
@@ -85,7 +85,7 @@ impl Manager {
     pub fn install(
         &self,
         wish: &Wish<'_>,
-        tree: &Path,
+        share: &Share,
         source: &Package,
         current: Option<&Fetched>,
     ) -> Result<(), Failure> {
@@ -109,12 +109,11 @@ impl Manager {
             .map(|(name, value)| (name.to_owned(), value.to_owned()));
             let words = ["/bin/sh", "-c", SCRIPT, "fetch", function].map(Into::into);
             let errand = Errand {
-                tree,
+                shares: vec![share.clone()],
                 programs: vec![program.into()],
                 command: words.into_iter().chain([program.into()]).collect(),
                 variables: settings.clone().into_iter().chain(variables).collect(),
-                servers: mirrors.servers.clone(),
-                ca_files: mirrors.ca_files.clone(),
+                online: Some(mirrors.online.clone()),
             };
             errand::run(wish, &errand)
         };
@@ -122,7 +121,7 @@ impl Manager {
             mirrors.with_logins().filter(|_| matches!(self, Self::Npm(_) | Self::Python(_)));
         let downloaded = match logged_in.map(|settings| run(&settings, "yes")) {
             Some(Err(Failure::Fatal(error))) => return Err(error.into()),
-            Some(Ok(())) if tree.join("version").exists() => return Ok(()),
+            Some(Ok(())) if share.source.join("version").exists() => return Ok(()),
             // What failed may be a package that has to be built, at a mirror that doesn't insist.
             downloaded => downloaded.unwrap_or(Ok(())),
         };

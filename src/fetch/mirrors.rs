@@ -6,6 +6,7 @@ use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
 
 use crate::host::{Certificates, Host};
+use crate::launch::Online;
 use crate::manifest::Source;
 use crate::names::{self, AddressClass, Target, WebUrl};
 
@@ -22,8 +23,7 @@ pub struct Mirrors<'a> {
     pub variables: BTreeMap<String, String>,
     /// Those that differ with their logins.
     logins: BTreeMap<String, String>,
-    pub servers: Vec<Target>,
-    pub ca_files: Vec<PathBuf>,
+    pub online: Online,
 }
 
 fn variable(name: &str) -> Option<String> {
@@ -36,8 +36,7 @@ impl<'a> Mirrors<'a> {
             host,
             variables: BTreeMap::new(),
             logins: BTreeMap::new(),
-            servers: Vec::new(),
-            ca_files: Vec::new(),
+            online: Online::default(),
         };
         CA_VARIABLES.into_iter().filter_map(variable).for_each(|file| mirrors.trust(&file));
         mirrors
@@ -192,7 +191,7 @@ impl<'a> Mirrors<'a> {
                 AddressClass::Loopback | AddressClass::LinkLocal
             ),
         };
-        self.servers.iter().find(is_local).map_or(String::new(), |server| {
+        self.online.servers.iter().find(is_local).map_or(String::new(), |server| {
             format!("\n{server} is on this machine or its link, which a fetch may not reach; give it a name under [proxy.resolve]")
         })
     }
@@ -215,7 +214,7 @@ impl<'a> Mirrors<'a> {
                     rest.find(|c| c == '/' || ends_word(c)).map_or("", |end| &rest[end..])
                 );
             }
-            self.servers.extend(
+            self.online.servers.extend(
                 word.trim_end_matches(ends_word).parse::<WebUrl>().ok().map(|url| url.target),
             );
             word
@@ -234,7 +233,9 @@ impl<'a> Mirrors<'a> {
             Certificates::read(vec![real.clone()])
                 .is_ok_and(|read| read.system_file.as_ref() != Some(real))
         };
-        self.ca_files.extend(real.filter(|real| !self.ca_files.contains(real) && adds(real)));
+        self.online
+            .ca_files
+            .extend(real.filter(|real| !self.online.ca_files.contains(real) && adds(real)));
     }
 
     /// Empty if it is missing, or where a box could have written it.

@@ -88,11 +88,11 @@ impl Wish<'_> {
         let root = File::open(new.tree()).context("cannot open the new program")?;
         let version = match &source.place {
             Place::Archive { url, sha256, path } => {
-                release::fetch(self, &new.tree(), url, sha256, path.as_ref())?;
+                release::fetch(self, &new.share()?, url, sha256, path.as_ref())?;
                 source.version.clone().unwrap_or(sha256[..12].into())
             }
             _ => {
-                manager.install(self, &new.tree(), source, current)?;
+                manager.install(self, &new.share()?, source, current)?;
                 version_in(&root)
                     .ok_or(Failure::OfSource("it did not say which version it installed".into()))?
             }

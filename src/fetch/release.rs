@@ -14,7 +14,7 @@ use super::mirrors::Mirrors;
 use crate::archive::{self, Form, Kind, Limits, Member, TarReader, Unpacker};
 use crate::dirs::create_private;
 use crate::error::{Context, Error, Result};
-use crate::host::FetchedTree;
+use crate::host::Share;
 use crate::launch::Errand;
 use crate::manifest::RelativePath;
 use crate::names::WebUrl;
@@ -26,22 +26,21 @@ const UNPACKED: &str = "unpacked";
 
 pub fn fetch(
     wish: &Wish<'_>,
-    tree: &Path,
+    share: &Share,
     url: &WebUrl,
     sha256: &str,
     path: Option<&RelativePath>,
 ) -> Result<(), Failure> {
     let appbox = &wish.host.own.executable;
     let mut mirrors = Mirrors::of_archive(wish.host);
-    mirrors.servers.push(url.target.clone());
-    let target = Path::new(FetchedTree::INSIDE).join(DOWNLOAD);
+    mirrors.online.servers.push(url.target.clone());
+    let target = share.inside.join(DOWNLOAD);
     let errand = Errand {
-        tree,
+        shares: vec![share.clone()],
         programs: vec![appbox.clone()],
         command: vec![appbox.into(), "download".into(), url.to_string().into(), target.into()],
         variables: Default::default(),
-        servers: mirrors.servers.clone(),
-        ca_files: mirrors.ca_files.clone(),
+        online: Some(mirrors.online.clone()),
     };
     errand::run(wish, &errand).map_err(|failure| match failure {
         Failure::OfSource(why) => Failure::OfSource(why + &mirrors.remark()),
@@ -50,19 +49,18 @@ pub fn fetch(
 
     let install = || {
         let mut file = File::from(
-            tree::open_real(
-                &tree.canonicalize().context(DOWNLOAD)?.join(DOWNLOAD),
-                OFlags::NONBLOCK,
-            )
-            .context("cannot open the download")?,
+            tree::open_real(&share.source.join(DOWNLOAD), OFlags::NONBLOCK)
+                .context("cannot open the download")?,
         );
-        let found = checksum(&mut file).context("cannot read the download")?;
+        let found = tree::sha256(&file)
+            .and_then(|sum| file.rewind().map(|()| sum))
+            .context("cannot read the download")?;
         if found != sha256 {
             return Err(Error::new(format!(
                 "its sha256 is {found}, but the manifest says {sha256}"
             )));
         }
-        let (prefix, command) = (tree.join("program"), wish.command.as_str());
+        let (prefix, command) = (share.source.join("program"), wish.command.as_str());
         [UNPACKED, "bin"].into_iter().try_for_each(|dir| create_private(&prefix.join(dir)))?;
         let wanted = path.map_or(Path::new(command), RelativePath::as_path);
         let program = unpack(file, &prefix.join(UNPACKED), wanted)?;
@@ -73,16 +71,6 @@ pub fn fetch(
         .context("cannot link the program")
     };
     install().map_err(|error| Failure::OfSource(error.message))
-}
-
-fn checksum(file: &mut File) -> io::Result<String> {
-    let (mut digest, mut bytes) =
-        (ring::digest::Context::new(&ring::digest::SHA256), vec![0; 1 << 16]);
-    while let length @ 1.. = file.read(&mut bytes)? {
-        digest.update(&bytes[..length]);
-    }
-    file.rewind()?;
-    Ok(digest.finish().as_ref().iter().map(|byte| format!("{byte:02x}")).collect())
 }
 
 /// Returns the path of the program: the one nearest the top that ends with `wanted`.

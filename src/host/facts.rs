@@ -10,7 +10,7 @@ use super::Host;
 use super::certificates::Certificates;
 use super::git::UserConfig;
 use super::grants::GrantedPath;
-use super::project::{self, Project};
+use super::project::Project;
 use super::resolve::{read_real, resolve, resolve_existing};
 use super::search::{Program, is_runnable};
 use super::tools::{ToolFinder, Toolchains, Tools};
@@ -32,13 +32,12 @@ pub struct PublicSecrets {
     pub authority: Option<Vec<u8>>,
 }
 
-/// A program that appbox fetched, or is fetching. Every box has it at the same path, so the paths
+/// A program that appbox fetched. Every box has it at the same path, so the paths
 /// that its installer wrote into it stay true, and its links are only ever followed inside.
 #[derive(Clone)]
 pub struct FetchedTree {
     pub source: PathBuf,
-    /// `None` while it is being fetched.
-    pub command: Option<ProgramName>,
+    pub command: ProgramName,
     pub interpreter: Option<String>,
 }
 
@@ -48,10 +47,25 @@ impl FetchedTree {
 
     /// Where a box finds `name`, if that is this program.
     pub fn path_of(&self, name: &OsStr) -> Option<PathBuf> {
-        self.command
-            .as_ref()
-            .filter(|command| name == command.as_str())
-            .map(|_| Path::new(Self::PROGRAMS).join(name))
+        (name == self.command.as_str()).then(|| Path::new(Self::PROGRAMS).join(name))
+    }
+}
+
+/// A path of the host's that appbox gives to a box of its own.
+#[derive(Clone)]
+pub struct Share {
+    pub source: PathBuf,
+    pub inside: PathBuf,
+    pub is_writable: bool,
+}
+
+impl Share {
+    pub fn readable(source: impl Into<PathBuf>, inside: impl Into<PathBuf>) -> Self {
+        Self { source: source.into(), inside: inside.into(), is_writable: false }
+    }
+
+    pub fn writable(source: impl Into<PathBuf>, inside: impl Into<PathBuf>) -> Self {
+        Self { is_writable: true, ..Self::readable(source, inside) }
     }
 }
 
@@ -77,6 +91,9 @@ pub struct Facts {
     pub secrets: PublicSecrets,
     pub tools: Tools,
     pub fetched: Option<FetchedTree>,
+    pub shares: Vec<Share>,
+    /// The real path of the layer that takes the app's changes to the project.
+    pub review: Option<PathBuf>,
     /// What to execute. A bare name is one that the host lacks, left for the box's own `PATH`.
     pub program: OsString,
     /// One that comes first on `PATH`, but where a box could have put it.
@@ -102,14 +119,12 @@ impl Facts {
     ) -> Result<Self> {
         let (project, no_project_because) = match policy.project.access {
             ProjectAccess::None => (None, None),
-            _ => match project::locate(host, &policy.project)? {
-                Ok(root) => {
-                    host.records.distrust(&root.real);
-                    (Some(Project::examine(host, &policy.project, root)?), None)
-                }
-                Err(why) => (None, Some(why)),
-            },
+            _ => Project::around(host, &policy.project)?
+                .map_or_else(|why| (None, Some(why)), |project| (Some(project), None)),
         };
+        let reviewed = project.as_ref().filter(|_| policy.project.access == ProjectAccess::Review);
+        let review =
+            reviewed.map(|project| host.review_layer(&policy.app, &project.root)).transpose()?;
         if policy.nested
             && project.as_ref().is_some_and(|project| {
                 project.writable && host.own.executable.starts_with(&project.root)
@@ -131,6 +146,12 @@ impl Facts {
         let mut facts = Self { hidden: hidden_elsewhere(host, policy, &grants), ..Self::default() };
         facts.find_programs(host, policy, &wanted, &mut finder)?;
         facts.find_secrets(host, policy, &mut finder)?;
+        let committing = project.iter().filter(|project| project.committing.is_some());
+        let lfs_settings: Vec<u8> =
+            committing.flat_map(|project| project.user_git.lfs_settings()).collect();
+        if !lfs_settings.is_empty() {
+            let _ = host.trusted_program("git-lfs").and_then(|path| finder.add_program(&path));
+        }
         let tools = finder.finish(Toolchains::OnPath)?;
 
         let user_git = project
@@ -139,7 +160,7 @@ impl Facts {
         let read = |path: &str| std::fs::read(path).unwrap_or_default();
         Ok(Self {
             variables: std::env::vars_os().collect(),
-            git_settings: user_git.shared_settings(),
+            git_settings: [user_git.shared_settings(), lfs_settings].concat(),
             git_excludes: user_git.excludes(&host.records),
             terminfo: own_terminfo(host),
             certificates: host.certificates(&config.proxy.ca_files)?,
@@ -150,31 +171,35 @@ impl Facts {
             grants,
             tools,
             fetched: wanted.fetched,
+            review,
             ..facts
         })
     }
 
-    /// For a box that fetches into `tree`. Of the user's own it gets `programs`, and nothing else.
+    /// For a box of appbox's own. It gets `shares` and `programs`, and nothing else of the user's.
     pub fn for_errand(
         host: &mut Host,
-        config: &Config,
-        tree: FetchedTree,
+        config: Option<&Config>,
+        shares: Vec<Share>,
         programs: &[PathBuf],
         command: &OsStr,
     ) -> Result<Self> {
         host.path = std::env::split_paths(&host.trusted_path()).collect();
         let mut finder = ToolFinder::new(host, Vec::new());
         programs.iter().try_for_each(|program| finder.add_program(program))?;
-        let certificates = host
-            .certificates(&config.proxy.ca_files)?
-            .map_or_else(|| Certificates::read(Vec::new()), Ok)?;
+        // Also if they are only the system's, which npm and pip would not otherwise consult.
+        let trust = |config: &Config| {
+            host.certificates(&config.proxy.ca_files)?
+                .map_or_else(|| Certificates::read(Vec::new()), Ok)
+        };
+        let certificates =
+            config.map(trust).transpose()?.filter(|trusted| !trusted.bundle.is_empty());
         Ok(Self {
             tools: finder.finish(Toolchains::OfPrograms)?,
-            fetched: Some(tree),
+            shares,
             program: command.into(),
             shell: DEFAULT_SHELL.into(),
-            // Also if they are only the system's, which npm and pip would not otherwise consult.
-            certificates: Some(certificates).filter(|trusted| !trusted.bundle.is_empty()),
+            certificates,
             ..Self::default()
         })
     }

@@ -15,8 +15,9 @@ mod tools;
 use std::path::{Path, PathBuf};
 
 pub use certificates::Certificates;
-pub use facts::{Facts, FetchedTree, PublicSecrets, Wanted};
-pub use project::{Aftermath, Project};
+pub use facts::{Facts, FetchedTree, PublicSecrets, Share, Wanted};
+pub use git::Repository;
+pub use project::{Aftermath, Committing, Project};
 pub use resolve::{Link, Resolved, resolve};
 pub use search::{Program, is_runnable};
 pub use system::GENERATED_ETC;
@@ -24,8 +25,9 @@ pub use system::is_system_directory;
 
 use crate::dirs::Dirs;
 use crate::error::{Context, Error, Result};
+use crate::names::AppName;
 use crate::policy::Expansions;
-use crate::text::shown;
+use crate::text::{project_key, shown};
 
 /// What is so whatever the policy.
 pub struct Host {
@@ -66,6 +68,13 @@ impl Host {
             path: search::path_entries(),
             dirs: dirs.clone(),
         })
+    }
+
+    /// The real path of the layer that holds an app's changes to a project.
+    pub fn review_layer(&self, app: &AppName, project: &Path) -> Result<PathBuf> {
+        let layers =
+            resolve(&self.dirs.review_layers(app)).context("cannot locate appbox's data")?;
+        Ok(layers.real.join(project_key(project)))
     }
 
     pub fn expansions(&self) -> Expansions<'_> {

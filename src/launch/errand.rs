@@ -1,70 +1,70 @@
-//! A box in which appbox has a program fetched: no home, no project and no secret, but any host.
+//! A box for appbox's own work on what it doesn't trust. It has no home, project or secret.
 
 use std::collections::BTreeMap;
 use std::ffi::OsString;
-use std::path::{Path, PathBuf};
+use std::fs::File;
+use std::io::{Seek, Write};
+use std::os::fd::AsFd;
+use std::path::PathBuf;
+
+use rustix::fs::MemfdFlags;
 
 use super::Launch;
 use crate::dirs::Dirs;
 use crate::error::{Context, Result};
-use crate::host::{Facts, FetchedTree, Host};
-use crate::manifest::{Config, Entry, HomeMode, HostEntry, ProjectAccess, read_override};
+use crate::host::{Facts, Host, Share};
+use crate::manifest::{
+    Config, Entry, HomeMode, HostEntry, NetworkMode, ProjectAccess, read_override,
+};
 use crate::names::{self, AddressClass, AppName, HostRule, Target, UserPath};
 use crate::plan::Plan;
 use crate::policy::{EnvValue, HostLayer, Origin, Policy};
+use crate::sys::process;
+use crate::tree;
 
-pub struct Errand<'a> {
-    /// The one directory of the host's that it can write.
-    pub tree: &'a Path,
+#[derive(Default)]
+pub struct Errand {
+    pub shares: Vec<Share>,
     /// The host's programs that it runs.
     pub programs: Vec<PathBuf>,
     pub command: Vec<OsString>,
     pub variables: BTreeMap<String, String>,
+    /// Without this it has no network.
+    pub online: Option<Online>,
+}
+
+/// Any host, at private addresses too, but not this machine.
+#[derive(Clone, Default)]
+pub struct Online {
     /// To be reached whatever their port, and even if they go by an address.
     pub servers: Vec<Target>,
     pub ca_files: Vec<PathBuf>,
 }
 
 impl Launch {
-    pub fn for_errand(dirs: &Dirs, errand: &Errand<'_>) -> Result<Self> {
-        let mut config = Config::read(&dirs.config_file())?;
-        let ca_files = errand.ca_files.iter().map(|file| UserPath::abbreviating(file, &dirs.home));
-        config.proxy.ca_files.extend(ca_files);
-        // In place of the user's own list, which may vouch for a name on this machine.
-        let is_private = |server: &&Target| matches!(server.host, names::Host::Address(address) if AddressClass::of(address) == AddressClass::Private);
-        let any = "*".parse::<HostRule>()?;
-        let rule = |server: &Target| server.to_string().parse::<HostRule>();
-        config.proxy.private_hosts = errand
-            .servers
-            .iter()
-            .filter(is_private)
-            .map(rule)
-            .chain([Ok(any.clone())])
-            .collect::<Result<_>>()?;
-
+    pub fn for_errand(dirs: &Dirs, errand: &Errand) -> Result<Self> {
         let mut policy = Policy::new(AppName::of_errands());
         (policy.home, policy.project.access) = (HomeMode::Tmpfs, ProjectAccess::None);
-        let allowed = errand.servers.iter().map(rule).chain([Ok(any)]);
-        policy.hosts.push(HostLayer {
-            origin: Origin::BuiltIn,
-            allow: allowed
-                .map(|rule| rule.map(HostEntry::Rule).map(Entry::Add))
-                .collect::<Result<_>>()?,
-            deny: read_override(&dirs.override_file(None))?.network.deny,
-        });
         for (name, value) in &errand.variables {
             policy.env.insert(name.parse()?, EnvValue::Set(value.clone()));
         }
-
+        let config =
+            errand.online.as_ref().map(|online| online.open(dirs, &mut policy)).transpose()?;
+        if config.is_none() {
+            policy.network.value = NetworkMode::None;
+        }
         let mut host = Host::survey(dirs)?;
-        let source = errand.tree.canonicalize().context("cannot locate the new program")?;
-        let tree = FetchedTree { source, command: None, interpreter: None };
-        let facts =
-            Facts::for_errand(&mut host, &config, tree, &errand.programs, &errand.command[0])?;
+        let facts = Facts::for_errand(
+            &mut host,
+            config.as_ref(),
+            errand.shares.clone(),
+            &errand.programs,
+            &errand.command[0],
+        )?;
         let plan = Plan::new(&host, &policy, &facts, &[], &errand.command[1..])?;
         Ok(Self {
             host,
-            config,
+            config: config.unwrap_or_default(),
             policy,
             facts,
             plan,
@@ -72,5 +72,51 @@ impl Launch {
             is_installed: false,
             _program: None,
         })
+    }
+
+    /// In a process of its own, whose standard output and error both go to `sink`.
+    pub fn run_into(&self, sink: &impl AsFd) -> Result<u8> {
+        process::release_streams(false)
+            .and_then(|()| (1..3).try_for_each(|number| process::replace_stream(number, sink)))
+            .context("cannot redirect a box's output")?;
+        self.run(&|notice| drop(writeln!(std::io::stderr(), "{notice}")))
+    }
+
+    /// Runs it, and returns all that it printed.
+    pub(super) fn output(&self) -> Result<Vec<u8>> {
+        let step = "cannot hear from a box";
+        let mut file =
+            File::from(rustix::fs::memfd_create("output", MemfdFlags::CLOEXEC).context(step)?);
+        process::answer_of(|| self.run_into(&file)).context(step)??;
+        file.rewind().and_then(|()| tree::read_limited(file, tree::SETTINGS_LIMIT)).context(step)
+    }
+}
+
+impl Online {
+    fn open(&self, dirs: &Dirs, policy: &mut Policy) -> Result<Config> {
+        let mut config = Config::read(&dirs.config_file())?;
+        let ca_files = self.ca_files.iter().map(|file| UserPath::abbreviating(file, &dirs.home));
+        config.proxy.ca_files.extend(ca_files);
+        // In place of the user's own list, which may vouch for a name on this machine.
+        let is_private = |server: &&Target| matches!(server.host, names::Host::Address(address) if AddressClass::of(address) == AddressClass::Private);
+        let any = "*".parse::<HostRule>()?;
+        let rule = |server: &Target| server.to_string().parse::<HostRule>();
+        config.proxy.private_hosts = self
+            .servers
+            .iter()
+            .filter(is_private)
+            .map(rule)
+            .chain([Ok(any.clone())])
+            .collect::<Result<_>>()?;
+
+        let allowed = self.servers.iter().map(rule).chain([Ok(any)]);
+        policy.hosts.push(HostLayer {
+            origin: Origin::BuiltIn,
+            allow: allowed
+                .map(|rule| rule.map(HostEntry::Rule).map(Entry::Add))
+                .collect::<Result<_>>()?,
+            deny: read_override(&dirs.override_file(None))?.network.deny,
+        });
+        Ok(config)
     }
 }

@@ -1,5 +1,6 @@
 //! One run: gather, plan, lock, build, register, supervise.
 
+mod commits;
 mod errand;
 mod notices;
 mod settings;
@@ -9,7 +10,7 @@ mod visit;
 use std::ffi::OsString;
 use std::path::Path;
 
-pub use errand::Errand;
+pub use errand::{Errand, Online};
 pub use settings::{Subject, check_policy, policy_of, policy_with_override, settle_secrets};
 pub use visit::visit;
 
@@ -21,6 +22,7 @@ use crate::manifest::{Config, Entry, HomeMode, Layer, NetworkMode};
 use crate::plan::{Covering, Door, Plan};
 use crate::policy::Policy;
 use crate::proxy::{self, Link, Registration, Routes};
+use crate::review::Review;
 use crate::runtime::{Handles, NativeBox, Watcher};
 use crate::secrets::{Keeper, Vault};
 use crate::store::{Home, Listing, Registered, Use, note_use};
@@ -140,6 +142,45 @@ impl Launch {
             .chain(&warnings)
             .for_each(|notice| notify(notice));
 
+        let review = self.begin_review()?;
+        let commits = self.begin_commits(notify)?;
+        let ending = self.supervise(registration, home, notify);
+
+        // Also after a failure: the app may have run.
+        Supervisor::release_interrupts();
+        let wanted = ending.as_ref().map_or(&[][..], |(_, wanted)| wanted);
+        let about_commits = commits.and_then(|layer| self.finish_commits(layer, false));
+        let about_review = review.and_then(|review| notices::of_review(&policy.app, review.end()));
+        notices::after(self, wanted)
+            .into_iter()
+            .chain(about_commits)
+            .chain(about_review)
+            .for_each(|notice| notify(&notice));
+        ending.map(|(ending, _)| ending.pass_on())
+    }
+
+    fn begin_review(&self) -> Result<Option<Review>> {
+        let Some((project, layer)) = self.facts.project.as_ref().zip(self.facts.review.as_ref())
+        else {
+            return Ok(None);
+        };
+        Review::begin(
+            layer,
+            &project.root,
+            self.plan.hidden_in(&project.root),
+            (project.surveyed_at, &project.survey.names),
+        )
+        .map(Some)
+    }
+
+    /// Also returns the hosts that the user, if there was one, may want to allow.
+    fn supervise(
+        &self,
+        registration: Option<Registration>,
+        home: Option<Home>,
+        notify: &dyn Fn(&str),
+    ) -> Result<(Ending, Vec<String>)> {
+        let Self { host, policy, plan, .. } = self;
         let signals = Supervisor::intercept_signals()?;
         let terminal = Terminal::detect()?;
         let is_watched = terminal.is_some();
@@ -169,11 +210,8 @@ impl Launch {
         let ending = Supervisor::new(the_box, signals, relay, duties).run();
 
         drop((keeper, home, registered));
-        // Also after a failure: the app may have run.
-        Supervisor::release_interrupts();
         let wanted = link.map(Link::finish).filter(|_| is_watched).unwrap_or_default();
-        notices::after(self, &wanted).iter().for_each(|notice| notify(notice));
-        ending.map(Ending::pass_on)
+        Ok((ending?, wanted))
     }
 
     fn listing(&self) -> Listing {

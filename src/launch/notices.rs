@@ -3,8 +3,10 @@
 use std::path::PathBuf;
 
 use super::Launch;
+use crate::error::Result;
 use crate::host::Aftermath;
 use crate::manifest::NetworkMode;
+use crate::names::AppName;
 use crate::runtime::landlock_has_scopes;
 use crate::store::Home;
 use crate::text::{shown, shown_word, some_of};
@@ -83,4 +85,14 @@ fn about_project(aftermath: Aftermath, nested: bool) -> Vec<String> {
         )
     })
     .collect()
+}
+
+pub fn of_review(app: &AppName, waiting: Result<usize>) -> Option<String> {
+    let changes = match waiting {
+        Ok(0) => return None,
+        Ok(1) => "1 change waits".into(),
+        Ok(count) => format!("{count} changes wait"),
+        Err(error) => return Some(error.message),
+    };
+    Some(format!("{changes} for your review: appbox diff {app}, then `apply` or `discard`"))
 }

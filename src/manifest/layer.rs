@@ -128,8 +128,8 @@ macro_rules! keyword {
 }
 
 keyword!(HomeMode { Persistent = "persistent", Tmpfs = "tmpfs" } reserved |_| false);
-keyword!(ProjectAccess { Write = "write", Read = "read", None = "none" } reserved |w| w == "review");
-keyword!(GitAccess { Read = "read", Write = "write" } reserved |w| w == "commit");
+keyword!(ProjectAccess { Write = "write", Read = "read", None = "none", Review = "review" } reserved |_| false);
+keyword!(GitAccess { Read = "read", Commit = "commit", Write = "write" } reserved |_| false);
 keyword!(NetworkMode { Proxy = "proxy", None = "none", Host = "host" } reserved |_| false);
 keyword!(Runtime { Native = "native" } reserved |w| ["bwrap", "runc", "gvisor"].contains(&w));
 keyword!(Rootfs { Host = "host" } reserved |_| true);

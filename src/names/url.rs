@@ -75,7 +75,7 @@ impl FromStr for WebUrl {
         let (authority, path) = rest.split_at(rest.find(['/', '?']).unwrap_or(rest.len()));
         let spell = |c: char| match c.is_ascii_graphic() && !"\"<>`".contains(c) {
             true => c.to_string(),
-            false => percent_encoded(&c.to_string()),
+            false => percent_encoded(c.to_string()),
         };
         Ok(Self {
             is_secure,

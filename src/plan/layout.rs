@@ -3,8 +3,8 @@
 use std::collections::HashSet;
 use std::path::{Path, PathBuf};
 
-use super::{Access, Content, Cover, Covering, Inputs, Mount, STAGE, generated};
-use crate::host::{FetchedTree, Link, Project};
+use super::{Access, Content, Cover, Covering, Inputs, Mount, STAGE, generated, git_paths};
+use crate::host::{Committing, FetchedTree, Link, Project, Share};
 use crate::manifest::HomeMode;
 use crate::policy::{Origin, Sourced};
 use crate::text::shown;
@@ -40,7 +40,7 @@ pub fn build(inputs: &Inputs<'_>, state: Option<&PathBuf>) -> (Vec<Mount>, Vec<C
     }
     layout.tools(inputs);
     if let Some(project) = &facts.project {
-        layout.project(project);
+        layout.project(project, facts.review.as_ref());
     }
     layout.grants(inputs);
     layout.own(inputs);
@@ -165,9 +165,24 @@ impl Layout {
         self.links.extend(tools.links.iter().cloned());
     }
 
-    fn project(&mut self, project: &Project) {
+    fn project(&mut self, project: &Project, review: Option<&PathBuf>) {
         let access = |writable| if writable { Access::Write } else { Access::Read };
-        self.share(&project.root, access(project.writable), "the project");
+        match review {
+            Some(layer) => {
+                let content =
+                    Content::Layered { source: project.root.clone(), layer: layer.clone() };
+                self.add(&project.root, content, "the project");
+                // Through the layer, a commit on the host would show only in part.
+                let git_dir = project.repository.iter().map(|repository| &repository.common_dir);
+                for dir in git_dir
+                    .filter(|dir| dir.starts_with(&project.root) && project.committing.is_none())
+                {
+                    self.share(dir, Access::Read, "the project's git repository");
+                }
+            }
+            None => self.share(&project.root, access(project.writable), "the project"),
+        }
+        project.committing.iter().for_each(|committing| self.private_git(committing));
         for path in &project.git_outside {
             self.share(path, access(project.git_writable), "the project's git repository");
         }
@@ -186,6 +201,41 @@ impl Layout {
         self.links.extend(project.links.iter().cloned());
     }
 
+    fn private_git(&mut self, committing: &Committing) {
+        let Committing { repository, layer, .. } = committing;
+        let (common, why) = (&repository.common_dir, "git's files for this run");
+        let host = |source, access| Content::Host { source, access };
+        self.add(
+            git_paths::OBJECTS,
+            host(common.join("objects"), Access::System),
+            "the project's history",
+        );
+        if committing.has_lfs {
+            self.add(
+                git_paths::LFS_OBJECTS,
+                host(common.join("lfs/objects"), Access::System),
+                "the project's history",
+            );
+        }
+        if committing.is_in_project {
+            self.add(common, host(layer.join("git"), Access::Write), why);
+            committing.kept_read_only.iter().for_each(|part| {
+                self.share(&common.join(part), Access::Read, "another repository")
+            });
+        } else {
+            self.add(git_paths::LAYER, host(layer.join("git"), Access::Write), why);
+            let own: PathBuf =
+                Path::new(git_paths::LAYER).iter().chain(repository.own_part()).collect();
+            let content = [b"gitdir: ", own.as_os_str().as_encoded_bytes(), b"\n"].concat();
+            self.add(git_paths::POINTER, Content::File { content, executable: false }, "generated");
+            self.cover(
+                &repository.work_tree.join(".git"),
+                Covering::Replaced(git_paths::POINTER.into()),
+                why,
+            );
+        }
+    }
+
     fn grants(&mut self, inputs: &Inputs<'_>) {
         let facts = inputs.facts;
         for grant in &facts.grants {
@@ -193,6 +243,11 @@ impl Layout {
             let project = facts.project.as_ref().filter(|project| real.starts_with(&project.root));
             let why = format!("granted by {}", grant.origin);
             match (project.map(|project| project.writable), grant.writable) {
+                // It would be a way around the review.
+                (Some(_), true) if facts.review.is_some() && grant.origin != Origin::Flags => {}
+                (Some(_), false) if facts.review.is_some() && grant.origin == Origin::Flags => {
+                    self.cover(real, Covering::ReadOnly, &why)
+                }
                 (None | Some(false), true) => self.share(real, Access::Write, &why),
                 (None, false) => self.share(real, Access::Read, &why),
                 // A stored grant is meant for other projects, but a flag for this one.
@@ -224,18 +279,24 @@ impl Layout {
             );
         }
         if let Some(FetchedTree { source, command, .. }) = &facts.fetched {
-            let access = if command.is_some() { Access::System } else { Access::Write };
             self.add(
                 FetchedTree::INSIDE,
-                Content::Host { source: source.clone(), access },
+                Content::Host { source: source.clone(), access: Access::System },
                 "the app's program, fetched",
             );
             // The rest of its programs come last on PATH, lest its Python pass for the user's.
-            let link = |name: &str| Link {
-                path: on_path(name),
-                target: Path::new(FetchedTree::PROGRAMS).join(name),
-            };
-            self.links.extend(command.iter().map(|command| link(command.as_str())));
+            self.links.push(Link {
+                path: on_path(command.as_str()),
+                target: Path::new(FetchedTree::PROGRAMS).join(command.as_str()),
+            });
+        }
+        for Share { source, inside, is_writable } in &facts.shares {
+            let access = if *is_writable { Access::Write } else { Access::Read };
+            self.add(
+                inside,
+                Content::Host { source: source.clone(), access },
+                "for appbox's own work",
+            );
         }
         for path in &inputs.host.own.private {
             self.cover(path, Covering::Hidden, "appbox's own files");
@@ -263,7 +324,8 @@ fn ordered(mut mounts: Vec<Mount>, links: Vec<Link>) -> Vec<Mount> {
             mount.path.starts_with(&outer.path) && !outer.content.is_part_of_its_parent()
         });
         mount.on_host = around.is_some_and(|outer| {
-            matches!(outer.content, Content::Host { .. } | Content::Processes | Content::Terminals)
+            outer.content.shows_the_hosts()
+                || matches!(outer.content, Content::Processes | Content::Terminals)
         });
         if !(mount.on_host
             && matches!(
@@ -286,6 +348,8 @@ fn placed((path, how, why): (PathBuf, Covering, String), mounts: &[Mount]) -> Op
     let shared: Vec<(&Path, Access)> = around
         .map_while(|mount| match mount.content {
             Content::Host { access, .. } => Some((mount.path.as_path(), access)),
+            // overlayfs renames no directory of the project's, so none needs pinning.
+            Content::Layered { .. } => Some((mount.path.as_path(), Access::Read)),
             _ => None,
         })
         .collect();

@@ -19,13 +19,32 @@ use crate::error::Result;
 use crate::host::{Facts, Host};
 use crate::manifest::NetworkMode;
 use crate::policy::Policy;
-use crate::text::stable_hash;
+use crate::text::project_key;
 
 /// appbox's own read-only corner of a box.
 pub const STAGE: &str = "/.appbox";
 /// What hidden files and directories are covered with.
 pub const EMPTY_FILE: &str = "/.appbox/empty-file";
 pub const EMPTY_DIRECTORY: &str = "/.appbox/empty-directory";
+
+/// For `git = "commit"`, in the app's box and in those that bring its commits across.
+pub mod git_paths {
+    pub const LAYER: &str = "/.appbox/git/layer";
+    /// The real repository's, read-only. git-lfs looks for its own beside them.
+    pub const OBJECTS: &str = "/.appbox/git/host/objects";
+    pub const LFS_OBJECTS: &str = "/.appbox/git/host/lfs/objects";
+    pub const POINTER: &str = "/.appbox/git/pointer";
+    pub const BASE: &str = "/.appbox/git/base";
+    pub const RECORD: &str = "/.appbox/git/record";
+    pub const EXCHANGE: &str = "/.appbox/git/exchange";
+}
+
+/// What is in the `layer` of a [`Content::Layered`].
+pub mod review_parts {
+    pub const UPPER: &str = "upper";
+    pub const WORK: &str = "work";
+    pub const MASK: &str = "mask";
+}
 
 pub const KEEPER_SOCKET: &str = "/run/appbox-secrets.sock";
 
@@ -73,6 +92,11 @@ pub enum Content {
     Host {
         source: PathBuf,
         access: Access,
+    },
+    /// The host's own, with all changes going to a layer.
+    Layered {
+        source: PathBuf,
+        layer: PathBuf,
     },
     /// The app's persistent home, in which mount points may be made.
     Home {
@@ -181,6 +205,14 @@ impl Plan {
         })
     }
 
+    /// The hidden paths below `root`, from there.
+    pub fn hidden_in<'a>(&'a self, root: &'a Path) -> impl Iterator<Item = &'a Path> {
+        let hidden = self.covers.iter().filter(|cover| cover.how == Covering::Hidden);
+        hidden
+            .filter_map(move |cover| cover.path.strip_prefix(root).ok())
+            .filter(|path| path.file_name().is_some())
+    }
+
     /// The mount or generated file that `path` lies in, if any.
     pub fn mount_at(&self, path: &Path) -> Option<&Mount> {
         self.mounts
@@ -190,6 +222,10 @@ impl Plan {
 }
 
 impl Content {
+    pub fn shows_the_hosts(&self) -> bool {
+        matches!(self, Self::Host { .. } | Self::Layered { .. })
+    }
+
     fn is_part_of_its_parent(&self) -> bool {
         matches!(self, Self::Directory | Self::Seed(_))
     }
@@ -229,11 +265,5 @@ impl Inputs<'_> {
 
 /// Where `{state}` is, relative to the home. Apps keep data there, so this must never change.
 fn state_directory(project: Option<&Path>) -> PathBuf {
-    let name = project.map_or("no-project".into(), |root| {
-        let name = root.file_name().unwrap_or_default().to_string_lossy();
-        let plain =
-            name.chars().filter(|c| c.is_ascii_alphanumeric() || "-_".contains(*c)).take(40);
-        format!("{}-{:016x}", plain.collect::<String>(), stable_hash(root))
-    });
-    Path::new(".appbox-state").join(name)
+    Path::new(".appbox-state").join(project.map_or("no-project".into(), project_key))
 }

@@ -60,9 +60,20 @@ impl Policy {
                 format!("read and write {which}"),
                 ".git, hooks and editor tasks are read-only".into(),
             ],
+            (ProjectAccess::Write, GitAccess::Commit) => vec![
+                format!("read and write {which}"),
+                "commit to its branches; git's hooks and config, and editor tasks, stay as they are".into(),
+            ],
+            (ProjectAccess::Review, git) => vec![
+                format!("read {which}; what it changes waits for `appbox apply {}`", self.app),
+                match git {
+                    GitAccess::Read => ".git, hooks and editor tasks are read-only".into(),
+                    GitAccess::Commit | GitAccess::Write => "its commits move no branch, and are kept under refs/appbox/".into(),
+                },
+            ],
             (ProjectAccess::Write, GitAccess::Write) => vec![
                 format!("read and write {which}"),
-                "write .git, where it can plant hooks that your own git would run".into(),
+                "write .git: it can destroy history, and plant hooks and config that your own git would run, outside any box".into(),
             ],
         };
         lines.push("secret files (.env, keys and the like) are hidden".into());

@@ -86,7 +86,12 @@ impl Policy {
         for (is_so, text) in [
             (*home == HomeMode::Persistent, "keep a home between runs"),
             (project.access != ProjectAccess::None, "read the project"),
+            (
+                matches!(project.access, ProjectAccess::Write | ProjectAccess::Review),
+                "propose changes to the project",
+            ),
             (project.access == ProjectAccess::Write, "write the project"),
+            (project.git != GitAccess::Read, "commit"),
             (project.git == GitAccess::Write, "write .git, and so plant hooks"),
             (network.value != NetworkMode::None, "use the network"),
             (network.value == NetworkMode::Host, "reach ALL of the network, unfiltered"),

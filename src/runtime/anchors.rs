@@ -32,10 +32,8 @@ impl<'a> Anchor<'a> {
                 mount.path.strip_prefix(inside).ok()?.ancestors().skip(1).map(on_host).collect();
             Some(Self { mount, directories, mount_id: None })
         };
-        let shared = plan
-            .mounts
-            .iter()
-            .filter(|mount| !mount.on_host && matches!(mount.content, Content::Host { .. }));
+        let shared =
+            plan.mounts.iter().filter(|mount| !mount.on_host && mount.content.shows_the_hosts());
         shared.filter_map(anchor).collect()
     }
 

@@ -9,8 +9,8 @@ use std::path::PathBuf;
 use serde::{Deserialize, Serialize};
 
 use crate::dirs::{Dirs, create_private};
-use crate::error::{Error, Result};
-use crate::host::FetchedTree;
+use crate::error::{Context, Error, Result};
+use crate::host::{FetchedTree, Share};
 use crate::manifest::{Package, ProgramName};
 use crate::tree::{self, Claim};
 
@@ -46,6 +46,14 @@ impl NewProgram {
 
     pub fn tree(&self) -> PathBuf {
         self.claim.path().join(TREE)
+    }
+
+    /// For the box that fills it.
+    pub fn share(&self) -> Result<Share> {
+        Ok(Share::writable(
+            self.tree().canonicalize().context("cannot locate the new program")?,
+            FetchedTree::INSIDE,
+        ))
     }
 
     pub fn describe(
@@ -92,7 +100,7 @@ impl Fetched {
             .ok_or_else(gone)?;
         let tree = FetchedTree {
             source: self.tree(dirs).canonicalize().map_err(|_| gone())?,
-            command: Some(self.command.clone()),
+            command: self.command.clone(),
             interpreter: self.interpreter.clone(),
         };
         Ok((tree, lock))

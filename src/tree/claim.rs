@@ -70,6 +70,15 @@ impl Claim {
         Some(Self { lock: still_there(path, lock).ok()?, path: path.into(), is_kept: true })
     }
 
+    /// As [`Self::take`], allowing for a holder that is just ending.
+    pub fn take_soon(path: &Path) -> Option<Self> {
+        let again = |_| {
+            std::thread::sleep(std::time::Duration::from_millis(10));
+            Self::take(path)
+        };
+        Self::take(path).or_else(|| (0..20).find_map(again))
+    }
+
     /// Keeps a directory from being swept for as long as the result is open.
     pub fn share(path: &Path) -> io::Result<File> {
         let lock = open(path)?;

@@ -7,7 +7,7 @@ use std::io;
 use std::ops::Range;
 use std::os::fd::AsFd;
 
-use rustix::fs::{FileType, SeekFrom};
+use rustix::fs::{FileType, SeekFrom, Stat};
 use rustix::io::Errno;
 
 use super::build::{Attributes, Builder, Place};
@@ -18,12 +18,19 @@ use crate::error::{Context, Result};
 pub struct Copier {
     pub builder: Builder,
     first_names: HashMap<Identity, (Place, OsString)>,
+    content: ContentCopier,
+}
+
+/// Copies what is in files, with the best means that their filesystems have.
+#[derive(Default)]
+pub struct ContentCopier {
     means: Means,
 }
 
 /// Each is tried until it has failed once.
-#[derive(Clone, Copy, PartialEq)]
+#[derive(Clone, Copy, Default, PartialEq)]
 enum Means {
+    #[default]
     Reflink,
     CopyRange,
     Send,
@@ -43,7 +50,7 @@ pub fn copy_tree(
 impl Copier {
     pub fn new(target: impl AsFd) -> Result<Self> {
         let builder = Builder::new(target).context("cannot start a copy")?;
-        Ok(Self { builder, first_names: HashMap::new(), means: Means::Reflink })
+        Ok(Self { builder, first_names: HashMap::new(), content: ContentCopier::default() })
     }
 
     pub fn finish(self) -> Result<()> {
@@ -109,15 +116,24 @@ impl Copier {
 
     fn file(&mut self, found: &Found<'_>, parent: Place, name: &OsStr) -> io::Result<()> {
         let (source, stat) = found.open()?;
-        let (target, size) = (self.builder.file(parent, name)?, stat.st_size as u64);
-        if size > 0 && !self.reflink(&source, &target) {
-            let extents = extents(&source, &stat)?;
-            if extents.last().is_none_or(|last| last.end < size) {
-                target.set_len(size)?;
-            }
-            extents.into_iter().try_for_each(|extent| self.range(&source, &target, extent))?;
-        }
+        let target = self.builder.file(parent, name)?;
+        self.content.copy(&source, &stat, &target)?;
         Attributes::of(&stat).apply_to(&target)
+    }
+}
+
+impl ContentCopier {
+    /// Into an empty file.
+    pub fn copy(&mut self, source: &File, stat: &Stat, target: &File) -> io::Result<()> {
+        let size = stat.st_size as u64;
+        if size == 0 || self.reflink(source, target) {
+            return Ok(());
+        }
+        let extents = extents(source, stat)?;
+        if extents.last().is_none_or(|last| last.end < size) {
+            target.set_len(size)?;
+        }
+        extents.into_iter().try_for_each(|extent| self.range(source, target, extent))
     }
 
     fn reflink(&mut self, source: &File, target: &File) -> bool {

@@ -97,3 +97,13 @@ pub fn remove_if_present(path: &Path) -> Result<()> {
         result => result.with_context(|| format!("cannot remove {}", shown(path))),
     }
 }
+
+/// In hexadecimal.
+pub fn sha256(mut content: impl Read) -> io::Result<String> {
+    let (mut digest, mut bytes) =
+        (ring::digest::Context::new(&ring::digest::SHA256), vec![0; 1 << 16]);
+    while let length @ 1.. = content.read(&mut bytes)? {
+        digest.update(&bytes[..length]);
+    }
+    Ok(digest.finish().as_ref().iter().map(|byte| format!("{byte:02x}")).collect())
+}

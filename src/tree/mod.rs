@@ -14,9 +14,9 @@ use std::path::{Path, PathBuf};
 
 pub use build::{Attributes, Builder, Place};
 pub use claim::{Claim, remove_path, sweep};
-pub use copy::{Copier, copy_tree};
+pub use copy::{ContentCopier, Copier, copy_tree};
 pub use file::{
-    DraftFile, SETTINGS_LIMIT, read_limited, read_trusted, remove_if_present, sweep_drafts,
+    DraftFile, SETTINGS_LIMIT, read_limited, read_trusted, remove_if_present, sha256, sweep_drafts,
     write_atomically,
 };
 pub use remove::remove_tree;
@@ -61,7 +61,7 @@ pub fn type_at(dir: impl AsFd, name: impl AsRef<Path>) -> Result<FileType> {
 }
 
 /// A short path to exactly this open file, for calls that take no descriptor.
-pub fn path_of(file: impl AsFd) -> PathBuf {
+pub fn path_of(file: &impl AsFd) -> PathBuf {
     format!("/proc/self/fd/{}", file.as_fd().as_raw_fd()).into()
 }
 

@@ -80,6 +80,6 @@ fn is_another_relays(modes: &Termios) -> bool {
 fn reopen(stream: BorrowedFd<'_>) -> std::io::Result<OwnedFd> {
     let flags = OFlags::RDWR | OFlags::NONBLOCK | OFlags::NOCTTY | OFlags::CLOEXEC;
     let is_controlling = tcgetpgrp(stream).is_ok();
-    let path = if is_controlling { "/dev/tty".into() } else { crate::tree::path_of(stream) };
+    let path = if is_controlling { "/dev/tty".into() } else { crate::tree::path_of(&stream) };
     rustix::fs::open(path, flags, Mode::empty()).or_else(|_| stream.try_clone_to_owned())
 }

@@ -56,7 +56,7 @@ const AIDER: Kind = Kind {
     name: "aider",
     host: "openrouter.ai",
     key: OPENROUTER,
-    one_shots: ["aider --version", "$APPBOX run --yolo aider --version"],
+    one_shots: ["aider --yes-always", "$APPBOX run --yolo aider"],
 };
 
 struct Agent {
@@ -189,11 +189,17 @@ fn claude_is_fetched_and_uses_a_key_that_it_cannot_read() {
 
 #[test]
 #[ignore = "needs Python 3.10 to 3.12, and PyPI"]
-fn aider_is_fetched_and_starts() {
+fn aider_is_fetched_and_edits_and_commits() {
     let aider = Agent::fetch(AIDER);
-    for one_shot in aider.kind.one_shots {
-        aider.shell(one_shot).ok().stdout.has("aider 0.");
+    let config = aider.world.read(".git/config");
+    for (word, one_shot) in ["once", "twice"].into_iter().zip(aider.kind.one_shots) {
+        aider.provider.will_say(&format!("README\n```\n{word}\n```"));
+        let model = "--model openrouter/anthropic/claude-sonnet-4 --edit-format whole";
+        aider.shell(&format!("{one_shot} {model} -m 'do it' README")).ok().stderr.lacks("and git:");
+        let seen = aider.world.host("git fsck --strict; git show main:README; git status --short README; git log -1 --format=%an");
+        assert_eq!(seen.replace(" (aider)", ""), format!("{word}\nTest User\n"));
     }
+    assert_eq!(aider.world.read(".git/config"), config);
 }
 
 #[test]

@@ -57,8 +57,6 @@ fn a_bad_manifest_gets_file_line_cause_and_hint_and_changes_nothing() {
 fn a_setting_that_cannot_be_honoured_is_an_error() {
     let world = World::new();
     for rest in [
-        "[project]\naccess = \"review\"",
-        "[project]\ngit = \"commit\"",
         "[desktop]\nopen_urls = true",
         "[sandbox]\nruntime = \"gvisor\"",
         "[sandbox]\nrootfs = \"debian\"",
@@ -66,10 +64,8 @@ fn a_setting_that_cannot_be_honoured_is_an_error() {
         world.write("demo.toml", format!("{START}{rest}\n"));
         world.appbox(&["check", "demo.toml"]).fails(1, "not supported yet");
     }
-    for flags in
-        [&["--review"][..], &["--socket", "x11"], &["--git", "commit"], &["--rootfs", "debian"]]
-    {
-        world.boxed(flags, "true").fails(125, "not supported yet");
+    for flags in [["--socket", "x11"], ["--rootfs", "debian"]] {
+        world.boxed(&flags, "true").fails(125, "not supported yet");
     }
     world
         .write("demo.toml", format!("{START}[sandbox]\nruntime = \"native\"\nrootfs = \"host\"\n"));

@@ -77,6 +77,7 @@ fn it_asks_before_permissions_widen_and_not_before_they_narrow() {
         ("[home]", "[home]\nadopt = [\".ssh\"]", "get your ~/.ssh"),
         ("access = \"read\"", "", "write the project"),
         ("[project]", "[project]\ngit = \"write\"", "plant hooks"),
+        ("[project]", "[project]\ngit = \"commit\"", "commit"),
         ("hide = [\"private\"]", "", "see the project's private"),
         ("\"private\"", "\"private\", \"!.env\"", "see the project's .env"),
         ("[project]", "[project]\nprotect = [\"!.husky/\"]", "change the project's .husky/"),

@@ -74,6 +74,7 @@ fn row(verdict: &str, subject: String, why: String) -> Vec<String> {
 fn is_worth_showing(mount: &Mount) -> bool {
     match mount.content {
         Content::Host { .. }
+        | Content::Layered { .. }
         | Content::Home { .. }
         | Content::Tmpfs { .. }
         | Content::Processes => true,

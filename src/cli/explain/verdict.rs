@@ -128,17 +128,19 @@ pub fn on_path(launch: &Launch, path: &Path) -> Result<Answer> {
     };
     let lost_link = resolved.links.iter().find(|link| {
         !plan.mount_at(&link.path).is_some_and(|mount| {
-            matches!(mount.content, Content::Host { .. } | Content::Link { .. })
+            mount.content.shows_the_hosts() || matches!(mount.content, Content::Link { .. })
         })
     });
     match plan.mount_at(real).map(|mount| (&mount.content, mount.why.as_str())) {
         _ if host.own.is_private(real) => {
             answer("absent", "appbox's own files and apps' homes are in no box", None)
         }
-        Some((Content::Host { .. }, _)) if lost_link.is_some() => {
+        Some((Content::Host { .. } | Content::Layered { .. }, _)) if lost_link.is_some() => {
             answer("absent", "the box has that, but not the link to it", None)
         }
-        Some((content @ Content::Host { .. }, why)) => answer(content_in_words(content), why, None),
+        Some((content @ (Content::Host { .. } | Content::Layered { .. }), why)) => {
+            answer(content_in_words(content), why, None)
+        }
         Some((Content::Home { .. } | Content::Tmpfs { .. }, why)) => answer(
             "absent",
             &format!("what the app finds there is not yours: it is {why}"),
@@ -163,6 +165,7 @@ pub fn content_in_words(content: &Content) -> &'static str {
             "read-write"
         }
         Content::Host { .. } => "read-only",
+        Content::Layered { .. } => "under review",
         Content::Link { .. } => "link",
         _ => "private",
     }

@@ -3,7 +3,7 @@
 mod config;
 mod index;
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeSet, HashSet};
 use std::ffi::OsStr;
 use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
@@ -12,7 +12,7 @@ use config::{GitConfig, Setting};
 
 use super::records::Records;
 use super::resolve::{read_real, resolve_existing};
-use crate::text::shown;
+use crate::text::{shown, stable_hash};
 use crate::tree::SETTINGS_LIMIT;
 
 const POINTER_LIMIT: u64 = 8192;
@@ -22,6 +22,19 @@ const INDEX_LIMIT: u64 = 256 << 20;
 /// The user's settings that follow them into a box. None of them is a credential or a program.
 const SHARED_SETTINGS: [&str; 5] =
     ["user.name", "user.email", "init.defaultbranch", "core.autocrlf", "pull.rebase"];
+
+const STORAGE_SETTINGS: [&str; 10] = [
+    "core.repositoryformatversion",
+    "core.bare",
+    "core.filemode",
+    "core.ignorecase",
+    "core.logallrefupdates",
+    "core.sharedrepository",
+    "core.splitindex",
+    "extensions.objectformat",
+    "extensions.compatobjectformat",
+    "extensions.refstorage",
+];
 
 #[derive(Debug, Clone)]
 pub struct Repository {
@@ -99,8 +112,55 @@ impl Repository {
         paths
     }
 
-    /// Those of `paths`, relative to the work tree, that are tracked or hold a tracked file.
+    /// From the common directory to this work tree's own. Empty unless it is a linked one.
+    pub fn own_part(&self) -> &Path {
+        self.git_dir.strip_prefix(&self.common_dir).unwrap_or("".as_ref())
+    }
+
+    /// What the names of its boxes' private git directories start with.
+    pub fn layer_prefix(&self) -> String {
+        format!("{:016x}-", stable_hash(&self.git_dir))
+    }
+
+    fn read(&self, name: &str) -> Vec<u8> {
+        read_real(&self.common_dir.join(name), SETTINGS_LIMIT).unwrap_or_default()
+    }
+
+    pub fn excludes(&self) -> Vec<u8> {
+        self.read("info/exclude")
+    }
+
+    /// Its config, for a copy of the git directory that lies elsewhere.
+    pub fn relocated_config(&self) -> Vec<u8> {
+        let is_found_by_place =
+            self.git_dir == self.work_tree.join(".git") || self.git_dir != self.common_dir;
+        let work_tree = (!is_found_by_place)
+            .then(|| setting("core.worktree", self.work_tree.as_ref()))
+            .flatten();
+        [self.read("config"), b"\n".into(), work_tree.unwrap_or_default()].concat()
+    }
+
+    /// What git must know of its config in order to store objects and refs. None of it is a program.
+    pub fn inert_config(&self) -> Vec<u8> {
+        let mut config = GitConfig::default();
+        config.read(
+            &self.common_dir.join("config"),
+            Setting { home: &self.work_tree, git_dir: None },
+        );
+        STORAGE_SETTINGS
+            .into_iter()
+            .filter_map(|key| setting(key, config.get(key)?))
+            .flatten()
+            .collect()
+    }
+
+    /// The tracked files that are, or lie in, one of `paths`. All are relative to the work tree.
     pub fn tracked(&self, paths: &BTreeSet<&Path>, home: &Path) -> BTreeSet<PathBuf> {
+        if paths.is_empty() {
+            return BTreeSet::new();
+        }
+        let wanted: HashSet<&[u8]> = paths.iter().map(|path| path.as_os_str().as_bytes()).collect();
+        let lengths: BTreeSet<usize> = wanted.iter().map(|path| path.len()).collect();
         let sha256 = self
             .config(home)
             .get("extensions.objectformat")
@@ -113,8 +173,12 @@ impl Repository {
         let mut tracked = BTreeSet::new();
         for bytes in indexes.filter_map(|entry| read_real(&entry.path(), INDEX_LIMIT).ok()) {
             index::for_each_path(&bytes, if sha256 { 32 } else { 20 }, |path| {
-                let ancestors = Path::new(OsStr::from_bytes(path)).ancestors();
-                tracked.extend(ancestors.filter(|path| paths.contains(path)).map(Path::to_owned));
+                let mut ends = lengths
+                    .range(..=path.len())
+                    .filter(|&&end| path.get(end).is_none_or(|&next| next == b'/'));
+                if ends.any(|&end| wanted.contains(&path[..end])) {
+                    tracked.insert(OsStr::from_bytes(path).into());
+                }
             });
         }
         tracked
@@ -143,6 +207,12 @@ impl Repository {
         });
         secret.map(shown).collect()
     }
+}
+
+/// As the text of a config file.
+fn setting(key: &str, value: &OsStr) -> Option<Vec<u8>> {
+    let (section, name) = key.rsplit_once('.')?;
+    Some([format!("[{section}]\n\t{name} = ").as_bytes(), &config::quoted(value), b"\n"].concat())
 }
 
 /// The real path named by a one-line file.
@@ -183,12 +253,17 @@ impl UserConfig {
 
     /// The settings that a box shares, as the text of a config file.
     pub fn shared_settings(&self) -> Vec<u8> {
-        let setting = |key: &str| {
-            let (section, name) = key.split_once('.')?;
-            let value = config::quoted(self.config.get(key)?);
-            Some([format!("[{section}]\n\t{name} = ").as_bytes(), &value, b"\n"].concat())
-        };
-        SHARED_SETTINGS.into_iter().filter_map(setting).flatten().collect()
+        SHARED_SETTINGS
+            .into_iter()
+            .filter_map(|key| setting(key, self.config.get(key)?))
+            .flatten()
+            .collect()
+    }
+
+    /// Without these a commit would hold a large file itself. They work only where git can write.
+    pub fn lfs_settings(&self) -> Vec<u8> {
+        let lfs = self.config.entries().filter(|(key, _)| key.starts_with("filter.lfs."));
+        lfs.filter_map(|(key, value)| setting(key, value)).flatten().collect()
     }
 
     /// The user's own ignore patterns, so that `git status` says the same inside.

@@ -1,6 +1,7 @@
 //! The project, and what in it is hidden or read-only.
 
 mod aftermath;
+mod committing;
 mod locate;
 pub(super) mod scan;
 mod survey;
@@ -8,11 +9,11 @@ mod warnings;
 
 use std::collections::BTreeSet;
 use std::os::unix::fs::MetadataExt;
-use std::path::{Path, PathBuf};
+use std::path::{Component, Path, PathBuf};
 
 pub use aftermath::Aftermath;
-use locate::is_system;
-pub use locate::locate;
+pub use committing::Committing;
+use locate::{is_system, locate};
 use scan::Survey;
 
 use super::Host;
@@ -20,7 +21,7 @@ use super::git::{Repository, UserConfig};
 use super::resolve::{Link, Resolved, read_real, resolve_existing};
 use crate::error::{Context, Error, Result};
 use crate::manifest::{GitAccess, ProjectAccess, ProjectFile, Source};
-use crate::policy::{Origin, PROJECT_FILE, PathRules, ProjectPolicy, Sourced};
+use crate::policy::{Kind, Origin, PROJECT_FILE, PathRules, ProjectPolicy, Sourced};
 use crate::text::{shown, stable_hash};
 use crate::tree::SETTINGS_LIMIT;
 
@@ -38,7 +39,12 @@ pub struct Project {
     pub git_writable: bool,
     /// git's files for this work tree that lie outside it.
     pub git_outside: Vec<PathBuf>,
+    /// The one whose work tree it is.
+    pub repository: Option<Repository>,
+    pub committing: Option<Committing>,
     pub survey: Survey,
+    pub surveyed_at: jiff::Timestamp,
+    lists_names: bool,
     pub files: Vec<Sourced<ProjectFile>>,
     pub user_git: UserConfig,
     repositories: Vec<Repository>,
@@ -49,7 +55,18 @@ pub struct Project {
 }
 
 impl Project {
-    pub fn examine(host: &Host, policy: &ProjectPolicy, located: Resolved) -> Result<Self> {
+    /// The project that a launch from here gets, or why there is none.
+    pub fn around(host: &mut Host, policy: &ProjectPolicy) -> Result<Result<Self, String>> {
+        match locate(host, policy)? {
+            Ok(root) => {
+                host.records.distrust(&root.real);
+                Self::examine(host, policy, root).map(Ok)
+            }
+            Err(why) => Ok(Err(why)),
+        }
+    }
+
+    fn examine(host: &Host, policy: &ProjectPolicy, located: Resolved) -> Result<Self> {
         let root = located.real;
         let in_home = root.strip_prefix(&host.home.real).ok();
         let spellings = in_home
@@ -97,6 +114,10 @@ impl Project {
             survey: Survey::default(),
             files,
             user_git: UserConfig::read(&host.dirs.home, repository.as_ref()),
+            repository,
+            committing: None,
+            surveyed_at: jiff::Timestamp::now(),
+            lists_names: policy.access == ProjectAccess::Review,
             repositories: Vec::new(),
             identities: Vec::new(),
             hide,
@@ -139,7 +160,54 @@ impl Project {
         project.identities = covered
             .filter_map(|path| Some((path.clone(), identity_of(&project.root.join(path))?)))
             .collect();
+        if let (ProjectAccess::Write, GitAccess::Commit)
+        | (ProjectAccess::Review, GitAccess::Commit | GitAccess::Write) =
+            (policy.access, policy.git)
+        {
+            project.committing = project.plan_commits(host)?;
+        }
         Ok(project)
+    }
+
+    /// A path that the user typed, from the root. It need not exist, and no link in it is followed.
+    pub fn relative(&self, typed: &Path) -> Option<PathBuf> {
+        let cwd = std::env::current_dir().ok().filter(|cwd| cwd.starts_with(&self.root));
+        let mut path = cwd.unwrap_or(self.root.clone());
+        for part in typed.components() {
+            match part {
+                Component::ParentDir => path = path.parent()?.into(),
+                part => path.push(part),
+            }
+        }
+        Some(path.strip_prefix(&self.root).ok()?.components().collect())
+    }
+
+    pub fn hides(&self, path: &Path) -> bool {
+        path.ancestors().any(|path| self.survey.hidden.contains_key(path))
+    }
+
+    /// For a file that need not be in the project yet.
+    pub fn host_would_run(&self, path: &Path, is_link: bool) -> bool {
+        let kind_of = |part: &Path| match is_link {
+            _ if part != path => Kind::Directory,
+            true => Kind::Link,
+            false => Kind::File,
+        };
+        let is_caught = |part: &Path| {
+            let name = part.file_name().unwrap_or_default();
+            name == ".git"
+                || self.survey.protected.contains_key(part)
+                || self.protect.matched(part, kind_of(part), false).is_some()
+                || self.protect.has_exception_for(part, kind_of(part))
+        };
+        let (name, absolute) = (path.file_name().unwrap_or_default(), self.root.join(path));
+        let is_obeyed = |obeyed: &PathBuf| {
+            absolute.starts_with(obeyed) || (is_link && obeyed.starts_with(&absolute))
+        };
+        path.ancestors().filter(|part| part.file_name().is_some()).any(is_caught)
+            || name == PROJECT_FILE
+            || (is_link && self.protect.names_files_in(name))
+            || self.survey.obeyed.iter().any(is_obeyed)
     }
 
     /// Hashes of the directories that hold something covered, which must never be passed over.

@@ -46,6 +46,10 @@ pub struct Survey {
     pub dependency_trees: HashSet<u64>,
     /// Those of the ordinary ones that claim to be dependency trees.
     pub disbelieved: Vec<u64>,
+    /// Hashes of all the paths that were met, if those were asked for.
+    pub names: Vec<u64>,
+    /// Real paths that git or a protected link leads to, whether they exist or not.
+    pub obeyed: BTreeSet<PathBuf>,
 }
 
 pub struct Scanner<'a> {
@@ -56,6 +60,7 @@ pub struct Scanner<'a> {
     pub is_ordinary: &'a dyn Fn(u64) -> bool,
     /// Whether a dependency tree is new, and so to be searched for repositories all the same.
     pub is_new_tree: &'a dyn Fn(u64) -> bool,
+    pub lists_names: bool,
 }
 
 /// What a directory inherits from those above it.
@@ -129,6 +134,7 @@ impl Walk<'_> {
 
         for (name, kind) in &entries {
             self.path.push(name);
+            self.survey.names.extend(self.scanner.lists_names.then(|| stable_hash(&self.path)));
             self.entry(dir.as_fd(), name, *kind, place)?;
             self.path.pop();
         }

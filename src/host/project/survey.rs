@@ -23,6 +23,7 @@ impl Project {
             protect: &self.protect,
             is_ordinary,
             is_new_tree,
+            lists_names: self.lists_names,
         };
         let mut survey = scanner.survey()?;
 
@@ -38,6 +39,7 @@ impl Project {
                     *path != link && (may_be_directory || !self.root.join(path).is_dir())
                 }));
             } else {
+                survey.obeyed.extend(resolve(&path).map(|resolved| resolved.real));
                 self.protect_runnable(caught, &mut survey);
             }
         }
@@ -64,6 +66,7 @@ impl Project {
             let Some(repository) = repository else { continue };
             let mut caught = Caught::new();
             for path in repository.controlling_paths(&self.user_git) {
+                survey.obeyed.extend(resolve(&path).map(|resolved| resolved.real));
                 self.cover_route(
                     &path,
                     &Origin::BuiltIn.of("git's hooks and config".into()),

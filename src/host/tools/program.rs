@@ -168,6 +168,7 @@ impl ToolFinder<'_> {
                 protect: &protect,
                 is_ordinary: &|_| false,
                 is_new_tree: &|_| false,
+                lists_names: false,
             }
             .survey()?;
             let histories = survey.work_trees.iter().map(|dir| dir.join(".git"));

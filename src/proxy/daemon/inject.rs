@@ -115,7 +115,10 @@ impl Guard<'_> {
                 (*value, inserted) = (new, true);
             }
         }
-        let query = request.uri.query().and_then(|query| filled(query.as_bytes(), percent_encoded));
+        let query = request
+            .uri
+            .query()
+            .and_then(|query| filled(query.as_bytes(), |text| percent_encoded(text)));
         if let Some(uri) = query.and_then(|query| {
             [request.uri.path().as_bytes(), b"?", &query].concat().try_into().ok()
         }) {

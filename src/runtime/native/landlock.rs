@@ -61,6 +61,7 @@ fn enforce(plan: &Plan, version: u32) -> Result<(), Failure> {
     for mount in &plan.mounts {
         match mount.content {
             Content::Host { access: Access::Write, .. }
+            | Content::Layered { .. }
             | Content::Home { .. }
             | Content::Tmpfs { .. } => {
                 rules.allow_path(&mount.path, all)?;

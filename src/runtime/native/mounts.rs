@@ -16,13 +16,14 @@ use rustix::mount::{
 
 use super::diagnose;
 use crate::error::{Context, Error, Result};
+use crate::plan::review_parts::{MASK, UPPER, WORK};
 use crate::plan::{Access, Content, Mount, Plan};
 use crate::runtime::covers::{
     Handles, PLAIN, READ_ONLY, attach, copy_of, cover_roots, pinned_roots,
 };
 use crate::sys::fs::restrict_mount;
 use crate::text::shown;
-use crate::tree::{open_below, open_real, type_at, type_of};
+use crate::tree::{open_below, open_real, path_of, type_at, type_of};
 
 const ROOT_SIZE: u64 = 16 << 20;
 /// Empty files take kernel memory that `size` doesn't count.
@@ -83,6 +84,9 @@ fn failure(mount: &Mount, error: io::Error) -> Error {
     let step = format!("cannot set up {} ({}) in the box", shown(&mount.path), mount.why);
     match mount.content {
         Content::Processes => diagnose::proc_refused(&step, error),
+        Content::Layered { .. } => Error::io("--review needs overlayfs, which cannot be mounted over this project", error).hint(
+            "it takes the kernel's overlay module, $XDG_DATA_HOME on a local filesystem that is no overlay itself, and no mount inside the project; or run without --review",
+        ),
         _ => Error::io(step, error),
     }
 }
@@ -110,6 +114,10 @@ impl Builder<'_> {
                 return self.share(mount, source, PLAIN).map(Some);
             }
             Content::Host { source, .. } => return self.share(mount, source, READ_ONLY).map(Some),
+            Content::Layered { source, layer } => {
+                let overlay = overlay(source, layer)?;
+                return self.put(mount, &overlay).map(|()| Some(overlay));
+            }
             // Read-only stops chmod, not reading and writing.
             Content::Device => {
                 drop(self.share(mount, &mount.path, DEVICES | MountAttrFlags::MOUNT_ATTR_RDONLY)?)
@@ -304,6 +312,30 @@ fn tmpfs(size: u64, mode: u32) -> rustix::io::Result<OwnedFd> {
     filesystem("tmpfs", &[("size", &size), ("nr_inodes", &inodes), ("mode", &mode)], PLAIN)
 }
 
+fn overlay(source: &Path, layer: &Path) -> rustix::io::Result<OwnedFd> {
+    let open = |path: &Path| open_real(path, OFlags::PATH | OFlags::DIRECTORY);
+    let dirs = [
+        open(&layer.join(MASK))?,
+        open(source)?,
+        open(&layer.join(UPPER))?,
+        open(&layer.join(WORK))?,
+    ];
+    let [mask, project, upper, work] =
+        dirs.each_ref().map(|dir| path_of(dir).display().to_string());
+    let options = [
+        ("lowerdir", &*format!("{mask}:{project}")),
+        ("upperdir", &upper),
+        ("workdir", &work),
+        ("userxattr", ""),
+        // Both would tie the layer to the project's inodes, and the host goes on working there.
+        ("index", "off"),
+        ("xino", "off"),
+        // Otherwise each exit would wait for the whole disk to be written out.
+        ("volatile", ""),
+    ];
+    filesystem("overlay", &options, PLAIN)
+}
+
 fn filesystem(
     kind: &str,
     options: &[(&str, &str)],
@@ -311,7 +343,10 @@ fn filesystem(
 ) -> rustix::io::Result<OwnedFd> {
     let context = rustix::mount::fsopen(kind, FsOpenFlags::FSOPEN_CLOEXEC)?;
     for (key, value) in [("source", kind)].iter().chain(options) {
-        rustix::mount::fsconfig_set_string(&context, *key, *value)?;
+        match *value {
+            "" => rustix::mount::fsconfig_set_flag(&context, *key)?,
+            value => rustix::mount::fsconfig_set_string(&context, *key, value)?,
+        }
     }
     rustix::mount::fsconfig_create(&context)?;
     rustix::mount::fsmount(&context, FsMountFlags::FSMOUNT_CLOEXEC, flags)

@@ -6,6 +6,8 @@ use serde_json::{Value, json};
 
 use super::{Authority, Request, Server};
 
+const SAY: &str = "say ";
+
 pub struct Provider {
     pub server: Server,
     command: Arc<Mutex<String>>,
@@ -22,6 +24,11 @@ impl Provider {
             answer(request, &current.lock().unwrap())
         });
         Self { server, command }
+    }
+
+    /// To an agent that offers no tools, and edits files by what the model says.
+    pub fn will_say(&self, text: &str) {
+        self.will_run(&format!("{SAY}{text}"));
     }
 
     pub fn will_run(&self, command: &str) {
@@ -51,7 +58,7 @@ fn items(list: &Value) -> impl Iterator<Item = &Value> {
     list.as_array().into_iter().flatten()
 }
 
-/// OpenAI's chat completions, streamed.
+/// OpenAI's chat completions.
 fn chat(request: &Value, command: &str) -> Vec<u8> {
     let has_shell = items(&request["tools"]).any(|tool| tool["function"]["name"] == "bash");
     let has_run = items(&request["messages"]).any(|message| message["role"] == "tool");
@@ -63,10 +70,14 @@ fn chat(request: &Value, command: &str) -> Vec<u8> {
         )
     } else {
         (
-            json!({ "role": "assistant", "content": if has_run { Provider::DONE } else { "A title" } }),
+            json!({ "role": "assistant", "content": if has_run { Provider::DONE } else { command.strip_prefix(SAY).unwrap_or("A title") } }),
             "stop",
         )
     };
+    if request["stream"] != true {
+        let reply = json!({ "id": "reply", "model": request["model"], "choices": [{ "index": 0, "message": delta, "finish_reason": reason }] });
+        return Server::response("200 OK", "application/json", reply.to_string());
+    }
     let event = |delta: Value, reason: Option<&str>| {
         let usage = json!({ "prompt_tokens": 1, "completion_tokens": 1, "total_tokens": 2 });
         let choices = json!([{ "index": 0, "delta": delta, "finish_reason": reason }]);

@@ -1,0 +1,17 @@
+//! `git-step`, which appbox runs in a box to bring an app's commits across.
+
+use std::path::PathBuf;
+
+use super::output;
+use crate::commits::Step;
+use crate::error::Result;
+
+#[derive(clap::Args)]
+pub struct Args {
+    step: Step,
+    git: PathBuf,
+}
+
+pub fn run(args: &Args) -> Result<()> {
+    output::json(&args.step.perform(&args.git))
+}

@@ -1,0 +1,323 @@
+//! The second box: verifying the pack, and granting those wishes that lose the user nothing.
+
+use std::collections::BTreeMap;
+use std::ffi::OsStr;
+use std::fs::File;
+use std::os::unix::ffi::OsStrExt;
+use std::os::unix::fs::FileExt;
+use std::path::Path;
+use std::process::Stdio;
+
+use serde::{Deserialize, Serialize};
+
+use super::git::{Git, Ref, differences};
+use super::{Head, Record, Wish, Wishes, index, lfs};
+use crate::dirs::create_private;
+use crate::error::{Context, Error, Result};
+use crate::plan::git_paths::EXCHANGE;
+use crate::text::shown_briefly;
+use crate::tree;
+
+const MOST_WISHES: usize = 1000;
+const QUARANTINE: &str = "/tmp/quarantine";
+/// As git's own `unpackLimit`: fewer objects are not worth a pack of their own.
+const FEWEST_IN_A_PACK: u32 = 100;
+const BRANCHES: &str = "refs/heads/";
+const UNFINISHED: [&str; 5] =
+    ["rebase-merge", "rebase-apply", "CHERRY_PICK_HEAD", "REVERT_HEAD", "BISECT_LOG"];
+
+/// Every text is ready for a terminal.
+#[derive(Default, Serialize, Deserialize)]
+pub struct Outcome {
+    pub moved: Vec<String>,
+    /// Each ref under `refs/appbox/`, with the reason.
+    pub kept: Vec<String>,
+    pub remarks: Vec<String>,
+}
+
+struct Delivery<'a> {
+    record: &'a Record,
+    git: &'a Git,
+    refs: BTreeMap<String, Ref>,
+    head: Head,
+    merging: Option<String>,
+}
+
+pub fn run(record: &Record, git: &Git) -> Result<Outcome> {
+    let wishes = read_wishes()?;
+    receive_objects(record, git, &wishes)?;
+    lfs::receive(Path::new(&record.common_dir))?;
+
+    let delivery = Delivery {
+        record,
+        git,
+        refs: git.refs()?,
+        head: git.head(),
+        merging: git.resolve("MERGE_HEAD"),
+    };
+    let pending =
+        wishes.changed.iter().filter(|wish| delivery.value_of(&wish.name) != Some(&wish.after));
+    let verdicts: Vec<(&Wish, Option<&str>)> =
+        pending.map(|wish| Ok((wish, delivery.objection(wish)?))).collect::<Result<_>>()?;
+    let mut outcome = Outcome::default();
+    let head = delivery.next_head(&wishes, &verdicts, &mut outcome);
+    // First: should a crash come between, the index is merely ahead, and the next run catches up.
+    if head.commit != delivery.head.commit {
+        let staged = index::advance(
+            git,
+            delivery.head.commit.as_deref(),
+            head.commit.as_deref(),
+            delivery.merging.is_some(),
+        )?;
+        outcome.remarks.extend(staged.map(|paths| {
+            format!(
+                "what you had staged is still staged, though its commits change that too: {paths}"
+            )
+        }));
+    }
+    for (wish, objection) in verdicts {
+        match objection.or_else(|| {
+            delivery
+                .update(&wish.name, wish.before.as_deref(), &wish.after)
+                .err()
+                .map(|_| "git would not move it")
+        }) {
+            None => outcome.moved.push(short(&wish.name)),
+            Some(why) => {
+                outcome.kept.push(format!("{} ({why})", shown_briefly(delivery.keep(wish)?)))
+            }
+        }
+    }
+    if let Some(branch) = head.branch.as_ref().filter(|_| head.branch != delivery.head.branch) {
+        git.bytes(&["symbolic-ref", "-m", &delivery.reason(), "HEAD", branch])?;
+        outcome.remarks.push(format!("you are now on the branch {}, as it was", short(branch)));
+    }
+    if delivery.merging.is_some() && head.commit != delivery.head.commit {
+        git.bytes(&["merge", "--quit"])?;
+    }
+    let deleted = wishes.deleted.iter().filter(|name| delivery.refs.contains_key(*name));
+    outcome.remarks.extend(
+        deleted
+            .take(3)
+            .map(|name| format!("it deleted the branch {}, which you still have", short(name))),
+    );
+    Ok(outcome)
+}
+
+fn short(name: &str) -> String {
+    shown_briefly(name.strip_prefix(BRANCHES).unwrap_or(name))
+}
+
+fn read_wishes() -> Result<Wishes> {
+    let file = File::open(Path::new(EXCHANGE).join("wishes"));
+    let bytes = file
+        .and_then(|file| tree::read_limited(file, 16 << 20))
+        .context("cannot read the box's refs")?;
+    let wishes: Wishes = serde_json::from_slice(&bytes).context("cannot read the box's refs")?;
+    if wishes.changed.len() > MOST_WISHES {
+        return Err(Error::new(format!(
+            "it changed {} refs, and the limit is {MOST_WISHES}",
+            wishes.changed.len()
+        )));
+    }
+    let is_object = |id: &String| {
+        matches!(id.len(), 40 | 64) && id.bytes().all(|byte| byte.is_ascii_hexdigit())
+    };
+    if !wishes
+        .changed
+        .iter()
+        .all(|wish| is_object(&wish.after) && wish.before.iter().all(is_object))
+    {
+        return Err(Error::new("the box's refs name something that is no object"));
+    }
+    Ok(wishes)
+}
+
+/// Nothing enters the repository until all of it is known to be well-formed and complete.
+fn receive_objects(record: &Record, git: &Git, wishes: &Wishes) -> Result<()> {
+    let open = || File::open(Path::new(EXCHANGE).join("pack")).context("cannot read the pack");
+    let (quarantine, objects) =
+        (Path::new(QUARANTINE), Path::new(&record.common_dir).join("objects"));
+    ["info", "pack"].into_iter().try_for_each(|dir| create_private(&quarantine.join(dir)))?;
+    std::os::unix::fs::symlink(objects, quarantine.join("host"))
+        .and_then(|()| std::fs::write(quarantine.join("info/alternates"), "host\n"))
+        .context("cannot make a quarantine")?;
+    let mut apart = git.clone();
+    apart.quarantine = Some(quarantine.into());
+    apart.pipe(&["index-pack", "--stdin", "--strict"], open()?.into(), Stdio::null())?;
+    let tips: String = wishes.changed.iter().map(|wish| format!("{}\n", wish.after)).collect();
+    apart.feed(
+        &["rev-list", "--objects", "--quiet", "--stdin", "--not", "--all"],
+        tips.as_bytes(),
+    )?;
+
+    let mut count = [0; 4];
+    open()?.read_exact_at(&mut count, 8).context("cannot read the pack")?;
+    let store = if u32::from_be_bytes(count) < FEWEST_IN_A_PACK {
+        ["unpack-objects", "-q"]
+    } else {
+        ["index-pack", "--stdin"]
+    };
+    git.pipe(&store, open()?.into(), Stdio::null()).map(drop)
+}
+
+impl Delivery<'_> {
+    fn value_of(&self, name: &str) -> Option<&String> {
+        self.refs.get(name).map(|known| &known.object)
+    }
+
+    fn is_current(&self, name: &str) -> bool {
+        self.head.branch.as_deref() == Some(name)
+    }
+
+    fn is_in_use_elsewhere(&self, name: &str) -> bool {
+        self.refs.get(name).is_some_and(|known| {
+            known.is_symbolic || (known.is_checked_out && !self.is_current(name))
+        })
+    }
+
+    fn is_unfinished(&self) -> bool {
+        UNFINISHED.iter().any(|name| self.git.dir.join(name).exists())
+    }
+
+    /// Why the ref cannot simply be moved.
+    fn objection(&self, wish: &Wish) -> Result<Option<&'static str>> {
+        let Wish { name, before, after } = wish;
+        let concludes_merge =
+            || self.merging.as_ref().is_none_or(|other| self.git.is_ancestor(other, after));
+        Ok(Some(match (name.strip_prefix(BRANCHES), before) {
+            (None, _) if name.starts_with("stash") => "a stash",
+            (None, _) => "not a branch",
+            _ if !self.record.moves_branches => "under review",
+            _ if self.value_of(name) != before.as_ref() => "your branch moved meanwhile",
+            _ if self.git.text(&["cat-file", "-t", after])? != "commit" => "not a commit",
+            (_, Some(before)) if !self.git.is_ancestor(before, after) => "history was rewritten",
+            (Some(branch), None) if self.is_misleading(branch) => {
+                "its name could be taken for something else"
+            }
+            _ if self.is_in_use_elsewhere(name) => "checked out in another worktree",
+            (_, Some(_)) if self.is_unfinished() => "you are in the middle of a rebase or the like",
+            _ if self.is_current(name) && !concludes_merge() => "you are in the middle of a merge",
+            _ if self.empties_hidden_file(after)? => "it empties a hidden file",
+            _ => return Ok(None),
+        }))
+    }
+
+    /// A branch called `origin/main` would win over the real thing.
+    fn is_misleading(&self, branch: &str) -> bool {
+        let first = branch.split('/').next().unwrap_or(branch);
+        let shadowed =
+            ["refs/", "refs/tags/", "refs/remotes/"].map(|start| format!("{start}{branch}"));
+        let remote = format!("refs/remotes/{first}/");
+        branch.starts_with('-')
+            || ["refs", "heads", "tags", "remotes", "appbox", "@"].contains(&first)
+            || branch.ends_with("HEAD")
+            || (branch.len() >= 7
+                && branch.bytes().all(|byte| byte.is_ascii_hexdigit())
+                && self.git.resolve(branch).is_some())
+            || self.refs.keys().any(|name| shadowed.contains(name) || name.starts_with(&remote))
+    }
+
+    /// In any commit that is new. A hidden directory looks empty, so there a deletion counts too.
+    fn empties_hidden_file(&self, tip: &str) -> Result<bool> {
+        if self.record.hidden.is_empty() {
+            return Ok(false);
+        }
+        let commits =
+            self.git.bytes(&["rev-list", tip, "--not", "--branches", "--remotes", "--tags"])?;
+        let compare =
+            ["diff-tree", "--stdin", "--root", "-r", "-c", "--raw", "--no-abbrev", "-z", "--"]
+                .map(OsStr::new);
+        let paths = self.record.hidden.iter().map(AsRef::as_ref);
+        let raw = self.git.feed(&compare.into_iter().chain(paths).collect::<Vec<_>>(), &commits)?;
+        let empty = self.git.text(&["hash-object", "--stdin"])?;
+        let is_hidden_itself =
+            |path: &[u8]| self.record.hidden.iter().any(|hidden| hidden.as_bytes() == path);
+        Ok(differences(&raw).iter().any(|change| {
+            change.object == empty || (change.mode == "000000" && !is_hidden_itself(change.path))
+        }))
+    }
+
+    /// The files in the work tree are those of the branch that the app ended on, so the user goes
+    /// there too, if nothing has happened on this side.
+    fn next_head(
+        &self,
+        wishes: &Wishes,
+        verdicts: &[(&Wish, Option<&str>)],
+        outcome: &mut Outcome,
+    ) -> Head {
+        let on = |branch: &Option<String>| {
+            let granted = verdicts.iter().find(|(wish, objection)| {
+                Some(&wish.name) == branch.as_ref() && objection.is_none()
+            });
+            let standing =
+                branch.as_ref().map_or(self.head.commit.as_ref(), |name| self.value_of(name));
+            Head {
+                branch: branch.clone(),
+                commit: granted.map(|(wish, _)| &wish.after).or(standing).cloned(),
+            }
+        };
+        let (before, after) = (&wishes.head_before, &wishes.head_after);
+        let switched = after.branch.as_ref().filter(|name| {
+            name.starts_with(BRANCHES) && after.branch != before.branch && !self.is_current(name)
+        });
+        if let Some(branch) = switched.filter(|_| self.record.moves_branches) {
+            let is_calm = self.head.branch == before.branch
+                && self.merging.is_none()
+                && !self.is_unfinished();
+            let has_stayed = self.head.commit == before.commit || verdicts.is_empty();
+            if is_calm
+                && has_stayed
+                && after.commit.is_some()
+                && on(&after.branch) == *after
+                && !self.is_in_use_elsewhere(branch)
+            {
+                return after.clone();
+            }
+            outcome
+                .remarks
+                .push(format!("your files are as it left them, on its branch {}", short(branch)));
+        }
+        on(&self.head.branch)
+    }
+
+    fn reason(&self) -> String {
+        format!("appbox: from {}", self.record.app)
+    }
+
+    /// Only if it still has the value `before`.
+    fn update(&self, name: &str, before: Option<&str>, after: &str) -> Result<()> {
+        self.git
+            .bytes(&[
+                "update-ref",
+                "--no-deref",
+                "-m",
+                &self.reason(),
+                name,
+                after,
+                before.unwrap_or_default(),
+            ])
+            .map(drop)
+    }
+
+    fn keep(&self, wish: &Wish) -> Result<String> {
+        let Record { app, label, .. } = self.record;
+        let name = wish
+            .name
+            .strip_prefix(BRANCHES)
+            .or(wish.name.strip_prefix("refs/"))
+            .unwrap_or(&wish.name);
+        let mut failure = Error::new("it cannot be named");
+        // Another run may have begun in the same second, and a branch may be called `stash`.
+        for place in (1..=20)
+            .map(|number| if number == 1 { label.clone() } else { format!("{label}-{number}") })
+        {
+            let kept = format!("refs/appbox/{app}/{place}/{name}");
+            match self.update(&kept, None, &wish.after) {
+                Err(error) if self.value_of(&kept) != Some(&wish.after) => failure = error,
+                _ => return Ok(kept),
+            }
+        }
+        Err(failure)
+    }
+}

@@ -1,0 +1,291 @@
+//! One run's private git directory, as the host keeps it in `commits/<repository>-<time>/`.
+//!
+//! `git/` is the box's to write. `base/` has the refs as they were at launch, and `record.json`,
+//! which comes last, says where the commits belong. A layer that nobody holds is from a crash.
+
+use std::collections::BTreeSet;
+use std::ffi::OsString;
+use std::fs::File;
+use std::hash::{DefaultHasher, Hash, Hasher};
+use std::io::{self, Write};
+use std::os::fd::AsFd;
+use std::os::unix::ffi::OsStrExt;
+use std::path::{Path, PathBuf};
+
+use rustix::fs::{FileType, OFlags};
+use serde::{Deserialize, Serialize};
+
+use crate::dirs::{Dirs, create_private};
+use crate::error::{Context, Error, Result};
+use crate::host::{Committing, Repository};
+use crate::manifest::Format;
+use crate::names::AppName;
+use crate::plan::git_paths;
+use crate::text::shown;
+use crate::tree::{self, Builder, Claim, Copier, Found};
+
+const RECORD: &str = "record.json";
+/// What says which commits there are. None of it grows with the history.
+const REF_PARTS: [&str; 6] =
+    ["HEAD", "refs", "packed-refs", "reftable", "shallow", "logs/refs/stash"];
+const WORKING_PARTS: [&str; 10] = [
+    "index",
+    "config.worktree",
+    "description",
+    "hooks",
+    "info",
+    "FETCH_HEAD",
+    "ORIG_HEAD",
+    "MERGE_HEAD",
+    "MERGE_MSG",
+    "MERGE_MODE",
+];
+
+#[derive(Serialize, Deserialize)]
+pub struct Record {
+    format: Format,
+    pub app: AppName,
+    /// What the refs that it cannot move are kept under, below `refs/appbox/<app>/`.
+    pub label: String,
+    pub common_dir: OsString,
+    /// From there to a linked worktree's own directory.
+    pub own_part: OsString,
+    pub hidden: Vec<OsString>,
+    pub moves_branches: bool,
+    /// Of the refs, as the app got them.
+    fingerprint: u64,
+}
+
+pub struct GitLayer {
+    claim: Claim,
+    pub record: Record,
+}
+
+impl Record {
+    pub fn read(file: &Path) -> Result<Self> {
+        let bytes = std::fs::read(file).with_context(|| format!("cannot read {}", shown(file)))?;
+        serde_json::from_slice(&bytes)
+            .map_err(|error| Error::new(format!("cannot read {}: {error}", shown(file))))
+    }
+}
+
+impl GitLayer {
+    pub fn create(
+        committing: &Committing,
+        app: &AppName,
+        hidden: &BTreeSet<&Path>,
+        moves_branches: bool,
+    ) -> Result<Self> {
+        let Committing { repository, layer, .. } = committing;
+        let claim = Claim::create(layer.clone())?
+            .ok_or(Error::new(format!("{} is in the way", shown(layer))))?;
+        let own_part = repository.own_part();
+        let source = tree::open_real(&repository.common_dir, OFlags::DIRECTORY)
+            .context("cannot open the repository")?;
+
+        let mut base = Skeleton::new(
+            &layer.join("base"),
+            own_part,
+            &repository.inert_config(),
+            &[git_paths::OBJECTS],
+        )?;
+        base.copy(&source, &REF_PARTS)?;
+        base.finish()?;
+
+        let mut own = Skeleton::new(
+            &layer.join("git"),
+            own_part,
+            &repository.relocated_config(),
+            &[git_paths::OBJECTS],
+        )?;
+        // An untracked secret must not be added either, or the host's next `commit -a` takes it.
+        let patterns = hidden.iter().flat_map(|path| exact_pattern(path));
+        own.file(
+            "info/exclude".as_ref(),
+            &repository.excludes().into_iter().chain([b'\n']).chain(patterns).collect::<Vec<u8>>(),
+        )?;
+        if !own_part.as_os_str().is_empty() {
+            own.file(
+                &own_part.join("gitdir"),
+                &[repository.work_tree.join(".git").as_os_str().as_bytes(), b"\n"].concat(),
+            )?;
+        }
+        committing
+            .kept_read_only
+            .iter()
+            .try_for_each(|path| own.directory(path).map(drop))
+            .context("cannot make the box's repository")?;
+        own.copy(File::open(layer.join("base")).context("cannot open the refs")?, &REF_PARTS)?;
+        own.copy(&source, &WORKING_PARTS)?;
+        own.finish()?;
+
+        let record = Record {
+            format: Format,
+            app: app.clone(),
+            label: jiff::Zoned::now().strftime("%Y%m%d-%H%M%S").to_string(),
+            common_dir: repository.common_dir.clone().into(),
+            own_part: own_part.into(),
+            hidden: hidden.iter().map(Into::into).collect(),
+            moves_branches,
+            fingerprint: fingerprint(layer, own_part)?,
+        };
+        std::fs::write(layer.join(RECORD), serde_json::to_vec(&record).context(RECORD)?)
+            .context("cannot make the box's repository")?;
+        Ok(Self { claim, record })
+    }
+
+    /// Those of runs that crashed, or whose commits could not be brought across.
+    pub fn abandoned(dirs: &Dirs, repository: Option<&Repository>) -> Vec<Self> {
+        let prefix = repository.map(Repository::layer_prefix).unwrap_or_default();
+        let entries = std::fs::read_dir(dirs.git_layers()).into_iter().flatten().flatten();
+        let paths: BTreeSet<PathBuf> = entries
+            .filter(|entry| entry.file_name().as_bytes().starts_with(prefix.as_bytes()))
+            .map(|entry| entry.path())
+            .collect();
+        let open = |path: &PathBuf| {
+            let claim = Claim::take(&path.canonicalize().ok()?)?;
+            match Record::read(&path.join(RECORD)) {
+                Ok(record) => Some(Self { claim, record }),
+                // Its app never started.
+                Err(_) if path.join(RECORD).metadata().map_or(true, |meta| meta.len() == 0) => {
+                    claim.remove().ok().and(None)
+                }
+                Err(_) => None,
+            }
+        };
+        paths.iter().filter_map(open).collect()
+    }
+
+    pub fn path(&self, part: &str) -> PathBuf {
+        self.claim.path().join(part)
+    }
+
+    pub fn record_file(&self) -> PathBuf {
+        self.path(RECORD)
+    }
+
+    /// From now on it may hold work, and outlasts a failure.
+    pub fn keep(&mut self) {
+        self.claim.keep();
+    }
+
+    pub fn has_changed(&self) -> bool {
+        fingerprint(self.claim.path(), self.record.own_part.as_ref()).ok()
+            != Some(self.record.fingerprint)
+    }
+
+    pub fn remove(self) -> Result<()> {
+        tree::remove_if_present(&self.record_file())?;
+        self.claim.remove()
+    }
+}
+
+fn fingerprint(layer: &Path, own_part: &Path) -> Result<u64> {
+    let mut stamps = BTreeSet::new();
+    tree::walk(
+        File::open(layer.join("git")).context("cannot open the box's repository")?,
+        |found| {
+            let is_wanted = is_part(found, own_part, &REF_PARTS);
+            if is_wanted && found.kind() != FileType::Directory {
+                let stat = &found.stat;
+                stamps.insert((
+                    found.path.to_owned(),
+                    stat.st_ino,
+                    stat.st_size,
+                    stat.st_ctime,
+                    stat.st_ctime_nsec,
+                ));
+            }
+            Ok(is_wanted)
+        },
+    )?;
+    // Should another release hash otherwise, the layer is merely looked into for nothing.
+    let mut hasher = DefaultHasher::new();
+    stamps.hash(&mut hasher);
+    Ok(hasher.finish())
+}
+
+/// Whether it is, lies in or leads to one of `parts`, of the repository or of this worktree.
+fn is_part(found: &Found<'_>, own_part: &Path, parts: &[&str]) -> bool {
+    let is_directory = found.kind() == FileType::Directory;
+    let path = found.path.strip_prefix(own_part).unwrap_or(found.path);
+    let is_shared_index =
+        parts.contains(&"index") && path.as_os_str().as_bytes().starts_with(b"sharedindex.");
+    let is_named = parts
+        .iter()
+        .any(|part| path.starts_with(part) || (is_directory && Path::new(part).starts_with(path)));
+    (is_named || is_shared_index || (is_directory && own_part.starts_with(found.path)))
+        && !found.name.as_bytes().ends_with(b".lock")
+}
+
+/// A line for `info/exclude`. No pattern can spell a line break, so there `?` stands in.
+fn exact_pattern(path: &Path) -> Vec<u8> {
+    let spelled = path.as_os_str().as_bytes().iter().flat_map(|&byte| match byte {
+        b'\n' | b'\r' => vec![b'?'],
+        b'\\' | b'*' | b'?' | b'[' | b' ' => vec![b'\\', byte],
+        _ => vec![byte],
+    });
+    [b'/'].into_iter().chain(spelled).chain([b'\n']).collect()
+}
+
+/// A git directory being made. What it is given first stays, whatever is copied in later.
+pub(super) struct Skeleton<'a> {
+    copier: Copier,
+    own_part: &'a Path,
+}
+
+impl<'a> Skeleton<'a> {
+    pub fn new(dir: &Path, own_part: &'a Path, config: &[u8], borrowed: &[&str]) -> Result<Self> {
+        create_private(dir)?;
+        let copier =
+            Copier::new(File::open(dir).with_context(|| format!("cannot open {}", shown(dir)))?)?;
+        let mut skeleton = Self { copier, own_part };
+        skeleton.file("config".as_ref(), config)?;
+        skeleton
+            .file("objects/info/alternates".as_ref(), (borrowed.join("\n") + "\n").as_bytes())?;
+        ["refs", "objects/pack"]
+            .into_iter()
+            .try_for_each(|dir| skeleton.directory(dir.as_ref()).map(drop))
+            .context("cannot make a repository")?;
+        if !own_part.as_os_str().is_empty() {
+            skeleton.file(&own_part.join("commondir"), b"../..\n")?;
+        }
+        Ok(skeleton)
+    }
+
+    fn directory(&mut self, path: &Path) -> io::Result<tree::Place> {
+        path.iter()
+            .try_fold(Builder::ROOT, |place, name| self.copier.builder.directory(place, name, None))
+    }
+
+    fn file(&mut self, path: &Path, content: &[u8]) -> Result<()> {
+        let mut write = || {
+            let place = self.directory(path.parent().unwrap_or(path))?;
+            self.copier
+                .builder
+                .file(place, path.file_name().unwrap_or_default())?
+                .write_all(content)
+        };
+        write().with_context(|| format!("cannot write the box's {}", shown(path)))
+    }
+
+    fn copy(&mut self, source: impl AsFd, parts: &[&str]) -> Result<()> {
+        // Hooks are often links. A link or a FIFO among the refs would only mislead or stall git.
+        let is_plain = |found: &Found<'_>| {
+            matches!(found.kind(), FileType::RegularFile | FileType::Directory)
+                || found.path.starts_with("hooks")
+        };
+        let wanted = |found: &Found<'_>| is_part(found, self.own_part, parts) && is_plain(found);
+        self.copier
+            .tree(source, Builder::ROOT, wanted)
+            .map_err(|error| error.within("cannot copy from the repository"))
+    }
+
+    pub fn copy_refs(&mut self, source: impl AsFd) -> Result<()> {
+        self.copy(source, &REF_PARTS)
+    }
+
+    pub fn finish(self) -> Result<()> {
+        self.copier.finish()
+    }
+}

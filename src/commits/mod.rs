@@ -1,0 +1,77 @@
+//! `git = "commit"`: a private repository for one run, and bringing its commits across.
+//!
+//! The box gets a git directory of its own, which borrows the host's objects. Afterwards two more
+//! boxes run, one after the other. The first sees only that directory, and turns what is new in it
+//! into a pack and a list of wishes. The second sees the real repository, and believes neither.
+
+mod collect;
+mod deliver;
+mod git;
+mod index;
+mod layer;
+mod lfs;
+
+use std::path::Path;
+
+pub use deliver::Outcome;
+pub use layer::{GitLayer, Record};
+use serde::{Deserialize, Serialize};
+
+use self::git::Git;
+use crate::error::{Context, Result};
+use crate::plan::git_paths;
+
+/// So that no object that an app has crafted keeps git busy for ever.
+const LONGEST_STEP_SECONDS: u32 = 300;
+
+/// What appbox does in a box of its own.
+#[derive(Clone, Copy, clap::ValueEnum)]
+pub enum Step {
+    /// Before the app starts: have git pass over the tracked files that are hidden.
+    Prepare,
+    Collect,
+    Deliver,
+}
+
+/// What the first box says that the app has done.
+#[derive(Serialize, Deserialize)]
+struct Wishes {
+    changed: Vec<Wish>,
+    deleted: Vec<String>,
+    head_before: Head,
+    head_after: Head,
+}
+
+#[derive(Serialize, Deserialize)]
+struct Wish {
+    /// A whole ref name, or `HEAD`, or a stash's.
+    name: String,
+    before: Option<String>,
+    after: String,
+}
+
+#[derive(Clone, PartialEq, Serialize, Deserialize)]
+struct Head {
+    branch: Option<String>,
+    commit: Option<String>,
+}
+
+impl Step {
+    /// Inside its box.
+    pub fn perform(self, git: &Path) -> Result<Outcome> {
+        nix::unistd::alarm::set(LONGEST_STEP_SECONDS);
+        let record = Record::read(git_paths::RECORD.as_ref())?;
+        let at = |dir: &Path| Git::new(git, dir.join(&record.own_part));
+        match self {
+            Self::Prepare => {
+                let paths = std::fs::read(git_paths::EXCHANGE)
+                    .context("cannot read the hidden files' names")?;
+                at(git_paths::LAYER.as_ref())
+                    .feed(&["update-index", "--skip-worktree", "-z", "--stdin"], &paths)?;
+                Ok(Outcome::default())
+            }
+            Self::Collect => collect::run(&record, at).map(|()| Outcome::default()),
+            Self::Deliver => deliver::run(&record, &at(record.common_dir.as_ref())),
+        }
+    }
+}

@@ -1,0 +1,150 @@
+//! The host's side of `git = "commit"`: a layer before the run, and its boxes afterwards.
+
+use std::collections::BTreeSet;
+use std::os::unix::ffi::OsStrExt;
+use std::path::{Path, PathBuf};
+
+use clap::ValueEnum;
+
+use super::{Errand, Launch};
+use crate::commits::{GitLayer, Outcome, Step};
+use crate::dirs::create_private;
+use crate::error::{Context, Error, Result};
+use crate::host::{Repository, Share};
+use crate::manifest::ProjectAccess;
+use crate::plan::git_paths;
+use crate::text::{shown, some_of};
+use crate::tree;
+
+const MOST_NAMED: usize = 5;
+
+impl Launch {
+    /// Recovers what crashed runs left, and makes this run's layer, if it is to have one.
+    pub(super) fn begin_commits(&self, notify: &dyn Fn(&str)) -> Result<Option<GitLayer>> {
+        let Some(project) = &self.facts.project else { return Ok(None) };
+        if let Some(repository) = &project.repository {
+            for layer in GitLayer::abandoned(&self.host.dirs, Some(repository)) {
+                self.finish_commits(layer, true).inspect(|notice| notify(notice));
+            }
+        }
+        let Some(committing) = &project.committing else { return Ok(None) };
+        let repository = &committing.repository;
+        let hidden: BTreeSet<&Path> = self.plan.hidden_in(&project.root).collect();
+        let moves_branches = self.policy.project.access != ProjectAccess::Review;
+        let mut layer = GitLayer::create(committing, &self.policy.app, &hidden, moves_branches)?;
+
+        let tracked = repository.tracked(&hidden, &self.host.dirs.home);
+        if !tracked.is_empty() {
+            let names: Vec<u8> = tracked
+                .iter()
+                .flat_map(|path| [path.as_os_str().as_bytes(), b"\0"].concat())
+                .collect();
+            std::fs::write(layer.path("hidden"), names).context("cannot list the hidden files")?;
+            let config = Path::new(git_paths::LAYER).join("config");
+            let shares = vec![
+                Share::writable(layer.path("git"), git_paths::LAYER),
+                Share::readable(layer.path("base/config"), config),
+                Share::readable(layer.path("hidden"), git_paths::EXCHANGE),
+            ];
+            self.perform(Step::Prepare, &layer, repository, shares)
+                .map_err(|error| error.within("cannot keep hidden files out of commits"))?;
+        }
+        layer.keep();
+        Ok(Some(layer))
+    }
+
+    /// Returns what the user should know, in one line.
+    pub(super) fn finish_commits(&self, layer: GitLayer, is_recovery: bool) -> Option<String> {
+        let app = layer.record.app.clone();
+        let outcome = match layer.has_changed().then(|| self.bring_across(&layer)).transpose() {
+            Ok(outcome) => outcome.unwrap_or_default(),
+            Err(error) => {
+                let place = self.host.dirs.short(&layer.path("git"));
+                return Some(format!(
+                    "the commits of {app} were NOT brought across: {}. They stay in {place}, and the next run here tries again. To drop them: appbox discard {app}",
+                    error.message
+                ));
+            }
+        };
+        let Outcome { moved, kept, mut remarks } = outcome;
+        remarks.extend(layer.remove().err().map(|error| error.message));
+        let recovered = (is_recovery && !moved.is_empty()).then(|| {
+            format!("its commits from an earlier run are now on {}", some_of(&moved, MOST_NAMED))
+        });
+        let kept = (!kept.is_empty()).then(|| format!("kept as {}", some_of(&kept, MOST_NAMED)));
+        let parts: Vec<String> = recovered.into_iter().chain(kept).chain(remarks).collect();
+        (!parts.is_empty()).then(|| format!("{app} and git: {}", parts.join("; ")))
+    }
+
+    fn bring_across(&self, layer: &GitLayer) -> Result<Outcome> {
+        let project = self.facts.project.as_ref();
+        let repository = project
+            .and_then(|project| project.repository.as_ref())
+            .filter(|repository| repository.common_dir == layer.record.common_dir);
+        let repository = repository.ok_or(Error::new("the repository is another one now"))?;
+        let exchange = layer.path("exchange");
+        tree::remove_path(&exchange)?;
+        create_private(&exchange)?;
+        let shares = vec![
+            Share::writable(layer.path("git"), git_paths::LAYER),
+            Share::readable(layer.path("base"), git_paths::BASE),
+            Share::writable(&exchange, git_paths::EXCHANGE),
+        ];
+        self.perform(Step::Collect, layer, repository, shares)?;
+
+        // The repository's own config may name programs, and some earlier box may have written it.
+        let common = &repository.common_dir;
+        let configs = [
+            common.join("config"),
+            common.join("config.worktree"),
+            repository.git_dir.join("config.worktree"),
+        ];
+        let configs: BTreeSet<PathBuf> =
+            configs.into_iter().filter(|file| file.symlink_metadata().is_ok()).collect();
+        let mut shares = vec![
+            Share::writable(common, common),
+            Share::readable(layer.path("git"), git_paths::LAYER),
+            Share::readable(&exchange, git_paths::EXCHANGE),
+        ];
+        shares.extend(
+            configs.into_iter().map(|file| Share::readable(layer.path("base/config"), file)),
+        );
+        self.perform(Step::Deliver, layer, repository, shares)
+    }
+
+    fn perform(
+        &self,
+        step: Step,
+        layer: &GitLayer,
+        repository: &Repository,
+        own_shares: Vec<Share>,
+    ) -> Result<Outcome> {
+        let (appbox, git) = (&self.host.own.executable, self.host.trusted_program("git")?);
+        // A repository may borrow objects from a directory that the user has granted.
+        let grants = self
+            .facts
+            .grants
+            .iter()
+            .map(|grant| &grant.resolved.real)
+            .filter(|path| !path.starts_with(&repository.common_dir));
+        let mut shares: Vec<Share> = grants.map(|path| Share::readable(path, path)).collect();
+        shares.push(Share::readable(layer.record_file(), git_paths::RECORD));
+        shares.push(Share::readable(repository.common_dir.join("objects"), git_paths::OBJECTS));
+        shares.extend(own_shares);
+        let name =
+            step.to_possible_value().map(|value| value.get_name().to_owned()).unwrap_or_default();
+        let errand = Errand {
+            programs: vec![appbox.clone(), git.clone()],
+            command: vec![appbox.into(), "git-step".into(), name.into(), git.into()],
+            shares,
+            ..Errand::default()
+        };
+        let output = Launch::for_errand(&self.host.dirs, &errand)?.output()?;
+        serde_json::from_slice(&output).unwrap_or_else(|_| {
+            Err(Error::new(format!(
+                "git was cut short {}",
+                shown(String::from_utf8_lossy(&output).trim())
+            )))
+        })
+    }
+}

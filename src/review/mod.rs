@@ -1,0 +1,184 @@
+//! `--review`: a copy-on-write layer over a project, and what becomes of the changes in it.
+//!
+//! A layer is `reviews/<app>/<project>/`. It holds overlayfs's `upper` and `work`, a `mask` that lies
+//! between those and the project, and the [`bases::Ledger`].
+
+mod apply;
+mod bases;
+mod mask;
+mod patch;
+mod scan;
+
+use std::fs::File;
+use std::os::unix::fs::PermissionsExt;
+use std::path::{Path, PathBuf};
+
+pub use patch::write_patch;
+use rustix::fs::{AtFlags, OFlags, XattrFlags};
+pub use scan::{Entry, Kind, Sides};
+
+use self::bases::Ledger;
+use crate::dirs::create_private;
+use crate::error::{Context, Error, Result};
+use crate::plan::review_parts::{MASK, UPPER, WORK};
+use crate::text::shown;
+use crate::tree::{self, Claim};
+
+/// A path that differs between the layer and the project.
+pub struct Change {
+    pub entry: Entry,
+    /// The host has changed it too, since the app got it.
+    pub is_conflict: bool,
+}
+
+pub struct Review {
+    dir: PathBuf,
+    project: PathBuf,
+    /// `None` while a box has it, and it can only be looked at.
+    claim: Option<Claim>,
+}
+
+impl Review {
+    /// `None` if there is no such layer.
+    pub fn open(dir: &Path, project: &Path) -> Option<Self> {
+        dir.join(UPPER).exists().then(|| Self {
+            dir: dir.into(),
+            project: project.into(),
+            claim: Claim::take_soon(dir),
+        })
+    }
+
+    pub fn is_in_use(&self) -> bool {
+        self.claim.is_none()
+    }
+
+    /// For a box. `names` are the hashes of the paths that the project has, as of `since`.
+    pub fn begin<'a>(
+        dir: &Path,
+        project: &Path,
+        hidden: impl Iterator<Item = &'a Path>,
+        (since, names): (jiff::Timestamp, &[u64]),
+    ) -> Result<Self> {
+        create_private(dir)?;
+        // The kernel would let two boxes mount it, and each would corrupt it for the other.
+        let claim = Claim::take_soon(dir).ok_or_else(|| {
+            Error::new("another box is working on this app's changes to this project")
+                .hint("join it with `appbox enter`, or wait until it has ended")
+        })?;
+        let review = Self { dir: dir.into(), project: project.into(), claim: Some(claim) };
+        if Ledger::has_open_run(dir) {
+            // If the layer cannot be read, a box is the place to mend it.
+            let _ = tree::despite_modes(|| review.settle().map(drop));
+        }
+        for part in [MASK, WORK] {
+            tree::remove_path(&dir.join(part))?;
+        }
+        [MASK, WORK, UPPER].into_iter().try_for_each(|part| create_private(&dir.join(part)))?;
+        rustix::fs::setxattr(dir.join(WORK), "user.appbox", b"", XattrFlags::empty()).map_err(|error| {
+            Error::io(format!("--review needs extended attributes in {}", shown(dir)), error)
+                .hint("put $XDG_DATA_HOME on a local filesystem such as ext4, btrfs or XFS, or run without --review")
+        })?;
+        let mode = project.metadata().context("cannot look at the project")?.permissions().mode();
+        std::fs::set_permissions(dir.join(UPPER), PermissionsExt::from_mode(mode & 0o777))
+            .context("cannot make the layer")?;
+        mask::build(&dir.join(MASK), &review.sides()?.project, hidden)
+            .context("cannot hide the project's secrets in the layer")?;
+        Ledger::open_run(dir, since, names)?;
+        Ok(review)
+    }
+
+    pub fn sides(&self) -> Result<Sides> {
+        let upper = rustix::fs::open(
+            self.dir.join(UPPER),
+            OFlags::PATH | OFlags::CLOEXEC,
+            rustix::fs::Mode::empty(),
+        );
+        let project = tree::open_real(&self.project, OFlags::PATH | OFlags::DIRECTORY);
+        Ok(Sides {
+            upper: upper.context("cannot open the layer")?,
+            project: project.context("cannot open the project")?,
+        })
+    }
+
+    /// The changes, parents first. Unless a box has the layer, this also notes what each is a change
+    /// to, and rids the layer of all else, so that the project shows through again.
+    pub fn settle(&self) -> Result<Vec<Change>> {
+        let sides = self.sides()?;
+        let (entries, mut ledger) = (scan::scan(&sides)?, Ledger::load(&self.dir)?);
+        ledger.take_in(&sides, &entries);
+        let (mut changes, mut alike) = (Vec::new(), Vec::new());
+        for entry in entries {
+            match ledger
+                .is_change(&sides, &entry)
+                .with_context(|| format!("cannot compare {}", shown(&entry.path)))?
+            {
+                true => {
+                    changes.push(Change { is_conflict: ledger.is_conflict(&sides, &entry), entry })
+                }
+                false => alike.push(entry),
+            }
+        }
+        if !self.is_in_use() {
+            for entry in alike.iter().rev() {
+                let is_pruned = entry.is_only_a_copy() && prune(&sides, entry).is_ok();
+                ledger.note_alike(&sides, entry, is_pruned);
+            }
+            ledger.save(&self.dir)?;
+        }
+        Ok(changes)
+    }
+
+    /// Once its box has ended. Returns how many changes wait.
+    pub fn end(self) -> Result<usize> {
+        let waiting =
+            tree::despite_modes(|| Ok(listed(&self.settle()?.iter().collect::<Vec<_>>()).len()))?;
+        if waiting == 0 { self.discard().map(|()| 0) } else { Ok(waiting) }
+    }
+
+    /// Each path is replaced in one step, and is then no change any more. So whatever an
+    /// interruption leaves undone is what the next call does.
+    pub fn apply(&self, changes: &[&Change]) -> Result<()> {
+        let mut ledger = Ledger::load(&self.dir)?;
+        changes.iter().for_each(|change| ledger.note_applying(&change.entry));
+        ledger.save(&self.dir)?;
+        apply::run(&self.sides()?, changes)?;
+        // The layer's copies are about to go.
+        rustix::fs::syncfs(File::open(&self.project).context("cannot open the project")?)
+            .context("cannot write the project out")
+    }
+
+    pub fn discard(self) -> Result<()> {
+        if let Ok((sides, ledger)) =
+            self.sides().and_then(|sides| Ok((sides, Ledger::load(&self.dir)?)))
+        {
+            ledger.applying().for_each(|path| apply::remove_draft(&sides, &path));
+        }
+        // In one step, so that half a layer is never taken for the app's work.
+        let waste = self.dir.join("discarded");
+        tree::remove_path(&waste)?;
+        Ledger::remove(&self.dir)?;
+        std::fs::rename(self.dir.join(UPPER), waste).context("cannot remove the layer")?;
+        self.claim.map_or(Ok(()), Claim::remove)
+    }
+}
+
+/// As with git, a directory goes without saying where something in it comes or goes with it.
+pub fn listed<'a>(changes: &[&'a Change]) -> Vec<&'a Change> {
+    let is_implied = |at: usize| {
+        let (entry, next) = (&changes[at].entry, changes.get(at + 1));
+        entry.is_about_directories()
+            && entry.old.and(entry.new).is_none()
+            && next.is_some_and(|next| next.entry.path.starts_with(&entry.path))
+    };
+    (0..changes.len()).filter(|at| !is_implied(*at)).map(|at| changes[at]).collect()
+}
+
+fn prune(sides: &Sides, entry: &Entry) -> std::io::Result<()> {
+    let (dir, name) = scan::parent_in(&sides.upper, &entry.path)?;
+    let is_directory = entry.new.is_some_and(|new| new.kind == Kind::Directory);
+    Ok(rustix::fs::unlinkat(
+        dir,
+        name,
+        if is_directory { AtFlags::REMOVEDIR } else { AtFlags::empty() },
+    )?)
+}

@@ -1,0 +1,317 @@
+//! `git = "commit"`: git works inside, and only commits come across.
+
+use rustix::process::Signal;
+
+use crate::support::*;
+
+const COMMIT: &[&str] = &["--git", "commit"];
+
+/// Returns what appbox said.
+#[track_caller]
+fn work(world: &World, dir: &str, script: &str) -> String {
+    world
+        .boxed(COMMIT, &format!("exec 2>&1; set -e; {script}"))
+        .current_dir(world.path(dir))
+        .ok()
+        .stderr
+}
+
+fn commit(name: &str) -> String {
+    format!("echo {name} > {name}; git add {name}; git commit -qm {name} {name}")
+}
+
+/// The branch, its subjects, the status and what is kept aside, once the repository has proved sound.
+#[track_caller]
+fn state(world: &World, dir: &str) -> String {
+    let script = "git fsck --strict --no-dangling 2>&1 | grep -v '^notice' || true; git branch --show-current; git log --format=%s; git status --short
+        git for-each-ref --format='%(refname:lstrip=4)=%(subject)' refs/appbox; ls ~/.local/share/appbox/commits";
+    world.host(&format!("cd {dir}; {script}")).trim().replace('\n', "|")
+}
+
+#[test]
+fn a_commit_arrives_quietly_with_the_index_in_step_and_staged_work_kept() {
+    let world = World::with_git();
+    world.host("echo mine > staged; git add staged; mkdir dir; echo x > dir/old; git add dir; git commit -qm dir dir");
+    let mut live = world.live(COMMIT);
+    world.host("echo later > later; git add later");
+    let script = "git rm -rq dir; echo file > dir; echo more >> README; chmod +x README; git add dir README; git reset -q staged; git commit -qm second";
+    assert_eq!(live.ask(&format!("{script}; {}", commit("third"))), "");
+    assert_eq!(world.host("git log -1 --format=%s"), "dir\n");
+    assert_eq!(live.0.finish().stderr, "");
+    assert_eq!(state(&world, "."), "main|third|second|dir|first|A  later|A  staged");
+    assert_eq!(
+        world.host("git log -1 --format='%an <%ae>'; git reflog -1 --format=%gs"),
+        "Test User <user@example.test>\nappbox: from exec\n"
+    );
+}
+
+#[test]
+fn what_the_user_staged_of_the_same_file_stays_staged() {
+    let world = World::with_git();
+    world.host("echo mine > README; git add README");
+    work(&world, ".", "echo its > README; git commit -qam second")
+        .has("still staged")
+        .has("README");
+    assert_eq!(world.host("git show :README HEAD:README"), "mine\nits\n");
+}
+
+#[test]
+fn git_works_fully_inside_and_the_user_follows_to_a_new_branch() {
+    let world = World::with_git();
+    world.host("echo aside >> README; git stash -q; git pack-refs --all; git branch old");
+    let script = format!(
+        "git config own.setting x; git stash list | grep -q WIP; git checkout -qb topic; {}; git checkout -q main; {}; git checkout -q topic
+         echo more >> README; git stash -q; git rebase -q main; git stash pop -q; git commit -qam third; git gc -q; git branch -qD old; git fsck",
+        commit("on-topic"),
+        commit("on-main")
+    );
+    work(&world, ".", &script).has("now on the branch topic").has("deleted the branch old");
+    assert_eq!(state(&world, "."), "topic|third|on-topic|on-main|first");
+    assert_eq!(
+        world.host(
+            "git log -1 --format=%s main; git stash list | wc -l; git log -1 --format=%s old"
+        ),
+        "on-main\n1\nfirst\n"
+    );
+}
+
+#[test]
+fn anything_but_a_fast_forward_is_kept_aside_in_one_line() {
+    for (script, why, expected) in [
+        ("git commit -q --amend -m rewritten", "history was rewritten", "main=rewritten"),
+        ("echo x >> README; git stash push -qm aside", "a stash", "stash=On main: aside"),
+        (
+            "git checkout -q --detach; git commit -q --allow-empty -m loose",
+            "not a branch",
+            "HEAD=loose",
+        ),
+        ("git tag v1", "not a branch", "tags/v1=first"),
+        ("git branch origin/main", "its name", "origin/main=first"),
+        (
+            "git update-ref refs/heads/there $(git commit-tree -p HEAD -m elsewhere HEAD^{tree})",
+            "another worktree",
+            "there=elsewhere",
+        ),
+    ] {
+        let world = World::with_git();
+        world.host("git update-ref refs/remotes/origin/main HEAD; git worktree add -q ../there");
+        assert_eq!(work(&world, ".", script).has(why).has("refs/appbox/exec/").lines().count(), 1);
+        assert_eq!(state(&world, "."), format!("main|first|{expected}"));
+        assert_eq!(world.host("git tag; git stash list; git log --format=%s there"), "first\n");
+    }
+}
+
+#[test]
+fn of_racing_commits_the_hosts_wins_and_then_the_first_boxs() {
+    let world = World::with_git();
+    let mut outrun = world.live(COMMIT);
+    world.host(&commit("host"));
+    let (mut first, mut second) = (world.live(COMMIT), world.live(COMMIT));
+    for (live, name) in [(&mut outrun, "outrun"), (&mut first, "won"), (&mut second, "lost")] {
+        live.ask(&format!("git commit -q --allow-empty -m {name}"));
+    }
+    outrun.0.finish().stderr.has("your branch moved");
+    assert_eq!(first.0.finish().stderr, "");
+    second.0.finish().stderr.has("your branch moved");
+    state(&world, ".").has("main|won|host|first|main=").has("=outrun").has("=lost");
+}
+
+#[test]
+fn hooks_and_config_written_inside_never_run_on_the_host() {
+    let world = World::with_git();
+    let ran = world.root.join("ran");
+    let trap = format!("#!/bin/sh\ntouch {}; echo hook >> /tmp/inside", ran.display());
+    world.write_program("trap", &trap);
+    // As an earlier box with `git = "write"` might have left them.
+    for hook in ["pre-commit", "reference-transaction", "post-index-change"] {
+        world.write_program(format!(".git/hooks/{hook}"), &trap);
+    }
+    world.host("git config core.fsmonitor $PWD/trap");
+    let settings =
+        || world.host("cat .git/config; cksum .git/hooks/* .git/info/*; ls .git .git/objects/info");
+    let before = settings();
+    let script = format!(
+        "{}; grep -q hook /tmp/inside; cp trap .git/hooks/post-checkout; echo '* filter=x' > .git/info/attributes
+         for key in core.pager core.sshCommand filter.x.clean uploadpack.packObjectsHook; do git config $key $PWD/trap; done
+         echo /elsewhere >> .git/objects/info/alternates; mkfifo .git/refs/heads/fifo .git/packed-refs; ln -s ~/.ssh .git/refs/tags/link; echo .. > .git/commondir; ! mv .git moved",
+        commit("second")
+    );
+    work(&world, ".", &script);
+    assert!(!ran.exists());
+    assert_eq!(settings(), before);
+    state(&world, ".").has("main|second|first|?? trap");
+    assert!(ran.exists());
+}
+
+#[test]
+fn objects_that_are_malformed_forged_or_missing_never_come_across() {
+    let tree_of = |entry: &str| {
+        format!(
+            "tree=$(printf '{entry}' | git mktree --missing); git update-ref HEAD $(git commit-tree -p HEAD -m bad $tree)"
+        )
+    };
+    let loose = "loose() { echo .git/objects/$(echo $1 | sed 's|..|&/|'); }";
+    for script in [
+        tree_of("100644 blob 0123456789012345678901234567890123456789\\tmissing"),
+        format!("blob=$(git rev-parse HEAD:README); {}", tree_of("100644 blob '$blob'\\t.GIT")),
+        format!(
+            "{loose}; {}; cp -f $(loose $(echo other | git hash-object -w --stdin)) $(loose $(git rev-parse HEAD:forged))",
+            commit("forged")
+        ),
+    ] {
+        let world = World::with_git();
+        let repository = || world.host("find .git -type f | sort | xargs cksum");
+        let before = repository();
+        work(&world, ".", &script).has("NOT brought across").has("appbox discard exec");
+        work(&world, ".", "true").has("NOT brought across");
+        assert_eq!(repository(), before);
+        world.appbox(&["discard", "exec", "-y"]).ok();
+        assert_eq!(work(&world, ".", "true"), "");
+    }
+}
+
+#[test]
+fn after_a_crash_the_next_run_recovers_the_commits() {
+    let world = World::with_git();
+    let mut live = world.live(COMMIT);
+    live.ask(&commit("second"));
+    assert_eq!(world.boxed(&[], "true").ok().stderr, "");
+    live.0.signal(Signal::KILL);
+    live.0.finish();
+    // And while the user's own git is at work, they wait.
+    world.write(".git/index.lock", "");
+    world.boxed(&[], "true").ok().stderr.has("index.lock");
+    world.host("rm .git/index.lock");
+    let outcome = world.boxed(&[], "git log -1 --format=%s").ok();
+    assert_eq!(
+        (&*outcome.stdout, outcome.stderr.has("earlier run are now on main").lines().count()),
+        ("second\n", 1)
+    );
+    assert_eq!(state(&world, "."), "main|second|first");
+}
+
+#[test]
+fn a_hidden_file_is_never_committed_as_emptied() {
+    for index in ["--index-version 2", "--index-version 4", "--split-index"] {
+        let world = World::with_git();
+        for file in [".env", ".secrets/key", "odd [name]/.env.local"] {
+            world.write(file, "SECRET");
+        }
+        world.host(&format!(
+            "git add .env .secrets; git commit -qm secrets; git update-index {index}"
+        ));
+        let script = "test -z \"$(git status --short)\"; echo more >> README; git stash -q; git stash pop -q; git add -A; git commit -qam second; git reset -q --hard";
+        work(&world, ".", script).lacks("kept as");
+        assert_eq!(
+            world.host("git show --format= --name-only; git ls-files -v | cut -c1 | sort -u"),
+            "README\nH\n"
+        );
+
+        for forced in [
+            "git update-index --no-skip-worktree .env",
+            "git update-index --no-skip-worktree .secrets/key",
+            "git add -f odd*",
+        ] {
+            work(
+                &world,
+                ".",
+                &format!("{forced}; git commit -qam emptied; git commit -q --allow-empty -m later"),
+            )
+            .has("empties a hidden file");
+        }
+        state(&world, ".").has("main|second|secrets|first|?? \"odd [name]/\"|main=later");
+    }
+}
+
+#[test]
+fn it_works_in_every_layout_of_repository() {
+    let world = World::with_git();
+    world.host(
+        "git clone -q . ../lib; git submodule -q add ../lib lib; git commit -qm lib; git worktree add -q ../linked; git worktree add -q inner; echo inner >> .git/info/exclude
+         git clone -q --bare . ../bare; git -C ../bare worktree add -q one; git init -qb main ../unborn; git clone -q --depth 1 file://$PWD ../shallow
+         git init -qb main --object-format=sha256 ../sha256",
+    );
+    for (dir, expected) in [
+        ("../linked", "linked|new|lib|first"),
+        ("inner", "inner|new|lib|first"),
+        ("../bare/one", "one|new|lib|first"),
+        ("../unborn", "main|new"),
+        ("../sha256", "main|new"),
+        ("../shallow", "main|new|lib"),
+        ("lib", "main|new|first"),
+    ] {
+        assert_eq!(
+            work(
+                &world,
+                dir,
+                &format!(
+                    "{}; mkdir sub; cd sub; git status --short | grep -c . | grep -qx 0",
+                    commit("new")
+                )
+            ),
+            "",
+            "{dir}"
+        );
+        assert_eq!(state(&world, dir), expected);
+    }
+    work(
+        &world,
+        ".",
+        "git commit -qam pointer; for other in lib inner; do git -C $other log -1; if git -C $other commit --allow-empty -m x; then exit 1; fi; done",
+    );
+    assert_eq!(state(&world, "."), "main|pointer|lib|first");
+    assert_eq!(work(&world, "../lib/..", "test ! -e .git"), "");
+}
+
+#[test]
+fn an_app_can_conclude_the_users_merge_but_moves_nothing_during_a_rebase() {
+    let world = World::with_git();
+    world.host("git checkout -qb side; echo side > README; echo side > both; echo new > new; git add .; git commit -qm side; git checkout -q main; echo main > README; echo main > both; git add .; git commit -qm main");
+    world.host("git rebase side >/dev/null 2>&1 || true");
+    work(
+        &world,
+        ".",
+        "git update-ref refs/heads/main $(git commit-tree -p main -m during main^{tree})",
+    )
+    .has("kept as");
+    world.host("git rebase --abort; git for-each-ref --format='delete %(refname)' refs/appbox | git update-ref --stdin; git merge side >/dev/null || true");
+    assert_eq!(
+        work(&world, ".", "echo settled > README; echo main > both; git commit -qam merged"),
+        ""
+    );
+    assert_eq!(
+        world.host(
+            "git status --short; git log -1 --format=%p | wc -w; ls .git | grep -c MERGE || true"
+        ),
+        "2\n0\n"
+    );
+}
+
+#[test]
+fn the_layer_holds_none_of_the_history() {
+    let world = World::with_git();
+    world.host("head -c 5M /dev/urandom > large; git add large; git commit -qm large; git rm -q large; git commit -qm gone");
+    let mut live = world.live(COMMIT);
+    assert_eq!(live.ask("git cat-file -s HEAD~:large; seq 200 | xargs -I{} sh -c 'echo {} > f{}'; git add .; git commit -qm many"), "5242880\n");
+    assert!(
+        world.host("du -sm ~/.local/share/appbox/commits | cut -f1").trim().parse::<u32>().unwrap()
+            <= 2
+    );
+    live.0.finish();
+    assert_eq!(state(&world, "."), "main|many|gone|large|first");
+}
+
+#[test]
+#[ignore = "needs git-lfs"]
+fn large_files_of_git_lfs_come_across_with_their_commits() {
+    let world = World::with_git();
+    world.host(
+        "git lfs install; git lfs track '*.bin'; echo old > old.bin; git add .; git commit -qm lfs",
+    );
+    work(
+        &world,
+        ".",
+        "rm old.bin; git checkout -q old.bin; grep -q old old.bin; echo new > new.bin; git add .; git commit -qm more",
+    );
+    assert_eq!(world.host("rm *.bin; git checkout -q .; cat new.bin; git show HEAD:new.bin | head -c 7; git lfs fsck >&2"), "new\nversion");
+}
