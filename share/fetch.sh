@@ -30,7 +30,8 @@ with_npm() {
     export npm_config_cache="$scratch/npm" npm_config_logs_max=0 npm_config_loglevel=http
     export npm_config_fund=false npm_config_audit=false npm_config_update_notifier=false
     export npm_config_fetch_retries=1 npm_config_fetch_retry_mintimeout=1000
-    [ -z "${SSL_CERT_FILE-}" ] || export npm_config_cafile="$SSL_CERT_FILE"
+    # npm's own `ca` lines would be overruled by a file.
+    [ -z "${SSL_CERT_FILE-}" ] || grep -q '^ca' ~/.npmrc || export npm_config_cafile="$SSL_CERT_FILE"
     wanted=$PACKAGE@${VERSION:-latest}
     [ -z "$CURRENT" ] || stop_if_current "$("$1" view "$wanted" version)"
     if [ -n "$LOGGED_IN" ]; then
@@ -91,14 +92,14 @@ with_uv() {
         fi
     done
     "$1" venv --python "${chosen:-3}" "$prefix"
-    "$1" pip install --python "$prefix/bin/python" "$PACKAGE${VERSION:+==$VERSION}"
+    "$1" pip install ${PIP_NO_INDEX:+--no-index} --python "$prefix/bin/python" "$PACKAGE${VERSION:+==$VERSION}"
     note_python_version
 }
 
 with_conda() {
     printf '%s\n' "$CONDA_SETTINGS" >~/.condarc
     export MAMBA_ROOT_PREFIX="$scratch/mamba" CONDA_PKGS_DIRS="$scratch/packages" CONDA_REGISTER_ENVS=false
-    [ -z "${SSL_CERT_FILE-}" ] || export CONDA_SSL_VERIFY="$SSL_CERT_FILE" MAMBA_SSL_VERIFY="$SSL_CERT_FILE"
+    [ -z "${SSL_CERT_FILE-}" ] || grep -q '^ssl_verify' ~/.condarc || export CONDA_SSL_VERIFY="$SSL_CERT_FILE" MAMBA_SSL_VERIFY="$SSL_CERT_FILE"
     "$1" create --yes --prefix "$prefix" --override-channels --channel "$CHANNEL" "$PACKAGE${VERSION:+==$VERSION}"
     # Each record is called NAME-VERSION-BUILD.json.
     for record in "$prefix/conda-meta/"*.json; do

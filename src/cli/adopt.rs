@@ -49,7 +49,7 @@ pub fn run(dirs: &Dirs, args: &Args) -> Result<()> {
             stray_links.join(", ")
         ));
     }
-    homes::say_how_to_undo(app, kept);
+    homes::say_how_to_undo(app, &kept);
     Ok(())
 }
 

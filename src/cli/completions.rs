@@ -108,6 +108,9 @@ fn values(dirs: &Dirs, command: &Command, argument: &Arg, operands: &[&str]) -> 
                 .chain(all.iter().filter_map(boxes::id_of))
                 .collect()
         }
+        ("rm" | "set", "name", _) => {
+            crate::secrets::store::names(dirs).iter().map(ToString::to_string).collect()
+        }
         ("install", "source", _) => catalogue().collect(),
         ("info", _, "APP") => installed().chain(catalogue()).collect(),
         ("explain" | "log", _, "APP") => and(&["exec"]),

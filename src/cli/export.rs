@@ -12,8 +12,9 @@ use crate::archive::Limits;
 use crate::dirs::Dirs;
 use crate::error::{Context, Error, Result};
 use crate::host::Host;
+use crate::manifest::HomeMode;
 use crate::names::AppName;
-use crate::store::{Export, Home, write_export};
+use crate::store::{Export, Home, Login, write_export};
 use crate::text::{byte_size, shown};
 use crate::tree::{self, DraftFile};
 
@@ -28,11 +29,16 @@ pub struct Args {
 pub fn run(dirs: &Dirs, args: &Args) -> Result<()> {
     let app = &args.app;
     let (installed, policy) = homes::installed_policy(dirs, app)?;
-    let home = Home::was_made(dirs, app).then(|| homes::lock_to_read(dirs, app)).transpose()?;
+    let has_home = policy.home == HomeMode::Persistent && Home::was_made(dirs, app);
+    let home = has_home.then(|| homes::lock_to_read(dirs, app)).transpose()?;
+    let login = home
+        .as_ref()
+        .map(|home| Login::find(home, &dirs.home, &policy.login))
+        .transpose()?
+        .unwrap_or_default();
     let root = home.as_ref().map(Home::root).transpose()?;
-    let write = |to: &File| {
-        tree::despite_modes(|| write_export(&installed, root.as_ref(), &policy.login, to))
-    };
+    let write =
+        |to: &File| tree::despite_modes(|| write_export(&installed, root.as_ref(), &login, to));
     let bytes = match args.file.as_os_str() == "-" {
         true if io::stdout().is_terminal() => {
             Err(Error::new("standard output is a terminal").hint("name a file"))
@@ -42,9 +48,10 @@ pub fn run(dirs: &Dirs, args: &Args) -> Result<()> {
     }
     .map_err(|error| error.within(format!("cannot export to {}", shown(&args.file))))?;
 
-    let login = match policy.login.is_empty() {
-        true => "Its manifest names no login, so if it has one, that is in there.",
-        false => "Its login is left out.",
+    let login = match (policy.login.is_empty(), login.is_empty()) {
+        (_, false) => "Its login is left out.",
+        (true, _) => "Its manifest names no login, so if it has one, that is in there.",
+        (false, _) => "It has no login where its manifest says, so nothing is left out.",
     };
     output::say(&format!(
         "Exported the manifest and home of {app} ({}). {login}",
@@ -62,7 +69,11 @@ pub fn run(dirs: &Dirs, args: &Args) -> Result<()> {
 /// The file may be in a project, where an app can put links.
 fn replace_file(host: &Host, file: &Path, write: impl FnOnce(&File) -> Result<u64>) -> Result<u64> {
     let path = std::path::absolute(file).context("it has no name")?;
-    let (dir, name) = path.parent().zip(path.file_name()).ok_or(Error::new("it names no file"))?;
+    let (dir, name) = path
+        .parent()
+        .zip(path.file_name())
+        .filter(|_| !file.as_os_str().as_encoded_bytes().ends_with(b"/"))
+        .ok_or(Error::new("it names no file"))?;
     let dir = host.resolve_trusted(dir)?.real;
     if host.own.is_private(&dir) {
         return Err(Error::new("that is among appbox's own files").hint("name a file elsewhere"));
@@ -77,7 +88,7 @@ fn replace_file(host: &Host, file: &Path, write: impl FnOnce(&File) -> Result<u6
             .is_ok_and(|old| is_replaceable(old.into()))
     {
         return Err(Error::new("it exists, and is not an earlier export")
-            .hint("name another file, or remove that one"));
+            .hint("name another file, or - for standard output"));
     }
     let target = tree::path_of(&dir).join(name);
     tree::sweep_drafts(&tree::path_of(&dir));

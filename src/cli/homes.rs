@@ -8,7 +8,7 @@ use crate::launch::{Subject, policy_of};
 use crate::manifest::Layer;
 use crate::names::AppName;
 use crate::policy::Policy;
-use crate::store::{Home, Installed, RunningBox, Use};
+use crate::store::{Home, Installed, Replaced, RunningBox, Snapshot, Use};
 
 pub fn installed_policy(dirs: &Dirs, app: &AppName) -> Result<(Installed, Policy)> {
     let installed = Installed::load(dirs, app)?;
@@ -52,19 +52,30 @@ pub fn lock_to_replace(dirs: &Dirs, app: &AppName) -> Result<Home> {
     Ok(home)
 }
 
-/// That the app is running is said before the question, but no lock is kept while it is open.
-pub fn lock_once_agreed(dirs: &Dirs, app: &AppName, question: &str, yes: bool) -> Result<Home> {
+/// That the app is running is said before the question.
+pub fn agree(
+    dirs: &Dirs,
+    app: &AppName,
+    question: &str,
+    keeps_snapshot: bool,
+    yes: bool,
+) -> Result<()> {
     if !yes && !Home::has_vanished(dirs, app) {
         drop(Home::open(dirs, app, Use::Exclusive)?);
     }
-    output::confirm(question, yes)?;
-    lock_to_replace(dirs, app)
+    let oldest = Snapshot::next_to_expire(dirs, app).filter(|_| keeps_snapshot);
+    let cost =
+        oldest.map(|name| format!(" (Its oldest automatic snapshot, {name}, then expires.)"));
+    output::confirm(&format!("{question}{}", cost.unwrap_or_default()), yes)
 }
 
-pub fn say_how_to_undo(app: &AppName, kept: Option<String>) {
+pub fn say_how_to_undo(app: &AppName, Replaced { kept, expired }: &Replaced) {
     if let Some(name) = kept {
         output::say(&format!(
             "Its home as it was is kept in a snapshot. To undo: appbox restore {app} {name}"
         ));
+    }
+    if let Some(name) = expired {
+        output::say(&format!("Its oldest automatic snapshot, {name}, has expired."));
     }
 }

@@ -12,7 +12,7 @@ use crate::error::{Context, Error, Result};
 use crate::host::Host;
 use crate::manifest::{HomeMode, Size};
 use crate::names::AppName;
-use crate::store::{Export, Home, Installed, RunningBox};
+use crate::store::{Export, Home, Installed, Replaced, RunningBox};
 use crate::text::shown;
 use crate::tree;
 
@@ -51,7 +51,10 @@ pub fn run(dirs: &Dirs, args: &Args) -> Result<()> {
     proposal.present(&question, args.yes)?;
     proposal.fetch_if_missing()?;
 
-    let mut kept = None;
+    let before = Installed::load(dirs, &name).ok();
+    // Before the home changes, since this is what a full disk could stop.
+    let staged = proposal.app.stage(dirs)?;
+    let mut replaced = Replaced::default();
     if proposal.policy.home == HomeMode::Persistent {
         let limits = Limits {
             bytes: args.max_size.map_or(Limits::USUAL.bytes, |size| size.0),
@@ -61,14 +64,22 @@ pub fn run(dirs: &Dirs, args: &Args) -> Result<()> {
         let unpack =
             |new: &File| tree::despite_modes(|| export.unpack_home(new, limits)).map_err(in_file);
         match home.replace(Some("import"), unpack) {
-            Ok(snapshot) => kept = snapshot,
+            Ok(outcome) => replaced = outcome,
             Err(error) if had_home => return Err(error),
             Err(error) => return home.delete_leaving_snapshots().and(Err(error)),
         }
+    } else if export.has_home() {
+        output::notice(&format!(
+            "{name} keeps no home here, so the one in the archive is not unpacked"
+        ));
     }
-    proposal.commit()?;
-    output::say(&format!("Imported {name}."));
-    homes::say_how_to_undo(&name, kept);
+    let committed = proposal.commit_staged(staged);
+    committed.iter().for_each(|()| output::say(&format!("Imported {name}.")));
+    homes::say_how_to_undo(&name, &replaced);
+    committed?;
+    if before.is_some_and(|before| !before.is_same_version(&proposal.app)) {
+        output::say(&format!("To get your manifest back: appbox update {name} --rollback"));
+    }
     proposal.say_what_remains();
     Ok(())
 }
@@ -83,5 +94,8 @@ fn open(args: &Args) -> Result<Box<dyn Read>> {
     let file =
         rustix::fs::open(&args.file, flags, rustix::fs::Mode::empty()).context("cannot open it")?;
     rustix::fs::fcntl_setfl(&file, rustix::fs::OFlags::empty()).context("cannot open it")?;
+    if tree::type_of(&file) == Ok(rustix::fs::FileType::Directory) {
+        return Err(Error::new("it is a directory").hint("name the file that `export` wrote"));
+    }
     Ok(Box::new(File::from(file)))
 }

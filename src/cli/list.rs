@@ -34,6 +34,17 @@ pub fn run(dirs: &Dirs, args: &Args) -> Result<()> {
         };
         return output::json(&apps.map(describe).collect::<Vec<_>>());
     }
+    let left_behind: Vec<String> = Home::names(dirs)
+        .iter()
+        .filter(|name| !names.contains(name))
+        .map(ToString::to_string)
+        .collect();
+    if !left_behind.is_empty() {
+        output::say(&format!(
+            "Uninstalled, but with data still kept: {}. `appbox uninstall APP --delete-data` deletes that.",
+            left_behind.join(", ")
+        ));
+    }
     if names.is_empty() {
         let catalogue: Vec<&str> = Manifest::catalogue_names().collect();
         output::say(&format!(

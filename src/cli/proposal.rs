@@ -11,7 +11,7 @@ use crate::host::{Host, Program, is_runnable};
 use crate::launch::{Subject, check_policy, policy_of};
 use crate::manifest::{HomeMode, Layer, Package};
 use crate::policy::Policy;
-use crate::store::{self, Fetched, Home, Installed, NewProgram, Use};
+use crate::store::{self, Fetched, Home, Installed, NewProgram, Staged, Use};
 use crate::text::shown;
 
 pub struct Proposal<'a> {
@@ -128,11 +128,15 @@ impl<'a> Proposal<'a> {
     }
 
     pub fn commit(&mut self) -> Result<()> {
+        self.commit_staged(self.app.stage(&self.host.dirs)?)
+    }
+
+    pub fn commit_staged(&mut self, staged: Staged) -> Result<()> {
         let (dirs, name) = (&self.host.dirs, &self.app.name);
         if self.policy.home == HomeMode::Persistent && !Home::was_made(dirs, name) {
             Home::open(dirs, name, Use::Shared)?;
         }
-        self.app.save(dirs)?;
+        staged.switch()?;
         self.new_program.take().into_iter().for_each(NewProgram::keep);
         store::tidy(dirs);
         desktop::install(self.host, name, self.policy.summary.as_deref())

@@ -1,13 +1,10 @@
 //! `reset`.
 
-use rustix::fs::FileType;
-
 use super::{homes, output};
 use crate::dirs::Dirs;
 use crate::error::{Error, Result};
 use crate::names::AppName;
-use crate::store::{Home, Installed, Snapshot};
-use crate::tree::{self, Found};
+use crate::store::{Home, Installed, Login, Snapshot};
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -41,31 +38,25 @@ pub fn run(dirs: &Dirs, args: &Args) -> Result<()> {
     let what =
         if args.keep_login { "settings and history" } else { "settings, logins and history" };
     let fate = if args.purge { " for good" } else { "" };
-    let home =
-        homes::lock_once_agreed(dirs, app, &format!("Wipe the {what} of {app}{fate}?"), args.yes)?;
-
-    let is_login = |found: &Found<'_>| {
-        let leads_there = |path: &std::path::Path| {
-            path.starts_with(found.path) && found.kind() == FileType::Directory
-        };
-        login
-            .iter()
-            .map(|path| path.as_path())
-            .any(|path| found.path.starts_with(path) || leads_there(path))
-    };
-    let kept = home.replace((!args.purge).then_some("reset"), |new| match args.keep_login {
-        true => tree::despite_modes(|| tree::copy_tree(home.root()?, new, is_login))
-            .map_err(|error| error.within("cannot keep the login")),
-        false => Ok(()),
+    homes::agree(dirs, app, &format!("Wipe the {what} of {app}{fate}?"), !args.purge, args.yes)?;
+    let home = homes::lock_to_replace(dirs, app)?;
+    let login =
+        if args.keep_login { Login::find(&home, &dirs.home, &login)? } else { Login::default() };
+    let replaced = home.reset(&login, !args.purge).map_err(|error| match error.hint {
+        None if !args.purge => {
+            error.hint("with --purge and without --keep-login, it needs no room for a copy")
+        }
+        _ => error,
     })?;
-    output::say(&format!(
-        "Reset {app}{}.",
-        if args.keep_login { ", all but its login" } else { "" }
-    ));
-    match kept {
+    output::say(&match (args.keep_login, login.is_empty()) {
+        (true, true) => format!("Reset {app}. It had no login to keep."),
+        (true, false) => format!("Reset {app}, all but its login."),
+        (false, _) => format!("Reset {app}."),
+    });
+    homes::say_how_to_undo(app, &replaced);
+    match replaced.kept {
         Some(name) => output::say(&format!(
-            "Its old home is kept in a snapshot, which `reset --purge` would not have made.\n  \
-             to undo:      appbox restore {app}\n  to purge it:  appbox snapshot {app} {name} --delete"
+            "To purge it, as `reset --purge` would have: appbox snapshot {app} {name} --delete"
         )),
         None if args.purge && !Snapshot::all(dirs, app).is_empty() => {
             output::say(&format!("Its earlier snapshots stay: appbox snapshot {app} --list"))

@@ -8,7 +8,7 @@ use super::{homes, output};
 use crate::dirs::Dirs;
 use crate::error::{Context, Result};
 use crate::names::AppName;
-use crate::store::{NewSnapshot, Snapshot, SnapshotName};
+use crate::store::{Home, NewSnapshot, Snapshot, SnapshotName, Use};
 use crate::text::{byte_size, local_time};
 use crate::tree;
 
@@ -96,12 +96,8 @@ pub fn restore(dirs: &Dirs, args: &RestoreArgs) -> Result<()> {
     }
     let snapshot = Snapshot::find(dirs, app, args.snapshot.as_ref())?;
     let which = format!("{}, from {}", snapshot.name, local_time(snapshot.created));
-    let home = homes::lock_once_agreed(
-        dirs,
-        app,
-        &format!("Replace the home of {app} with {which}?"),
-        args.yes,
-    )?;
+    homes::agree(dirs, app, &format!("Replace the home of {app} with {which}?"), true, args.yes)?;
+    let home = Home::open(dirs, app, Use::Exclusive)?;
     let kept = home.replace(Some("restore"), |new| {
         let _held = snapshot.hold()?;
         let source = File::open(snapshot.home()).context("cannot open the snapshot")?;
@@ -109,6 +105,6 @@ pub fn restore(dirs: &Dirs, args: &RestoreArgs) -> Result<()> {
             .map_err(|error| error.within("cannot copy the snapshot"))
     })?;
     output::say(&format!("Restored {app} to {which}."));
-    homes::say_how_to_undo(app, kept);
+    homes::say_how_to_undo(app, &kept);
     Ok(())
 }

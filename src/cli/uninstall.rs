@@ -55,7 +55,7 @@ pub fn run(dirs: &Dirs, args: &Args) -> Result<()> {
             "Uninstalled {app}. Its program is untouched, and typing `{app}` no longer runs it in a box."
         ),
     });
-    if has_home && !args.delete_data {
+    if has_home && !args.delete_data && !Home::has_vanished(dirs, app) {
         let home = dirs.short(&dirs.app_home(app));
         output::say(&format!(
             "Its home stays in {home}. To delete that: appbox uninstall {app} --delete-data"

@@ -133,7 +133,11 @@ fn roll_back(host: &Host, name: &AppName, yes: bool) -> Result<()> {
 
 fn accept_widening(host: &Host, old: &Installed, new: &Proposal<'_>, yes: bool) -> Result<()> {
     let before = policy_of(host, &Subject::App(old.clone().into()), Layer::default())?;
-    let widenings = new.policy.widenings(&before);
+    let suspect = match &new.app.record.provenance {
+        Some(Provenance::File(file)) => Some(file).filter(|file| !host.is_out_of_boxes_reach(file)),
+        _ => None,
+    };
+    let widenings = new.policy.widenings(&before, suspect.is_some());
     if widenings.is_empty() {
         return Ok(());
     }
@@ -142,11 +146,10 @@ fn accept_widening(host: &Host, old: &Installed, new: &Proposal<'_>, yes: bool) 
         old.name,
         widenings.join("\n  ")
     ));
-    if matches!(&new.app.record.provenance, Some(Provenance::File(file)) if !host.is_out_of_boxes_reach(file))
-    {
+    if let Some(file) = suspect {
         output::notice(&format!(
             "{} is where a box has been able to write, so an app may have made this change",
-            host.dirs.short(&new.app.manifest_file)
+            host.dirs.short(file)
         ));
     }
     output::confirm(&format!("Allow {} that?", old.name), yes)

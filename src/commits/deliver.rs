@@ -1,6 +1,6 @@
 //! The second box: verifying the pack, and granting those wishes that lose the user nothing.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::ffi::OsStr;
 use std::fs::File;
 use std::os::unix::ffi::OsStrExt;
@@ -33,6 +33,8 @@ pub struct Outcome {
     /// Each ref under `refs/appbox/`, with the reason.
     pub kept: Vec<String>,
     pub remarks: Vec<String>,
+    /// The files that the moved branches have got, each with whether it is a link. Not for a terminal.
+    pub written: BTreeSet<(String, bool)>,
 }
 
 struct Delivery<'a> {
@@ -82,7 +84,10 @@ pub fn run(record: &Record, git: &Git) -> Result<Outcome> {
                 .err()
                 .map(|_| "git would not move it")
         }) {
-            None => outcome.moved.push(short(&wish.name)),
+            None => {
+                outcome.moved.push(short(&wish.name));
+                outcome.written.extend(delivery.written_by(wish)?);
+            }
             Some(why) => {
                 outcome.kept.push(format!("{} ({why})", shown_briefly(delivery.keep(wish)?)))
             }
@@ -279,6 +284,24 @@ impl Delivery<'_> {
                 .push(format!("your files are as it left them, on its branch {}", short(branch)));
         }
         on(&self.head.branch)
+    }
+
+    fn written_by(&self, wish: &Wish) -> Result<Vec<(String, bool)>> {
+        let nothing = || self.git.text(&["hash-object", "-t", "tree", "--stdin"]);
+        let from = wish.before.clone().or(self.head.commit.clone()).map_or_else(nothing, Ok)?;
+        let raw = self.git.bytes(&[
+            "diff-tree",
+            "-r",
+            "--raw",
+            "-z",
+            "--diff-filter=d",
+            &from,
+            &wish.after,
+        ])?;
+        Ok(differences(&raw)
+            .iter()
+            .map(|change| (String::from_utf8_lossy(change.path).into(), change.mode == "120000"))
+            .collect())
     }
 
     fn reason(&self) -> String {

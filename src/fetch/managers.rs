@@ -91,9 +91,9 @@ impl Manager {
     ) -> Result<(), Failure> {
         let Some((function, program)) = self.parts() else { return Ok(()) };
         let (package, pythons, mirrors) = match &source.place {
-            Place::Npm(name) => (name, &[][..], Mirrors::of_npm(wish.host)),
-            Place::Pypi(name, versions) => (name, &versions[..], Mirrors::of_pypi(wish.host)),
-            Place::Conda(name) => (name, &[][..], Mirrors::of_conda(wish.host)),
+            Place::Npm(name) => (name, &[][..], Mirrors::of_npm(wish.host)?),
+            Place::Pypi(name, versions) => (name, &versions[..], Mirrors::of_pypi(wish.host)?),
+            Place::Conda(name) => (name, &[][..], Mirrors::of_conda(wish.host)?),
             Place::Archive { .. } => return Ok(()),
         };
         let run = |settings: &BTreeMap<String, String>, logged_in: &str| {

@@ -66,7 +66,19 @@ impl Launch {
                 ));
             }
         };
-        let Outcome { moved, kept, mut remarks } = outcome;
+        let Outcome { moved, kept, mut remarks, written } = outcome;
+        // A commit can hold what the work tree could not be made to, and a checkout would write it.
+        let would_run = |(path, is_link): &&(String, bool)| {
+            self.facts.project.iter().any(|project| project.host_would_run(path.as_ref(), *is_link))
+        };
+        let runnable: Vec<String> =
+            written.iter().filter(would_run).map(|(path, _)| shown(path)).collect();
+        if !runnable.is_empty() {
+            remarks.push(format!(
+                "look at these files in its commits, which programs outside the box would run: {}",
+                some_of(&runnable, 4 * MOST_NAMED)
+            ));
+        }
         remarks.extend(layer.remove().err().map(|error| error.message));
         let recovered = (is_recovery && !moved.is_empty()).then(|| {
             format!("its commits from an earlier run are now on {}", some_of(&moved, MOST_NAMED))

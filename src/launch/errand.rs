@@ -22,6 +22,9 @@ use crate::policy::{EnvValue, HostLayer, Origin, Policy};
 use crate::sys::process;
 use crate::tree;
 
+/// The names of a million files.
+const LONGEST_OUTPUT: u64 = 128 << 20;
+
 #[derive(Default)]
 pub struct Errand {
     pub shares: Vec<Share>,
@@ -39,6 +42,8 @@ pub struct Online {
     /// To be reached whatever their port, and even if they go by an address.
     pub servers: Vec<Target>,
     pub ca_files: Vec<PathBuf>,
+    /// Real paths of settings that may hold logins, and that a system directory would show.
+    pub hidden: Vec<PathBuf>,
 }
 
 impl Launch {
@@ -54,13 +59,14 @@ impl Launch {
             policy.network.value = NetworkMode::None;
         }
         let mut host = Host::survey(dirs)?;
-        let facts = Facts::for_errand(
+        let mut facts = Facts::for_errand(
             &mut host,
             config.as_ref(),
             errand.shares.clone(),
             &errand.programs,
             &errand.command[0],
         )?;
+        facts.hidden.extend(errand.online.iter().flat_map(|online| online.hidden.clone()));
         let plan = Plan::new(&host, &policy, &facts, &[], &errand.command[1..])?;
         Ok(Self {
             host,
@@ -88,7 +94,7 @@ impl Launch {
         let mut file =
             File::from(rustix::fs::memfd_create("output", MemfdFlags::CLOEXEC).context(step)?);
         process::answer_of(|| self.run_into(&file)).context(step)??;
-        file.rewind().and_then(|()| tree::read_limited(file, tree::SETTINGS_LIMIT)).context(step)
+        file.rewind().and_then(|()| tree::read_limited(file, LONGEST_OUTPUT)).context(step)
     }
 }
 

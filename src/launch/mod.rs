@@ -133,6 +133,12 @@ impl Launch {
         let registration =
             (plan.network == NetworkMode::Proxy).then(|| self.registration()).transpose()?;
         let is_persistent = policy.home == HomeMode::Persistent;
+        if is_persistent && Home::is_being_replaced(&host.dirs, &policy.app) {
+            notify(&format!(
+                "waiting for another command, which is replacing the home of {}",
+                policy.app
+            ));
+        }
         let home =
             is_persistent.then(|| Home::open(&host.dirs, &policy.app, Use::Shared)).transpose()?;
         let warnings = facts.record_launch(host)?;

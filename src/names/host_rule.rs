@@ -80,6 +80,14 @@ impl HostRule {
         }
     }
 
+    /// Whether, as allow rules, it gives everything that `other` would.
+    pub fn allows_all_of(&self, other: &Self) -> bool {
+        let hosts = Self { pattern: self.pattern.clone(), port: None };
+        hosts.overrules(other)
+            && other.exact_host().is_none_or(|host| self.names(host))
+            && other.allowed_ports().iter().all(|port| self.allowed_ports().contains(port))
+    }
+
     /// Whether, as a deny rule, it takes away everything that `allow` would give.
     pub fn overrules(&self, allow: &Self) -> bool {
         let covers_hosts = match (&self.pattern, &allow.pattern) {

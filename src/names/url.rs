@@ -17,13 +17,12 @@ pub struct WebUrl {
 }
 
 impl WebUrl {
-    /// Leaves out `user:password@`, and says whether there was one.
-    pub fn without_login(text: &str) -> (String, bool) {
-        let Some((scheme, rest)) = text.split_once("://") else { return (text.into(), false) };
-        let authority = rest.split(['/', '?', '#']).next().unwrap_or(rest);
-        match authority.rfind('@') {
-            Some(at) => (format!("{scheme}://{}", &rest[at + 1..]), true),
-            None => (text.into(), false),
+    /// The address without `user:password@`, and that login.
+    pub fn without_login(text: &str) -> (String, Option<&str>) {
+        let Some((scheme, rest)) = text.split_once("://") else { return (text.into(), None) };
+        match rest.split('/').next().and_then(|authority| authority.rfind('@')) {
+            Some(at) => (format!("{scheme}://{}", &rest[at + 1..]), Some(&rest[..at])),
+            None => (text.into(), None),
         }
     }
 
@@ -59,9 +58,9 @@ impl FromStr for WebUrl {
     type Err = Error;
 
     fn from_str(text: &str) -> Result<Self> {
-        let (text, had_login) = Self::without_login(text.trim());
+        let (text, login) = Self::without_login(text.trim());
         let (is_secure, rest) = match text.split_once("://") {
-            _ if had_login => {
+            _ if login.is_some() => {
                 return Err(Error::new("the address holds a login").hint("write it without one"));
             }
             Some((scheme, rest)) if scheme.eq_ignore_ascii_case("https") => (true, rest),

@@ -2,9 +2,10 @@
 
 use std::collections::BTreeSet;
 
-use super::hosts::{HostLayer, HostRules};
-use super::{EnvValue, Origin, Policy, ProjectPolicy, Sourced};
+use super::hosts::{HostLayer, HostRules, ListedRule};
+use super::{EnvValue, Origin, Policy, ProjectPolicy, Secret, Sourced};
 use crate::manifest::{Entry, GitAccess, HomeMode, NetworkMode, PathPattern, Place, ProjectAccess};
+use crate::names::HostRule;
 use crate::text::{shown, shown_word};
 
 /// Each worded as the change that it would be to gain a power, or to lose a limit.
@@ -12,17 +13,102 @@ use crate::text::{shown, shown_word};
 struct Terms {
     powers: BTreeSet<String>,
     limits: BTreeSet<String>,
+    /// They allow nothing, but can change what the app does with what it is allowed.
+    settings: BTreeSet<String>,
 }
 
 impl Policy {
-    /// In plain words. Empty if this is `old`, or only tighter.
-    pub fn widenings(&self, old: &Self) -> Vec<String> {
-        let (new, old) = (self.terms(), old.terms());
-        new.powers
-            .difference(&old.powers)
-            .chain(old.limits.difference(&new.limits))
-            .cloned()
-            .collect()
+    /// In plain words. Empty if this is `old`, or only tighter. For a manifest that an app could
+    /// have written, its settings count too.
+    pub fn widenings(&self, old: &Self, is_suspect: bool) -> Vec<String> {
+        let (now, before) = (self.terms(), old.terms());
+        let settings = now.settings.difference(&before.settings).filter(|_| is_suspect);
+        let differences = now
+            .powers
+            .difference(&before.powers)
+            .chain(before.limits.difference(&now.limits))
+            .chain(settings);
+        let larger_tmpfs =
+            old.tmpfs_size.is_some_and(|old| self.tmpfs_size.is_none_or(|new| new > old))
+                || (old.tmpfs_size.is_none() && self.tmpfs_size.is_some());
+        let larger_tmpfs = larger_tmpfs.then(|| "have another limit on each tmpfs".into());
+        differences.cloned().chain(self.wider_hosts(old)).chain(larger_tmpfs).collect()
+    }
+
+    /// Its rules and its fallback, whichever secrets have a value today.
+    fn standing_hosts(&self) -> (HostRules, Vec<ListedRule>) {
+        let is_fixed =
+            |layer: &&HostLayer| !matches!(layer.origin, Origin::Secret(_) | Origin::Fallback);
+        let fallback =
+            HostLayer { origin: Origin::Fallback, allow: self.fallback.clone(), deny: Vec::new() };
+        (
+            HostRules::from_layers(
+                &self.hosts.iter().filter(is_fixed).cloned().collect::<Vec<_>>(),
+            ),
+            HostRules::from_layers(&[fallback]).allow,
+        )
+    }
+
+    fn wider_hosts(&self, old: &Self) -> Vec<String> {
+        let ((now, fallback), (before, old_fallback)) =
+            (self.standing_hosts(), old.standing_hosts());
+        let covers = |rules: &[ListedRule], rule: &HostRule| {
+            rules.iter().any(|listed| listed.rule.allows_all_of(rule))
+        };
+        let mut lines = Vec::new();
+        for ListedRule { rule, .. } in
+            now.allow.iter().filter(|listed| !covers(&before.allow, &listed.rule))
+        {
+            lines.push(format!(
+                "reach {rule}{}",
+                if covers(&old_fallback, rule) { " whichever keys are set" } else { "" }
+            ));
+        }
+        let is_new = |listed: &&ListedRule| {
+            !covers(&before.allow, &listed.rule) && !covers(&old_fallback, &listed.rule)
+        };
+        lines.extend(
+            fallback
+                .iter()
+                .filter(is_new)
+                .map(|listed| format!("reach {} while no key is set", listed.rule)),
+        );
+        let is_lifted =
+            |listed: &&ListedRule| !now.deny.iter().any(|deny| deny.rule.overrules(&listed.rule));
+        lines.extend(
+            before
+                .deny
+                .iter()
+                .filter(is_lifted)
+                .map(|listed| format!("no longer be denied {}", listed.rule)),
+        );
+
+        // A secret also closes doors: the fallback, and its hosts to other keys.
+        for (name, secret) in &old.secrets {
+            let kept = self.secrets.get(name);
+            if kept.is_none() && !fallback.is_empty() {
+                lines.push(format!("keep its fallback hosts open though {name} is set"));
+            }
+            let is_open = |host: &HostRule| {
+                now.allow
+                    .iter()
+                    .chain(&fallback)
+                    .any(|listed| listed.rule.overrules(host) || host.overrules(&listed.rule))
+            };
+            let is_unguarded = |host: &&HostRule| {
+                secret.exclusive
+                    && is_open(host)
+                    && !kept.is_some_and(|kept: &Secret| kept.hosts.contains(host))
+            };
+            lines.extend(
+                secret
+                    .hosts
+                    .iter()
+                    .filter(is_unguarded)
+                    .map(|host| format!("use keys other than {name} at {host}")),
+            );
+        }
+        lines
     }
 
     fn terms(&self) -> Terms {
@@ -32,29 +118,28 @@ impl Policy {
             summary: _,
             note: _,
             command,
-            // Added only when the user asks.
-            yolo: _,
-            yolo_after: _,
+            yolo,
+            yolo_after,
             yolo_is_on: _,
             sources,
             needs,
             home,
             login,
             adopt,
-            // In its own home, where it can write what it likes.
-            seeds: _,
+            seeds,
             project,
             grants,
             env,
             network,
-            hosts,
-            fallback,
+            // These three are compared by what they cover.
+            hosts: _,
+            fallback: _,
+            tmpfs_size: _,
             secrets,
             secret_sources: _,
             host_ports,
             publish,
             nested,
-            tmpfs_size,
         } = self;
         let mut terms = Terms::default();
         let mut may = |text: String| terms.powers.extend([text]);
@@ -62,8 +147,18 @@ impl Policy {
         may(format!("run {}", command.iter().map(shown_word).collect::<Vec<_>>().join(" ")));
         for source in sources {
             may(match &source.place {
-                // The next release has another address, at the same site.
-                Place::Archive { url, .. } => format!("be fetched from {}", url.authority()),
+                // The next release's address differs only in its numbers.
+                Place::Archive { url, .. } => {
+                    let parts = url
+                        .path
+                        .split(|c: char| c.is_ascii_digit())
+                        .filter(|part| !matches!(*part, "" | "."));
+                    format!(
+                        "be fetched from {}{}",
+                        url.authority(),
+                        parts.collect::<Vec<_>>().join("N")
+                    )
+                }
                 place => format!("be fetched from {place}"),
             });
         }
@@ -82,7 +177,6 @@ impl Policy {
         }
         host_ports.iter().for_each(|port| may(format!("reach this machine's localhost:{port}")));
         publish.iter().for_each(|port| may(format!("serve on this machine's localhost:{port}")));
-        tmpfs_size.iter().for_each(|size| may(format!("fill {} MiB of each tmpfs", size >> 20)));
         for (is_so, text) in [
             (*home == HomeMode::Persistent, "keep a home between runs"),
             (project.access != ProjectAccess::None, "read the project"),
@@ -100,20 +194,6 @@ impl Policy {
             is_so.then(|| may(text.into()));
         }
 
-        // Whichever secrets have a value today.
-        let is_fixed =
-            |layer: &&HostLayer| !matches!(layer.origin, Origin::Secret(_) | Origin::Fallback);
-        let rules =
-            HostRules::from_layers(&hosts.iter().filter(is_fixed).cloned().collect::<Vec<_>>());
-        let fallback =
-            [HostLayer { origin: Origin::Fallback, allow: fallback.clone(), deny: Vec::new() }];
-        for listed in rules.allow.iter().chain(&HostRules::from_layers(&fallback).allow) {
-            may(format!("reach {}", listed.rule));
-        }
-        rules
-            .allow
-            .iter()
-            .for_each(|listed| may(format!("reach {} whichever keys are set", listed.rule)));
         for (name, secret) in secrets {
             for host in &secret.hosts {
                 may(format!("use your {name} at {host}"));
@@ -124,9 +204,19 @@ impl Policy {
                 .iter()
                 .for_each(|path| may(format!("have {name} given to {}", shown(path.to_string()))));
         }
-        terms
-            .limits
-            .extend(rules.deny.iter().map(|listed| format!("no longer be denied {}", listed.rule)));
+        terms.limits.extend(login.iter().map(|path| format!("have ~/{} exported", shown(path))));
+        let set = env.iter().filter_map(|(name, value)| match value {
+            EnvValue::Set(text) => Some(format!("set {name}={}", shown_word(text))),
+            EnvValue::Passed => None,
+        });
+        let seeded = seeds.iter().map(|(path, text)| {
+            format!("start with ~/{} saying {}", shown(path), shown_word(text))
+        });
+        let yolo_words = yolo.iter().chain(yolo_after.values().flatten().map(|word| &word.0));
+        terms.settings.extend(
+            set.chain(seeded)
+                .chain(yolo_words.map(|word| format!("get {} from --yolo", shown_word(word)))),
+        );
         terms.add_patterns(project);
         terms
     }

@@ -5,7 +5,7 @@ use std::path::{Component, Path, PathBuf};
 
 use rustix::fs::{FileType, OFlags};
 
-use super::Home;
+use super::{Home, Replaced};
 use crate::error::{Context, Error, Result};
 use crate::host::Host;
 use crate::manifest::RelativePath;
@@ -87,7 +87,7 @@ fn leads_out(target: &Path, depth: usize) -> bool {
 impl Home {
     /// The real home's files win over the app's own. Returns the snapshot of the home as it was, and
     /// the links that may lead nowhere in a box.
-    pub fn adopt(&self, adoptees: &[Adoptee<'_>]) -> Result<(Option<String>, Vec<String>)> {
+    pub fn adopt(&self, adoptees: &[Adoptee<'_>]) -> Result<(Replaced, Vec<String>)> {
         let (old, mut stray_links) = (self.root()?, Vec::new());
         let kept = self.replace(Some("adopt"), |new| {
             stray_links = tree::despite_modes(|| {

@@ -18,6 +18,7 @@ use crate::tree::{self, Claim};
 const MANIFEST: &str = "manifest.toml";
 const RECORD: &str = "install.toml";
 const PREVIOUS: &str = "previous";
+const NEW_LINK: &str = "link";
 
 #[derive(Clone)]
 pub struct Installed {
@@ -118,30 +119,21 @@ impl Installed {
             && self.record.fetched == other.record.fetched
     }
 
-    /// What it replaces becomes the previous version, unless that is the same.
-    pub fn save(&self, dirs: &Dirs) -> Result<()> {
+    /// Writes all but the link. What it is to replace becomes the previous version, unless that is
+    /// the same.
+    pub fn stage(&self, dirs: &Dirs) -> Result<Staged> {
         let previous = match Self::load(dirs, &self.name) {
             Ok(current) if !current.is_same_version(self) => Some(current),
             _ => Self::load_previous(dirs, &self.name).ok().flatten(),
         };
         let stamp = jiff::Timestamp::now().as_microsecond();
-        let mut version = Claim::create_numbered(&apps(dirs), &format!(".{}.{stamp}", self.name))?;
+        let version = Claim::create_numbered(&apps(dirs), &format!(".{}.{stamp}", self.name))?;
         self.write(version.path())?;
         previous.map(|previous| previous.write(&version.path().join(PREVIOUS))).transpose()?;
 
-        let (link, draft) = (link(dirs, &self.name), version.path().join("link"));
-        let switch = || {
-            std::os::unix::fs::symlink(version.name(), &draft)?;
-            // As a backup that follows links brings it back.
-            if link.is_dir() && !link.is_symlink() {
-                std::fs::rename(&link, apps(dirs).join(version.name() + "-old"))?;
-            }
-            std::fs::rename(&draft, &link)
-        };
-        switch().with_context(|| format!("cannot write {}", shown(&link)))?;
-        version.keep();
-        sweep(dirs);
-        Ok(())
+        std::os::unix::fs::symlink(version.name(), version.path().join(NEW_LINK))
+            .context("cannot write the app's link")?;
+        Ok(Staged { version, link: link(dirs, &self.name) })
     }
 
     fn write(&self, dir: &Path) -> Result<()> {
@@ -158,6 +150,28 @@ impl Installed {
 
     pub fn remove(dirs: &Dirs, name: &AppName) -> Result<()> {
         tree::remove_path(&link(dirs, name)).map(|()| sweep(dirs))
+    }
+}
+
+/// A version that only a rename keeps from being the app's. It goes again unless that happens.
+pub struct Staged {
+    version: Claim,
+    link: PathBuf,
+}
+
+impl Staged {
+    pub fn switch(mut self) -> Result<()> {
+        let Self { version, link } = &self;
+        let switch = || {
+            // As a backup that follows links brings it back.
+            if link.is_dir() && !link.is_symlink() {
+                std::fs::rename(link, link.with_file_name(version.name() + "-old"))?;
+            }
+            std::fs::rename(version.path().join(NEW_LINK), link)
+        };
+        switch().with_context(|| format!("cannot write {}", shown(link)))?;
+        self.version.keep();
+        Ok(())
     }
 }
 

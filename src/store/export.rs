@@ -7,10 +7,11 @@ use std::path::{Path, PathBuf};
 
 use serde::{Deserialize, Serialize};
 
+use super::Login;
 use super::apps::{Installed, Provenance};
 use crate::archive::{self, Form, Kind, Limits, TarReader, TarWriter, Unpacker};
 use crate::error::{Context, Error, Result};
-use crate::manifest::{Format, Manifest, RelativePath, Source};
+use crate::manifest::{Format, Manifest, Source};
 use crate::names::AppName;
 use crate::text::shown_briefly;
 use crate::tree::SETTINGS_LIMIT;
@@ -31,7 +32,7 @@ struct Label {
 pub fn write_export(
     app: &Installed,
     home: Option<impl AsFd>,
-    left_out: &[RelativePath],
+    login: &Login,
     to: impl Write,
 ) -> Result<u64> {
     let catalogue = match &app.record.provenance {
@@ -49,9 +50,7 @@ pub fn write_export(
     };
     let mut tar = begin().context("cannot write")?;
     if let Some(home) = home {
-        tar.tree(home, HOME.as_ref(), |found| {
-            !left_out.iter().any(|path| found.path == path.as_path())
-        })?;
+        tar.tree(home, HOME.as_ref(), |found| !login.holds(found.path))?;
     }
     let bytes = tar.bytes;
     let end = || tar.finish()?.into_inner()?.finish()?.flush();
@@ -89,6 +88,10 @@ impl Export {
         let Label { name, catalogue, .. } = text_of(LABEL)?.parse()?;
         let manifest = Manifest::parse(text_of(MANIFEST)?)?;
         Ok(Self { name, manifest, provenance: catalogue.map(Provenance::Catalogue), rest })
+    }
+
+    pub fn has_home(mut self) -> bool {
+        matches!(self.rest.next_member(), Ok(Some(_)))
     }
 
     pub fn unpack_home(mut self, into: impl AsFd, limits: Limits) -> Result<()> {

@@ -8,9 +8,10 @@ use std::os::fd::OwnedFd;
 use std::path::{Path, PathBuf};
 use std::time::{Duration, Instant};
 
-use rustix::fs::{Mode, OFlags};
+use rustix::fs::{FileType, Mode, OFlags};
 use rustix::io::Errno;
 
+use super::Login;
 use super::boxes::RunningBox;
 use super::snapshots::{self, Snapshot};
 use super::workshop::{self, Workshop};
@@ -18,7 +19,7 @@ use crate::dirs::{Dirs, create_private};
 use crate::error::{Context, Error, Result};
 use crate::names::AppName;
 use crate::text::shown;
-use crate::tree;
+use crate::tree::{self, Found};
 
 /// For a box that is just ending, or another command.
 const PATIENCE: Duration = Duration::from_secs(5);
@@ -27,6 +28,13 @@ const PATIENCE: Duration = Duration::from_secs(5);
 pub enum Use {
     Shared,
     Exclusive,
+}
+
+/// The snapshot that a home has become, and the one that has gone to make room for it.
+#[derive(Default)]
+pub struct Replaced {
+    pub kept: Option<String>,
+    pub expired: Option<String>,
 }
 
 /// A home that is locked for as long as this lives.
@@ -69,6 +77,20 @@ impl Home {
         .hint(cure)
     }
 
+    /// Those that appbox has made, whether their apps are still installed or not.
+    pub fn names(dirs: &Dirs) -> Vec<AppName> {
+        let markers = std::fs::read_dir(dirs.data.join("homes")).into_iter().flatten().flatten();
+        markers.filter_map(|marker| marker.file_name().to_str()?.parse().ok()).collect()
+    }
+
+    /// Whether a command is replacing it, for which a launch has to wait.
+    pub fn is_being_replaced(dirs: &Dirs, app: &AppName) -> bool {
+        workshop::path(dirs, app).exists()
+            && File::open(marker(dirs, app)).is_ok_and(|marker| {
+                matches!(marker.try_lock_shared(), Err(TryLockError::WouldBlock))
+            })
+    }
+
     /// Fails if something that appbox did not make has the home's name.
     pub fn check_free_or_ours(dirs: &Dirs, app: &AppName) -> Result<()> {
         let path = dirs.app_home(app);
@@ -77,7 +99,7 @@ impl Home {
                 "{} is not a directory that appbox made, so appbox leaves it alone",
                 shown(&path)
             ))
-            .hint("move it away, or install the app under another name with `--as NAME`")),
+            .hint("install the app under another name with `--as NAME`; or, if that is an old home of the app's, move it away, install, and move it back")),
             _ => Ok(()),
         }
     }
@@ -136,21 +158,42 @@ impl Home {
             .with_context(|| format!("cannot open {}", shown(self.dirs.app_home(&self.app))))
     }
 
-    pub fn is_empty(&self) -> bool {
-        std::fs::read_dir(self.dirs.app_home(&self.app))
-            .is_ok_and(|mut entries| entries.next().is_none())
+    /// Whether it holds more than directories and what `is_kept` accepts. A snapshot of nothing
+    /// else would only push out a real one.
+    fn has_something_to_lose(&self, is_kept: impl Fn(&Found<'_>) -> bool) -> bool {
+        let refuse_content =
+            |found: &Found<'_>| match found.kind() == FileType::Directory || is_kept(found) {
+                true => Ok(true),
+                false => Err(std::io::ErrorKind::AlreadyExists.into()),
+            };
+        self.root().and_then(|root| tree::walk(root, refuse_content)).is_err()
     }
 
-    /// Replaces the home with what `fill` puts into an empty one. Given the `command` at work, an
-    /// old home with anything in it is kept as a snapshot, whose name is returned.
+    /// Replaces the home with what `fill` puts into an empty one. Given the `command` at work, the
+    /// old one is kept as a snapshot.
     pub fn replace(
         &self,
         command: Option<&str>,
         fill: impl FnOnce(&File) -> Result<()>,
-    ) -> Result<Option<String>> {
+    ) -> Result<Replaced> {
         let workshop = Workshop::open(&self.dirs, &self.app)?;
         fill(&workshop.new_home()?)?;
-        workshop.swap(command.filter(|_| !self.is_empty()))
+        let oldest = Snapshot::next_to_expire(&self.dirs, &self.app);
+        let kept = workshop.swap(command.filter(|_| self.has_something_to_lose(|_| false)))?;
+        Ok(Replaced { expired: oldest.filter(|_| kept.is_some()), kept })
+    }
+
+    /// Empties it of all but `login`.
+    pub fn reset(&self, login: &Login, keeps_snapshot: bool) -> Result<Replaced> {
+        let command = Some("reset")
+            .filter(|_| keeps_snapshot && self.has_something_to_lose(|found| login.needs(found)));
+        self.replace(command, |new| match login.is_empty() {
+            true => Ok(()),
+            false => tree::despite_modes(|| {
+                tree::copy_tree(self.root()?, new, |found| login.needs(found))
+            })
+            .map_err(|error| error.within("cannot keep the login")),
+        })
     }
 
     /// Removes the home and its snapshots for good.

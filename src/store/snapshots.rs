@@ -111,6 +111,16 @@ impl Snapshot {
         all.into_iter().find(|snapshot| snapshot.name == *name).ok_or(missing)
     }
 
+    /// The name of the one that the next automatic snapshot would push out.
+    pub fn next_to_expire(dirs: &Dirs, app: &AppName) -> Option<String> {
+        Self::all(dirs, app)
+            .into_iter()
+            .rev()
+            .filter(Self::is_automatic)
+            .nth(MOST_AUTOMATIC - 1)
+            .map(|oldest| oldest.name)
+    }
+
     pub fn is_automatic(&self) -> bool {
         self.name.starts_with(AUTOMATIC)
     }
@@ -160,10 +170,12 @@ impl NewSnapshot {
     }
 
     pub(super) fn automatic(dirs: &Dirs, app: &AppName, before: &str) -> Result<Self> {
-        let claim = Claim::create_numbered(
-            &directory(dirs, app),
-            &format!("{AUTOMATIC}{}", time_as_name()),
-        )?;
+        let mut name = format!("{AUTOMATIC}{}", time_as_name());
+        // No name comes back once its snapshot has expired.
+        if Snapshot::all(dirs, app).iter().any(|snapshot| snapshot.name.starts_with(&name)) {
+            name += &format!(".{:06}", Timestamp::now().subsec_microsecond());
+        }
+        let claim = Claim::create_numbered(&directory(dirs, app), &name)?;
         Self::described(dirs, app, claim, Some(before.into()))
     }
 

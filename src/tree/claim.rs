@@ -148,6 +148,11 @@ pub fn remove_path(path: &Path) -> Result<()> {
     let (parent, name) = (path.parent().unwrap_or(path), path.file_name().unwrap_or_default());
     match File::open(parent).and_then(|parent| Ok(remove_tree(parent, name)?)) {
         Err(error) if error.kind() == io::ErrorKind::NotFound && !path.exists() => Ok(()),
+        Err(error) if error.kind() == io::ErrorKind::CrossesDevices => Err(Error::new(format!(
+            "something is mounted in {}, which was to be removed",
+            shown(path)
+        ))
+        .hint("unmount it; `findmnt` shows where")),
         removed => removed.with_context(|| format!("cannot remove all of {}", shown(path))),
     }
 }

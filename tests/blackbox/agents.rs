@@ -193,9 +193,10 @@ fn aider_is_fetched_and_edits_and_commits() {
     let aider = Agent::fetch(AIDER);
     let config = aider.world.read(".git/config");
     for (word, one_shot) in ["once", "twice"].into_iter().zip(aider.kind.one_shots) {
-        aider.provider.will_say(&format!("README\n```\n{word}\n```"));
+        aider.provider.will_say(&format!("README\n```\n{word}\n```\n"));
         let model = "--model openrouter/anthropic/claude-sonnet-4 --edit-format whole";
-        aider.shell(&format!("{one_shot} {model} -m 'do it' README")).ok().stderr.lacks("and git:");
+        let outcome = aider.shell(&format!("{one_shot} {model} -m 'do it' README")).ok();
+        (outcome.stdout + &outcome.stderr).has("Commit ").lacks("and git:");
         let seen = aider.world.host("git fsck --strict; git show main:README; git status --short README; git log -1 --format=%an");
         assert_eq!(seen.replace(" (aider)", ""), format!("{word}\nTest User\n"));
     }

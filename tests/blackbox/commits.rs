@@ -144,6 +144,17 @@ fn hooks_and_config_written_inside_never_run_on_the_host() {
 }
 
 #[test]
+fn a_hook_that_is_only_in_a_commit_is_named() {
+    let world = World::with_git();
+    world.write(".husky/pre-commit", "mine");
+    world.host("git add .; git commit -qm hook");
+    let smuggle = "git update-index --cacheinfo 100755,$(echo its | git hash-object -w --stdin),.husky/pre-commit";
+    work(&world, ".", &format!("{}; {smuggle}; git commit -qm smuggled", commit("plain")))
+        .has("would run: .husky/pre-commit\n");
+    assert_eq!(world.read(".husky/pre-commit"), "mine");
+}
+
+#[test]
 fn objects_that_are_malformed_forged_or_missing_never_come_across() {
     let tree_of = |entry: &str| {
         format!(

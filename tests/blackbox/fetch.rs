@@ -169,6 +169,70 @@ fn an_install_script_sees_no_home_project_or_secret() {
 }
 
 #[test]
+fn mirror_settings_are_read_as_people_write_them_and_their_logins_are_not_passed_on() {
+    let (conda, pypi) = (("micromamba", "conda"), ("uv", "pypi"));
+    let pip = "~/.config/pip/pip.conf";
+    for ((manager, kind), file, text, expected) in [
+        (
+            pypi,
+            pip,
+            "[install]\nindex_url:https://u:PRIVATE,'@a.test/s\n[global]\nindex-url = https://b.test",
+            "UV_DEFAULT_INDEX=https://a.test/s",
+        ),
+        (
+            pypi,
+            pip,
+            "[global]\r\nextra-index-url =\r\n  https://a.test\r\n  https://PRIVATE@b.test:81",
+            "PIP_EXTRA_INDEX_URL=https://a.test https://b.test:81",
+        ),
+        (
+            pypi,
+            pip,
+            "[global]\nno-index = true\nfind-links = https://a.test/w",
+            "PIP_NO_INDEX=true",
+        ),
+        (
+            pypi,
+            "~/.config/uv/uv.toml",
+            "[[index]]\nname = \"corp\"\nurl = \"https://u:PRIVATE@a.test\"",
+            "UV_INDEX=https://a.test",
+        ),
+        (
+            conda,
+            "~/.condarc",
+            "channels: [defaults, https://u:PRIVATE@a.test/conda-forge-proxy]",
+            "CHANNEL=https://a.test/conda-forge-proxy",
+        ),
+        (
+            conda,
+            "~/.condarc",
+            "anaconda_token: PRIVATE\ncustom_channels:\n  conda-forge: https://a.test/t/PRIVATE/c",
+            "conda-forge: https://a.test/c",
+        ),
+    ] {
+        let world = World::new();
+        world.write(file, text);
+        world.write_program(
+            format!("~/managers/{manager}"),
+            "#!/bin/sh\nenv | grep 'a.test\\|NO_INDEX\\|PRIVATE'; exit 1",
+        );
+        let mut install = Releases::install(&world, &format!("[[source]]\n{kind} = \"tool\""));
+        install.env("PATH", world.text("~/managers")).fails(1, expected).lacks("PRIVATE");
+    }
+}
+
+#[test]
+fn settings_that_an_app_could_have_written_stop_a_fetch() {
+    let world = World::new();
+    world.host("echo registry=https://a.test > npmrc; ln -s $PWD/npmrc ~/.npmrc");
+    install_with_script(&world, "true").ok();
+    world.host("tool");
+    install_with_script(&world, "true")
+        .arg("--fetch")
+        .fails(1, ".npmrc is where a box has been able to write");
+}
+
+#[test]
 fn a_fetch_reaches_any_host_but_not_this_machine() {
     let (world, anywhere, local) =
         (World::new(), Server::saying(None, "anywhere\n"), Server::saying(None, "LOCAL"));

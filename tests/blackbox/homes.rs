@@ -132,6 +132,15 @@ fn reset_can_keep_the_login_and_follows_no_link_to_it() {
         ". ./.demo ./.demo/auth.json ./.keys ./.keys/a\nlogin\n"
     );
 
+    // The app's own links within its home do count, and resets that lose nothing expire nothing.
+    world.run("demo", "cd; mv .demo real; ln -s ~/real .demo; mv real/auth.json work.json; ln -s ../work.json real/auth.json").ok();
+    world.host("for i in 1 2 3; do $APPBOX reset demo -y --keep-login; done; $APPBOX export demo x; $APPBOX import x --as copy -y");
+    assert_eq!(
+        world.host("demo -c 'cat ~/.demo/auth.json'; grep -rl login ~/.var/app/copy || true"),
+        "login\n"
+    );
+    assert_eq!(world.json(&["snapshot", "demo", "--list"]).as_array().unwrap().len(), 1);
+
     world.install("plain", "");
     world.run("plain", "touch ~/login").ok();
     world.appbox(&["reset", "plain", "-y", "--keep-login"]).fails(1, "home.login");

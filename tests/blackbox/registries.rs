@@ -18,7 +18,7 @@ fn built(world: &World, kind: &str) -> Vec<u8> {
     Server::response("200 OK", kind, std::fs::read(world.path("~/build/out")).unwrap())
 }
 
-fn publish_on_npm(world: &World, mirror: &Releases, version: &str) {
+fn publish_on_npm(world: &World, mirror: &Releases, version: &str, login: &str) {
     let manifest = json!({
         "name": "@makers/tool", "version": version, "bin": { "tool": "cli.js" }, "hasInstallScript": true,
         "scripts": { "postinstall": "(env; cat ~/.npmrc; grep -ras made-up.TOKEN ~ /tmp /.appbox /proc/*/environ; echo ran) > seen" },
@@ -30,13 +30,10 @@ fn publish_on_npm(world: &World, mirror: &Releases, version: &str) {
     );
     world.write("~/build/package/cli.js", script);
     world.host("cd ~/build; tar czf out package");
-    mirror.reply(
-        &format!("Bearer {TOKEN} /npm/tool-{version}.tgz"),
-        built(world, "application/gzip"),
-    );
+    mirror.reply(&format!("{login} /npm/tool-{version}.tgz"), built(world, "application/gzip"));
     let listing = json!({ "name": "@makers/tool", "dist-tags": { "latest": version }, "versions": { version: manifest } });
     mirror.reply(
-        &format!("Bearer {TOKEN} /npm/@makers%2ftool"),
+        &format!("{login} /npm/@makers%2ftool"),
         Server::response("200 OK", "application/json", listing.to_string()),
     );
 }
@@ -46,7 +43,8 @@ fn publish_on_npm(world: &World, mirror: &Releases, version: &str) {
 fn npm_follows_a_mirror_whose_login_no_install_script_sees() {
     let world = World::new();
     let mirror = mirror(&world);
-    publish_on_npm(&world, &mirror, "1.0.0");
+    let bearer = format!("Bearer {TOKEN}");
+    publish_on_npm(&world, &mirror, "1.0.0", &bearer);
     let settings = format!("; ours\r\nregistry = {}/npm/\r\ncafile=~/ca.pem\r\n", Releases::SITE);
     world.write("~/.npmrc", &settings);
     let mut install = Releases::install(&world, "[[source]]\nnpm = \"@makers/tool\"");
@@ -58,9 +56,16 @@ fn npm_follows_a_mirror_whose_login_no_install_script_sees() {
 
     let update = || world.appbox(&["update"]).env("MIRROR_TOKEN", TOKEN).ok().stderr;
     update().has("up to date (1.0.0)");
-    publish_on_npm(&world, &mirror, "1.1.0");
+    publish_on_npm(&world, &mirror, "1.1.0", &bearer);
     update().has("from 1.0.0 to 1.1.0");
     world.host("tool").has("1.1.0 ").lacks(TOKEN);
+
+    let login = format!("me:{TOKEN},'x");
+    let encoded = base64::engine::general_purpose::STANDARD.encode(&login);
+    publish_on_npm(&world, &mirror, "1.2.0", &format!("Basic {encoded}"));
+    world.write("~/.npmrc", format!("registry=https://{login}@releases.test/npm\ncafile=~/ca.pem"));
+    update();
+    world.host("tool").has("1.2.0 ").lacks(TOKEN).lacks(&encoded);
 }
 
 fn publish_on_pypi(world: &World, mirror: &Releases, login: &str) {

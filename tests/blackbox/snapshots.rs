@@ -84,7 +84,7 @@ fn restore_saves_what_it_replaces_and_only_automatic_snapshots_expire() {
     let all = names(&world);
     assert_eq!((&all[..2], all.len()), (&["v1.0".into(), unnamed][..], 5));
     write("newer still");
-    // The oldest expires as it is restored.
+    world.appbox(&["restore", "demo"]).fails(1, &format!("{}, then expires", all[2]));
     assert_eq!(restored(&[&all[2]]), "a\n");
     world.appbox(&["snapshot", "demo", "--list"]).ok().stdout.has("before restore").has("v1.0");
 

@@ -89,6 +89,11 @@ fn it_asks_before_permissions_widen_and_not_before_they_narrow() {
         ("[network]", "[network]\nmode = \"host\"", "ALL of the network"),
         ("[network]", "[network]\nhost_ports = [5432]", "localhost:5432"),
         ("\"k.test\"", "\"k.test\", \"evil.test\"", "use your KEY at evil.test"),
+        (
+            "[secrets.KEY]\nhosts = [\"k.test\"]\nexclusive = true",
+            "",
+            "keep its fallback hosts open",
+        ),
         ("exclusive = true", "", "use keys other than KEY"),
         ("[sandbox]", "[sandbox]\nnested = true", "sandboxes of its own"),
     ] {
@@ -100,10 +105,30 @@ fn it_asks_before_permissions_widen_and_not_before_they_narrow() {
         assert_ne!(world.json(&["info", "demo"])["policy"], before);
 
         world.write("~/demo.toml", &narrow);
-        let is_a_swap = to.contains("-x");
+        let is_a_swap = to.contains("-x") || from.contains("KEY");
         world.appbox(&["update", "demo"]).args(is_a_swap.then_some("-y")).ok();
         world.appbox(&["update", "demo", "--rollback"]).fails(1, named);
     }
+}
+
+#[test]
+fn a_narrower_rule_is_not_asked_about_and_another_publishers_archive_is() {
+    let world = World::new();
+    let releases = Releases::start(&world);
+    let source = releases.tool(&world, "1.9");
+    Releases::install(
+        &world,
+        &format!("{source}[network]\nallow = [\"*.a.test\"]\ndeny = [\"x.b.test\"]"),
+    )
+    .ok();
+    let newer = releases.tool(&world, "1.10.2");
+    rewrite(
+        &world,
+        &format!("{newer}[network]\nallow = [\"x.a.test:443\"]\ndeny = [\"*.b.test\"]"),
+    );
+    world.appbox(&["update"]).ok();
+    rewrite(&world, &newer.replace("/tool-", "/stranger/tool-"));
+    world.appbox(&["update"]).fails(1, "be fetched from releases.test/stranger/");
 }
 
 #[test]
@@ -111,6 +136,6 @@ fn a_manifest_that_an_app_could_have_rewritten_is_pointed_out() {
     let world = World::new();
     world.write("demo.toml", "name = \"demo\"\ncommand = [\"sh\"]\n");
     world.appbox(&["install", "demo.toml", "-y"]).ok();
-    world.run("demo", "printf '[network]\\nallow = [\"*\"]' >> demo.toml").ok();
-    world.appbox(&["update"]).fails(1, "an app may have made this change").has("reach *");
+    world.run("demo", "printf '[env.set]\\nENV = \"planted\"' >> demo.toml").ok();
+    world.appbox(&["update"]).fails(1, "an app may have made this change").has("set ENV=planted");
 }

@@ -83,7 +83,7 @@ fn chat(request: &Value, command: &str) -> Vec<u8> {
         let choices = json!([{ "index": 0, "delta": delta, "finish_reason": reason }]);
         format!(
             "data: {}\n\n",
-            json!({ "id": "reply", "object": "chat.completion.chunk", "model": request["model"], "choices": choices, "usage": usage })
+            json!({ "id": "reply", "created": 1, "object": "chat.completion.chunk", "model": request["model"], "choices": choices, "usage": usage })
         )
     };
     Server::response(
