@@ -1,7 +1,9 @@
 //! Compiles in the data files that are known by name: the catalogue, host groups and wrappers.
+//! Also compiles the one library that is loaded into other programs.
 
 use std::fmt::Write;
 use std::path::Path;
+use std::process::Command;
 use std::{env, fs};
 
 fn main() -> Result<(), Box<dyn std::error::Error>> {
@@ -29,5 +31,30 @@ fn main() -> Result<(), Box<dyn std::error::Error>> {
         }
         fs::write(Path::new(&out).join(table), format!("&[\n{rows}]\n"))?;
     }
-    Ok(())
+    compile_preload(&out)
+}
+
+fn compile_preload(out: &str) -> Result<(), Box<dyn std::error::Error>> {
+    let source = "src/sys/preload/automount.rs";
+    println!("cargo::rerun-if-changed={source}");
+    let mut rustc = Command::new(env::var("RUSTC")?);
+    rustc.args([
+        "--edition=2024",
+        "--crate-type=cdylib",
+        "-Dwarnings",
+        "-O",
+        "-Cpanic=abort",
+        "-Cstrip=symbols",
+    ]);
+    rustc.args(env::var("RUSTC_LINKER").map(|linker| format!("-Clinker={linker}")));
+    // Also where appbox itself is linked statically.
+    rustc.args([
+        "-Ctarget-feature=-crt-static",
+        "--target",
+        &env::var("TARGET")?,
+        "--out-dir",
+        out,
+        source,
+    ]);
+    if rustc.status()?.success() { Ok(()) } else { Err(format!("cannot compile {source}").into()) }
 }

@@ -23,6 +23,7 @@ pub enum ErrorKind {
     CommandMissing,
     /// By the user, who wants all of the command to stop.
     Interrupted,
+    NamespacesRefused,
 }
 
 impl Error {

@@ -111,6 +111,9 @@ fn values(dirs: &Dirs, command: &Command, argument: &Arg, operands: &[&str]) -> 
         ("rm" | "set", "name", _) => {
             crate::secrets::store::names(dirs).iter().map(ToString::to_string).collect()
         }
+        (.., "ROOTFS") => {
+            crate::store::roots::names(dirs).iter().map(ToString::to_string).collect()
+        }
         ("install", "source", _) => catalogue().collect(),
         ("info", _, "APP") => installed().chain(catalogue()).collect(),
         ("explain" | "log", _, "APP") => and(&["exec"]),

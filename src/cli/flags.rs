@@ -67,9 +67,11 @@ pub struct Flags {
     /// Add the arguments with which the app stops asking for permission
     #[arg(long, overrides_with = "yolo")]
     yolo: bool,
-    #[arg(long, hide = true, overrides_with = "runtime")]
+    /// native, bwrap, runc or gvisor
+    #[arg(long, overrides_with = "runtime")]
     runtime: Option<String>,
-    #[arg(long, hide = true, overrides_with = "rootfs")]
+    /// An imported root filesystem, or host for this machine's system directories
+    #[arg(long, overrides_with = "rootfs")]
     rootfs: Option<String>,
     #[arg(long, hide = true)]
     socket: Vec<String>,

@@ -2,7 +2,7 @@
 
 use std::fs::File;
 use std::io::Read;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
 use super::proposal::Proposal;
 use super::{homes, output};
@@ -33,7 +33,7 @@ pub struct Args {
 
 pub fn run(dirs: &Dirs, args: &Args) -> Result<()> {
     let in_file = |error: Error| error.within(format!("cannot import {}", shown(&args.file)));
-    let export = open(args).and_then(Export::open).map_err(in_file)?;
+    let export = open(&args.file).and_then(Export::open).map_err(in_file)?;
     let name = args.name.clone().unwrap_or(export.name.clone());
     let host = Host::survey(dirs)?;
     let candidate =
@@ -84,15 +84,16 @@ pub fn run(dirs: &Dirs, args: &Args) -> Result<()> {
     Ok(())
 }
 
-fn open(args: &Args) -> Result<Box<dyn Read>> {
-    if args.file.as_os_str() == "-" {
+/// An archive, or for `-` standard input.
+pub fn open(path: &Path) -> Result<Box<dyn Read>> {
+    if path.as_os_str() == "-" {
         return Ok(Box::new(std::io::stdin()));
     }
     // Without waiting for a FIFO that has no writer.
     let flags =
         rustix::fs::OFlags::NONBLOCK | rustix::fs::OFlags::NOCTTY | rustix::fs::OFlags::CLOEXEC;
     let file =
-        rustix::fs::open(&args.file, flags, rustix::fs::Mode::empty()).context("cannot open it")?;
+        rustix::fs::open(path, flags, rustix::fs::Mode::empty()).context("cannot open it")?;
     rustix::fs::fcntl_setfl(&file, rustix::fs::OFlags::empty()).context("cannot open it")?;
     if tree::type_of(&file) == Ok(rustix::fs::FileType::Directory) {
         return Err(Error::new("it is a directory").hint("name the file that `export` wrote"));

@@ -15,7 +15,7 @@ use crate::launch::{Subject, policy_of};
 use crate::manifest::{Entry, HomeMode, Layer, Manifest, PathPattern};
 use crate::names::AppName;
 use crate::policy::{EnvValue, HostRules, ListedRule, Permission, Policy, Secret, Sourced};
-use crate::store::{Fetched, Installed};
+use crate::store::{Fetched, Installed, roots};
 use crate::text::{shown, shown_word};
 
 #[derive(clap::Args)]
@@ -90,9 +90,13 @@ impl Description {
         let fetched = fetched.filter(|fetched| fetched.command.as_str() == name);
         let program = match &fetched {
             Some(fetched) => fetched.is_whole(&host.dirs).then(|| fetched.tree(&host.dirs)),
-            None => host
-                .find_program(name.as_ref(), &Program::OfApp { accepted })?
-                .filter(|path| path.exists()),
+            None => {
+                let on_host = host.find_program(name.as_ref(), &Program::OfApp { accepted })?;
+                program_in_rootfs(&host.dirs, &policy)
+                    .ok()
+                    .flatten()
+                    .or(on_host.filter(|path| path.exists()))
+            }
         };
         Ok(Self { policy, program, fetched, manifest_file })
     }
@@ -173,8 +177,13 @@ pub fn policy_json(policy: &Policy) -> Value {
             "publish": policy.publish,
         },
         "secrets": secrets,
-        "sandbox": { "nested": policy.nested },
+        "sandbox": { "nested": policy.nested, "runtime": policy.runtime, "rootfs": policy.rootfs.as_ref().map_or("host".into(), ToString::to_string) },
     })
+}
+
+pub fn program_in_rootfs(dirs: &Dirs, policy: &Policy) -> Result<Option<PathBuf>> {
+    let held = policy.rootfs.as_ref().map(|name| roots::hold(dirs, name)).transpose()?;
+    Ok(held.and_then(|(tree, _)| tree.find(policy.command.first()?.as_ref())))
 }
 
 pub fn title(policy: &Policy) -> String {

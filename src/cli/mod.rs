@@ -26,6 +26,7 @@ mod progress;
 mod proposal;
 mod reset;
 mod review;
+mod rootfs;
 mod run;
 mod search;
 mod secret;
@@ -107,6 +108,8 @@ enum Command {
     Deny(allow::Args),
     /// Manage the secrets that apps can use but not read
     Secret(secret::Args),
+    /// Manage root filesystems, which stand in for the host's system directories
+    Rootfs(rootfs::Args),
     /// Show the network log
     Log(log::Args),
     /// Show what a box would get from here, or why one path or host is in or out
@@ -125,6 +128,8 @@ enum Command {
     Download(download::Args),
     #[command(hide = true)]
     GitStep(git_step::Args),
+    #[command(hide = true)]
+    BoxInit,
 }
 
 impl Command {
@@ -142,6 +147,7 @@ impl Command {
                 | Self::Export(_)
                 | Self::Import(_)
                 | Self::Adopt(_)
+                | Self::Rootfs(_)
         )
     }
 }
@@ -178,7 +184,11 @@ pub fn main() -> u8 {
 }
 
 fn dispatch(command: Command) -> Result<u8> {
-    let dirs = &Dirs::from_environment()?;
+    // It has no home, and no variable at all.
+    let dirs = &match command {
+        Command::BoxInit => return crate::runtime::arrive(),
+        _ => Dirs::from_environment()?,
+    };
     if command.keeps_house() {
         crate::store::tidy(dirs);
     }
@@ -202,6 +212,8 @@ fn dispatch(command: Command) -> Result<u8> {
         Command::Apply(args) => review::apply(dirs, &args),
         Command::Discard(args) => review::discard(dirs, &args),
         Command::GitStep(args) => git_step::run(&args),
+        Command::BoxInit => Ok(()),
+        Command::Rootfs(args) => rootfs::run(dirs, args),
         Command::Ps(args) => boxes::ps(dirs, &args),
         Command::Kill(args) => boxes::kill(dirs, &args),
         Command::Completions(args) => completions::script(&args),

@@ -65,6 +65,9 @@ impl<'a> Proposal<'a> {
 
     pub fn on_host(&self, accepted: Option<PathBuf>) -> Result<PathBuf> {
         let (host, name) = (self.host, self.command());
+        if let Some(inside) = info::program_in_rootfs(&host.dirs, &self.policy)? {
+            return Ok(inside);
+        }
         // The user is shown the outcome, so here one that a box could have written will do as well.
         let searches =
             [Program::OfApp { accepted: None }, Program::Named, Program::OfApp { accepted }];
@@ -117,6 +120,7 @@ impl<'a> Proposal<'a> {
     pub fn fetch(&mut self, sources: &[Package], current: Option<&Fetched>) -> Result<()> {
         let wish = Wish {
             host: self.host,
+            runtime: self.policy.runtime,
             command: self.command().parse()?,
             sources,
             current,
@@ -145,9 +149,9 @@ impl<'a> Proposal<'a> {
     /// What is left to do before typing its name works.
     pub fn say_what_remains(&self) {
         let (host, name) = (self.host, &self.app.name);
-        for missing in
-            self.policy.needs.iter().filter(|need| host.trusted_program(need.as_str()).is_err())
-        {
+        for missing in self.policy.needs.iter().filter(|need| {
+            self.policy.rootfs.is_none() && host.trusted_program(need.as_str()).is_err()
+        }) {
             output::say(&format!(
                 "It also needs `{missing}`, which is not on PATH: install that too."
             ));

@@ -113,6 +113,7 @@ impl Manager {
                 programs: vec![program.into()],
                 command: words.into_iter().chain([program.into()]).collect(),
                 variables: settings.clone().into_iter().chain(variables).collect(),
+                runtime: Some(wish.runtime),
                 online: Some(mirrors.online.clone()),
             };
             errand::run(wish, &errand)

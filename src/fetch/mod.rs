@@ -16,7 +16,7 @@ use self::errand::Failure;
 use self::managers::Manager;
 use crate::error::{Context, Error, Result};
 use crate::host::Host;
-use crate::manifest::{Package, Place, ProgramName};
+use crate::manifest::{Package, Place, ProgramName, Runtime};
 use crate::store::{Fetched, NewProgram};
 use crate::text::shown;
 use crate::tree;
@@ -28,6 +28,7 @@ pub type Fetch = (Fetched, Option<NewProgram>);
 
 pub struct Wish<'a> {
     pub host: &'a Host,
+    pub runtime: Runtime,
     pub command: ProgramName,
     pub sources: &'a [Package],
     /// What is installed, which is the answer if its source has nothing newer.

@@ -40,6 +40,7 @@ pub fn fetch(
         programs: vec![appbox.clone()],
         command: vec![appbox.into(), "download".into(), url.to_string().into(), target.into()],
         variables: Default::default(),
+        runtime: Some(wish.runtime),
         online: Some(mirrors.online.clone()),
     };
     errand::run(wish, &errand).map_err(|failure| match failure {

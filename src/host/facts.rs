@@ -12,6 +12,8 @@ use super::git::UserConfig;
 use super::grants::GrantedPath;
 use super::project::Project;
 use super::resolve::{read_real, resolve, resolve_existing};
+use super::rootfs::{RootParts, RootTree};
+use super::runtime::RuntimeFacts;
 use super::search::{Program, is_runnable};
 use super::tools::{ToolFinder, Toolchains, Tools};
 use crate::error::{Error, Result};
@@ -20,6 +22,8 @@ use crate::names::{EnvName, UserPath};
 use crate::policy::Policy;
 use crate::tree::SETTINGS_LIMIT;
 
+/// First on a box's `PATH`, when there is anything in it.
+pub const BROUGHT_PROGRAMS: &str = "/.appbox/bin";
 const DEFAULT_SHELL: &str = "/bin/sh";
 
 /// What a box may know of its secrets.
@@ -74,6 +78,7 @@ pub struct Wanted {
     pub name: OsString,
     pub program: Program,
     pub fetched: Option<FetchedTree>,
+    pub rootfs: Option<RootTree>,
 }
 
 #[derive(Default)]
@@ -92,6 +97,8 @@ pub struct Facts {
     pub tools: Tools,
     pub fetched: Option<FetchedTree>,
     pub shares: Vec<Share>,
+    pub runtime: RuntimeFacts,
+    pub rootfs: Option<RootParts>,
     /// The real path of the layer that takes the app's changes to the project.
     pub review: Option<PathBuf>,
     /// What to execute. A bare name is one that the host lacks, left for the box's own `PATH`.
@@ -144,7 +151,10 @@ impl Facts {
         let granted = grants.iter().map(|grant| grant.resolved.real.as_path());
         let mut finder = ToolFinder::new(host, granted.chain(root).collect());
         let mut facts = Self { hidden: hidden_elsewhere(host, policy, &grants), ..Self::default() };
-        facts.find_programs(host, policy, &wanted, &mut finder)?;
+        match &wanted.rootfs {
+            Some(tree) => facts.find_program_in(tree, host, &wanted)?,
+            None => facts.find_programs(host, policy, &wanted, &mut finder)?,
+        }
         facts.find_secrets(host, policy, &mut finder)?;
         let committing = project.iter().filter(|project| project.committing.is_some());
         let lfs_settings: Vec<u8> =
@@ -152,7 +162,24 @@ impl Facts {
         if !lfs_settings.is_empty() {
             let _ = host.trusted_program("git-lfs").and_then(|path| finder.add_program(&path));
         }
-        let tools = finder.finish(Toolchains::OnPath)?;
+        // The host's toolchains would bring the host's directories back, and lack its libraries.
+        let tools = if wanted.rootfs.is_some() {
+            Tools::default()
+        } else {
+            finder.finish(Toolchains::OnPath)?
+        };
+        let of_project = project.iter().flat_map(|project| {
+            [&project.root]
+                .into_iter()
+                .chain(&project.git_outside)
+                .chain(project.links.iter().map(|link| &link.path))
+        });
+        let routes = grants.iter().map(|grant| &grant.resolved).chain([&host.home]);
+        let others = routes
+            .flat_map(|route| route.links.iter().map(|link| &link.path).chain([&route.real]))
+            .chain(of_project);
+        let rootfs =
+            wanted.rootfs.map(|tree| tree.around(others.map(PathBuf::as_path))).transpose()?;
 
         let user_git = project
             .as_ref()
@@ -171,6 +198,8 @@ impl Facts {
             grants,
             tools,
             fetched: wanted.fetched,
+            runtime: host.runtime_facts(policy.runtime)?,
+            rootfs,
             review,
             ..facts
         })
@@ -211,7 +240,7 @@ impl Facts {
         wanted: &Wanted,
         finder: &mut ToolFinder<'_>,
     ) -> Result<()> {
-        let Wanted { name, program, fetched } = wanted;
+        let Wanted { name, program, fetched, .. } = wanted;
         let inside = fetched.as_ref().and_then(|fetched| fetched.path_of(name));
         let found = if inside.is_some() { None } else { host.find_program(name, program)? };
         let users_shell = std::env::var_os("SHELL")
@@ -243,6 +272,33 @@ impl Facts {
         }
         let chosen = if is_shell { Some(self.shell.clone()) } else { inside.or(found) };
         self.program = chosen.map_or(name.clone(), Into::into);
+        Ok(())
+    }
+
+    /// One that the root filesystem lacks comes from the host as one file, which will do if it is static.
+    fn find_program_in(&mut self, tree: &RootTree, host: &Host, wanted: &Wanted) -> Result<()> {
+        let Wanted { name, program, fetched, .. } = wanted;
+        let users_shell =
+            std::env::var_os("SHELL").and_then(|shell| tree.find(Path::new(&shell).file_name()?));
+        self.shell = users_shell.unwrap_or(DEFAULT_SHELL.into());
+        let is_bare = !name.as_encoded_bytes().contains(&b'/');
+        let inside =
+            fetched.as_ref().and_then(|fetched| fetched.path_of(name)).or_else(|| tree.find(name));
+        let on_host = if inside.is_none() { host.find_program(name, program)? } else { None };
+        let is_users =
+            |real: &PathBuf| is_bare && !host.system.contains(real) && !host.own.is_private(real);
+        let real = on_host
+            .as_ref()
+            .and_then(|path| host.resolve_trusted(path).ok())
+            .map(|resolved| resolved.real);
+        self.shares.extend(
+            real.filter(is_users)
+                .map(|real| Share::readable(real, Path::new(BROUGHT_PROGRAMS).join(name))),
+        );
+        self.program = match program {
+            Program::Shell { .. } => self.shell.clone().into(),
+            _ => inside.or(on_host.filter(|_| !is_bare)).map_or(name.clone(), Into::into),
+        };
         Ok(())
     }
 

@@ -75,7 +75,17 @@ impl System {
         let etc = Path::new("/etc");
         if GENERATED_ETC.iter().any(|name| etc.join(name).symlink_metadata().is_err()) {
             let entries = std::fs::read_dir(etc).context("cannot list /etc")?;
-            system.etc_entries = Some(entries.flatten().map(|entry| entry.path()).collect());
+            let own = entries
+                .flatten()
+                .map(|entry| entry.path())
+                .filter(|path| !GENERATED_ETC.iter().any(|name| path.ends_with(name)));
+            let (links, entries): (Vec<PathBuf>, _) = own.partition(|path| path.is_symlink());
+            system.links.extend(
+                links
+                    .into_iter()
+                    .filter_map(|path| Some(Link { target: path.read_link().ok()?, path })),
+            );
+            system.etc_entries = Some(entries);
         }
         Ok(system)
     }

@@ -149,6 +149,7 @@ impl Launch {
             programs: vec![appbox.clone(), git.clone()],
             command: vec![appbox.into(), "git-step".into(), name.into(), git.into()],
             shares,
+            runtime: Some(self.policy.runtime),
             ..Errand::default()
         };
         let output = Launch::for_errand(&self.host.dirs, &errand)?.output()?;

@@ -12,9 +12,9 @@ use rustix::fs::MemfdFlags;
 use super::Launch;
 use crate::dirs::Dirs;
 use crate::error::{Context, Result};
-use crate::host::{Facts, Host, Share};
+use crate::host::{Facts, Host, Program, RootTree, Share, Wanted};
 use crate::manifest::{
-    Config, Entry, HomeMode, HostEntry, NetworkMode, ProjectAccess, read_override,
+    Config, Entry, HomeMode, HostEntry, NetworkMode, ProjectAccess, Runtime, read_override,
 };
 use crate::names::{self, AddressClass, AppName, HostRule, Target, UserPath};
 use crate::plan::Plan;
@@ -32,6 +32,8 @@ pub struct Errand {
     pub programs: Vec<PathBuf>,
     pub command: Vec<OsString>,
     pub variables: BTreeMap<String, String>,
+    /// By default, the one of the global override.
+    pub runtime: Option<Runtime>,
     /// Without this it has no network.
     pub online: Option<Online>,
 }
@@ -48,8 +50,7 @@ pub struct Online {
 
 impl Launch {
     pub fn for_errand(dirs: &Dirs, errand: &Errand) -> Result<Self> {
-        let mut policy = Policy::new(AppName::of_errands());
-        (policy.home, policy.project.access) = (HomeMode::Tmpfs, ProjectAccess::None);
+        let mut policy = bare_policy(dirs, errand.runtime)?;
         for (name, value) in &errand.variables {
             policy.env.insert(name.parse()?, EnvValue::Set(value.clone()));
         }
@@ -66,6 +67,7 @@ impl Launch {
             &errand.programs,
             &errand.command[0],
         )?;
+        facts.runtime = host.runtime_facts(policy.runtime)?;
         facts.hidden.extend(errand.online.iter().flat_map(|online| online.hidden.clone()));
         let plan = Plan::new(&host, &policy, &facts, &[], &errand.command[1..])?;
         Ok(Self {
@@ -76,7 +78,41 @@ impl Launch {
             plan,
             vault: None,
             is_installed: false,
-            _program: None,
+            _locks: Vec::new(),
+        })
+    }
+
+    /// For `command`, or a shell, to change a root filesystem as if it were root.
+    pub fn for_editing(dirs: &Dirs, tree: RootTree, mut command: Vec<OsString>) -> Result<Self> {
+        let mut policy = bare_policy(dirs, None)?;
+        let config = Online::default().open(dirs, &mut policy)?;
+        // Otherwise apt would check that it has become another user.
+        policy.seeds.insert("apt.conf".parse()?, "APT::Sandbox::User \"root\";\n".into());
+        policy.env.insert(
+            "APT_CONFIG".parse()?,
+            EnvValue::Set(dirs.home.join("apt.conf").to_string_lossy().into()),
+        );
+        let (name, program) = match command.is_empty() {
+            true => (OsString::new(), Program::Shell { accepted: None }),
+            false => (command.remove(0), Program::Named),
+        };
+        let mut host = Host::survey(dirs)?;
+        let facts = Facts::gather(
+            &mut host,
+            &policy,
+            &config,
+            Wanted { name, program, fetched: None, rootfs: Some(tree) },
+        )?;
+        let plan = Plan::new(&host, &policy, &facts, &[], &command)?;
+        Ok(Self {
+            host,
+            config,
+            policy,
+            facts,
+            plan,
+            vault: None,
+            is_installed: false,
+            _locks: Vec::new(),
         })
     }
 
@@ -96,6 +132,15 @@ impl Launch {
         process::answer_of(|| self.run_into(&file)).context(step)??;
         file.rewind().and_then(|()| tree::read_limited(file, LONGEST_OUTPUT)).context(step)
     }
+}
+
+fn bare_policy(dirs: &Dirs, runtime: Option<Runtime>) -> Result<Policy> {
+    let mut policy = Policy::new(AppName::of_errands());
+    (policy.home, policy.project.access) = (HomeMode::Tmpfs, ProjectAccess::None);
+    policy.runtime = runtime
+        .or(read_override(&dirs.override_file(None))?.sandbox.runtime)
+        .unwrap_or(policy.runtime);
+    Ok(policy)
 }
 
 impl Online {

@@ -23,9 +23,9 @@ use crate::plan::{Covering, Door, Plan};
 use crate::policy::Policy;
 use crate::proxy::{self, Link, Registration, Routes};
 use crate::review::Review;
-use crate::runtime::{Handles, NativeBox, Watcher};
+use crate::runtime::{Built, Sandbox, Watcher};
 use crate::secrets::{Keeper, Vault};
-use crate::store::{Home, Listing, Registered, Use, note_use};
+use crate::store::{Home, Listing, Registered, Use, note_use, roots};
 use crate::tty::{Relay, Terminal};
 
 #[derive(Clone, Copy, PartialEq)]
@@ -55,8 +55,8 @@ pub struct Launch {
     pub plan: Plan,
     vault: Option<Vault>,
     is_installed: bool,
-    /// Keeps a fetched program from being removed.
-    _program: Option<std::fs::File>,
+    /// They keep its fetched program and its root filesystem from being removed.
+    _locks: Vec<std::fs::File>,
 }
 
 impl Launch {
@@ -107,10 +107,14 @@ impl Launch {
         }
 
         let held = subject.fetched().map(|fetched| fetched.hold(dirs)).transpose();
-        let (fetched, _program) =
+        let (fetched, program_lock) =
             held.map_err(|error| error.hint(format!("appbox update {}", policy.app)))?.unzip();
+        let (rootfs, rootfs_lock) =
+            policy.rootfs.as_ref().map(|name| roots::hold(dirs, name)).transpose()?.unzip();
+        let _locks = program_lock.into_iter().chain(rootfs_lock).collect();
+        settings::check_runtime(&policy)?;
         let mut facts =
-            Facts::gather(&mut host, &policy, &config, Wanted { name, program, fetched })?;
+            Facts::gather(&mut host, &policy, &config, Wanted { name, program, fetched, rootfs })?;
         for file in facts.project.iter().flat_map(|project| &project.files) {
             policy.tighten(&file.value, file.origin.clone());
         }
@@ -120,7 +124,7 @@ impl Launch {
         facts.learn(public.unwrap_or_default())?;
         let plan = Plan::new(&host, &policy, &facts, &fixed, &arguments)?;
         let is_installed = matches!(subject, Subject::App(_));
-        Ok(Self { host, config, policy, facts, plan, vault, is_installed, _program })
+        Ok(Self { host, config, policy, facts, plan, vault, is_installed, _locks })
     }
 
     pub fn routes(&self) -> Result<Routes> {
@@ -150,7 +154,9 @@ impl Launch {
 
         let review = self.begin_review()?;
         let commits = self.begin_commits(notify)?;
-        let ending = self.supervise(registration, home, notify);
+        let ending = self
+            .supervise(registration, home, notify)
+            .map_err(|error| self.offering_bubblewrap(error));
 
         // Also after a failure: the app may have run.
         Supervisor::release_interrupts();
@@ -163,6 +169,14 @@ impl Launch {
             .chain(about_review)
             .for_each(|notice| notify(&notice));
         ending.map(|(ending, _)| ending.pass_on())
+    }
+
+    fn offering_bubblewrap(&self, error: Error) -> Error {
+        if error.kind != ErrorKind::NamespacesRefused || !self.host.bubblewrap_works() {
+            return error;
+        }
+        let other = error.hint.clone().unwrap_or_default();
+        error.hint(format!("{other}. Or use the system's bubblewrap, which is allowed them: appbox override global --runtime bwrap"))
     }
 
     fn begin_review(&self) -> Result<Option<Review>> {
@@ -190,7 +204,8 @@ impl Launch {
         let signals = Supervisor::intercept_signals()?;
         let terminal = Terminal::detect()?;
         let is_watched = terminal.is_some();
-        let the_box = NativeBox::begin(plan, terminal.as_ref().map(Terminal::request).as_ref())?;
+        let pty = terminal.as_ref().map(Terminal::request);
+        let mut the_box = Sandbox::begin(plan, pty.as_ref())?;
         let mut watcher = Watcher::new(plan);
         let registered = Registered::new(&host.dirs, &self.listing())?;
         self.is_installed.then(|| note_use(&host.dirs, &policy.app));
@@ -201,10 +216,10 @@ impl Launch {
         let mut link = registration
             .map(|registration| Link::register(&host.dirs, registration, doors))
             .transpose()?;
-        let built = the_box.built(plan)?;
+        let built = the_box.built(plan, pty)?;
         built.notices.iter().for_each(|notice| notify(notice));
         watcher.check_anchors(&built.handles)?;
-        let keeper = self.start_keeper(&built.handles)?;
+        let keeper = self.start_keeper(&built)?;
         let relay =
             terminal.zip(built.terminal).map(|(terminal, master)| Relay::new(terminal, master));
 
@@ -233,7 +248,7 @@ impl Launch {
         }
     }
 
-    fn start_keeper(&self, handles: &Handles) -> Result<Option<Keeper>> {
+    fn start_keeper(&self, built: &Built) -> Result<Option<Keeper>> {
         let (app, programs) = (&self.policy.app, &self.facts.secret_programs);
         let Some(vault) = self.vault.as_ref().filter(|_| !programs.is_empty()) else {
             return Ok(None);
@@ -242,7 +257,8 @@ impl Launch {
         let witness = |name: &str, verdict: Result<&Path, String>| {
             log.write(proxy::log::Record::of_secret(app, name, verdict))
         };
-        Keeper::start(vault, programs, &handles.root, &handles.mount_namespace, &witness).map(Some)
+        let mounts = built.mount_namespace.as_ref().unwrap_or(&built.handles.mount_namespace);
+        Keeper::start(vault, programs, &built.handles.root, mounts, &witness).map(Some)
     }
 
     fn registration(&self) -> Result<Registration> {

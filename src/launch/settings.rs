@@ -5,7 +5,7 @@ use std::path::{Path, PathBuf};
 use crate::dirs::Dirs;
 use crate::error::{Error, Result};
 use crate::host::Host;
-use crate::manifest::{HomeMode, Layer, NetworkMode, Source, read_override};
+use crate::manifest::{HomeMode, Layer, NetworkMode, Runtime, Source, read_override};
 use crate::names::{AppName, EnvName};
 use crate::policy::{Origin, Policy};
 use crate::store::{Fetched, Installed};
@@ -122,4 +122,20 @@ pub(super) fn check_network(policy: &Policy) -> Result<()> {
         .hint("use `--network proxy --allow-host '*'` instead")),
         None => Ok(()),
     }
+}
+
+/// A secret for programs needs the host's kernel to say who asks, and the host's programs to ask.
+pub(super) fn check_runtime(policy: &Policy) -> Result<()> {
+    let Some((name, ..)) =
+        policy.secrets_with_values().find(|(_, secret, _)| !secret.programs.is_empty())
+    else {
+        return Ok(());
+    };
+    let why = match (policy.runtime, &policy.rootfs) {
+        (Runtime::Gvisor, _) => "gVisor does not tell which program is asking",
+        (_, Some(_)) => "a root filesystem has none of the host's programs",
+        _ => return Ok(()),
+    };
+    Err(Error::new(format!("the secret {name} is for certain programs, and {why}"))
+        .hint(format!("use `--runtime native --rootfs host`, or go without it: --env '!{name}'")))
 }

@@ -9,7 +9,7 @@ use rustix::event::{PollFd, PollFlags, Timespec};
 
 use crate::error::{Context, Result};
 use crate::proxy::Link;
-use crate::runtime::{Handles, NativeBox, Order, Report, Watcher};
+use crate::runtime::{Handles, Order, Report, Sandbox, Watcher};
 use crate::store::{Call, Registered};
 use crate::sys::signals::{Received, Signals, restore_default};
 use crate::tty::Relay;
@@ -56,7 +56,7 @@ pub struct Duties<'a> {
 /// The fields are dropped in this order: the box must be dead before its last output is shown.
 pub struct Supervisor<'a> {
     duties: Duties<'a>,
-    the_box: NativeBox,
+    the_box: Sandbox,
     relay: Option<Relay>,
     signals: Signals,
     app_has_terminal: bool,
@@ -88,7 +88,7 @@ impl<'a> Supervisor<'a> {
     }
 
     pub fn new(
-        the_box: NativeBox,
+        the_box: Sandbox,
         signals: Signals,
         relay: Option<Relay>,
         duties: Duties<'a>,

@@ -6,7 +6,7 @@ use std::os::fd::AsFd;
 use super::supervisor::{Duties, Ending, Supervisor};
 use crate::error::{Context, Result};
 use crate::plan::TERMINAL_AND_LOCALE;
-use crate::runtime::{NativeBox, Visit};
+use crate::runtime::{Sandbox, Visit};
 use crate::store::{Call, RunningBox};
 use crate::sys::channel::Channel;
 use crate::tty::{Relay, Terminal};
@@ -25,7 +25,7 @@ pub fn visit(running: &RunningBox, command: Vec<OsString>) -> Result<u8> {
         directory: running.current_directory().map(Into::into),
         terminal: terminal.as_ref().map(Terminal::request),
     };
-    let (guest, master) = NativeBox::visit(ours, &visit)?;
+    let (guest, master) = Sandbox::visit(ours, &visit)?;
     let signals = Supervisor::intercept_signals()?;
     let relay = terminal.zip(master).map(|(terminal, master)| Relay::new(terminal, master));
     let ending = Supervisor::new(guest, signals, relay, Duties::default()).run();

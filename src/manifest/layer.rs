@@ -9,8 +9,8 @@ use serde::{Deserialize, Serialize};
 use super::package::Package;
 use super::secret::SecretTable;
 use super::values::{
-    CommandLine, Entry, Format, HostEntry, PathPattern, Port, ProgramName, RelativePath, Size,
-    Text, Unsupported,
+    CommandLine, Entry, Format, HostEntry, PathPattern, Port, ProgramName, RelativePath, Rootfs,
+    Size, Text, Unsupported,
 };
 use crate::error::{Error, Result};
 use crate::names::{AppName, EnvName, UserPath, serde_as_text};
@@ -93,9 +93,9 @@ pub struct Sandbox {
     pub tmpfs_size: Option<Size>,
 }
 
-/// An enum that is written as one of a few words. Reserved words are refused as unsupported.
+/// An enum that is written as one of a few words.
 macro_rules! keyword {
-    ($name:ident { $($variant:ident = $word:literal),+ } reserved $reserved:expr) => {
+    ($name:ident { $($variant:ident = $word:literal),+ }) => {
         #[derive(Debug, Clone, Copy, PartialEq, Eq)]
         pub enum $name { $($variant),+ }
 
@@ -107,10 +107,8 @@ macro_rules! keyword {
             type Err = Error;
 
             fn from_str(text: &str) -> Result<Self> {
-                let reserved: fn(&str) -> bool = $reserved;
                 match text.trim().to_ascii_lowercase().as_str() {
                     $($word => Ok(Self::$variant),)+
-                    word if reserved(word) => Err(Unsupported::error(&format!("`{}`", shown(word)))),
                     _ => Err(Error::new(format!("unknown value `{}`", shown(text)))
                         .hint(format!("the values here are `{}`", Self::WORDS.join("`, `")))),
                 }
@@ -127,12 +125,11 @@ macro_rules! keyword {
     };
 }
 
-keyword!(HomeMode { Persistent = "persistent", Tmpfs = "tmpfs" } reserved |_| false);
-keyword!(ProjectAccess { Write = "write", Read = "read", None = "none", Review = "review" } reserved |_| false);
-keyword!(GitAccess { Read = "read", Commit = "commit", Write = "write" } reserved |_| false);
-keyword!(NetworkMode { Proxy = "proxy", None = "none", Host = "host" } reserved |_| false);
-keyword!(Runtime { Native = "native" } reserved |w| ["bwrap", "runc", "gvisor"].contains(&w));
-keyword!(Rootfs { Host = "host" } reserved |_| true);
+keyword!(HomeMode { Persistent = "persistent", Tmpfs = "tmpfs" });
+keyword!(ProjectAccess { Write = "write", Read = "read", None = "none", Review = "review" });
+keyword!(GitAccess { Read = "read", Commit = "commit", Write = "write" });
+keyword!(NetworkMode { Proxy = "proxy", None = "none", Host = "host" });
+keyword!(Runtime { Native = "native", Bwrap = "bwrap", Runc = "runc", Gvisor = "gvisor" });
 
 /// The values of the flag with this name, where it has only a few.
 pub fn words_for(flag: &str) -> Option<&'static [&'static str]> {

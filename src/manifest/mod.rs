@@ -12,12 +12,15 @@ use std::path::Path;
 
 pub use config::Config;
 pub use edit::{IsInherited, merge_into_override};
-pub use layer::{GitAccess, HomeMode, Layer, NetworkMode, ProjectAccess, ProjectFile, words_for};
+pub use layer::{
+    GitAccess, HomeMode, Layer, NetworkMode, ProjectAccess, ProjectFile, Runtime, words_for,
+};
 pub use package::{Package, Place};
 pub use secret::{SecretSource, SecretTable};
 pub use source::Source;
 pub use values::{
-    Entry, Format, HostEntry, PathPattern, ProgramName, RelativePath, Size, Text, Unsupported,
+    Entry, Format, HostEntry, PathPattern, ProgramName, RelativePath, RootName, Size, Text,
+    Unsupported,
 };
 
 use crate::error::{Error, Result};

@@ -9,9 +9,10 @@ use std::str::FromStr;
 use serde::{Deserialize, Deserializer, Serialize, Serializer, de};
 
 use crate::error::{Error, Result};
-use crate::names::{HostRule, parse_port, serde_as_text};
+use crate::names::{AppName, HostRule, parse_port, serde_as_text};
 use crate::text::{list_entries, shown};
 
+const HOSTS_OWN: &str = "host";
 const HOST_GROUPS: &[(&str, &str)] = include!(concat!(env!("OUT_DIR"), "/host_groups.rs"));
 
 /// An item of a list that layers add up: `x` adds it, and `!x` takes it away.
@@ -245,6 +246,57 @@ impl fmt::Display for ProgramName {
 }
 
 serde_as_text!(ProgramName);
+
+/// The name of an imported root filesystem.
+#[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord)]
+pub struct RootName(AppName);
+
+impl FromStr for RootName {
+    type Err = Error;
+
+    fn from_str(text: &str) -> Result<Self> {
+        let refusal =
+            || Error::new(format!("`{}` cannot be a root filesystem's name", shown(text)));
+        match text.parse() {
+            _ if text == HOSTS_OWN => {
+                Err(refusal().hint("it stands for the host's own directories"))
+            }
+            name => name.map(Self).map_err(|error| Error { message: refusal().message, ..error }),
+        }
+    }
+}
+
+impl fmt::Display for RootName {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.0.fmt(f)
+    }
+}
+
+serde_as_text!(RootName);
+
+/// One of those, or `None` for the host's system directories.
+#[derive(Debug, Clone)]
+pub struct Rootfs(pub Option<RootName>);
+
+impl FromStr for Rootfs {
+    type Err = Error;
+
+    fn from_str(text: &str) -> Result<Self> {
+        Some(text.trim())
+            .filter(|name| !name.eq_ignore_ascii_case(HOSTS_OWN))
+            .map(str::parse)
+            .transpose()
+            .map(Self)
+    }
+}
+
+impl fmt::Display for Rootfs {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.0.as_ref().map_or(HOSTS_OWN, |name| name.0.as_str()).fmt(f)
+    }
+}
+
+serde_as_text!(Rootfs);
 
 /// A string that can be an argument or a variable's value.
 #[derive(Debug, Clone, PartialEq, Eq)]

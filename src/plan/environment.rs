@@ -5,7 +5,7 @@ use std::ffi::{OsStr, OsString};
 use std::path::Path;
 
 use super::{Inputs, PROXY_ADDRESS, generated};
-use crate::host::FetchedTree;
+use crate::host::{FetchedTree, ROOTFS_PATH};
 use crate::manifest::NetworkMode;
 use crate::policy::EnvValue;
 
@@ -125,11 +125,13 @@ fn search_path(inputs: &Inputs<'_>) -> OsString {
     let fetched = inputs.facts.fetched.as_ref().map(|_| Path::new(FetchedTree::PROGRAMS));
     let wrappers = (!tools.wrappers.is_empty()
         || !inputs.facts.secret_programs.is_empty()
-        || fetched.is_some())
+        || fetched.is_some()
+        || inputs.facts.rootfs.is_some())
     .then_some(Path::new(generated::WRAPPERS));
     let mut dirs: Vec<&Path> =
         wrappers.into_iter().chain(tools.path.iter().map(AsRef::as_ref)).collect();
-    for dir in SYSTEM_PATH.map(Path::new).into_iter().chain(fetched).chain([own.as_path()]) {
+    let system: &[&str] = if inputs.facts.rootfs.is_some() { &ROOTFS_PATH } else { &SYSTEM_PATH };
+    for dir in system.iter().map(Path::new).chain(fetched).chain([own.as_path()]) {
         if !dirs.contains(&dir) {
             dirs.push(dir);
         }

@@ -4,12 +4,14 @@ use std::path::{Path, PathBuf};
 
 use super::{Content, EMPTY_DIRECTORY, EMPTY_FILE, Inputs};
 use crate::host::GENERATED_ETC;
+use crate::manifest::Runtime;
 
 pub const GIT_CONFIG: &str = "/.appbox/gitconfig";
 pub const TERMINFO: &str = "/.appbox/terminfo";
-pub const WRAPPERS: &str = "/.appbox/bin";
+pub const WRAPPERS: &str = crate::host::BROUGHT_PROGRAMS;
 pub const CACHES: &str = "/.appbox/caches";
 pub const CERTIFICATES: &str = "/.appbox/ca-certificates.crt";
+pub const AUTOMOUNT_LIBRARY: &str = "/.appbox/init/automount.so";
 const GIT_EXCLUDES: &str = "/.appbox/gitignore";
 
 pub fn runtime_directory(inputs: &Inputs<'_>) -> PathBuf {
@@ -68,6 +70,12 @@ pub fn stage_files(inputs: &Inputs<'_>) -> Vec<(PathBuf, Content)> {
         files.push((GIT_EXCLUDES.into(), file(excludes.clone())));
     }
     files.push((GIT_CONFIG.into(), file(git_config)));
+    if inputs.policy.runtime == Runtime::Gvisor {
+        files.push((
+            AUTOMOUNT_LIBRARY.into(),
+            file(include_bytes!(concat!(env!("OUT_DIR"), "/libautomount.so"))),
+        ));
+    }
     if let Some((entry, description)) = &facts.terminfo {
         files.push((Path::new(TERMINFO).join(entry), file(description.clone())));
     }

@@ -4,7 +4,7 @@ use std::collections::HashSet;
 use std::path::{Path, PathBuf};
 
 use super::{Access, Content, Cover, Covering, Inputs, Mount, STAGE, generated, git_paths};
-use crate::host::{Committing, FetchedTree, Link, Project, Share};
+use crate::host::{Committing, FetchedTree, GENERATED_ETC, Link, Project, RootParts, Share};
 use crate::manifest::HomeMode;
 use crate::policy::{Origin, Sourced};
 use crate::text::shown;
@@ -70,17 +70,32 @@ impl Layout {
     fn system(&mut self, inputs: &Inputs<'_>) {
         let system = &inputs.host.system;
         let etc = Path::new("/etc");
-        let generated: Vec<(&str, Content)> = generated::etc_files(inputs).collect();
-        let whole =
-            system.directories.iter().filter(|dir| *dir != etc || system.etc_entries.is_none());
-        let entries = system.etc_entries.iter().flatten();
-        for path in whole
-            .chain(entries.filter(|path| !generated.iter().any(|(name, _)| path.ends_with(name))))
-        {
-            self.share(path, Access::System, "a system directory");
+        let rootfs = inputs.facts.rootfs.as_ref();
+        match rootfs {
+            Some(parts) => self.root_filesystem(parts),
+            None => {
+                let whole = system
+                    .directories
+                    .iter()
+                    .filter(|dir| *dir != etc || system.etc_entries.is_none());
+                whole
+                    .chain(system.etc_entries.iter().flatten())
+                    .for_each(|path| self.share(path, Access::System, "a system directory"));
+                system.secrets.iter().for_each(|path| {
+                    self.cover(path, Covering::Hidden, "the machine's own secrets")
+                });
+                self.links.extend(system.links.iter().cloned());
+            }
         }
-        for (name, content) in generated {
-            if system.etc_entries.is_some() {
+        // Packages add users of their own.
+        let is_edited = |name: &str| {
+            rootfs.is_some_and(|parts| parts.tree.is_writable)
+                && ["passwd", "group"].contains(&name)
+        };
+        for (name, content) in generated::etc_files(inputs).filter(|(name, _)| !is_edited(name)) {
+            if rootfs.map_or(system.etc_entries.is_some(), |parts| {
+                !parts.entries.iter().any(|entry| entry == etc)
+            }) {
                 self.add(etc.join(name), content, "generated");
             } else {
                 let staged = Path::new(STAGE).join("etc").join(name);
@@ -91,8 +106,12 @@ impl Layout {
         for (path, content) in generated::stage_files(inputs) {
             self.add(path, content, "generated");
         }
-        if let Some(path) =
-            inputs.facts.certificates.as_ref().and_then(|trusted| trusted.system_file.as_ref())
+        if let Some(path) = inputs
+            .facts
+            .certificates
+            .as_ref()
+            .and_then(|trusted| trusted.system_file.as_ref())
+            .filter(|_| rootfs.is_none_or(|parts| !parts.tree.is_writable))
         {
             self.cover(
                 path,
@@ -100,19 +119,28 @@ impl Layout {
                 "the roots that the box trusts",
             );
         }
-        for path in &system.secrets {
-            self.cover(path, Covering::Hidden, "the machine's own secrets");
-        }
 
         self.add("/proc", Content::Processes, "the box's own processes");
         self.add("/dev/pts", Content::Terminals, "the box's own terminals");
         for name in DEVICES {
             self.add(Path::new("/dev").join(name), Content::Device, "a standard device");
         }
-        self.links.extend(system.links.iter().cloned());
         self.links.extend(
             STANDARD_LINKS.map(|(path, target)| Link { path: path.into(), target: target.into() }),
         );
+    }
+
+    fn root_filesystem(&mut self, RootParts { tree, entries, links }: &RootParts) {
+        let access = if tree.is_writable { Access::Write } else { Access::System };
+        let is_generated = |path: &Path| {
+            path.parent() == Some("/etc".as_ref())
+                && GENERATED_ETC.iter().any(|name| path.ends_with(name))
+        };
+        for path in entries.iter().filter(|path| !is_generated(path)) {
+            let source = tree.source.iter().chain(path.iter().skip(1)).collect();
+            self.add(path, Content::Host { source, access }, "the root filesystem");
+        }
+        self.links.extend(links.iter().cloned());
     }
 
     fn scratch_and_home(&mut self, inputs: &Inputs<'_>) {
@@ -289,6 +317,13 @@ impl Layout {
                 path: on_path(command.as_str()),
                 target: Path::new(FetchedTree::PROGRAMS).join(command.as_str()),
             });
+        }
+        for Share { source, inside, .. } in &facts.runtime.init_files {
+            self.add(
+                inside,
+                Content::Host { source: source.clone(), access: Access::System },
+                "the box's init",
+            );
         }
         for Share { source, inside, is_writable } in &facts.shares {
             let access = if *is_writable { Access::Write } else { Access::Read };

@@ -14,10 +14,11 @@ pub use doors::{
 };
 
 pub use environment::TERMINAL_AND_LOCALE;
+pub use generated::AUTOMOUNT_LIBRARY;
 
 use crate::error::Result;
 use crate::host::{Facts, Host};
-use crate::manifest::NetworkMode;
+use crate::manifest::{NetworkMode, Runtime};
 use crate::policy::Policy;
 use crate::text::project_key;
 
@@ -54,6 +55,12 @@ const LONGEST_HOSTNAME: usize = 63;
 
 #[derive(Debug)]
 pub struct Plan {
+    pub runtime: Runtime,
+    /// Unless that is the native one: its program, and how it is to start init.
+    pub runtime_program: PathBuf,
+    pub init_command: Vec<OsString>,
+    /// It is there to change a root filesystem.
+    pub pretends_root: bool,
     pub hostname: String,
     pub identity: Identity,
     /// In the order that they are made: each after those above it.
@@ -158,7 +165,9 @@ impl Plan {
         typed: &[OsString],
     ) -> Result<Self> {
         let (host_uid, host_gid) = (host.user.uid, host.user.gid);
+        let pretends_root = facts.rootfs.as_ref().is_some_and(|parts| parts.tree.is_writable);
         let identity = match host_uid {
+            _ if pretends_root => Identity { uid: 0, gid: 0, host_uid, host_gid },
             0 if policy.nested => {
                 Identity { uid: NESTED_ROOT_ID, gid: NESTED_ROOT_ID, host_uid, host_gid }
             }
@@ -191,6 +200,10 @@ impl Plan {
         let network = policy.network.value;
         let doors = doors::build(policy)?;
         Ok(Self {
+            runtime: policy.runtime,
+            runtime_program: facts.runtime.program.clone(),
+            init_command: facts.runtime.init_command.clone(),
+            pretends_root,
             identity,
             mounts,
             covers,

@@ -20,7 +20,7 @@ pub use summary::Permission;
 use crate::error::Result;
 use crate::manifest::{
     Entry, GitAccess, HomeMode, HostEntry, Layer, NetworkMode, Package, PathPattern, ProgramName,
-    ProjectAccess, ProjectFile, RelativePath, SecretSource, Text,
+    ProjectAccess, ProjectFile, RelativePath, RootName, Runtime, SecretSource, Text,
 };
 use crate::names::{AppName, EnvName, UserPath};
 
@@ -56,6 +56,8 @@ pub struct Policy {
     pub secret_sources: Vec<SecretSource>,
     pub host_ports: BTreeSet<u16>,
     pub publish: BTreeSet<u16>,
+    pub runtime: Runtime,
+    pub rootfs: Option<RootName>,
     pub nested: bool,
     pub tmpfs_size: Option<u64>,
 }
@@ -131,6 +133,8 @@ impl Policy {
             secret_sources: Vec::new(),
             host_ports: BTreeSet::new(),
             publish: BTreeSet::new(),
+            runtime: Runtime::Native,
+            rootfs: None,
             nested: false,
             tmpfs_size: None,
         }
@@ -152,6 +156,8 @@ impl Policy {
         add_up(&mut self.adopt, layer.home.adopt);
         self.seeds.extend(layer.home.seed);
         replace(&mut self.network, layer.network.mode.map(|mode| origin.of(mode)));
+        replace(&mut self.runtime, layer.sandbox.runtime);
+        replace(&mut self.rootfs, layer.sandbox.rootfs.map(|rootfs| rootfs.0));
         replace(&mut self.nested, layer.sandbox.nested);
         replace(&mut self.tmpfs_size, layer.sandbox.tmpfs_size.map(|size| Some(size.0)));
 

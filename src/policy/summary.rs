@@ -2,7 +2,9 @@
 
 use super::hosts::{HostRules, ListedRule};
 use super::{EnvValue, Policy, Sourced};
-use crate::manifest::{Entry, GitAccess, HomeMode, NetworkMode, PathPattern, ProjectAccess};
+use crate::manifest::{
+    Entry, GitAccess, HomeMode, NetworkMode, PathPattern, ProjectAccess, Runtime,
+};
 use crate::text::shown;
 
 /// A topic, and one line about it.
@@ -32,6 +34,13 @@ impl Policy {
         lines.extend(self.network_in_words().into_iter().map(|line| ("Network", line)));
         lines.extend(self.variables_in_words().into_iter().map(|line| ("Variables", line)));
         lines.extend(self.secrets_in_words().into_iter().map(|line| ("Secrets", line)));
+        lines.extend(self.rootfs.iter().map(|name| {
+            ("Sandbox", format!("the root filesystem {name}, and none of your system directories"))
+        }));
+        lines.extend(
+            (self.runtime != Runtime::Native)
+                .then(|| ("Sandbox", format!("runs on {}", self.runtime))),
+        );
         if self.nested {
             let line = "may build sandboxes of its own, which opens more of the kernel to it";
             lines.push(("Sandbox", line.into()));

@@ -4,7 +4,9 @@ use std::collections::BTreeSet;
 
 use super::hosts::{HostLayer, HostRules, ListedRule};
 use super::{EnvValue, Origin, Policy, ProjectPolicy, Secret, Sourced};
-use crate::manifest::{Entry, GitAccess, HomeMode, NetworkMode, PathPattern, Place, ProjectAccess};
+use crate::manifest::{
+    Entry, GitAccess, HomeMode, NetworkMode, PathPattern, Place, ProjectAccess, Runtime,
+};
 use crate::names::HostRule;
 use crate::text::{shown, shown_word};
 
@@ -140,11 +142,14 @@ impl Policy {
             host_ports,
             publish,
             nested,
+            runtime,
+            rootfs,
         } = self;
         let mut terms = Terms::default();
         let mut may = |text: String| terms.powers.extend([text]);
 
         may(format!("run {}", command.iter().map(shown_word).collect::<Vec<_>>().join(" ")));
+        rootfs.iter().for_each(|name| may(format!("run on the root filesystem {name}")));
         for source in sources {
             may(match &source.place {
                 // The next release's address differs only in its numbers.
@@ -189,6 +194,8 @@ impl Policy {
             (project.git == GitAccess::Write, "write .git, and so plant hooks"),
             (network.value != NetworkMode::None, "use the network"),
             (network.value == NetworkMode::Host, "reach ALL of the network, unfiltered"),
+            (*runtime != Runtime::Gvisor, "run on your own kernel"),
+            (rootfs.is_none(), "read your system directories"),
             (*nested, "build sandboxes of its own"),
         ] {
             is_so.then(|| may(text.into()));

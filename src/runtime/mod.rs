@@ -1,20 +1,31 @@
 //! Carrying a plan out.
 
 mod anchors;
+mod bwrap;
 mod covers;
+mod diagnose;
+mod inside;
+mod mounts;
 mod native;
+mod network;
+mod oci;
+mod sandbox;
 mod watch;
 
 use std::ffi::OsString;
 
+pub use bwrap::command_line as bwrap_command_line;
 pub use covers::Handles;
-pub use native::{NativeBox, landlock_has_scopes, landlock_version};
+pub use inside::{arrive, landlock_has_scopes, landlock_version};
 use nix::sys::signal::Signal;
+pub use oci::{command_line as oci_command_line, config as oci_config};
+pub use sandbox::{Built, Sandbox};
 use serde::{Deserialize, Serialize};
 pub use watch::Watcher;
 
-use crate::error::Error;
+use crate::error::{Error, Result};
 use crate::plan::Door;
+use crate::sys::channel::Channel;
 
 /// The private terminal that a box is to make for its app.
 #[derive(Serialize, Deserialize)]
@@ -59,6 +70,8 @@ impl Order {
 /// From init to the supervisor.
 #[derive(Debug, Serialize, Deserialize)]
 pub enum Report {
+    /// Another runtime has started init. With its pidfd, and its mount and network namespaces.
+    Arrived,
     /// With a descriptor for each.
     Listening(Vec<Door>),
     /// With the descriptors of [`covers::Handles`], and then the terminal's master side if any.
@@ -73,4 +86,14 @@ pub enum Report {
         status: u8,
         by_signal: bool,
     },
+}
+
+impl Report {
+    /// The exit status of a process that reports its failure on `channel`.
+    fn outcome(outcome: Result<u8>, channel: &Channel) -> u8 {
+        outcome.unwrap_or_else(|error| {
+            let _ = channel.send(&Self::Failed(error));
+            125
+        })
+    }
 }

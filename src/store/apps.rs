@@ -177,14 +177,7 @@ impl Staged {
 
 /// Removes the directories that no app's link leads to.
 pub(super) fn sweep(dirs: &Dirs) {
-    tree::sweep(&apps(dirs), |dir| {
-        let name = dir.file_name().unwrap_or_default();
-        let app = name.to_str().and_then(|name| name.strip_prefix('.')?.split_once('.'));
-        app.is_some_and(|(app, _)| match apps(dirs).join(app).read_link() {
-            Ok(target) => target != name,
-            Err(error) => error.kind() == std::io::ErrorKind::NotFound,
-        })
-    });
+    tree::sweep_unlinked(&apps(dirs));
 }
 
 /// The fetched programs that some app's current or previous version has. `None` if any record

@@ -8,6 +8,7 @@ mod homes;
 mod login;
 mod overrides;
 mod programs;
+pub mod roots;
 mod snapshots;
 mod usage;
 mod workshop;
@@ -31,6 +32,7 @@ pub fn tidy(dirs: &Dirs) {
     snapshots::sweep(dirs);
     apps::sweep(dirs);
     programs::sweep(dirs);
+    roots::sweep(dirs);
     for dir in [&dirs.shims(), &dirs.desktop_entries] {
         crate::tree::sweep_drafts(dir);
     }

@@ -1,9 +1,12 @@
 //! Typed messages, with descriptors attached, over a Unix packet socket.
 
+use std::fs::File;
 use std::io::{self, IoSlice, IoSliceMut};
 use std::mem::MaybeUninit;
 use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
+use std::os::unix::fs::FileExt;
 
+use rustix::fs::MemfdFlags;
 use rustix::io::{Errno, retry_on_intr};
 use rustix::net::{
     AddressFamily, RecvAncillaryBuffer, RecvAncillaryMessage, RecvFlags, ReturnFlags,
@@ -46,6 +49,26 @@ impl Channel {
         Ok(())
     }
 
+    /// For a message that may be larger than a packet, as a command line can be.
+    pub fn send_bulky(&self, message: &impl Serialize, fds: &[BorrowedFd<'_>]) -> io::Result<()> {
+        let file = File::from(rustix::fs::memfd_create("message", MemfdFlags::CLOEXEC)?);
+        let bytes = serde_json::to_vec(message)?;
+        file.write_all_at(&bytes, 0)?;
+        self.send_with(&bytes.len(), &[fds, &[file.as_fd()]].concat())
+    }
+
+    pub fn receive_bulky<T: DeserializeOwned>(&self) -> io::Result<Option<(T, Vec<OwnedFd>)>> {
+        let Some((length, mut fds)) = self.receive()? else { return Ok(None) };
+        let mut bytes = vec![0; length];
+        File::from(fds.pop().ok_or(Errno::BADMSG)?).read_exact_at(&mut bytes, 0)?;
+        Ok(Some((serde_json::from_slice(&bytes)?, fds)))
+    }
+
+    /// From a program that speaks no message of ours.
+    pub fn receive_descriptor(&self) -> io::Result<OwnedFd> {
+        Ok(self.receive_into(&mut [0; 256])?.pop().ok_or(Errno::BADMSG)?)
+    }
+
     /// The next message, or `None` once the other side has gone.
     pub fn receive<T: DeserializeOwned>(&self) -> io::Result<Option<(T, Vec<OwnedFd>)>> {
         let peek = RecvFlags::PEEK | RecvFlags::TRUNC;
@@ -61,10 +84,15 @@ impl Channel {
         }
 
         let mut bytes = vec![0; length];
+        let fds = self.receive_into(&mut bytes)?;
+        Ok(Some((serde_json::from_slice(&bytes)?, fds)))
+    }
+
+    fn receive_into(&self, bytes: &mut [u8]) -> io::Result<Vec<OwnedFd>> {
         let mut space = [MaybeUninit::uninit(); CONTROL_SPACE];
         let mut control = RecvAncillaryBuffer::new(&mut space);
         let received = loop {
-            let data = &mut [IoSliceMut::new(&mut bytes)];
+            let data = &mut [IoSliceMut::new(bytes)];
             match rustix::net::recvmsg(self, data, &mut control, RecvFlags::CMSG_CLOEXEC) {
                 Err(Errno::INTR | Errno::CONNRESET) => {}
                 result => break result?,
@@ -79,7 +107,7 @@ impl Channel {
         if received.flags.contains(ReturnFlags::CTRUNC) {
             return Err(Errno::MFILE.into());
         }
-        Ok(Some((serde_json::from_slice(&bytes)?, fds)))
+        Ok(fds)
     }
 }
 

@@ -1,7 +1,7 @@
 //! Mount attributes and directory notification.
 
 use std::io;
-use std::os::fd::{AsRawFd, BorrowedFd};
+use std::os::fd::{AsRawFd, BorrowedFd, FromRawFd, OwnedFd};
 
 use rustix::mount::MountAttrFlags;
 
@@ -42,4 +42,14 @@ pub fn signal_on_new_names(directory: BorrowedFd<'_>) -> io::Result<()> {
     let events = libc::c_ulong::from(DN_CREATE | DN_DELETE | DN_RENAME | DN_MULTISHOT);
     // SAFETY: F_NOTIFY takes an integer, and touches no memory of ours.
     checked(unsafe { libc::fcntl(directory.as_raw_fd(), libc::F_NOTIFY, events) }).map(drop)
+}
+
+/// The user namespace that `namespace` belongs to.
+pub fn owner_of_namespace(namespace: BorrowedFd<'_>) -> io::Result<OwnedFd> {
+    // SAFETY: this request takes no argument, and returns a new descriptor that is ours alone.
+    unsafe {
+        Ok(OwnedFd::from_raw_fd(
+            checked(libc::ioctl(namespace.as_raw_fd(), libc::NS_GET_USERNS))? as i32
+        ))
+    }
 }

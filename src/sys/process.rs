@@ -3,9 +3,12 @@
 //! The children here run ordinary Rust before any `exec`. That is sound only in a process with one
 //! thread, which is why the launcher never starts another.
 
+use std::ffi::{CStr, CString, OsStr, OsString};
 use std::io;
 use std::os::fd::{AsFd, AsRawFd, BorrowedFd};
+use std::os::unix::ffi::OsStrExt;
 use std::panic::{AssertUnwindSafe, catch_unwind};
+use std::path::PathBuf;
 
 use nix::sys::socket::UnixCredentials;
 use rustix::process::{Pid, Signal, WaitOptions, WaitStatus};
@@ -61,21 +64,23 @@ pub fn detach(body: impl FnOnce() -> u8) -> io::Result<()> {
 /// a user namespace may. Where there are no user namespaces, the modes go on counting.
 pub fn override_modes() {
     let (uid, gid) = (rustix::process::geteuid(), rustix::process::getegid());
-    // SAFETY: a new user namespace leaves the descriptor table as it is.
-    let unshare = || unsafe { rustix::thread::unshare_unsafe(UnshareFlags::NEWUSER) };
-    let enter = || {
-        unshare()?;
-        map_identity((uid.as_raw(), uid.as_raw()), (gid.as_raw(), gid.as_raw()))
-    };
+    let enter = || enter_user_namespace((uid.as_raw(), uid.as_raw()), (gid.as_raw(), gid.as_raw()));
     // With ids that cannot be mapped, as under AppArmor's rule, no file could be created.
     if !uid.is_root() && answer_of(|| enter().is_ok()).unwrap_or(false) {
         let _ = enter();
     }
 }
 
+pub fn enter_user_namespace(uid: (u32, u32), gid: (u32, u32)) -> io::Result<()> {
+    // SAFETY: a new user namespace leaves the descriptor table as it is.
+    unsafe { rustix::thread::unshare_unsafe(UnshareFlags::NEWUSER) }?;
+    map_identity(uid, gid)
+}
+
 /// In a new user namespace. Each pair is the id inside, and the one outside.
 pub fn map_identity(uid: (u32, u32), gid: (u32, u32)) -> io::Result<()> {
-    std::fs::write("/proc/self/setgroups", "deny")?;
+    // gVisor has no such file. Where it matters, the group's map cannot be written without it.
+    let _ = std::fs::write("/proc/self/setgroups", "deny");
     std::fs::write("/proc/self/uid_map", format!("{} {} 1", uid.0, uid.1))?;
     std::fs::write("/proc/self/gid_map", format!("{} {} 1", gid.0, gid.1))
 }
@@ -124,7 +129,7 @@ pub fn close_inherited(keep: &[BorrowedFd<'_>]) -> io::Result<()> {
     let mut keep: Vec<u32> = keep.iter().map(|fd| fd.as_raw_fd() as u32).collect();
     keep.sort_unstable();
     let mut first = 3;
-    for kept in keep.into_iter().chain([u32::MAX]) {
+    for kept in keep.into_iter().chain([i32::MAX as u32]) {
         if first < kept {
             // SAFETY: takes only integers; see above for why nothing uses these descriptors again.
             checked(unsafe { libc::syscall(libc::SYS_close_range, first, kept - 1, 0) })?;
@@ -181,4 +186,34 @@ pub fn state_of(pid: i32) -> Option<(char, i32)> {
         [state, _parent, group, ..] => Some((state.chars().next()?, group.parse().ok()?)),
         _ => None,
     }
+}
+
+/// Returns only if that fails.
+pub fn become_program(words: &[OsString], environment: &[CString]) -> io::Result<()> {
+    let words: Vec<CString> =
+        words.iter().map(|word| CString::new(word.as_bytes())).collect::<Result<_, _>>()?;
+    super::signals::reset_for_exec();
+    let Err(error) =
+        nix::unistd::execve(words.first().ok_or(io::ErrorKind::InvalidInput)?, &words, environment);
+    Err(error.into())
+}
+
+/// This program's shared libraries and its loader, by the names that it has asked for.
+pub fn loaded_libraries() -> Vec<PathBuf> {
+    unsafe extern "C" fn note(
+        info: *mut libc::dl_phdr_info,
+        _: usize,
+        found: *mut libc::c_void,
+    ) -> libc::c_int {
+        // SAFETY: the C library passes a valid record with a terminated name, and the pointer below.
+        let (name, found) =
+            unsafe { (CStr::from_ptr((*info).dlpi_name), &mut *found.cast::<Vec<PathBuf>>()) };
+        found.push(OsStr::from_bytes(name.to_bytes()).into());
+        0
+    }
+    let mut found: Vec<PathBuf> = Vec::new();
+    // SAFETY: `note` is called only during this call, while nothing else uses `found`.
+    unsafe { libc::dl_iterate_phdr(Some(note), (&raw mut found).cast()) };
+    found.retain(|path| path.is_absolute());
+    found
 }

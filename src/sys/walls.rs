@@ -13,11 +13,19 @@ pub fn install_filter(program: &[Instruction]) -> io::Result<()> {
     // Before Linux 5.16 a filter also forces a speculation mitigation that slows the app and
     // protects only the app from itself.
     let flags = libc::SECCOMP_FILTER_FLAG_SPEC_ALLOW;
-    // SAFETY: the kernel copies `len` instructions from a slice of that length, and writes nothing.
-    checked(unsafe {
-        libc::syscall(libc::SYS_seccomp, libc::SECCOMP_SET_MODE_FILTER, flags, &raw const program)
-    })
-    .map(drop)
+    let install = |flags: libc::c_ulong| {
+        // SAFETY: the kernel copies `len` instructions from a slice of that length, and writes nothing.
+        checked(unsafe {
+            libc::syscall(
+                libc::SYS_seccomp,
+                libc::SECCOMP_SET_MODE_FILTER,
+                flags,
+                &raw const program,
+            )
+        })
+    };
+    // gVisor doesn't know that flag.
+    install(flags).or_else(|_| install(0)).map(drop)
 }
 
 /// The kernel's Landlock version, if it has Landlock and has it on.

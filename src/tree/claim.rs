@@ -143,6 +143,18 @@ pub fn sweep(dir: &Path, is_waste: impl Fn(&Path) -> bool) {
     }
 }
 
+/// Where `NAME` is a link to one `.NAME.VERSION` beside it, removes the other versions.
+pub fn sweep_unlinked(dir: &Path) {
+    sweep(dir, |version| {
+        let name = version.file_name().unwrap_or_default();
+        let owner = name.to_str().and_then(|name| name.strip_prefix('.')?.split_once('.'));
+        owner.is_some_and(|(owner, _)| match dir.join(owner).read_link() {
+            Ok(target) => target != name,
+            Err(error) => error.kind() == io::ErrorKind::NotFound,
+        })
+    });
+}
+
 /// For a path whose parents are appbox's own.
 pub fn remove_path(path: &Path) -> Result<()> {
     let (parent, name) = (path.parent().unwrap_or(path), path.file_name().unwrap_or_default());

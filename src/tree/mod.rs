@@ -13,7 +13,7 @@ use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 
 pub use build::{Attributes, Builder, Place};
-pub use claim::{Claim, remove_path, sweep};
+pub use claim::{Claim, remove_path, sweep, sweep_unlinked};
 pub use copy::{ContentCopier, Copier, copy_tree};
 pub use file::{
     DraftFile, SETTINGS_LIMIT, read_limited, read_trusted, remove_if_present, sha256, sweep_drafts,
@@ -24,7 +24,7 @@ use rustix::fs::{AtFlags, FileType, Mode, OFlags, ResolveFlags};
 use rustix::io::Result;
 use serde::Serialize;
 use serde::de::DeserializeOwned;
-pub use walk::{Found, extents, size_at, walk};
+pub use walk::{Found, extents, identity_of, size_at, walk};
 
 use crate::error::Context;
 use crate::sys::process;

@@ -56,17 +56,9 @@ fn a_bad_manifest_gets_file_line_cause_and_hint_and_changes_nothing() {
 #[test]
 fn a_setting_that_cannot_be_honoured_is_an_error() {
     let world = World::new();
-    for rest in [
-        "[desktop]\nopen_urls = true",
-        "[sandbox]\nruntime = \"gvisor\"",
-        "[sandbox]\nrootfs = \"debian\"",
-    ] {
-        world.write("demo.toml", format!("{START}{rest}\n"));
-        world.appbox(&["check", "demo.toml"]).fails(1, "not supported yet");
-    }
-    for flags in [["--socket", "x11"], ["--rootfs", "debian"]] {
-        world.boxed(&flags, "true").fails(125, "not supported yet");
-    }
+    world.write("demo.toml", format!("{START}[desktop]\nopen_urls = true\n"));
+    world.appbox(&["check", "demo.toml"]).fails(1, "not supported yet");
+    world.boxed(&["--socket", "x11"], "true").fails(125, "not supported yet");
     world
         .write("demo.toml", format!("{START}[sandbox]\nruntime = \"native\"\nrootfs = \"host\"\n"));
     world.appbox(&["check", "demo.toml"]).ok();

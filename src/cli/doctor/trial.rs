@@ -10,6 +10,7 @@ use super::Finding;
 use super::probe::{ALLOWED_HOST, CANARY_VARIABLE, GREETING, Targets};
 use crate::error::{Context, Error, HINT_MARK, Result};
 use crate::host::Host;
+use crate::manifest::{Runtime, read_override};
 use crate::text::shown;
 
 /// Removed when dropped.
@@ -53,6 +54,7 @@ fn attempt(host: &Host) -> Result<Vec<Finding>> {
         let mut command = Command::new(&host.own.executable);
         command
             .env_clear()
+            .env("PATH", host.trusted_path())
             .env("HOME", &home)
             .env("XDG_RUNTIME_DIR", &runtime)
             .env(CANARY_VARIABLE, "x");
@@ -65,9 +67,18 @@ fn attempt(host: &Host) -> Result<Vec<Finding>> {
         host_port: withheld,
     };
     let targets = serde_json::to_string(&targets).context("cannot describe the trial")?;
+    let global = read_override(&host.dirs.override_file(None)).unwrap_or_default();
+    let runtime_in_use = global.sandbox.runtime.unwrap_or(Runtime::Native);
     let mut trial = appbox();
     trial
-        .args(["exec", "--allow-host", ALLOWED_HOST, "--"])
+        .args([
+            "exec",
+            "--runtime",
+            &runtime_in_use.to_string(),
+            "--allow-host",
+            ALLOWED_HOST,
+            "--",
+        ])
         .arg(&host.own.executable)
         .args(["doctor", "--probe", &targets]);
     let output = trial.output().context("cannot start appbox");

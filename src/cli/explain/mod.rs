@@ -9,9 +9,13 @@ use std::path::Path;
 use super::flags::{self, Flags};
 use super::output;
 use crate::dirs::Dirs;
-use crate::error::{ErrorKind, Result};
+use crate::error::{Error, ErrorKind, Result};
 use crate::launch::{Launch, Request, Start, Subject};
+use crate::manifest::Runtime;
 use crate::names::{AppName, HostRule, Target};
+use crate::plan::Plan;
+use crate::runtime;
+use crate::text::shown_word;
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -23,6 +27,9 @@ pub struct Args {
     /// Print JSON
     #[arg(long)]
     json: bool,
+    /// Print what the runtime would be given: bubblewrap's command line, or the OCI config.json
+    #[arg(long, conflicts_with = "question")]
+    runtime_config: bool,
     #[command(flatten)]
     flags: Flags,
 }
@@ -38,6 +45,9 @@ pub fn run(dirs: &Dirs, args: Args) -> Result<()> {
         is_dry: true,
     };
     let launch = Launch::prepare(dirs, request)?;
+    if args.runtime_config {
+        return runtime_config(&launch.plan, args.json);
+    }
     let Some(question) = args.question else {
         return if args.json {
             output::json(&overview::json(&launch)?)
@@ -55,6 +65,26 @@ pub fn run(dirs: &Dirs, args: Args) -> Result<()> {
             )?,
         };
     if args.json { output::json(&answer) } else { output::line(&answer.text()) }
+}
+
+fn runtime_config(plan: &Plan, as_json: bool) -> Result<()> {
+    let words = runtime::bwrap_command_line(plan);
+    match plan.runtime {
+        Runtime::Native => {
+            Err(Error::new("the native runtime is given nothing: it is appbox itself")
+                .hint("add `--runtime bwrap`, `runc` or `gvisor`"))
+        }
+        Runtime::Bwrap if as_json => {
+            output::json(&words.iter().map(|word| word.to_string_lossy()).collect::<Vec<_>>())
+        }
+        Runtime::Bwrap => output::line(&words.iter().map(shown_word).collect::<Vec<_>>().join(" ")),
+        Runtime::Runc | Runtime::Gvisor => {
+            let words: Vec<String> =
+                runtime::oci_command_line(plan, false).iter().map(shown_word).collect();
+            output::say(&format!("For: {}", words.join(" ")));
+            output::line(&format!("{:#}", runtime::oci_config(plan, false)))
+        }
+    }
 }
 
 /// `None` if it looks like a path, or is one.

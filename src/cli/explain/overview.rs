@@ -9,7 +9,7 @@ use crate::cli::info::{policy_json, title};
 use crate::cli::output::{columns, topics};
 use crate::error::Result;
 use crate::launch::Launch;
-use crate::manifest::NetworkMode;
+use crate::manifest::{NetworkMode, Runtime};
 use crate::plan::{Content, Covering, Mount, STAGE};
 use crate::policy::{HostRules, ListedRule};
 use crate::runtime::{landlock_has_scopes, landlock_version};
@@ -124,6 +124,7 @@ fn walls(launch: &Launch) -> Vec<String> {
         if shares_network { "namespaces (but the host's network)" } else { "namespaces" };
     let seccomp = if plan.nested { "seccomp (user namespaces allowed: nested)" } else { "seccomp" };
     let landlock = match landlock_version() {
+        _ if plan.runtime == Runtime::Gvisor => "no Landlock: gVisor's kernel lacks it".into(),
         None => "no Landlock: this kernel lacks it".into(),
         Some(_) if plan.nested => {
             "no Landlock file rules: they forbid mounting, and `nested` is on".into()
@@ -131,6 +132,13 @@ fn walls(launch: &Launch) -> Vec<String> {
         Some(version) => format!("Landlock, version {version}"),
     };
     let mut walls = vec![format!("{namespaces}, no capabilities, {seccomp}"), landlock];
+    walls.extend((plan.runtime != Runtime::Native).then(|| {
+        format!(
+            "{} ({}); --runtime-config shows what it is given",
+            plan.runtime,
+            shown(&plan.runtime_program)
+        )
+    }));
     walls.extend(
         (shares_network && !landlock_has_scopes())
             .then(|| "the host's abstract sockets, such as X11's, are in reach".into()),

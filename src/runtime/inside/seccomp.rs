@@ -1,5 +1,6 @@
 //! The system calls that a box is refused, on the native ABI and on its 32-bit companion.
 
+use super::Charter;
 use crate::error::{Context, Result};
 use crate::sys::walls::{Instruction, install_filter};
 
@@ -60,6 +61,24 @@ const CALLS: &[(libc::c_long, u32, u32, Rule)] = &[
     (libc::SYS_io_uring_register, 427, 427, ABSENT),
 ];
 
+/// A box has one user and one group, and package managers insist on more. So while a root
+/// filesystem is edited, these do nothing and succeed.
+const OWNERSHIP_CALLS: &[libc::c_long] = &[
+    #[cfg(target_arch = "x86_64")]
+    libc::SYS_chown,
+    #[cfg(target_arch = "x86_64")]
+    libc::SYS_lchown,
+    libc::SYS_fchown,
+    libc::SYS_fchownat,
+    libc::SYS_setgroups,
+    libc::SYS_setuid,
+    libc::SYS_setgid,
+    libc::SYS_setreuid,
+    libc::SYS_setregid,
+    libc::SYS_setresuid,
+    libc::SYS_setresgid,
+];
+
 /// The others either ignore network namespaces, as vsock does, or are rarely used kernel code.
 const SOCKET_FAMILIES: [i32; 4] = [libc::AF_UNIX, libc::AF_INET, libc::AF_INET6, libc::AF_NETLINK];
 /// These type into a terminal.
@@ -90,7 +109,8 @@ fn native_calls() -> Vec<(u32, Rule)> {
     CALLS.iter().map(|call| (call.0 as u32, call.3)).collect()
 }
 
-pub fn install(nested: bool) -> Result<()> {
+pub fn install(charter: &Charter) -> Result<()> {
+    let nested = charter.nested;
     let mut program = vec![load(ARCHITECTURE)];
     for (architecture, calls) in abis() {
         let mut section =
@@ -102,7 +122,18 @@ pub fn install(nested: bool) -> Result<()> {
         program.extend(when_equal(architecture, section));
     }
     program.push(statement(libc::BPF_RET, libc::SECCOMP_RET_KILL_PROCESS));
-    install_filter(&program).context("cannot install the seccomp filter")
+    install_filter(&program).context("cannot install the seccomp filter")?;
+    if charter.pretends_root {
+        let [(native, _), _] = abis();
+        let pretend =
+            OWNERSHIP_CALLS.iter().flat_map(|call| when_equal(*call as u32, vec![refuse(0)]));
+        let section = [load(NUMBER)].into_iter().chain(pretend).chain([allow()]).collect();
+        install_filter(
+            &[vec![load(ARCHITECTURE)], when_equal(native, section), vec![allow()]].concat(),
+        )
+        .context("cannot stand in for root")?;
+    }
+    Ok(())
 }
 
 /// Instructions that decide one call. None at all leaves it allowed.

@@ -31,28 +31,57 @@ const BYTES_PER_INODE: u64 = 4096;
 const DEVICES: MountAttrFlags =
     MountAttrFlags::MOUNT_ATTR_NOSUID.union(MountAttrFlags::MOUNT_ATTR_NOEXEC);
 
-/// Returns notices for the user, too.
-pub fn build(plan: &Plan) -> Result<(Handles, Vec<String>)> {
+/// Where bubblewrap leaves what it has brought along.
+pub const STAGING: &str = "/.appbox/staging";
+
+pub enum Sources<'a> {
+    /// The host's tree is in view, and a new root is to be made.
+    Host,
+    /// The same, for a runtime that mounts `/proc` itself.
+    ForRuntime,
+    /// bubblewrap has made the root, and some of the mounts.
+    Staged { namespaces: [OwnedFd; 2], made: &'a [bool], places: Vec<(&'a Path, PathBuf)> },
+}
+
+fn new_root() -> Result<([OwnedFd; 2], OwnedFd)> {
     let namespace = |name| {
         File::open(format!("/proc/self/ns/{name}")).context("cannot open the box's namespaces")
     };
-    let (user_namespace, mount_namespace) = (namespace("user")?.into(), namespace("mnt")?.into());
+    let namespaces = [namespace("user")?.into(), namespace("mnt")?.into()];
+    // On top of the old root, where it hides nothing: look-ups still start beneath it.
+    let root = tmpfs(ROOT_SIZE, 0o755).context("cannot make the box's root")?;
+    attach(&root, open_real("/".as_ref(), OFlags::PATH).context("cannot open /")?)
+        .context("cannot mount the box's root")?;
+    Ok((namespaces, root))
+}
+
+/// Returns notices for the user, too.
+pub fn build(plan: &Plan, sources: Sources<'_>) -> Result<(Handles, Vec<String>)> {
     // Otherwise what the host mounts later would appear, writable, below read-only directories.
     rustix::mount::mount_change("/", MountPropagationFlags::PRIVATE | MountPropagationFlags::REC)
         .map_err(|error| {
         diagnose::refused("cannot part the box's mounts from the host's", error.into())
     })?;
-
-    // On top of the old root, where it hides nothing: look-ups still start beneath it.
-    let root = tmpfs(ROOT_SIZE, 0o755).context("cannot make the box's root")?;
-    attach(&root, open_real("/".as_ref(), OFlags::PATH).context("cannot open /")?)
-        .context("cannot mount the box's root")?;
+    let has_own_proc = matches!(sources, Sources::Host);
+    let (([user_namespace, mount_namespace], root), made, staged) = match sources {
+        Sources::Host | Sources::ForRuntime => (new_root()?, &[][..], None),
+        Sources::Staged { namespaces, made, places } => (
+            (
+                namespaces,
+                open_real("/".as_ref(), OFlags::PATH).context("cannot open the box's root")?,
+            ),
+            made,
+            Some(places),
+        ),
+    };
 
     let (covered, pinned) = (cover_roots(plan), pinned_roots(plan));
-    let mut builder = Builder { plan, root, outer: Vec::new(), notices: Vec::new() };
+    let mut builder =
+        Builder { plan, root, staged, has_own_proc, outer: Vec::new(), notices: Vec::new() };
     let (mut cover_roots, mut pin_layers) = (BTreeMap::new(), BTreeMap::new());
-    for mount in &plan.mounts {
+    for (at, mount) in plan.mounts.iter().enumerate() {
         let made = match &mount.content {
+            _ if made.get(at) == Some(&true) => builder.take_over(mount),
             Content::Host { source, access: Access::Write }
                 if pinned.contains(mount.path.as_path()) =>
             {
@@ -72,11 +101,18 @@ pub fn build(plan: &Plan) -> Result<(Handles, Vec<String>)> {
         }
         builder.outer.push((&mount.path, shared));
     }
-    let Builder { root, notices, .. } = builder;
+    let Builder { root, notices, staged, .. } = builder;
     let pin_layers = pin_layers.into_values().collect();
     let handles = Handles { user_namespace, mount_namespace, root, cover_roots, pin_layers };
     handles.lay(plan, &plan.covers.iter().collect::<Vec<_>>(), false)?;
-    enter(&handles.root).map_err(diagnose::root_refused)?;
+    if staged.is_some() {
+        let clear = || {
+            rustix::mount::unmount(STAGING, UnmountFlags::DETACH)?;
+            rustix::fs::rmdir(STAGING)?;
+            finish_root(&handles.root)
+        };
+        clear().context("cannot finish the box's root")?;
+    }
     Ok((handles, notices))
 }
 
@@ -91,22 +127,49 @@ fn failure(mount: &Mount, error: io::Error) -> Error {
     }
 }
 
-fn enter(root: &OwnedFd) -> io::Result<()> {
-    restrict_mount(root.as_fd(), READ_ONLY, false)?;
-    rustix::process::fchdir(root)?;
-    rustix::process::pivot_root(".", ".")?;
-    Ok(rustix::mount::unmount(".", UnmountFlags::DETACH)?)
+pub fn finish_root(root: &OwnedFd) -> io::Result<()> {
+    restrict_mount(root.as_fd(), READ_ONLY, false)
+}
+
+pub fn enter(root: &OwnedFd) -> Result<()> {
+    let enter = || {
+        finish_root(root)?;
+        rustix::process::fchdir(root)?;
+        rustix::process::pivot_root(".", ".")?;
+        Ok(rustix::mount::unmount(".", UnmountFlags::DETACH)?)
+    };
+    enter().map_err(diagnose::root_refused)
 }
 
 struct Builder<'a> {
     plan: &'a Plan,
     root: OwnedFd,
+    /// Where each source is, if the host's tree is out of view.
+    staged: Option<Vec<(&'a Path, PathBuf)>>,
+    has_own_proc: bool,
     /// The mounts of the host's so far. Another box may rename what is above one in the home.
     outer: Vec<(&'a Path, OwnedFd)>,
     notices: Vec<String>,
 }
 
 impl Builder<'_> {
+    fn locate<'p>(&'p self, source: &'p Path) -> &'p Path {
+        self.staged
+            .iter()
+            .flatten()
+            .find(|(original, _)| *original == source)
+            .map_or(source, |(_, place)| place)
+    }
+
+    /// As [`Self::make`], for one that bubblewrap has made.
+    fn take_over(&self, mount: &Mount) -> io::Result<Option<OwnedFd>> {
+        let made = open_below(&self.root, &mount.path, OFlags::PATH)?;
+        if mount.content == Content::Processes {
+            self.guard_settings(&made)?;
+        }
+        Ok(Some(made).filter(|_| mount.content.shows_the_hosts()))
+    }
+
     /// Returns the mount, if it is one of the host's.
     fn make(&mut self, mount: &Mount) -> io::Result<Option<OwnedFd>> {
         match &mount.content {
@@ -115,7 +178,8 @@ impl Builder<'_> {
             }
             Content::Host { source, .. } => return self.share(mount, source, READ_ONLY).map(Some),
             Content::Layered { source, layer } => {
-                let overlay = overlay(source, layer)?;
+                let overlay =
+                    overlay(self.locate(source), self.locate(layer), self.staged.is_some())?;
                 return self.put(mount, &overlay).map(|()| Some(overlay));
             }
             // Read-only stops chmod, not reading and writing.
@@ -127,8 +191,14 @@ impl Builder<'_> {
                 let options = [("ptmxmode", "0666"), ("mode", "0620"), ("max", "256")];
                 self.put(mount, &filesystem("devpts", &options, DEVICES)?)?;
             }
-            Content::Processes => self.processes(mount)?,
-            Content::Directory => drop(self.ensure(&mount.path, FileType::Directory)?),
+            Content::Processes if self.has_own_proc => {
+                let proc = filesystem("proc", &[], PLAIN | MountAttrFlags::MOUNT_ATTR_NOEXEC)?;
+                self.put(mount, &proc)?;
+                self.guard_settings(&proc)?;
+            }
+            Content::Directory | Content::Processes => {
+                drop(self.ensure(&mount.path, FileType::Directory)?)
+            }
             Content::File { content, executable } => {
                 let (dir, name) = self.parent_of(&mount.path)?;
                 let flags = OFlags::WRONLY | OFlags::CREATE | OFlags::EXCL | OFlags::CLOEXEC;
@@ -145,7 +215,8 @@ impl Builder<'_> {
     /// Returns the pin layer, and the mount on it. That goes on by descriptor, since nothing in
     /// the layer is covered, and a path could by now lead elsewhere.
     fn share_over_layer(&mut self, mount: &Mount, source: &Path) -> io::Result<(OwnedFd, OwnedFd)> {
-        let shared = copy_of(open_real(source, OFlags::PATH | OFlags::DIRECTORY)?, PLAIN)?;
+        let shared =
+            copy_of(open_real(self.locate(source), OFlags::PATH | OFlags::DIRECTORY)?, PLAIN)?;
         let layer = self.share(mount, source, READ_ONLY)?;
         attach(&shared, &layer)?;
         Ok((layer, shared))
@@ -157,9 +228,9 @@ impl Builder<'_> {
         source: &Path,
         restrictions: MountAttrFlags,
     ) -> io::Result<OwnedFd> {
-        let copy = copy_of(open_real(source, OFlags::PATH)?, restrictions)?;
-        // Only `/etc`'s entries may be links. Any other has been swapped in since it was resolved.
-        if type_of(&copy)? == FileType::Symlink && source.parent() != Some("/etc".as_ref()) {
+        let copy = copy_of(open_real(self.locate(source), OFlags::PATH)?, restrictions)?;
+        // It has been swapped in since the path was resolved.
+        if type_of(&copy)? == FileType::Symlink {
             return Err(Errno::LOOP.into());
         }
         self.put(mount, &copy)?;
@@ -183,21 +254,20 @@ impl Builder<'_> {
     }
 
     /// The kernel lets the host's uid 0 write its settings in `/proc` without any capability.
-    fn processes(&mut self, mount: &Mount) -> io::Result<()> {
+    fn guard_settings(&self, proc: &OwnedFd) -> io::Result<()> {
         let is_root = self.plan.identity.host_uid == 0;
-        let access = if is_root && !self.plan.nested { READ_ONLY } else { PLAIN };
-        let proc = filesystem("proc", &[], access | MountAttrFlags::MOUNT_ATTR_NOEXEC)?;
-        self.put(mount, &proc)?;
+        if is_root && !self.plan.nested {
+            restrict_mount(proc.as_fd(), READ_ONLY, false)?;
+        }
         // A nested sandbox must write its own id maps, so there all else is covered instead.
         if is_root && self.plan.nested {
-            for entry in rustix::fs::Dir::new(open_below(&proc, ".".as_ref(), OFlags::DIRECTORY)?)?
-            {
+            for entry in rustix::fs::Dir::new(open_below(proc, ".".as_ref(), OFlags::DIRECTORY)?)? {
                 let entry = entry?;
                 let name = OsStr::from_bytes(entry.file_name().to_bytes());
                 if entry.file_type() != FileType::Symlink
                     && !matches!(name.as_bytes(), b"." | b".." | b"1")
                 {
-                    let file = open_below(&proc, name.as_ref(), OFlags::PATH)?;
+                    let file = open_below(proc, name.as_ref(), OFlags::PATH)?;
                     attach(&copy_of(&file, READ_ONLY)?, &file)?;
                 }
             }
@@ -312,16 +382,16 @@ fn tmpfs(size: u64, mode: u32) -> rustix::io::Result<OwnedFd> {
     filesystem("tmpfs", &[("size", &size), ("nr_inodes", &inodes), ("mode", &mode)], PLAIN)
 }
 
-fn overlay(source: &Path, layer: &Path) -> rustix::io::Result<OwnedFd> {
-    let open = |path: &Path| open_real(path, OFlags::PATH | OFlags::DIRECTORY);
-    let dirs = [
-        open(&layer.join(MASK))?,
-        open(source)?,
-        open(&layer.join(UPPER))?,
-        open(&layer.join(WORK))?,
-    ];
-    let [mask, project, upper, work] =
-        dirs.each_ref().map(|dir| path_of(dir).display().to_string());
+/// Paths that are `staged` are nobody else's to change, and there is no `/proc/self` to go through.
+fn overlay(source: &Path, layer: &Path, is_staged: bool) -> rustix::io::Result<OwnedFd> {
+    let paths = [layer.join(MASK), source.into(), layer.join(UPPER), layer.join(WORK)];
+    let dirs: Vec<OwnedFd> = paths
+        .iter()
+        .map(|path| open_real(path, OFlags::PATH | OFlags::DIRECTORY))
+        .collect::<Result<_, _>>()?;
+    let [mask, project, upper, work] = [0, 1, 2, 3].map(|at| {
+        if is_staged { paths[at].clone() } else { path_of(&dirs[at]) }.display().to_string()
+    });
     let options = [
         ("lowerdir", &*format!("{mask}:{project}")),
         ("upperdir", &upper),

@@ -18,8 +18,15 @@ const BACKLOG: i32 = 4096;
 
 pub type Doors = Vec<(Door, OwnedFd)>;
 
-/// Run inside. Also returns init's end of [`Door::SocketSource`].
-pub fn open_doors(plan: &Plan) -> Result<(Doors, Option<Channel>)> {
+/// Run in the box's network namespace. Returns the other end of [`Door::SocketSource`].
+pub fn open_and_report(plan: &Plan, supervisor: &Channel) -> Result<Option<Channel>> {
+    let (doors, socket_source) = open_doors(plan)?;
+    let (names, fds): (_, Vec<_>) = doors.iter().map(|(door, fd)| (*door, fd.as_fd())).unzip();
+    supervisor.send_with(&super::Report::Listening(names), &fds).context(super::native::LOST)?;
+    Ok(socket_source)
+}
+
+fn open_doors(plan: &Plan) -> Result<(Doors, Option<Channel>)> {
     let (mut doors, mut socket_source) = (Vec::new(), None);
     if plan.network == NetworkMode::Host {
         return Ok((doors, socket_source));

@@ -1,37 +1,23 @@
 //! The last steps before the app's own program runs.
 
 use std::collections::BTreeMap;
-use std::ffi::{CString, OsStr, OsString};
+use std::ffi::{CString, OsStr};
 use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 
 use nix::errno::Errno;
 use nix::unistd::execve;
 
+use super::Charter;
 use super::setup::Terminal;
 use crate::error::{Error, ErrorKind};
-use crate::plan::Plan;
 use crate::runtime::Report;
 use crate::sys::channel::Channel;
 use crate::sys::signals;
 use crate::text::shown;
 
-pub struct Invocation {
-    pub command: Vec<OsString>,
-    pub environment: BTreeMap<OsString, OsString>,
-}
-
-impl Invocation {
-    pub fn of(plan: &Plan) -> Self {
-        Self {
-            command: plan.command.clone(),
-            environment: plan.environment.iter().cloned().collect(),
-        }
-    }
-}
-
 /// Returns only if the program could not be started.
-pub fn execute(invocation: &Invocation, terminal: Option<&Terminal>, supervisor: &Channel) -> u8 {
+pub fn execute(charter: &Charter, terminal: Option<&Terminal>, supervisor: &Channel) -> u8 {
     // A group of its own under init, so that the kernel applies job control to it.
     let _ = rustix::process::setpgid(None, None);
     if let Some(terminal) = terminal.filter(|terminal| terminal.foreground) {
@@ -39,10 +25,10 @@ pub fn execute(invocation: &Invocation, terminal: Option<&Terminal>, supervisor:
     }
     signals::reset_for_exec();
 
-    let name = invocation.command.first().map_or(OsStr::new(""), AsRef::as_ref);
+    let name = charter.command.first().map_or(OsStr::new(""), AsRef::as_ref);
     let is_path = name.as_bytes().contains(&b'/');
-    let program = if is_path { Some(name.into()) } else { search(invocation, name) };
-    let cause = program.as_deref().map_or(Errno::ENOENT, |program| start(invocation, program));
+    let program = if is_path { Some(name.into()) } else { search(charter, name) };
+    let cause = program.as_deref().map_or(Errno::ENOENT, |program| start(charter, program));
     let error = match cause {
         Errno::ENOENT
             if program
@@ -78,18 +64,18 @@ pub fn execute(invocation: &Invocation, terminal: Option<&Terminal>, supervisor:
 }
 
 /// For a program that only the box has, such as one that the app installed in its home.
-fn search(invocation: &Invocation, name: &OsStr) -> Option<PathBuf> {
-    let path = invocation.environment.get(OsStr::new("PATH"))?;
+fn search(charter: &Charter, name: &OsStr) -> Option<PathBuf> {
+    let (_, path) = charter.environment.iter().rfind(|(variable, _)| variable == "PATH")?;
     std::env::split_paths(path).map(|dir| dir.join(name)).find(|program| program.is_file())
 }
 
-fn start(invocation: &Invocation, program: &Path) -> Errno {
+fn start(charter: &Charter, program: &Path) -> Errno {
     let c_string = |bytes: &[u8]| CString::new(bytes).unwrap_or_default();
     let program = c_string(program.as_os_str().as_bytes());
     let mut arguments: Vec<CString> =
-        invocation.command.iter().map(|word| c_string(word.as_bytes())).collect();
-    let environment: Vec<CString> = invocation
-        .environment
+        charter.command.iter().map(|word| c_string(word.as_bytes())).collect();
+    let variables: BTreeMap<_, _> = charter.environment.iter().cloned().collect();
+    let environment: Vec<CString> = variables
         .iter()
         .map(|(name, value)| c_string(&[name.as_bytes(), b"=", value.as_bytes()].concat()))
         .collect();

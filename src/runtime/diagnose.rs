@@ -2,7 +2,7 @@
 
 use std::io;
 
-use crate::error::{Error, Result};
+use crate::error::{Error, ErrorKind, Result};
 
 /// For `mount_setattr`.
 const OLDEST_KERNEL: (u32, u32) = (5, 12);
@@ -26,7 +26,9 @@ pub fn refused(step: &str, error: io::Error) -> Error {
     let cause = error.raw_os_error().and_then(|errno| cause_and_cure(errno, &read));
     let error = Error::io(step, error);
     match cause {
-        Some((cause, cure)) => Error::new(format!("{}: {cause}", error.message)).hint(cure),
+        Some((cause, cure)) => Error::new(format!("{}: {cause}", error.message))
+            .hint(cure)
+            .kind(ErrorKind::NamespacesRefused),
         None => error,
     }
 }

@@ -8,8 +8,8 @@ use landlock::{
 };
 use rustix::fs::{FileType, OFlags};
 
+use super::charter::{Charter, Right};
 use crate::error::{Error, Result};
-use crate::plan::{Access, Content, Plan};
 use crate::sys::walls::landlock_abi;
 use crate::tree;
 
@@ -33,10 +33,10 @@ pub fn landlock_has_scopes() -> bool {
 }
 
 /// Run it inside the finished tree.
-pub fn restrict(plan: &Plan) -> Result<()> {
+pub fn restrict(charter: &Charter) -> Result<()> {
     // File rules forbid all mounting, so a box that may nest gets only the scopes.
-    match landlock_version().filter(|version| !plan.nested || *version >= WITH_SCOPES) {
-        Some(version) => enforce(plan, version)
+    match landlock_version().filter(|version| !charter.nested || *version >= WITH_SCOPES) {
+        Some(version) => enforce(charter, version)
             .map_err(|error| Error::new(format!("cannot set up Landlock: {error}"))),
         None => Ok(()),
     }
@@ -44,7 +44,7 @@ pub fn restrict(plan: &Plan) -> Result<()> {
 
 type Failure = Box<dyn std::error::Error>;
 
-fn enforce(plan: &Plan, version: u32) -> Result<(), Failure> {
+fn enforce(charter: &Charter, version: u32) -> Result<(), Failure> {
     let abi = ABI::from(version as i32);
     let all = AccessFs::from_all(abi);
     // The crate would otherwise drop, silently, whatever the kernel refuses.
@@ -52,31 +52,19 @@ fn enforce(plan: &Plan, version: u32) -> Result<(), Failure> {
     if version >= WITH_SCOPES {
         ruleset = ruleset.scope(Scope::from_all(abi))?;
     }
-    if plan.nested {
+    if charter.nested {
         return Ok(ruleset.create()?.restrict_self().map(drop)?);
     }
 
     let mut rules = Rules { ruleset: ruleset.handle_access(all)?.create()?, abi };
     rules.allow_path("/".as_ref(), AccessFs::from_read(abi))?;
-    for mount in &plan.mounts {
-        match mount.content {
-            Content::Host { access: Access::Write, .. }
-            | Content::Layered { .. }
-            | Content::Home { .. }
-            | Content::Tmpfs { .. } => {
-                rules.allow_path(&mount.path, all)?;
-            }
-            Content::Host { access: Access::Read, .. } => {
-                rules.allow_path(&mount.path, AccessFs::ResolveUnix.into())?
-            }
-            Content::Processes | Content::Terminals | Content::Device => {
-                rules.allow_path(
-                    &mount.path,
-                    AccessFs::WriteFile | AccessFs::Truncate | AccessFs::IoctlDev,
-                )?;
-            }
-            _ => {}
-        }
+    for (path, right) in &charter.rights {
+        let rights = match right {
+            Right::All => all,
+            Right::Connect => AccessFs::ResolveUnix.into(),
+            Right::Device => AccessFs::WriteFile | AccessFs::Truncate | AccessFs::IoctlDev,
+        };
+        rules.allow_path(path.as_ref(), rights)?;
     }
     // So that /dev/stdout opens when it is a file on the host, but no further than it is open.
     for stream in [rustix::stdio::stdin(), rustix::stdio::stdout(), rustix::stdio::stderr()] {
@@ -103,8 +91,8 @@ impl Rules {
     ) -> Result<(), Failure> {
         match tree::open_real(path, OFlags::PATH) {
             Ok(file) => self.allow(std::os::fd::AsFd::as_fd(&file), rights),
-            // It lies in a hidden directory.
-            Err(rustix::io::Errno::NOENT) => Ok(()),
+            // It lies in a hidden directory, or in one that the app has closed in its home.
+            Err(rustix::io::Errno::NOENT | rustix::io::Errno::ACCESS) => Ok(()),
             Err(error) => Err(error.into()),
         }
     }

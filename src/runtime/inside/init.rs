@@ -6,12 +6,10 @@ use nix::sys::signal::{Signal, kill};
 use rustix::event::{PollFd, PollFlags};
 use rustix::process::{Pid, WaitOptions, WaitStatus};
 
-use super::app::{self, Invocation};
 use super::setup::{Kept, Terminal};
-use super::{guest, network};
+use super::{Charter, app, guest};
 use crate::error::{Context, Result};
-use crate::plan::Plan;
-use crate::runtime::{Order, Report};
+use crate::runtime::{Order, Report, network};
 use crate::sys::channel::Channel;
 use crate::sys::process;
 use crate::sys::signals::Signals;
@@ -20,8 +18,9 @@ use crate::sys::signals::Signals;
 const EVERYONE: i32 = -1;
 
 struct Init<'a> {
-    /// `None` in a stand-in, which looks after one command and not the box.
-    plan: Option<&'a Plan>,
+    charter: &'a Charter,
+    /// As opposed to a stand-in, which looks after one command and not the box.
+    is_first: bool,
     supervisor: &'a Channel,
     terminal: Option<Terminal>,
     /// Also the id of its process group.
@@ -30,23 +29,19 @@ struct Init<'a> {
     stopped_before: Vec<i32>,
 }
 
-pub fn serve(
-    plan: Option<&Plan>,
-    invocation: &Invocation,
-    kept: Kept,
-    supervisor: &Channel,
-) -> Result<u8> {
+pub fn serve(charter: &Charter, is_first: bool, kept: Kept, supervisor: &Channel) -> Result<u8> {
     let Kept { terminal, mut socket_source } = kept;
     let signals = Signals::intercept(&[Signal::SIGCHLD, Signal::SIGTTOU])
         .context("init cannot take signals")?;
     let Ok(Some((Order::Start, _))) = supervisor.receive() else { return Ok(125) };
-    let app = process::fork(|| app::execute(invocation, terminal.as_ref(), supervisor))
+    let app = process::fork(|| app::execute(charter, terminal.as_ref(), supervisor))
         .context("cannot start the app")?;
     // The app does this too. Whichever is first, the group exists before it is signalled.
     let _ = rustix::process::setpgid(Some(app), Some(app));
     process::release_streams(true).context("init cannot let go of the app's streams")?;
 
-    let mut init = Init { plan, supervisor, terminal, app, stopped_before: Vec::new() };
+    let mut init =
+        Init { charter, is_first, supervisor, terminal, app, stopped_before: Vec::new() };
     loop {
         let sources = [signals.as_fd(), supervisor.as_fd()]
             .into_iter()
@@ -100,12 +95,12 @@ impl Init<'_> {
                 }
             }
             Order::Admit => {
-                if let Some((plan, visitor)) = self.plan.zip(fds.into_iter().next()) {
-                    guest::admit(plan, &visitor.into());
+                if let Some(visitor) = fds.into_iter().next().filter(|_| self.is_first) {
+                    guest::admit(self.charter, &visitor.into());
                 }
             }
-            Order::Freeze if self.plan.is_none() => self.report(&Report::Frozen),
-            Order::Thaw if self.plan.is_none() => send(-app, Signal::SIGCONT),
+            Order::Freeze if !self.is_first => self.report(&Report::Frozen),
+            Order::Thaw if !self.is_first => send(-app, Signal::SIGCONT),
             Order::Freeze => {
                 self.stopped_before = stopped_processes()
                     .filter(|(_, group)| *group != app)

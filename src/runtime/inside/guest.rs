@@ -1,0 +1,48 @@
+//! One more command in a running box.
+//!
+//! Init forks a stand-in for itself, which looks after that command as init does the app. Being
+//! init's child is what puts it behind the very same walls.
+
+use std::os::fd::AsFd;
+
+use super::setup::{self, Kept};
+use super::{Charter, init};
+use crate::error::{Context, Error, Result};
+use crate::manifest::Runtime;
+use crate::runtime::{Report, Visit};
+use crate::sys::channel::Channel;
+use crate::sys::process;
+
+pub fn admit(charter: &Charter, visitor: &Channel) {
+    let started = process::fork(|| Report::outcome(serve(charter.clone(), visitor), visitor));
+    Report::outcome(started.map(|_| 0).context("cannot start a process in the box"), visitor);
+}
+
+fn serve(mut charter: Charter, visitor: &Channel) -> Result<u8> {
+    let lost = "cannot reach the visitor";
+    process::close_inherited(&[visitor.as_fd()]).context("cannot close init's descriptors")?;
+    let Some((visit, streams)) = visitor.receive_bulky::<Visit>().context(lost)? else {
+        return Ok(125);
+    };
+    if visit.terminal.is_some() && charter.runtime == Runtime::Gvisor {
+        return Err(Error::new("gVisor cannot give a second terminal to a box that is running")
+            .hint(
+                "redirect all three streams, as in: appbox enter APP COMMAND </dev/null 2>&1 | cat",
+            ));
+    }
+    setup::take_streams(visit.terminal.as_ref(), &mut streams.into_iter())?;
+    rustix::process::setsid().context("cannot leave the app's session")?;
+    let (master, terminal) = (visit.terminal.as_ref().map(setup::open_terminal).transpose())
+        .context("cannot make a terminal in the box")?
+        .unzip();
+    let master_side = Vec::from_iter(master.as_ref().map(AsFd::as_fd));
+    visitor.send_with(&Report::Built { notices: Vec::new() }, &master_side).context(lost)?;
+    drop(master);
+
+    charter.environment.extend(visit.variables);
+    let entered = visit.directory.filter(|dir| rustix::process::chdir(dir).is_ok());
+    charter.environment.extend(entered.map(|dir| ("PWD".into(), dir)));
+    charter.command =
+        if visit.command.is_empty() { vec![charter.shell.clone()] } else { visit.command };
+    init::serve(&charter, false, Kept { terminal, socket_source: None }, visitor)
+}

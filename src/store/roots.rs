@@ -1,0 +1,139 @@
+//! Root filesystems: `rootfs/<name>` is a link to a directory beside it, which holds `root/`.
+//!
+//! Each box holds a lock on that directory. So one can be replaced while boxes go on using the old.
+
+use std::fs::File;
+use std::path::{Path, PathBuf};
+
+use rustix::fs::{AtFlags, FileType, Mode, OFlags};
+
+use crate::dirs::{Dirs, create_private};
+use crate::error::{Context, Error, Result};
+use crate::host::{GENERATED_ETC, RootTree};
+use crate::manifest::RootName;
+use crate::text::{nearest, shown};
+use crate::tree::{self, Claim};
+
+const ROOT: &str = "root";
+
+fn roots(dirs: &Dirs) -> PathBuf {
+    dirs.data.join("rootfs")
+}
+
+fn link(dirs: &Dirs, name: &RootName) -> PathBuf {
+    roots(dirs).join(name.to_string())
+}
+
+pub fn names(dirs: &Dirs) -> Vec<RootName> {
+    let entries = std::fs::read_dir(roots(dirs)).into_iter().flatten().flatten();
+    let mut names: Vec<RootName> =
+        entries.filter_map(|entry| entry.file_name().to_str()?.parse().ok()).collect();
+    names.sort();
+    names
+}
+
+/// For a box, which may use it for as long as the file is open.
+pub fn hold(dirs: &Dirs, name: &RootName) -> Result<(RootTree, File)> {
+    let attempt = || {
+        let dir = link(dirs, name).canonicalize().ok()?;
+        Some((RootTree { source: dir.join(ROOT), is_writable: false }, Claim::share(&dir).ok()?))
+    };
+    // It may have been replaced just now.
+    attempt().or_else(attempt).ok_or_else(|| {
+        let known: Vec<String> = names(dirs).iter().map(ToString::to_string).collect();
+        let hint = nearest(&name.to_string(), known.iter().map(String::as_str)).map_or(
+            "`appbox rootfs import` and `appbox rootfs bootstrap` make one".into(),
+            |near| format!("did you mean `{near}`?"),
+        );
+        Error::new(format!("there is no root filesystem `{name}`")).hint(hint)
+    })
+}
+
+pub fn remove(dirs: &Dirs, name: &RootName) -> Result<()> {
+    let (tree, _) = hold(dirs, name)?;
+    let busy = || {
+        Error::new(format!("a running box is using the root filesystem {name}"))
+            .hint("end it first; `appbox ps` shows them")
+    };
+    let claim = Claim::take(tree.source.parent().unwrap_or(&tree.source)).ok_or_else(busy)?;
+    tree::remove_if_present(&link(dirs, name))?;
+    claim.remove()
+}
+
+/// One that is being made. It goes again unless it is put in place.
+pub struct NewRoot<'a> {
+    dirs: &'a Dirs,
+    name: &'a RootName,
+    claim: Claim,
+}
+
+impl<'a> NewRoot<'a> {
+    pub fn begin(dirs: &'a Dirs, name: &'a RootName) -> Result<Self> {
+        let claim = Claim::create_numbered(
+            &roots(dirs),
+            &format!(".{name}.{}", jiff::Timestamp::now().as_microsecond()),
+        )?;
+        create_private(&claim.path().join(ROOT))?;
+        tree::write_atomically(&claim.path().join("rootfs.toml"), b"format = 1\n", 0o600)?;
+        Ok(Self { dirs, name, claim })
+    }
+
+    /// Beside the tree, for a tool's own files.
+    pub fn scratch(&self) -> PathBuf {
+        self.claim.path().join("scratch")
+    }
+
+    pub fn tree(&self) -> Result<RootTree> {
+        let source = self
+            .claim
+            .path()
+            .join(ROOT)
+            .canonicalize()
+            .context("cannot locate the new root filesystem")?;
+        Ok(RootTree { source, is_writable: true })
+    }
+
+    pub fn open(&self) -> Result<File> {
+        File::open(self.claim.path().join(ROOT)).context("cannot open the new root filesystem")
+    }
+
+    pub fn put_in_place(mut self) -> Result<()> {
+        let root = self.open()?;
+        tree::despite_modes(|| {
+            make_room_for_generated_files(&root).context("cannot prepare its /etc")
+        })?;
+        tree::remove_path(&self.scratch())?;
+        let (draft, link) = (self.claim.path().join("link"), link(self.dirs, self.name));
+        let switch = || {
+            rustix::fs::syncfs(&root)?;
+            std::os::unix::fs::symlink(self.claim.name(), &draft)?;
+            std::fs::rename(&draft, &link)
+        };
+        switch().with_context(|| format!("cannot write {}", shown(&link)))?;
+        self.claim.keep();
+        sweep(self.dirs);
+        Ok(())
+    }
+}
+
+/// A box's own are mounted on these, and nothing can be created at that time.
+fn make_room_for_generated_files(root: &File) -> std::io::Result<()> {
+    if tree::type_at(root, "etc") != Ok(FileType::Directory) {
+        tree::remove_tree(root, "etc".as_ref())?;
+        rustix::fs::mkdirat(root, "etc", Mode::from_raw_mode(0o755))?;
+    }
+    let etc = tree::open_below(root, Path::new("etc"), OFlags::PATH)?;
+    for name in GENERATED_ETC
+        .into_iter()
+        .filter(|name| tree::type_at(&etc, name) != Ok(FileType::RegularFile))
+    {
+        let _ = rustix::fs::unlinkat(&etc, name, AtFlags::empty());
+        tree::remove_tree(&etc, name.as_ref())?;
+        rustix::fs::mknodat(&etc, name, FileType::RegularFile, Mode::from_raw_mode(0o644), 0)?;
+    }
+    Ok(())
+}
+
+pub(super) fn sweep(dirs: &Dirs) {
+    tree::sweep_unlinked(&roots(dirs));
+}
