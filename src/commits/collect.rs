@@ -8,11 +8,13 @@ use rustix::fs::{AtFlags, FileType};
 
 use super::git::{Git, in_memory};
 use super::layer::Skeleton;
+use super::traces::Traces;
 use super::{Record, Wish, Wishes};
 use crate::error::{Context, Result};
 use crate::plan::git_paths::{BASE, EXCHANGE, LAYER, OBJECTS};
 use crate::tree;
 
+const MOST_OTHER_REFS: usize = 100;
 const CLEAN: &str = "/tmp/repository";
 
 pub fn run(record: &Record, at: impl Fn(&Path) -> Git) -> Result<()> {
@@ -34,7 +36,8 @@ pub fn run(record: &Record, at: impl Fn(&Path) -> Git) -> Result<()> {
     clean.finish()?;
 
     let (base, clean) = (at(BASE.as_ref()), at(CLEAN.as_ref()));
-    let (wishes, known) = wishes(&base, &clean)?;
+    let traces = Traces { layer: &layer, own_part: record.own_part.as_ref() };
+    let (wishes, known) = wishes(&base, &clean, &traces)?;
     let wanted = wishes.changed.iter().map(|wish| format!("{}\n", wish.after));
     let revisions: String =
         wanted.chain(known.iter().map(|object| format!("^{object}\n"))).collect();
@@ -50,7 +53,7 @@ pub fn run(record: &Record, at: impl Fn(&Path) -> Git) -> Result<()> {
 }
 
 /// Also returns the objects that the host had at launch.
-fn wishes(base: &Git, now: &Git) -> Result<(Wishes, BTreeSet<String>)> {
+fn wishes(base: &Git, now: &Git, traces: &Traces<'_>) -> Result<(Wishes, BTreeSet<String>)> {
     let (before, after) = (base.refs()?, now.refs()?);
     // What was fetched can be fetched again, and a bisection or rebase has marks of its own.
     let passing = ["refs/remotes/", "refs/bisect/", "refs/rewritten/", "refs/prefetch/"];
@@ -67,22 +70,46 @@ fn wishes(base: &Git, now: &Git) -> Result<(Wishes, BTreeSet<String>)> {
     let mut changed: Vec<Wish> =
         lasting.map(wish).filter(|wish| wish.before.as_ref() != Some(&wish.after)).collect();
 
+    // A fetch can bring thousands of tags.
+    changed.sort_by_key(|wish| !wish.name.starts_with("refs/heads/"));
+    let most =
+        changed.partition_point(|wish| wish.name.starts_with("refs/heads/")) + MOST_OTHER_REFS;
+    let passed_over = changed.len().saturating_sub(most);
+    changed.truncate(most);
+
     let stashes = |git: &Git| {
         git.text(&["rev-list", "--walk-reflogs", "refs/stash", "--"]).unwrap_or_default()
     };
     let (old_stashes, new_stashes) = (stashes(base), stashes(now));
-    for (at, stash) in new_stashes.lines().filter(|stash| !old_stashes.contains(stash)).enumerate()
-    {
-        let name = if at == 0 { "stash".into() } else { format!("stash-{at}") };
-        changed.push(Wish { name, before: None, after: stash.into() });
-    }
+    let new_stashes =
+        new_stashes.lines().filter(|stash| !old_stashes.contains(stash)).map(String::from);
     let (head_before, head_after) = (base.head(), now.head());
-    if let Some(commit) = head_after
+    let detached = head_after
         .commit
         .clone()
-        .filter(|_| head_after.branch.is_none() && head_after != head_before)
-    {
-        changed.push(Wish { name: "HEAD".into(), before: None, after: commit });
+        .filter(|_| head_after.branch.is_none() && head_after != head_before);
+    let is_orphan = |commit: &String| {
+        Some(commit) != head_before.commit.as_ref()
+            && now
+                .text(&["for-each-ref", "--count=1", "--contains", commit])
+                .is_ok_and(|refs| refs.is_empty())
+    };
+    let left_behind = traces
+        .detached_heads()
+        .into_iter()
+        .filter(|commit| Some(commit) != detached.as_ref())
+        .filter(is_orphan);
+    let loose: [(&str, Vec<String>); 2] = [
+        ("stash", traces.autostashes().chain(new_stashes).collect()),
+        ("HEAD", detached.clone().into_iter().chain(left_behind).collect()),
+    ];
+    for (kind, commits) in loose {
+        let name = |at| if at == 0 { kind.into() } else { format!("{kind}-{at}") };
+        changed.extend(commits.into_iter().enumerate().map(|(at, after)| Wish {
+            name: name(at),
+            before: None,
+            after,
+        }));
     }
     let deleted = before
         .keys()
@@ -91,5 +118,15 @@ fn wishes(base: &Git, now: &Git) -> Result<(Wishes, BTreeSet<String>)> {
         .collect();
     let known =
         before.into_values().map(|old| old.object).chain(head_before.commit.clone()).collect();
-    Ok((Wishes { changed, deleted, head_before, head_after }, known))
+    Ok((
+        Wishes {
+            changed,
+            deleted,
+            passed_over,
+            unfinished: traces.unfinished().map(Into::into),
+            head_before,
+            head_after,
+        },
+        known,
+    ))
 }

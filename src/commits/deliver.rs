@@ -10,7 +10,7 @@ use std::process::Stdio;
 
 use serde::{Deserialize, Serialize};
 
-use super::git::{Git, Ref, differences};
+use super::git::{Git, Ref, differences, is_object_id};
 use super::{Head, Record, Wish, Wishes, index, lfs};
 use crate::dirs::create_private;
 use crate::error::{Context, Error, Result};
@@ -73,7 +73,7 @@ pub fn run(record: &Record, git: &Git) -> Result<Outcome> {
         )?;
         outcome.remarks.extend(staged.map(|paths| {
             format!(
-                "what you had staged is still staged, though its commits change that too: {paths}"
+                "what you had staged is still staged, and would undo its commits there (`git restore --staged` takes theirs): {paths}"
             )
         }));
     }
@@ -95,11 +95,20 @@ pub fn run(record: &Record, git: &Git) -> Result<Outcome> {
     }
     if let Some(branch) = head.branch.as_ref().filter(|_| head.branch != delivery.head.branch) {
         git.bytes(&["symbolic-ref", "-m", &delivery.reason(), "HEAD", branch])?;
-        outcome.remarks.push(format!("you are now on the branch {}, as it was", short(branch)));
+        outcome
+            .remarks
+            .push(format!("it switched to the branch {}, so you are on that too", short(branch)));
     }
     if delivery.merging.is_some() && head.commit != delivery.head.commit {
         git.bytes(&["merge", "--quit"])?;
     }
+    if let Some(what) = wishes.unfinished.as_ref().filter(|_| delivery.merging.is_none()) {
+        outcome.remarks.push(format!("it left a {} unfinished, which your git knows nothing of; your files may hold conflict markers", shown_briefly(what)));
+    }
+    outcome.remarks.extend(
+        (wishes.passed_over > 0)
+            .then(|| format!("{} more tags or the like were dropped", wishes.passed_over)),
+    );
     let deleted = wishes.deleted.iter().filter(|name| delivery.refs.contains_key(*name));
     outcome.remarks.extend(
         deleted
@@ -125,13 +134,10 @@ fn read_wishes() -> Result<Wishes> {
             wishes.changed.len()
         )));
     }
-    let is_object = |id: &String| {
-        matches!(id.len(), 40 | 64) && id.bytes().all(|byte| byte.is_ascii_hexdigit())
-    };
     if !wishes
         .changed
         .iter()
-        .all(|wish| is_object(&wish.after) && wish.before.iter().all(is_object))
+        .all(|wish| wish.before.iter().chain([&wish.after]).all(|id| is_object_id(id)))
     {
         return Err(Error::new("the box's refs name something that is no object"));
     }
@@ -223,23 +229,26 @@ impl Delivery<'_> {
             || self.refs.keys().any(|name| shadowed.contains(name) || name.starts_with(&remote))
     }
 
-    /// In any commit that is new. A hidden directory looks empty, so there a deletion counts too.
+    /// In any commit that is new, also where it was copied or moved. A hidden directory looks empty,
+    /// so there a deletion counts too.
     fn empties_hidden_file(&self, tip: &str) -> Result<bool> {
         if self.record.hidden.is_empty() {
             return Ok(false);
         }
         let commits =
             self.git.bytes(&["rev-list", tip, "--not", "--branches", "--remotes", "--tags"])?;
-        let compare =
-            ["diff-tree", "--stdin", "--root", "-r", "-c", "--raw", "--no-abbrev", "-z", "--"]
-                .map(OsStr::new);
-        let paths = self.record.hidden.iter().map(AsRef::as_ref);
-        let raw = self.git.feed(&compare.into_iter().chain(paths).collect::<Vec<_>>(), &commits)?;
+        let raw = self.git.feed(
+            &["diff-tree", "--stdin", "--root", "-r", "-c", "--raw", "--no-abbrev", "-z"],
+            &commits,
+        )?;
         let empty = self.git.text(&["hash-object", "--stdin"])?;
-        let is_hidden_itself =
-            |path: &[u8]| self.record.hidden.iter().any(|hidden| hidden.as_bytes() == path);
         Ok(differences(&raw).iter().any(|change| {
-            change.object == empty || (change.mode == "000000" && !is_hidden_itself(change.path))
+            let path = Path::new(OsStr::from_bytes(change.path));
+            self.record.hidden.iter().map(Path::new).any(|hidden| {
+                let is_within = path.starts_with(hidden) && path != hidden;
+                (change.object == empty && (is_within || path.file_name() == hidden.file_name()))
+                    || (change.mode == "000000" && is_within)
+            })
         }))
     }
 

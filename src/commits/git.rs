@@ -135,3 +135,7 @@ pub fn differences(raw: &[u8]) -> Vec<Difference<'_>> {
     }
     all
 }
+
+pub fn is_object_id(text: &str) -> bool {
+    matches!(text.len(), 40 | 64) && text.bytes().all(|byte| byte.is_ascii_hexdigit())
+}

@@ -28,6 +28,16 @@ const RECORD: &str = "record.json";
 /// What says which commits there are. None of it grows with the history.
 const REF_PARTS: [&str; 6] =
     ["HEAD", "refs", "packed-refs", "reftable", "shallow", "logs/refs/stash"];
+/// Where git notes commits that no ref has, and what it has not finished.
+const TRACE_PARTS: [&str; 7] = [
+    "logs/HEAD",
+    "MERGE_HEAD",
+    "MERGE_AUTOSTASH",
+    "CHERRY_PICK_HEAD",
+    "rebase-merge",
+    "rebase-apply",
+    "worktrees",
+];
 const WORKING_PARTS: [&str; 10] = [
     "index",
     "config.worktree",
@@ -185,7 +195,9 @@ fn fingerprint(layer: &Path, own_part: &Path) -> Result<u64> {
     tree::walk(
         File::open(layer.join("git")).context("cannot open the box's repository")?,
         |found| {
-            let is_wanted = is_part(found, own_part, &REF_PARTS);
+            let is_wanted = (is_part(found, own_part, &REF_PARTS)
+                || is_part(found, own_part, &TRACE_PARTS))
+                && found.name != "index";
             if is_wanted && found.kind() != FileType::Directory {
                 let stat = &found.stat;
                 stamps.insert((

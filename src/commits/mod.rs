@@ -10,6 +10,7 @@ mod git;
 mod index;
 mod layer;
 mod lfs;
+mod traces;
 
 use std::path::Path;
 
@@ -38,6 +39,10 @@ pub enum Step {
 struct Wishes {
     changed: Vec<Wish>,
     deleted: Vec<String>,
+    /// Such as "merge".
+    unfinished: Option<String>,
+    /// Refs other than branches that were too many to keep.
+    passed_over: usize,
     head_before: Head,
     head_after: Head,
 }

@@ -136,12 +136,13 @@ impl Ledger {
         for entry in entries {
             old_seal = old_seal.filter(|seal| entry.path.starts_with(seal));
             let mut base = known.remove(&key(&entry.path)).unwrap_or_else(|| {
-                // What an earlier run had already hidden, the app has never seen.
+                // The app has never seen what an earlier run had hidden, or the host has just moved in.
                 let was =
                     if old_seal.is_some() { Was::Absent } else { self.in_this_run(sides, entry) };
                 Base { was, seals: false, is_applying: false }
             });
-            old_seal = old_seal.or(base.seals.then_some(&entry.path));
+            let was_moved_in = matches!(base.was, Was::Absent) && is_directory(entry.old);
+            old_seal = old_seal.or((base.seals || was_moved_in).then_some(&entry.path));
             base.seals = entry.seals;
             self.bases.insert(key(&entry.path), base);
         }
@@ -184,7 +185,9 @@ impl Ledger {
     pub fn is_conflict(&self, sides: &Sides, entry: &Entry) -> bool {
         let Some(Base { was, is_applying, .. }) = self.base_of(entry) else { return true };
         match (was, entry.old) {
-            _ if is_directory(entry.old) && is_directory(entry.new) => false,
+            _ if is_directory(entry.new) && (entry.old.is_none() || is_directory(entry.old)) => {
+                false
+            }
             (Was::Absent, old) => old.is_some(),
             // Between removing one kind of thing and making another.
             (_, None) => !is_applying,

@@ -31,6 +31,7 @@ pub fn write_patch(
     };
     for (old, new) in pairs {
         let (a, b) = (quoted("a/", &entry.path), quoted("b/", &entry.path));
+        let start = out.len();
         writeln!(out, "diff --git {a} {b}")?;
         match (old.map(git_mode), new.map(git_mode)) {
             (None, Some(mode)) => writeln!(out, "new file mode {mode:o}")?,
@@ -60,7 +61,11 @@ pub fn write_patch(
             _ if old.is_some()
                 && new.is_some()
                 && scan::has_same_content(sides, &entry.path, Kind::File)? => {}
-            _ => writeln!(out, "Binary files {a} and {b} differ")?,
+            // As a comment, or `git apply` would refuse the rest too.
+            _ => {
+                out.truncate(start);
+                writeln!(out, "# Binary files {a} and {b} differ")?
+            }
         }
     }
     Ok(())

@@ -65,7 +65,7 @@ fn git_works_fully_inside_and_the_user_follows_to_a_new_branch() {
         commit("on-topic"),
         commit("on-main")
     );
-    work(&world, ".", &script).has("now on the branch topic").has("deleted the branch old");
+    work(&world, ".", &script).has("switched to the branch topic").has("deleted the branch old");
     assert_eq!(state(&world, "."), "topic|third|on-topic|on-main|first");
     assert_eq!(
         world.host(
@@ -85,6 +85,11 @@ fn anything_but_a_fast_forward_is_kept_aside_in_one_line() {
             "not a branch",
             "HEAD=loose",
         ),
+        (
+            "git checkout -q --detach; git commit -q --allow-empty -m left; git checkout -q main",
+            "not a branch",
+            "HEAD=left",
+        ),
         ("git tag v1", "not a branch", "tags/v1=first"),
         ("git branch origin/main", "its name", "origin/main=first"),
         (
@@ -99,6 +104,38 @@ fn anything_but_a_fast_forward_is_kept_aside_in_one_line() {
         assert_eq!(state(&world, "."), format!("main|first|{expected}"));
         assert_eq!(world.host("git tag; git stash list; git log --format=%s there"), "first\n");
     }
+}
+
+#[test]
+fn an_unfinished_merge_is_named_and_the_users_work_in_its_autostash_is_kept() {
+    for command in ["merge", "rebase"] {
+        let world = World::with_git();
+        world.host("echo x > mine; git add mine; git commit -qm mine; git checkout -qb side; echo side > README; git commit -qam side; git checkout -q main; echo main > README; git commit -qam main; echo PRECIOUS > mine");
+        work(&world, ".", &format!("! git {command} --autostash side"))
+            .has(&format!("left a {command} unfinished"))
+            .has("(a stash)");
+        assert_eq!(
+            world.host(
+                "git show $(git for-each-ref --format='%(refname)' 'refs/appbox/*/*/stash'):mine"
+            ),
+            "PRECIOUS\n"
+        );
+    }
+}
+
+#[test]
+fn a_flood_of_tags_keeps_no_commit_from_arriving() {
+    let world = World::with_git();
+    work(
+        &world,
+        ".",
+        &format!(
+            "{}; seq 1001 | sed 's|.*|create refs/tags/v& HEAD|' | git update-ref --stdin",
+            commit("second")
+        ),
+    )
+    .has("901 more tags");
+    assert_eq!(world.host("git log -1 --format=%s"), "second\n");
 }
 
 #[test]
@@ -222,6 +259,7 @@ fn a_hidden_file_is_never_committed_as_emptied() {
             "git update-index --no-skip-worktree .env",
             "git update-index --no-skip-worktree .secrets/key",
             "git add -f odd*",
+            "mkdir -p copy; cp .env copy/; git add copy; rm -r copy; git update-index --skip-worktree copy/.env",
         ] {
             work(
                 &world,

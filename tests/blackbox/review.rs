@@ -120,6 +120,7 @@ fn where_the_host_changed_the_same_file_nothing_is_applied() {
         ("echo its > draft; mv draft edited", "rm edited", "edited"),
         ("rm edited", "echo mine >> edited", "edited"),
         ("echo its > new", "echo mine > new", "new"),
+        ("mkdir new; echo its > new/kept", "mv remade new", "new/kept"),
         ("rm -r gone", "echo mine >> gone/deep/b", "gone/deep/b"),
         ("rm -r gone", "echo mine > gone/deep/new", "gone/deep/new"),
         ("rm -r gone; mkdir gone", "mv remade gone/", "gone/remade"),
@@ -157,12 +158,12 @@ fn other_work_on_the_host_is_no_conflict() {
     let world = World::new();
     world.host(FILES);
     let mut live = world.live(REVIEW);
-    live.ask("echo its >> edited; echo same > tool; echo its > remade/new");
-    world.host("echo mine >> same; echo same > tool; echo mine > remade/mine; chmod 700 closed");
+    live.ask("echo its >> edited; echo same > tool; echo its > remade/new; echo its > gone/new");
+    world.host("echo mine >> same; echo same > tool; echo mine > remade/mine; chmod 700 closed; rm -r gone");
     live.0.finish();
     world.host("cp edited copy; mv copy edited; echo mine >> deleted");
     world.inside(REVIEW, "rm deleted");
-    assert_eq!(waiting(&world), "d:deleted: c:edited: a:remade/new:");
+    assert_eq!(waiting(&world), "d:deleted: c:edited: a:gone/new: a:remade/new:");
     apply(&world, &[]).ok();
 }
 
