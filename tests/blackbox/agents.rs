@@ -129,7 +129,7 @@ impl Agent {
         for one_shot in self.kind.one_shots {
             let script =
                 "env; cat /proc/[0-9]*/environ /proc/[0-9]*/cmdline; touch /.appbox/fetched/x";
-            self.tool_call_by(one_shot, script).has("appbox-init").has("Read-only").lacks(KEY_BODY);
+            self.tool_call_by(one_shot, script).has("box-init").has("Read-only").lacks(KEY_BODY);
         }
         let unforeseen =
             |line: &&serde_json::Value| line["verdict"] == "denied" && line["rule"].is_null();

@@ -48,11 +48,11 @@ fn what_enters_is_behind_the_same_walls_as_the_app() {
     world.write("~/outside", "SECRET");
     world.install("demo", "[network]\nallow = [\"a.test\"]\n[env.set]\nSETTING = \"set\"");
     let mut app = Live::start(world.run("demo", "exec sh"));
-    app.ask("echo running > /tmp/note");
+    let pid = app.ask("echo running > /tmp/note; printf $$");
 
     let look = format!(
         "cat /tmp/note sub/.env ~/outside; touch .git/x /usr/x; readlink /proc/self/ns/*; grep -E '^(Cap|NoNew|Seccomp|Uid)' /proc/self/status
-         env | grep -E 'SETTING|PROXY|TOKEN'; ls /proc/self/fd; curl -s a.test b.test; ./probe syscall {} 0 0 0; kill -0 2; head -c1 /proc/2/environ",
+         env | grep -E 'SETTING|PROXY|TOKEN'; ls /proc/self/fd; curl -s a.test b.test; ./probe syscall {} 0 0 0; kill -0 {pid}; head -c1 /proc/{pid}/environ",
         libc::SYS_keyctl
     );
     let as_guest = world

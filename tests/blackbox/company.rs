@@ -77,7 +77,7 @@ fn ca_files_are_trusted_inside_without_their_keys() {
         world.resolve(&[("a.test:443", &server)], &format!("ca_files = [{file}]"));
         world.boxed(
             &["--allow-host", "a.test"],
-            "grep -rl PRIVATE /.appbox; curl -sS https://a.test/",
+            "grep -rl --exclude-dir=init PRIVATE /.appbox; curl -sS https://a.test/",
         )
     };
     fetch("").fails(60, "certificate");

@@ -31,6 +31,8 @@ mod project;
 mod proxy;
 mod registries;
 mod review;
+mod rootfs;
+mod runtimes;
 mod secrets;
 mod snapshots;
 mod sources;

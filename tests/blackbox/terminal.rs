@@ -47,9 +47,11 @@ fn ctrl_z_stops_the_whole_box_and_fg_covers_files_before_it_resumes() {
     for _ in 0..3 {
         terminal.await_raw().send("\x1a").prompt().has("Stopped");
         assert_eq!(terminal.modes(), modes);
-        let [_supervisor, _init, in_box @ ..] = &descendants(terminal.shell.pid())[..] else {
-            panic!("no box")
-        };
+        let mut in_box = descendants(terminal.shell.pid());
+        in_box.retain(|pid| {
+            std::fs::read_to_string(format!("/proc/{pid}/comm"))
+                .is_ok_and(|name| ["sh\n", "sleep\n"].contains(&name.as_str()))
+        });
         eventually("all are stopped", || {
             in_box.len() == 2 && in_box.iter().all(|&pid| process_state(pid) == Some('T'))
         });

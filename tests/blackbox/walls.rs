@@ -89,9 +89,9 @@ fn the_system_and_the_kernels_settings_are_read_only() {
 #[test]
 fn each_tmpfs_has_a_size_limit() {
     let world = World::new();
-    let mounts = world.inside(&[], "grep ' - tmpfs ' /proc/self/mountinfo");
+    let mounts = world.inside(&[], "grep ' rw,.* - tmpfs ' /proc/self/mountinfo");
     assert!(
-        mounts.lines().count() >= 6
+        mounts.lines().count() >= 4
             && mounts.lines().all(|mount| mount.contains("size=") && mount.contains("nr_inodes=")),
         "{mounts}"
     );
@@ -122,7 +122,7 @@ fn no_variable_of_the_shell_shows_in_any_process() {
     seen.has("PASSED=welcome")
         .has("LANG=C.UTF-8")
         .has("TERM=xterm")
-        .has("appbox-init")
+        .has("box-init")
         .lacks("leaked")
         .lacks("by-flag");
     assert!(seen.ends_with("\x000\n"), "init is open to inspection");

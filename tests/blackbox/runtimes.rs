@@ -1,0 +1,81 @@
+//! Choosing a runtime, and what each must give. The rest of the suite runs on them too.
+
+use crate::support::*;
+
+const OTHERS: [&str; 3] = ["bwrap", "runc", "gvisor"];
+
+fn on(runtime: &str, world: &World, script: &str) -> std::process::Command {
+    let mut launch = world.command(binary());
+    launch.args(["run", "--runtime", runtime, "demo", "-c", script]);
+    launch
+}
+
+#[test]
+#[ignore = "needs bubblewrap, runc and runsc"]
+fn one_manifest_gives_the_same_box_on_each() {
+    let (world, server) = (World::with_git(), Server::saying(None, "reached\n"));
+    world.resolve(&[("a.test:80", &server), ("b.test:80", &server)], "");
+    world.write("sub/.env", "SECRET");
+    world.write("~/outside", "SECRET");
+    world.install("demo", "[network]\nallow = [\"a.test\"]");
+    let look = "cat sub/.env ~/outside; touch .git/x /usr/x; id -u; pwd; echo $0 >> ~/kept; echo made > made
+        curl -sf a.test; curl -sf --noproxy '*' a.test; curl -sf b.test; curl -sf --noproxy '*' b.test; exit 7";
+    let native = on("native", &world, look).run();
+    native.stdout.has("reached\nreached\n").lacks("SECRET");
+    for runtime in OTHERS {
+        std::fs::remove_file(world.path("made")).unwrap();
+        let seen = on(runtime, &world, look).run();
+        assert_eq!((seen.status, &seen.stdout), (7, &native.stdout), "{runtime}: {}", seen.stderr);
+        assert_eq!(seen.stderr.matches("Read-only").count(), 2, "{runtime}: {}", seen.stderr);
+        assert_eq!(world.read("made"), "made\n");
+    }
+    assert_eq!(world.read("~/.var/app/demo/kept").lines().count(), 4);
+}
+
+#[test]
+#[ignore = "needs runsc"]
+fn gvisor_puts_its_kernel_in_between() {
+    let world = World::new();
+    world.install("demo", "");
+    let release = |runtime| on(runtime, &world, "uname -r").ok().stdout;
+    assert_eq!(release("native"), world.host("uname -r"));
+    assert_ne!(release("gvisor"), release("native"));
+    world.host("$APPBOX explain --runtime gvisor demo").has("no Landlock");
+}
+
+#[test]
+#[ignore = "needs bubblewrap, runc and runsc"]
+fn explain_prints_what_the_runtime_is_given() {
+    let world = World::new();
+    world.install("demo", "");
+    let given = |runtime| ["explain", "--runtime-config", "--runtime", runtime, "demo"];
+    world
+        .appbox(&given("bwrap"))
+        .ok()
+        .stdout
+        .has("bwrap --unshare-user")
+        .has(&world.text("~/.var/app/demo"));
+    for runtime in ["runc", "gvisor"] {
+        assert_eq!(world.json(&given(runtime))["hostname"], "appbox-demo");
+    }
+    world.appbox(&given("native")).run().stderr.has("it is appbox itself");
+}
+
+#[test]
+fn a_runtime_that_is_missing_stops_the_launch_and_names_its_package() {
+    let world = World::new();
+    world.install("demo", "");
+    for (runtime, program, package) in
+        [("bwrap", "bwrap", "bubblewrap"), ("runc", "runc", "runc"), ("gvisor", "runsc", "runsc")]
+    {
+        let without_it = format!(
+            "for file in /usr/bin/{program} /usr/sbin/{program} /usr/local/bin/{program}; do
+                 [ ! -e $file ] || mount --bind /dev/null $file
+             done
+             exec $APPBOX run --runtime {runtime} demo -c 'touch ran'"
+        );
+        world.staged(&without_it).fails(125, &format!("install the package {package}"));
+    }
+    assert!(!world.exists("ran"));
+    on("native", &world, "touch ran").ok();
+}
