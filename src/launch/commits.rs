@@ -11,7 +11,7 @@ use crate::commits::{GitLayer, Outcome, Step};
 use crate::dirs::create_private;
 use crate::error::{Context, Error, Result};
 use crate::host::{Repository, Share};
-use crate::manifest::ProjectAccess;
+use crate::manifest::{ProjectAccess, Runtime};
 use crate::plan::git_paths;
 use crate::text::{shown, some_of};
 use crate::tree;
@@ -149,7 +149,11 @@ impl Launch {
             programs: vec![appbox.clone(), git.clone()],
             command: vec![appbox.into(), "git-step".into(), name.into(), git.into()],
             shares,
-            runtime: Some(self.policy.runtime),
+            // gVisor lacks `openat2`, by which the step reads what the app left.
+            runtime: Some(match self.policy.runtime {
+                Runtime::Gvisor => Runtime::Native,
+                other => other,
+            }),
             ..Errand::default()
         };
         let output = Launch::for_errand(&self.host.dirs, &errand)?.output()?;

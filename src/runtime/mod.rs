@@ -10,6 +10,7 @@ mod native;
 mod network;
 mod oci;
 mod sandbox;
+mod spool;
 mod watch;
 
 use std::ffi::OsString;

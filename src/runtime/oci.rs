@@ -46,10 +46,9 @@ pub fn config(plan: &Plan, has_terminal: bool) -> Value {
     let mut mounts = vec![
         json!({ "destination": "/proc", "type": "proc", "source": "proc", "options": ["nosuid", "nodev", "noexec"] }),
     ];
-    mounts.push(match is_gvisor {
-        true => json!({ "destination": "/dev/shm", "type": "tmpfs", "source": "tmpfs" }),
-        false => json!({ "destination": "/dev", "type": "bind", "source": format!("{ROOT}/dev"), "options": ["rbind"] }),
-    });
+    // gVisor has a /dev of its own.
+    let devices = if is_gvisor { "/dev/shm" } else { "/dev" };
+    mounts.push(json!({ "destination": devices, "type": "bind", "source": format!("{ROOT}{devices}"), "options": ["rbind"] }));
     let settings = std::fs::read_dir("/proc").into_iter().flatten().flatten().filter(|entry| {
         entry.file_type().is_ok_and(|kind| !kind.is_symlink())
             && !entry.file_name().as_encoded_bytes()[0].is_ascii_digit()

@@ -9,6 +9,7 @@ use rustix::process::{Pid, Signal};
 
 use super::covers::Handles;
 use super::inside::{Arrival, Charter, setup};
+use super::spool::Spool;
 use super::{Order, PtyRequest, Report, Visit, bwrap, diagnose, native, network, oci};
 use crate::error::{Context, Error, Result, describe};
 use crate::manifest::Runtime;
@@ -29,6 +30,7 @@ pub struct Sandbox {
     aside: Option<(Channel, Pid)>,
     /// All that another runtime prints.
     complaints: Option<File>,
+    spool: Spool,
 }
 
 /// A box whose app is waiting for [`Order::Start`].
@@ -42,7 +44,14 @@ pub struct Built {
 
 impl Sandbox {
     fn over(channel: Channel) -> Self {
-        Self { channel, child: None, init: None, aside: None, complaints: None }
+        Self {
+            channel,
+            child: None,
+            init: None,
+            aside: None,
+            complaints: None,
+            spool: Spool::default(),
+        }
     }
 
     /// Returns at once, while the box is being built.
@@ -111,10 +120,13 @@ impl Sandbox {
                 (oci::ids_to_take(plan), None)
             }
         };
-        let fds: Vec<_> = setup::streams_to_pass(pty.as_ref())
-            .into_iter()
-            .chain(socket_source.as_ref().map(AsFd::as_fd))
-            .collect();
+        let mut fds = setup::streams_to_pass(pty.as_ref());
+        let stand_ins = match plan.runtime {
+            Runtime::Gvisor => self.spool.stand_ins(&fds).context("cannot pass the streams on")?,
+            _ => Vec::new(),
+        };
+        fds.iter_mut().zip(&stand_ins).for_each(|(stream, stand_in)| *stream = stand_in.as_fd());
+        fds.extend(socket_source.as_ref().map(AsFd::as_fd));
         self.channel
             .send_bulky(&Arrival { charter: Charter::of(plan), terminal: pty, ids }, &fds)
             .context("cannot instruct the box's init")?;
@@ -124,6 +136,7 @@ impl Sandbox {
 
     /// Over a channel that a box's init has been handed. Returns the terminal's master side too.
     pub fn visit(channel: Channel, visit: &Visit) -> Result<(Self, Option<OwnedFd>)> {
+        setup::refuse_directory_streams()?;
         channel
             .send_bulky(visit, &setup::streams_to_pass(visit.terminal.as_ref()))
             .context("cannot hand the command to the box")?;

@@ -204,6 +204,16 @@ fn aider_is_fetched_and_edits_and_commits() {
 }
 
 #[test]
+#[ignore = "needs crush and runsc"]
+fn crush_finishes_its_tool_call_under_gvisor() {
+    let crush = Agent::crush();
+    crush.world.write(".env", "TOP-SECRET");
+    crush.world.host("$APPBOX override crush --runtime gvisor");
+    let proof = crush.tool_call("dmesg; cat README .env; env");
+    proof.has("gVisor").has("hello\n").lacks("TOP-SECRET").lacks(KEY_BODY);
+}
+
+#[test]
 #[ignore = "needs crush"]
 fn crush_works_in_its_project_and_reaches_nothing_else() {
     let crush = Agent::crush();

@@ -104,7 +104,7 @@ fn a_file_that_the_host_replaces_is_covered_again_however_often() {
         ];
         for save in saves.iter().cycle().take(20) {
             world.host(save);
-            let state = "cat .env a/b/.env a/.ssh/* 2>/dev/null; env test -w .mcp.json && echo writable; cat .mcp.json";
+            let state = "cat .env a/b/.env a/.ssh/* 2>/dev/null; (: >> .mcp.json) 2>/dev/null && echo writable; cat .mcp.json";
             eventually(save, || live.ask(state) == "SECRET\n" || live.ask(state) == "SECRET");
         }
         eventually("the parents are held again", || {
@@ -123,7 +123,7 @@ fn a_checkout_on_the_host_leaves_protected_files_protected() {
     assert_eq!(live.ask("ls -A"), ".git\nREADME\n");
     world.host("git checkout -q main");
     eventually("it is read-only", || {
-        live.ask("env test -w .husky || cat .husky/pre-push") == "one"
+        live.ask("touch .husky/new 2>/dev/null && rm .husky/new || cat .husky/pre-push") == "one"
     });
 }
 
@@ -139,7 +139,7 @@ fn a_marker_or_a_dangling_link_keeps_nothing_from_being_named() {
         .has(".vscode/tasks.json")
         .has("tree/a/b/.git")
         .has("real.json");
-    world.boxed(&[], "touch .vscode/tasks.json").fails(1, "Read-only");
+    world.boxed(&[], "tee .vscode/tasks.json").fails(1, "Read-only");
 }
 
 #[test]
@@ -148,8 +148,8 @@ fn bare_repositories_and_pips_clones_have_read_only_hooks() {
     world.host(
         "git init -q --bare bare; git init -q .venv/src/lib; touch .venv/pyvenv.cfg; mkdir docs",
     );
-    let script = "for place in bare/hooks bare/config .venv/src/lib/.git/config docs bare/refs; do env test -w $place && echo $place; done";
-    assert_eq!(world.inside(&["--read", "docs"], script), "bare/refs\n");
+    let script = "for place in bare/hooks/x bare/config .venv/src/lib/.git/config docs/x bare/refs/x; do (: >> $place) && echo $place; done";
+    assert_eq!(world.inside(&["--read", "docs"], script), "bare/refs/x\n");
 }
 
 #[test]

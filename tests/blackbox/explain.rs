@@ -23,7 +23,7 @@ fn the_verdict_on_a_path_is_what_the_box_finds() {
         assert_eq!(answer["verdict"], verdict, "{path}");
         answer["reason"].as_str().unwrap().has(reason);
         let found = world
-            .run("demo", &format!("cat {path} && env test -w {path} && echo writable"))
+            .run("demo", &format!("cat {path} && (: >> {path}) && echo writable"))
             .run()
             .stdout;
         let expected = match verdict {

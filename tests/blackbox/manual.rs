@@ -29,3 +29,13 @@ fn the_example_manifest_and_config_load() {
     world.configure(example(include_str!("../../docs/network.md")));
     world.appbox(&["explain", "exec"]).ok().stdout.has("proxy.corp.example:3128");
 }
+
+#[test]
+fn each_exception_names_a_test_that_exists() {
+    let tests =
+        std::process::Command::new(std::env::current_exe().unwrap()).arg("--list").ok().stdout;
+    let lines = include_str!("../runtime-exceptions.txt").lines();
+    for name in lines.filter(|line| line.starts_with(char::is_lowercase)) {
+        assert!(tests.lines().any(|test| test.starts_with(name)), "there is no test {name}");
+    }
+}

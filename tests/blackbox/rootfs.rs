@@ -105,3 +105,24 @@ fn an_edit_counts_only_if_it_succeeds_and_leaves_running_boxes_alone() {
     edit("echo edited > /etc/which").ok();
     assert_eq!((&*which(), &*live.ask("cat /etc/which")), ("edited\n", "small\n"));
 }
+
+#[test]
+#[ignore = "needs mmdebstrap, uidmap, the other runtimes, and apt's Debian mirror"]
+fn a_bootstrapped_debian_runs_its_own_programs_with_the_project_and_the_proxy() {
+    let (world, server) = (World::new(), Server::saying(None, "reached\n"));
+    world.resolve(&[("a.test:80", &server), ("b.test:80", &server)], "");
+    world.write("notes", "project\n");
+    let mirror =
+        world.host("apt-get indextargets --format '$(REPO_URI)' 'Label: Debian' | sed -n 1p");
+    let build = ["rootfs", "bootstrap", "debian", "bookworm", "--include", "hello,busybox"];
+    world.appbox(&build).args(["--mirror", mirror.trim()]).with_real_registries().ok_in_time();
+
+    world.appbox(&["exec", "hello"]).fails(127, "command not found");
+    let script =
+        "hello; cat notes; busybox wget -qO- http://a.test; busybox wget -qO- http://b.test";
+    for runtime in ["native", "bwrap", "runc", "gvisor"] {
+        let flags = ["exec", "--runtime", runtime, "--rootfs", "debian", "--allow-host", "a.test"];
+        let seen = world.command(binary()).args(flags).args(["sh", "-c", script]).run();
+        assert_eq!(seen.stdout, "Hello, world!\nproject\nreached\n", "{runtime}: {}", seen.stderr);
+    }
+}

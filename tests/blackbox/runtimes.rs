@@ -79,3 +79,72 @@ fn a_runtime_that_is_missing_stops_the_launch_and_names_its_package() {
     assert!(!world.exists("ran"));
     on("native", &world, "touch ran").ok();
 }
+
+#[test]
+#[ignore = "needs bubblewrap, runc and runsc"]
+fn redirected_files_go_on_from_where_the_shell_left_them() {
+    let world = World::new();
+    world.write("in", "first\nsecond\n");
+    for runtime in OTHERS {
+        let launch =
+            format!("$APPBOX exec --runtime {runtime} sh -c 'cat; echo error >&2; echo last'");
+        let seen = world
+            .host(&format!("(read x; echo before; {launch}; echo after) < in > out 2>&1; cat out"));
+        assert_eq!(seen, "before\nsecond\nerror\nlast\nafter\n", "{runtime}");
+    }
+}
+
+#[test]
+#[ignore = "needs bubblewrap, runc and runsc"]
+fn ctrl_z_and_ctrl_c_work_at_a_terminal() {
+    let world = World::new();
+    world.write("app", "trap 'echo resumed' CONT; echo ready; until read line; do :; done; echo got $line; exec sleep 600");
+    let mut terminal = Terminal::open(&world);
+    let modes = terminal.modes();
+    for runtime in OTHERS {
+        terminal.enter(&format!("$APPBOX exec --runtime {runtime} sh app")).expect("ready");
+        terminal.await_raw().send("\x1a").prompt().has("Stopped");
+        assert_eq!(terminal.modes(), modes);
+        terminal.enter("fg").expect("resumed");
+        terminal.await_raw().enter("typed").expect("got typed");
+        terminal.send("\x03").prompt();
+        terminal.enter("echo status $?").prompt().has("status 130");
+    }
+}
+
+#[test]
+#[ignore = "needs bubblewrap, runc, runsc and python3"]
+fn ports_lead_in_and_out() {
+    let (world, server) = (World::new(), Server::saying(None, "from the host\n"));
+    world.write("page", "from the box\n");
+    for runtime in OTHERS {
+        let (inward, outward) = (unused_port().to_string(), server.port.to_string());
+        let script =
+            format!("curl -sf localhost:{outward} && exec python3 -um http.server {inward}");
+        let flags = ["exec", "--runtime", runtime, "--publish", &inward, "--host-port", &outward];
+        let mut running = world.command(binary()).args(flags).args(["sh", "-c", &script]).start();
+        running.expect("Serving").has("from the host");
+        assert_eq!(world.host(&format!("curl -sf 127.0.0.1:{inward}/page")), "from the box\n");
+    }
+}
+
+#[test]
+#[ignore = "needs runsc"]
+fn gvisor_refuses_what_it_cannot_give() {
+    let world = World::new();
+    world.install("demo", "");
+    let _app = Live::start(on("gvisor", &world, "exec sh"));
+    assert_eq!(world.host("$APPBOX enter demo echo piped"), "piped\n");
+    world.command("sh").args(["-c", "$APPBOX enter demo true > file"]).fails(125, "use pipes");
+
+    world.install("asker", "[secrets.PASSWORD]\nprograms = [\"/usr/bin/true\"]");
+    let launch = |runtime| {
+        let mut launch = world.command(binary());
+        launch
+            .args(["run", "--runtime", runtime, "asker", "-c", "true"])
+            .env("PASSWORD", "a-made-up-password");
+        launch
+    };
+    launch("native").ok();
+    launch("gvisor").fails(125, "does not tell which program is asking");
+}

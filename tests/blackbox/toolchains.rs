@@ -122,7 +122,7 @@ fn programs_from_each_installer_start_and_the_rest_of_the_home_stays_out() {
             world.text(interpreter)
         };
         world.write_program(interpreter, std::fs::read("/bin/sh").unwrap());
-        world.write_program(program, format!("#!{first_line}\ncat {data}; grep -rl SECRET ~ | grep -v '{}'; touch {data} 2>/dev/null || echo fixed", world.text(program)));
+        world.write_program(program, format!("#!{first_line}\ncat {data}; grep -rl SECRET ~ | grep -v '{}'; (: >> {data}) 2>/dev/null || echo fixed", world.text(program)));
         world.write(data, "found\n");
         for private in [
             "~/.local/bin/other",

@@ -1,6 +1,6 @@
 //! Programs that know nothing of proxies, and ports carried between the two loopbacks.
 
-use std::net::{TcpListener, TcpStream};
+use std::net::TcpStream;
 
 use crate::support::*;
 
@@ -117,13 +117,6 @@ fn a_host_port_is_reachable_inside_and_no_other() {
     assert_eq!(inside.verdict(&format!("localhost:{}", other.port)), 403);
     inside.finish();
     assert_eq!(world.log(&[])[0]["via"], "host-port");
-}
-
-/// Below the range that the kernel hands out, so that no other test takes it meanwhile.
-fn unused_port() -> u16 {
-    (20_000 + (std::process::id() % 10_000) as u16..)
-        .find(|&port| TcpListener::bind(("0.0.0.0", port)).is_ok())
-        .unwrap()
 }
 
 #[test]

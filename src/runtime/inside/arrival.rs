@@ -83,7 +83,7 @@ fn serve(supervisor: &Channel) -> Result<u8> {
     let console = console.transpose().context("cannot take the box's terminal")?;
     setup::take_streams(terminal.as_ref(), &mut fds)?;
     let socket_source = fds.next().map(Channel::from);
-    let _ = rustix::process::setsid();
+    let _ = nix::unistd::setsid();
     if let Some((uid, gid)) = ids {
         process::enter_user_namespace((uid, 0), (gid, 0))
             .context("cannot keep your identity in the box")?;

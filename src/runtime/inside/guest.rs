@@ -5,6 +5,8 @@
 
 use std::os::fd::AsFd;
 
+use rustix::fs::FileType;
+
 use super::setup::{self, Kept};
 use super::{Charter, init};
 use crate::error::{Context, Error, Result};
@@ -24,14 +26,14 @@ fn serve(mut charter: Charter, visitor: &Channel) -> Result<u8> {
     let Some((visit, streams)) = visitor.receive_bulky::<Visit>().context(lost)? else {
         return Ok(125);
     };
-    if visit.terminal.is_some() && charter.runtime == Runtime::Gvisor {
-        return Err(Error::new("gVisor cannot give a second terminal to a box that is running")
-            .hint(
-                "redirect all three streams, as in: appbox enter APP COMMAND </dev/null 2>&1 | cat",
-            ));
+    let has_file = streams.iter().any(|fd| crate::tree::type_of(fd) == Ok(FileType::RegularFile));
+    if charter.runtime == Runtime::Gvisor && (visit.terminal.is_some() || has_file) {
+        return Err(Error::new("gVisor cannot give a terminal or a file to a box that is running")
+            .hint("use pipes, as in: appbox enter APP COMMAND </dev/null 2>&1 | cat"));
     }
     setup::take_streams(visit.terminal.as_ref(), &mut streams.into_iter())?;
-    rustix::process::setsid().context("cannot leave the app's session")?;
+    // gVisor answers 0, which rustix takes for impossible.
+    nix::unistd::setsid().context("cannot leave the app's session")?;
     let (master, terminal) = (visit.terminal.as_ref().map(setup::open_terminal).transpose())
         .context("cannot make a terminal in the box")?
         .unzip();

@@ -10,7 +10,7 @@ mod world;
 use std::time::{Duration, Instant};
 
 pub use homes::{AWKWARD_HOME, LIST_HOME};
-pub use net::{Inside, Wire};
+pub use net::{Inside, Wire, unused_port};
 pub use process::{Live, Outcome, Run, Running, descendants, is_alive, process_state};
 pub use provider::Provider;
 pub use releases::Releases;

@@ -5,6 +5,7 @@ use std::mem::MaybeUninit;
 use std::net::{TcpListener, TcpStream, UdpSocket};
 use std::os::fd::OwnedFd;
 use std::os::unix::net::UnixStream;
+use std::sync::atomic::{AtomicU16, Ordering};
 
 use rustix::net::{RecvAncillaryBuffer, RecvAncillaryMessage, RecvFlags};
 
@@ -164,3 +165,12 @@ pub trait Wire: Read + Write {
 }
 
 impl<T: Read + Write + ?Sized> Wire for T {}
+
+/// Below the ephemeral range, where no other socket takes it by chance.
+pub fn unused_port() -> u16 {
+    static GIVEN: AtomicU16 = AtomicU16::new(0);
+    let first = 20_000 + (std::process::id() % 10_000) as u16;
+    std::iter::repeat_with(|| first + GIVEN.fetch_add(1, Ordering::Relaxed))
+        .find(|&port| TcpListener::bind(("0.0.0.0", port)).is_ok())
+        .unwrap()
+}
