@@ -35,7 +35,7 @@ fn main() -> Result<(), Box<dyn std::error::Error>> {
 }
 
 fn compile_preload(out: &str) -> Result<(), Box<dyn std::error::Error>> {
-    let source = "src/sys/preload/automount.rs";
+    let source = "src/sys/preload/old_gvisor.rs";
     println!("cargo::rerun-if-changed={source}");
     let mut rustc = Command::new(env::var("RUSTC")?);
     rustc.args([

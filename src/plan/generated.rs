@@ -11,7 +11,7 @@ pub const TERMINFO: &str = "/.appbox/terminfo";
 pub const WRAPPERS: &str = crate::host::BROUGHT_PROGRAMS;
 pub const CACHES: &str = "/.appbox/caches";
 pub const CERTIFICATES: &str = "/.appbox/ca-certificates.crt";
-pub const AUTOMOUNT_LIBRARY: &str = "/.appbox/init/automount.so";
+pub const OLD_GVISOR_LIBRARY: &str = "/.appbox/init/old-gvisor.so";
 const GIT_EXCLUDES: &str = "/.appbox/gitignore";
 
 pub fn runtime_directory(inputs: &Inputs<'_>) -> PathBuf {
@@ -72,8 +72,8 @@ pub fn stage_files(inputs: &Inputs<'_>) -> Vec<(PathBuf, Content)> {
     files.push((GIT_CONFIG.into(), file(git_config)));
     if inputs.policy.runtime == Runtime::Gvisor {
         files.push((
-            AUTOMOUNT_LIBRARY.into(),
-            file(include_bytes!(concat!(env!("OUT_DIR"), "/libautomount.so"))),
+            OLD_GVISOR_LIBRARY.into(),
+            file(include_bytes!(concat!(env!("OUT_DIR"), "/libold_gvisor.so"))),
         ));
     }
     if let Some((entry, description)) = &facts.terminfo {

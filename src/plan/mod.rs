@@ -14,7 +14,7 @@ pub use doors::{
 };
 
 pub use environment::TERMINAL_AND_LOCALE;
-pub use generated::AUTOMOUNT_LIBRARY;
+pub use generated::OLD_GVISOR_LIBRARY;
 
 use crate::error::Result;
 use crate::host::{Facts, Host};

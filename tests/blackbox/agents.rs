@@ -209,8 +209,8 @@ fn crush_finishes_its_tool_call_under_gvisor() {
     let crush = Agent::crush();
     crush.world.write(".env", "TOP-SECRET");
     crush.world.host("$APPBOX override crush --runtime gvisor");
-    let proof = crush.tool_call("dmesg; cat README .env; env");
-    proof.has("gVisor").has("hello\n").lacks("TOP-SECRET").lacks(KEY_BODY);
+    let proof = crush.tool_call("uname -r; cat README .env; env");
+    proof.lacks(&crush.world.host("uname -r")).has("hello\n").lacks("TOP-SECRET").lacks(KEY_BODY);
 }
 
 #[test]

@@ -114,12 +114,11 @@ fn a_bootstrapped_debian_runs_its_own_programs_with_the_project_and_the_proxy() 
     world.write("notes", "project\n");
     let mirror =
         world.host("apt-get indextargets --format '$(REPO_URI)' 'Label: Debian' | sed -n 1p");
-    let build = ["rootfs", "bootstrap", "debian", "bookworm", "--include", "hello,busybox"];
+    let build = ["rootfs", "bootstrap", "debian", "bookworm", "--include", "hello,curl"];
     world.appbox(&build).args(["--mirror", mirror.trim()]).with_real_registries().ok_in_time();
 
     world.appbox(&["exec", "hello"]).fails(127, "command not found");
-    let script =
-        "hello; cat notes; busybox wget -qO- http://a.test; busybox wget -qO- http://b.test";
+    let script = "hello; cat notes; curl -sf a.test; curl -sf b.test";
     for runtime in ["native", "bwrap", "runc", "gvisor"] {
         let flags = ["exec", "--runtime", runtime, "--rootfs", "debian", "--allow-host", "a.test"];
         let seen = world.command(binary()).args(flags).args(["sh", "-c", script]).run();

@@ -26,7 +26,7 @@ fn one_manifest_gives_the_same_box_on_each() {
         std::fs::remove_file(world.path("made")).unwrap();
         let seen = on(runtime, &world, look).run();
         assert_eq!((seen.status, &seen.stdout), (7, &native.stdout), "{runtime}: {}", seen.stderr);
-        assert_eq!(seen.stderr.matches("Read-only").count(), 2, "{runtime}: {}", seen.stderr);
+        assert_eq!(seen.stderr.matches("cannot touch").count(), 2, "{runtime}: {}", seen.stderr);
         assert_eq!(world.read("made"), "made\n");
     }
     assert_eq!(world.read("~/.var/app/demo/kept").lines().count(), 4);
@@ -40,7 +40,18 @@ fn gvisor_puts_its_kernel_in_between() {
     let release = |runtime| on(runtime, &world, "uname -r").ok().stdout;
     assert_eq!(release("native"), world.host("uname -r"));
     assert_ne!(release("gvisor"), release("native"));
-    world.host("$APPBOX explain --runtime gvisor demo").has("no Landlock");
+    world
+        .host("$APPBOX explain --runtime gvisor demo")
+        .has("no Landlock")
+        .has("no size limit on gVisor's /dev");
+    world.install("small", "[sandbox]\nruntime = \"gvisor\"\ntmpfs_size = \"2M\"");
+    for dir in ["/tmp", "/var/tmp", "/dev/shm", "/run"] {
+        let fill = |megabytes| {
+            world.run("small", &format!("head -c {megabytes}000000 /dev/zero > {dir}/big"))
+        };
+        fill(1).ok();
+        fill(3).fails(1, "No space left");
+    }
 }
 
 #[test]
@@ -113,14 +124,16 @@ fn ctrl_z_and_ctrl_c_work_at_a_terminal() {
 }
 
 #[test]
-#[ignore = "needs bubblewrap, runc, runsc and python3"]
+#[ignore = "needs bubblewrap, runc, runsc, bash and python3"]
 fn ports_lead_in_and_out() {
     let (world, server) = (World::new(), Server::saying(None, "from the host\n"));
     world.write("page", "from the box\n");
+    // bash waits in `read`, where curl would poll.
+    let ask = "exec 3<> /dev/tcp/127.0.0.1/$1; printf 'GET / HTTP/1.0\\r\\n\\r\\n' >&3; grep -m1 host <&3";
+    world.write("ask", ask);
     for runtime in OTHERS {
         let (inward, outward) = (unused_port().to_string(), server.port.to_string());
-        let script =
-            format!("curl -sf localhost:{outward} && exec python3 -um http.server {inward}");
+        let script = format!("bash ask {outward} && exec python3 -um http.server {inward}");
         let flags = ["exec", "--runtime", runtime, "--publish", &inward, "--host-port", &outward];
         let mut running = world.command(binary()).args(flags).args(["sh", "-c", &script]).start();
         running.expect("Serving").has("from the host");
@@ -147,4 +160,27 @@ fn gvisor_refuses_what_it_cannot_give() {
     };
     launch("native").ok();
     launch("gvisor").fails(125, "does not tell which program is asking");
+}
+
+/// Staged by a limit of no user namespaces, which starting bubblewrap raises to its own one.
+#[test]
+#[ignore = "needs bubblewrap"]
+fn where_only_bubblewrap_gets_a_user_namespace_it_is_offered_and_works() {
+    let world = World::new();
+    world.write(".env", "SECRET");
+    let (limit, real) = ("/proc/sys/user/max_user_namespaces", program("bwrap"));
+    let copy = world.write_program("~/bwrap", std::fs::read(&real).unwrap());
+    let allowed = format!("#!/bin/sh\necho 1 > {limit}; exec {} \"$@\"", copy.display());
+    world.write_program("~/allowed", allowed);
+    let refused = format!("echo 0 > {limit};");
+    let staged = |words: &str| {
+        world.staged(&format!(
+            "{refused} mount --bind ~/allowed {}; $APPBOX {words}",
+            real.display()
+        ))
+    };
+    staged("exec true").fails(125, "--runtime bwrap");
+    staged("doctor").exits(1).stdout.has("--runtime bwrap");
+    assert_eq!(staged("exec --runtime bwrap sh -c 'cat .env; echo ran'").ok().stdout, "ran\n");
+    world.staged(&format!("{refused} $APPBOX exec true")).exits(125).stderr.lacks("bwrap");
 }

@@ -109,7 +109,7 @@ fn in_a_pipeline_the_keyboard_is_left_alone_until_the_app_asks() {
         "x\r\nnot a tty\r\nown\r\n"
     );
 
-    terminal.enter("$BOX sh -c 'echo ready >&2; cat gate' | (read key < /dev/tty; echo pager got $key; echo > gate)").expect("ready\r\n");
+    terminal.enter("$BOX sh -c 'echo ready >&2; cat gate' | (read key < /dev/tty; echo pager got $key; : > gate)").expect("ready\r\n");
     assert!(!terminal.is_raw());
     terminal.enter("q").prompt().has("pager got q");
 
@@ -173,11 +173,11 @@ fn overlapping_boxes_leave_the_terminal_as_it_was() {
     let mut terminal = Terminal::open(&world);
     let modes = terminal.modes();
     terminal.enter("sh both").expect("one\r\n");
-    world.write("second", "\n");
+    world.write("second", "");
     terminal.expect("two\r\n");
-    world.write("first", "\n");
+    world.write("first", "");
     eventually("the first has ended", || !terminal.is_raw());
-    world.write("second", "\n");
+    world.write("second", "");
     terminal.prompt();
     assert_eq!(terminal.modes(), modes);
 }

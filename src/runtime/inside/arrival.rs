@@ -14,7 +14,7 @@ use super::setup::{self, Kept, Terminal};
 use super::{Charter, init};
 use crate::error::{Context, Result};
 use crate::manifest::Runtime;
-use crate::plan::AUTOMOUNT_LIBRARY;
+use crate::plan::OLD_GVISOR_LIBRARY;
 use crate::runtime::{PtyRequest, Report};
 use crate::sys::channel::Channel;
 use crate::sys::process;
@@ -89,7 +89,7 @@ fn serve(supervisor: &Channel) -> Result<u8> {
             .context("cannot keep your identity in the box")?;
     }
     if rustix::fs::statat(rustix::fs::CWD, "/", AtFlags::NO_AUTOMOUNT).err() == Some(Errno::INVAL) {
-        charter.environment.insert(0, ("LD_PRELOAD".into(), AUTOMOUNT_LIBRARY.into()));
+        charter.environment.insert(0, ("LD_PRELOAD".into(), OLD_GVISOR_LIBRARY.into()));
     }
     let (master, made) = setup::seal(&charter, terminal.as_ref().filter(|_| console.is_none()))?;
     let master_side = Vec::from_iter(master.as_ref().map(AsFd::as_fd));
