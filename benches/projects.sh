@@ -1,7 +1,7 @@
 #!/usr/bin/env bash
 # Times what `--git commit` and `--review` add to a run in a repository of 100,000 files.
 #
-# usage: benches/projects.sh [APPBOX]      needs hyperfine and git
+# usage: benches/projects.sh [APPBOX]      needs git
 set -euo pipefail
 here=$(realpath "$(dirname "$0")")
 # shellcheck source=benches/scratch.sh
@@ -20,14 +20,31 @@ touch .env
 sync
 
 # Read-only, a project is not searched again at exit, and neither is one under review.
-printf 'name = "reader"\ncommand = ["true"]\n[project]\naccess = "read"\n' >"$HOME/reader.toml"
+printf 'name = "reader"\ncommand = ["date"]\n[project]\naccess = "read"\n' >"$HOME/reader.toml"
 "$appbox" install "$HOME/reader.toml" -y 2>/dev/null
-measure() {
-    hyperfine --shell=none --warmup 3 --runs 20 --style none --export-csv "$HOME/times.csv" "$@" 2>/dev/null
-    compare "$HOME/times.csv"
+
+median() {
+    sort -n | awk '{ row[NR] = $1 } END { print int(row[int((NR + 1) / 2)] / 1000000) }'
 }
-measure -n "read-only" "$appbox run reader" -n "--review" "$appbox exec --review true"
-measure -n "the default" "$appbox exec true" -n "--git commit" "$appbox exec --git commit true"
+# Runs two sets of arguments in turn, and prints the time until the app runs and until appbox exits.
+measure() {
+    local title=$1 before
+    shift
+    for _ in {1..15}; do
+        for side in 1 2; do
+            before=$(date +%s%N)
+            # shellcheck disable=SC2086 # several words
+            echo $(($("$appbox" ${!side} +%s%N) - before)) >>"$HOME/launch$side"
+            echo $(($(date +%s%N) - before)) >>"$HOME/run$side"
+        done
+    done
+    for span in launch run; do
+        echo "$title, $span: $(median <"$HOME/${span}1") ms without, $(median <"$HOME/${span}2") ms with"
+        rm "$HOME/$span"[12]
+    done
+}
+measure "--review" "run reader" "exec --review date"
+measure "--git commit" "exec date" "exec --git commit date"
 git add .env
 git commit -qm secret
-measure -n "the default" "$appbox exec true" -n "--git commit with a hidden file tracked" "$appbox exec --git commit true"
+measure "--git commit with a hidden file tracked" "exec date" "exec --git commit date"

@@ -6,6 +6,7 @@ use std::io::Read;
 use std::path::PathBuf;
 use std::process::{Command, Stdio};
 
+use rustix::fs::OFlags;
 use serde_json::json;
 
 use super::{import, output};
@@ -144,6 +145,15 @@ fn unpack(stream: impl Read, new: &NewRoot<'_>, limits: Limits) -> Result<()> {
             return Err(Error::new("it is an image in layers, as `docker save` writes it")
                 .hint("use: docker export $(docker create IMAGE)"));
         }
+        let root = new.open()?;
+        let entries = std::fs::read_dir(tree::path_of(&root)).context("cannot list it")?;
+        if let [only] = &entries.flatten().map(|entry| entry.file_name()).collect::<Vec<_>>()[..]
+            && tree::open_below(&root, &PathBuf::from(only).join("etc"), OFlags::PATH).is_ok()
+            && only != "usr"
+        {
+            return Err(Error::new(format!("all of it lies in the directory {}", shown(only)))
+                .hint("pack what is in that: tar -C DIRECTORY -cf root.tar ."));
+        }
         Ok(())
     })
 }
@@ -211,8 +221,8 @@ fn bootstrap(
 }
 
 fn edit(dirs: &Dirs, name: &RootName, command: Vec<OsString>) -> Result<()> {
-    let (old, held) = roots::hold(dirs, name)?;
     let new = NewRoot::begin(dirs, name)?;
+    let (old, held) = roots::hold(dirs, name)?;
     tree::despite_modes(|| {
         tree::copy_tree(File::open(&old.source).context("cannot open it")?, new.open()?, |_| true)
     })?;

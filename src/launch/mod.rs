@@ -231,6 +231,7 @@ impl Launch {
         let ending = Supervisor::new(the_box, signals, relay, duties).run();
 
         drop((keeper, home, registered));
+        let ending = built.spool.finish().and(ending);
         let wanted = link.map(Link::finish).filter(|_| is_watched).unwrap_or_default();
         Ok((ending?, wanted))
     }

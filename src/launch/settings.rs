@@ -124,8 +124,14 @@ pub(super) fn check_network(policy: &Policy) -> Result<()> {
     }
 }
 
-/// A secret for programs needs the host's kernel to say who asks, and the host's programs to ask.
 pub(super) fn check_runtime(policy: &Policy) -> Result<()> {
+    if policy.nested && policy.runtime == Runtime::Gvisor {
+        return Err(Error::new(
+            "gVisor cannot run a sandbox inside a box, which `nested` asks for",
+        )
+        .hint("use another runtime, or set `nested = false` under [sandbox]"));
+    }
+    // A secret for programs needs the host's kernel to say who asks, and the host's programs to ask.
     let Some((name, ..)) =
         policy.secrets_with_values().find(|(_, secret, _)| !secret.programs.is_empty())
     else {

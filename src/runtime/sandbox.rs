@@ -30,7 +30,6 @@ pub struct Sandbox {
     aside: Option<(Channel, Pid)>,
     /// All that another runtime prints.
     complaints: Option<File>,
-    spool: Spool,
 }
 
 /// A box whose app is waiting for [`Order::Start`].
@@ -40,18 +39,12 @@ pub struct Built {
     pub mount_namespace: Option<OwnedFd>,
     pub terminal: Option<OwnedFd>,
     pub notices: Vec<String>,
+    pub spool: Spool,
 }
 
 impl Sandbox {
     fn over(channel: Channel) -> Self {
-        Self {
-            channel,
-            child: None,
-            init: None,
-            aside: None,
-            complaints: None,
-            spool: Spool::default(),
-        }
+        Self { channel, child: None, init: None, aside: None, complaints: None }
     }
 
     /// Returns at once, while the box is being built.
@@ -102,7 +95,13 @@ impl Sandbox {
         let (mut fds, lacking) =
             (fds.into_iter(), || Error::new("the box came without its descriptors"));
         let handles = Handles::take_from(&mut fds, plan).ok_or_else(lacking)?;
-        let mut built = Built { handles, mount_namespace: None, terminal: None, notices };
+        let mut built = Built {
+            handles,
+            mount_namespace: None,
+            terminal: None,
+            notices,
+            spool: Spool::default(),
+        };
         let (ids, socket_source) = match self.aside.take() {
             None if plan.runtime == Runtime::Native => {
                 return Ok(Built { terminal: fds.next(), ..built });
@@ -122,7 +121,7 @@ impl Sandbox {
         };
         let mut fds = setup::streams_to_pass(pty.as_ref());
         let stand_ins = match plan.runtime {
-            Runtime::Gvisor => self.spool.stand_ins(&fds).context("cannot pass the streams on")?,
+            Runtime::Gvisor => built.spool.stand_ins(&fds).context("cannot pass the streams on")?,
             _ => Vec::new(),
         };
         fds.iter_mut().zip(&stand_ins).for_each(|(stream, stand_in)| *stream = stand_in.as_fd());

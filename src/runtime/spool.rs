@@ -4,18 +4,25 @@
 //! in the file, and read again what has been read.
 
 use std::fs::File;
-use std::io;
+use std::io::{self, PipeReader, Read, Seek, Write};
 use std::os::fd::{AsFd, AsRawFd, BorrowedFd, OwnedFd};
 
 use rustix::fs::FileType;
-use rustix::process::Pid;
+use rustix::pipe::SpliceFlags;
+use rustix::process::{Pid, Signal};
 
+use crate::error::{Context, Result};
 use crate::sys::process;
 use crate::tree;
 
-/// The processes that copy. Dropping it waits for them, so the box must have gone by then.
+const CHUNK: usize = 1 << 16;
+
+/// The processes that copy. Each ends by itself once the box and the supervisor have.
 #[derive(Default)]
-pub struct Spool(Vec<Pid>);
+pub struct Spool {
+    input: Option<(Pid, File, PipeReader)>,
+    outputs: Vec<Pid>,
+}
 
 impl Spool {
     /// What to pass for each of `streams`.
@@ -23,40 +30,69 @@ impl Spool {
         let mut passed: Vec<OwnedFd> = Vec::new();
         let mut last_output = None;
         for stream in streams {
-            let (stat, is_input) = (rustix::fs::fstat(stream)?, stream.as_raw_fd() == 0);
-            let output = (!is_input).then(|| tree::identity_of(&stat));
+            let (stat, own) = (rustix::fs::fstat(stream)?, stream.try_clone_to_owned()?);
+            let output = (stream.as_raw_fd() != 0).then(|| tree::identity_of(&stat));
             passed.push(match passed.last() {
-                _ if FileType::from_raw_mode(stat.st_mode) != FileType::RegularFile => {
-                    stream.try_clone_to_owned()?
-                }
+                _ if FileType::from_raw_mode(stat.st_mode) != FileType::RegularFile => own,
+                _ if output.is_none() => self.feed(own.into())?,
                 // One pipe for `2>&1`, to keep the order.
                 Some(shared) if output == last_output => shared.try_clone()?,
-                _ => self.pipe_for(stream.try_clone_to_owned()?, is_input)?,
+                _ => self.drain(own.into())?,
             });
             last_output = output;
         }
         Ok(passed)
     }
 
-    fn pipe_for(&mut self, file: OwnedFd, is_input: bool) -> io::Result<OwnedFd> {
+    fn feed(&mut self, file: File) -> io::Result<OwnedFd> {
         let (reader, writer) = io::pipe()?;
-        let (from, to, theirs): (OwnedFd, OwnedFd, OwnedFd) = match is_input {
-            true => (file, writer.into(), reader.into()),
-            false => (reader.into(), file, writer.into()),
+        // This moves the file's position by just what has entered the pipe.
+        let step = || rustix::pipe::splice(&file, None, &writer, None, CHUNK, SpliceFlags::empty());
+        let copier = start([file.as_fd(), writer.as_fd()], || Ok(step()?))?;
+        self.input = Some((copier, file, reader.try_clone()?));
+        Ok(reader.into())
+    }
+
+    fn drain(&mut self, file: File) -> io::Result<OwnedFd> {
+        let (reader, writer) = io::pipe()?;
+        // Not `splice`, which would write at the position that the file had before it waited.
+        let mut chunk = vec![0; CHUNK];
+        self.outputs.push(start([reader.as_fd(), file.as_fd()], || {
+            let length = (&reader).read(&mut chunk)?;
+            (&file).write_all(&chunk[..length]).map(|()| length)
+        })?);
+        Ok(writer.into())
+    }
+
+    /// Once the box has gone: gives back the input that it left, and waits for its output.
+    pub fn finish(self) -> Result<()> {
+        let outcome = |copier| match process::wait_for(copier)?.exit_status() {
+            Some(0) | None => Ok(()),
+            Some(errno) => Err(io::Error::from_raw_os_error(errno)),
         };
-        let (from, to) = (File::from(from), File::from(to));
-        let copy = || {
-            process::release_streams(true)?;
-            process::close_inherited(&[from.as_fd(), to.as_fd()])?;
-            io::copy(&mut &from, &mut &to)
-        };
-        self.0.push(process::fork(|| copy().is_err().into())?);
-        Ok(theirs)
+        let input = self.input.map_or(Ok(()), |(copier, mut file, pipe)| {
+            let _ = rustix::process::kill_process(copier, Signal::KILL);
+            outcome(copier)?;
+            file.seek_relative(-(rustix::io::ioctl_fionread(pipe)? as i64))
+        });
+        let outputs: Vec<_> = self.outputs.into_iter().map(outcome).collect();
+        input.context("cannot read the app's input")?;
+        outputs.into_iter().collect::<io::Result<()>>().context("cannot write the app's output")
     }
 }
 
-impl Drop for Spool {
-    fn drop(&mut self) {
-        self.0.iter().for_each(|pid| drop(process::wait_for(*pid)));
-    }
+/// Repeats `step` until it has moved nothing. The process exits with the error's number.
+fn start(
+    ends: [BorrowedFd<'_>; 2],
+    mut step: impl FnMut() -> io::Result<usize>,
+) -> io::Result<Pid> {
+    let mut copy = || {
+        process::release_streams(true)?;
+        process::close_inherited(&ends)?;
+        while step()? > 0 {}
+        io::Result::Ok(())
+    };
+    process::fork(|| {
+        copy().map_or_else(|error| error.raw_os_error().unwrap_or(libc::EIO) as u8, |()| 0)
+    })
 }

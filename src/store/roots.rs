@@ -51,6 +51,7 @@ pub fn hold(dirs: &Dirs, name: &RootName) -> Result<(RootTree, File)> {
 
 pub fn remove(dirs: &Dirs, name: &RootName) -> Result<()> {
     let (tree, _) = hold(dirs, name)?;
+    let _turn = take_turn(dirs)?;
     let busy = || {
         Error::new(format!("a running box is using the root filesystem {name}"))
             .hint("end it first; `appbox ps` shows them")
@@ -60,11 +61,19 @@ pub fn remove(dirs: &Dirs, name: &RootName) -> Result<()> {
     claim.remove()
 }
 
+/// To change a link.
+fn take_turn(dirs: &Dirs) -> Result<File> {
+    let locked = File::open(roots(dirs)).and_then(|dir| dir.lock().map(|()| dir));
+    locked.context("cannot lock the root filesystems")
+}
+
 /// One that is being made. It goes again unless it is put in place.
 pub struct NewRoot<'a> {
     dirs: &'a Dirs,
     name: &'a RootName,
     claim: Claim,
+    /// Where the name led when this was begun.
+    replaced: Option<PathBuf>,
 }
 
 impl<'a> NewRoot<'a> {
@@ -75,7 +84,7 @@ impl<'a> NewRoot<'a> {
         )?;
         create_private(&claim.path().join(ROOT))?;
         tree::write_atomically(&claim.path().join("rootfs.toml"), b"format = 1\n", 0o600)?;
-        Ok(Self { dirs, name, claim })
+        Ok(Self { dirs, name, claim, replaced: link(dirs, name).read_link().ok() })
     }
 
     /// Beside the tree, for a tool's own files.
@@ -104,13 +113,22 @@ impl<'a> NewRoot<'a> {
         })?;
         tree::remove_path(&self.scratch())?;
         let (draft, link) = (self.claim.path().join("link"), link(self.dirs, self.name));
+        rustix::fs::syncfs(&root).context("cannot write the root filesystem")?;
+        let turn = take_turn(self.dirs)?;
+        if link.read_link().ok() != self.replaced {
+            return Err(Error::new(format!(
+                "another command has changed or removed {} meanwhile, and that stands",
+                self.name
+            ))
+            .hint("run this one again"));
+        }
         let switch = || {
-            rustix::fs::syncfs(&root)?;
             std::os::unix::fs::symlink(self.claim.name(), &draft)?;
             std::fs::rename(&draft, &link)
         };
         switch().with_context(|| format!("cannot write {}", shown(&link)))?;
         self.claim.keep();
+        drop(turn);
         sweep(self.dirs);
         Ok(())
     }

@@ -41,8 +41,8 @@ fn an_imported_root_replaces_the_hosts_system_and_is_read_only() {
 #[test]
 fn a_broken_archive_leaves_nothing_and_keeps_the_old_root() {
     let world = with_small_root();
-    world.host("head -c 100000 ~/root.tar > cut.tar; gzip < ~/root.tar | head -c 50000 > cut.tgz; echo words > text");
-    for file in ["cut.tar", "cut.tgz", "text"] {
+    world.host("head -c 100000 ~/root.tar > cut.tar; gzip < ~/root.tar | head -c 50000 > cut.tgz; echo words > text; tar -C ~ -cf wrapped.tar root");
+    for file in ["cut.tar", "cut.tgz", "text", "wrapped.tar"] {
         world
             .appbox(&["rootfs", "import", "small", file])
             .fails(1, &format!("cannot import {file}"));
@@ -104,6 +104,12 @@ fn an_edit_counts_only_if_it_succeeds_and_leaves_running_boxes_alone() {
     assert_eq!(which(), "small\n");
     edit("echo edited > /etc/which").ok();
     assert_eq!((&*which(), &*live.ask("cat /etc/which")), ("edited\n", "small\n"));
+
+    let mut slower = Live::start(edit("exec sh"));
+    slower.ask("echo slower > /etc/which");
+    edit("echo faster > /etc/which").ok();
+    slower.0.finish().stderr.has("meanwhile");
+    assert_eq!(which(), "faster\n");
 }
 
 #[test]

@@ -102,6 +102,18 @@ fn redirected_files_go_on_from_where_the_shell_left_them() {
         let seen = world
             .host(&format!("(read x; echo before; {launch}; echo after) < in > out 2>&1; cat out"));
         assert_eq!(seen, "before\nsecond\nerror\nlast\nafter\n", "{runtime}");
+        let launch = format!("$APPBOX exec --runtime {runtime}");
+        assert_eq!(
+            world.host(&format!("({launch} true; cat) < in")),
+            "first\nsecond\n",
+            "{runtime}"
+        );
+        let full = format!(
+            "mkdir -p small; mount -t tmpfs -o size=4k small small; {launch} head -c 9000 /dev/zero > small/out"
+        );
+        let outcome = world.staged(&full).run();
+        assert_ne!(outcome.status, 0, "{runtime}");
+        outcome.stderr.has("No space left");
     }
 }
 
@@ -158,6 +170,7 @@ fn gvisor_refuses_what_it_cannot_give() {
             .env("PASSWORD", "a-made-up-password");
         launch
     };
+    world.host("! $APPBOX exec --runtime gvisor --nested true 2>&1").has("which `nested` asks for");
     launch("native").ok();
     launch("gvisor").fails(125, "does not tell which program is asking");
 }

@@ -154,6 +154,15 @@ fn only_the_standard_streams_are_inherited() {
 
 #[test]
 fn host_processes_and_sockets_are_out_of_reach() {
+    assert_the_host_is_out_of_reach(&[]);
+}
+
+#[test]
+fn with_nested_the_host_is_out_of_reach_too() {
+    assert_the_host_is_out_of_reach(&["--nested"]);
+}
+
+fn assert_the_host_is_out_of_reach(flags: &[&str]) {
     let world = World::new();
     let (name, path) =
         (format!("appbox-test{}", world.root.display()), world.root.join("run/host.sock"));
@@ -177,14 +186,13 @@ fn host_processes_and_sockets_are_out_of_reach() {
         std::process::id()
     );
     assert_eq!(world.host(&attempts), "reached\n".repeat(4));
-    assert_eq!(world.inside(&[], &attempts), "");
-    assert_eq!(world.inside(&["--network", "none"], &attempts), "");
+    let reached = |mode| world.inside(&[&["--network", mode], flags].concat(), &attempts);
+    assert_eq!(reached("proxy") + &reached("none"), "");
 
     let keeps_abstract_sockets_out =
         world.json(&["explain", "exec"])["landlock"].as_u64() >= Some(6);
     let on_hosts_network = "reached\n".repeat(if keeps_abstract_sockets_out { 1 } else { 2 });
-    assert_eq!(world.inside(&["--network", "host"], &attempts), on_hosts_network);
-    assert_eq!(world.inside(&["--network", "host", "--nested"], &attempts), on_hosts_network);
+    assert_eq!(reached("host"), on_hosts_network);
 }
 
 #[test]
@@ -261,9 +269,18 @@ fn errno_of(world: &World, flags: Option<&[&str]>, call: &str) -> i32 {
         .unwrap()
 }
 
-/// Standard input is /dev/null, so an ioctl that the filter let by would fail with ENOTTY.
 #[test]
 fn dangerous_system_calls_are_refused() {
+    assert_dangerous_calls_are_refused(&[]);
+}
+
+#[test]
+fn with_nested_dangerous_system_calls_are_refused_too() {
+    assert_dangerous_calls_are_refused(&["--nested"]);
+}
+
+/// Standard input is /dev/null, so an ioctl that the filter let by would fail with ENOTTY.
+fn assert_dangerous_calls_are_refused(flags: &[&str]) {
     use libc::*;
     let world = World::new();
     let high_bits = 1u64 << 32;
@@ -281,11 +298,7 @@ fn dangerous_system_calls_are_refused() {
         (format!("{SYS_io_uring_setup} 0 buffer"), ENOSYS),
     ] {
         let call = format!("syscall {call}");
-        assert_eq!(
-            [errno_of(&world, Some(&[]), &call), errno_of(&world, Some(&["--nested"]), &call)],
-            [refusal; 2],
-            "{call}"
-        );
+        assert_eq!(errno_of(&world, Some(flags), &call), refusal, "{call}");
     }
     assert_eq!(
         errno_of(&world, Some(&[]), &format!("syscall {SYS_ioctl} 0 {TCGETS} buffer")),

@@ -139,8 +139,9 @@ fn walls(launch: &Launch) -> Vec<String> {
             shown(&plan.runtime_program)
         )
     }));
-    walls
-        .extend((plan.runtime == Runtime::Gvisor).then(|| "no size limit on gVisor's /dev".into()));
+    walls.extend((plan.runtime == Runtime::Gvisor).then(|| {
+        "no size limit on gVisor's /dev, and its file locks hold only within one box".into()
+    }));
     walls.extend(
         (shares_network && !landlock_has_scopes())
             .then(|| "the host's abstract sockets, such as X11's, are in reach".into()),
