@@ -150,7 +150,7 @@ fn a_damaged_or_oversized_archive_is_refused_and_loses_nothing() {
     let before = world.fingerprint();
     for (file, cause) in [
         ("short", "cannot import short"),
-        ("flipped", "damaged"),
+        ("flipped", "cannot import flipped"),
         ("vast", "more than 16 GiB"),
         ("named", "larger than 1 MiB"),
         ("text", "not an export"),

@@ -50,7 +50,7 @@ fn ctrl_z_stops_the_whole_box_and_fg_covers_files_before_it_resumes() {
         let mut in_box = descendants(terminal.shell.pid());
         in_box.retain(|pid| {
             std::fs::read_to_string(format!("/proc/{pid}/comm"))
-                .is_ok_and(|name| ["sh\n", "sleep\n"].contains(&name.as_str()))
+                .is_ok_and(|name| ["sh\n", "setsid\n", "sleep\n"].contains(&name.as_str()))
         });
         eventually("all are stopped", || {
             in_box.len() == 2 && in_box.iter().all(|&pid| process_state(pid) == Some('T'))
