@@ -121,7 +121,7 @@ fn redirected_files_go_on_from_where_the_shell_left_them() {
 #[ignore = "needs bubblewrap, runc and runsc"]
 fn ctrl_z_and_ctrl_c_work_at_a_terminal() {
     let world = World::new();
-    world.write("app", "trap 'echo resumed' CONT; echo ready; until read line; do :; done; echo got $line; exec sleep 600");
+    world.write("app", "trap 'echo resumed' CONT; echo ready > /dev/tty; until read line < /dev/tty; do :; done; echo got $line; exec sleep 600");
     let mut terminal = Terminal::open(&world);
     let modes = terminal.modes();
     for runtime in OTHERS {

@@ -1,7 +1,7 @@
 //! Init, when another runtime has started it. It knows nothing until the supervisor tells it.
 
 use std::fs::File;
-use std::os::fd::{AsFd, OwnedFd};
+use std::os::fd::{AsFd, AsRawFd, OwnedFd};
 use std::path::Path;
 
 use rustix::fs::AtFlags;
@@ -21,6 +21,8 @@ use crate::sys::process;
 
 /// Where a runtime passes no descriptor on, the supervisor's channel is found here.
 pub const INIT_SOCKET: &str = "/.appbox/init/socket";
+
+const ABOVE_THOSE_OF_SHELLS: i32 = 100;
 
 /// It comes with the standard streams that are no terminals, and then perhaps a socket source.
 #[derive(Serialize, Deserialize)]
@@ -81,6 +83,8 @@ fn serve(supervisor: &Channel) -> Result<u8> {
             .map(|device| Terminal { device, foreground: request.foreground })
     });
     let console = console.transpose().context("cannot take the box's terminal")?;
+    let named = console.as_ref().map(|console| name_as_dev_tty(&console.device)).transpose();
+    let _inherited = named.context("cannot make /dev/tty")?;
     setup::take_streams(terminal.as_ref(), &mut fds)?;
     let socket_source = fds.next().map(Channel::from);
     let _ = nix::unistd::setsid();
@@ -96,4 +100,13 @@ fn serve(supervisor: &Channel) -> Result<u8> {
     supervisor.send_with(&Report::Built { notices: Vec::new() }, &master_side).context(lost)?;
     drop(master);
     init::serve(&charter, true, Kept { terminal: made.or(console), socket_source }, supervisor)
+}
+
+/// gVisor's own /dev/tty cannot be opened, so it becomes a link to a descriptor that all inherit.
+fn name_as_dev_tty(terminal: &OwnedFd) -> std::io::Result<OwnedFd> {
+    let inherited = rustix::io::fcntl_dupfd_cloexec(terminal, ABOVE_THOSE_OF_SHELLS)?;
+    rustix::io::fcntl_setfd(&inherited, rustix::io::FdFlags::empty())?;
+    std::fs::remove_file("/dev/tty")?;
+    std::os::unix::fs::symlink(format!("/proc/self/fd/{}", inherited.as_raw_fd()), "/dev/tty")?;
+    Ok(inherited)
 }
