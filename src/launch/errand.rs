@@ -69,17 +69,7 @@ impl Launch {
         )?;
         facts.runtime = host.runtime_facts(policy.runtime)?;
         facts.hidden.extend(errand.online.iter().flat_map(|online| online.hidden.clone()));
-        let plan = Plan::new(&host, &policy, &facts, &[], &errand.command[1..])?;
-        Ok(Self {
-            host,
-            config: config.unwrap_or_default(),
-            policy,
-            facts,
-            plan,
-            vault: None,
-            is_installed: false,
-            _locks: Vec::new(),
-        })
+        Self::without_app(host, config.unwrap_or_default(), policy, facts, &errand.command[1..])
     }
 
     /// For `command`, or a shell, to change a root filesystem as if it were root.
@@ -103,7 +93,17 @@ impl Launch {
             &config,
             Wanted { name, program, fetched: None, rootfs: Some(tree) },
         )?;
-        let plan = Plan::new(&host, &policy, &facts, &[], &command)?;
+        Self::without_app(host, config, policy, facts, &command)
+    }
+
+    fn without_app(
+        host: Host,
+        config: Config,
+        policy: Policy,
+        facts: Facts,
+        arguments: &[OsString],
+    ) -> Result<Self> {
+        let plan = Plan::new(&host, &policy, &facts, &[], arguments)?;
         Ok(Self {
             host,
             config,
