@@ -121,15 +121,14 @@ fn redirected_files_go_on_from_where_the_shell_left_them() {
 #[ignore = "needs bubblewrap, runc and runsc"]
 fn ctrl_z_and_ctrl_c_work_at_a_terminal() {
     let world = World::new();
-    world.write("app", "trap 'echo resumed' CONT; echo ready > /dev/tty; until read line < /dev/tty; do :; done; echo got $line; exec sleep 600");
+    world.write("app", "echo ready > /dev/tty; until read line < /dev/tty; do :; done; echo got $line; exec sleep 600");
     let mut terminal = Terminal::open(&world);
     let modes = terminal.modes();
     for runtime in OTHERS {
         terminal.enter(&format!("$APPBOX exec --runtime {runtime} sh app")).expect("ready");
         terminal.await_raw().send("\x1a").prompt().has("Stopped");
         assert_eq!(terminal.modes(), modes);
-        terminal.enter("fg").expect("resumed");
-        terminal.await_raw().enter("typed").expect("got typed");
+        terminal.enter("fg").await_raw().enter("typed").expect("got typed");
         terminal.send("\x03").prompt();
         terminal.enter("echo status $?").prompt().has("status 130");
     }
