@@ -47,7 +47,7 @@ pub fn ps(dirs: &Dirs, args: &PsArgs) -> Result<()> {
     let state = |running: &RunningBox| if running.is_suspended() { "suspended" } else { "running" };
     if args.json {
         let describe = |running: &RunningBox| {
-            let (Listing { app, started, project, command }, pid) =
+            let (Listing { app, started, project, command, .. }, pid) =
                 (&running.listing, running.pid.map(|pid| pid.as_raw_pid()));
             json!({ "id": id_of(running), "pid": pid, "app": app, "state": state(running), "started": started, "project": project, "command": command })
         };
@@ -58,7 +58,7 @@ pub fn ps(dirs: &Dirs, args: &PsArgs) -> Result<()> {
         return Ok(());
     }
     let row = |running: &RunningBox| {
-        let Listing { app, started, project, command } = &running.listing;
+        let Listing { app, started, project, command, .. } = &running.listing;
         let program = command
             .iter()
             .take(1)
@@ -111,11 +111,7 @@ pub fn enter(dirs: &Dirs, mut args: EnterArgs) -> Result<u8> {
             ));
         }
     };
-    if running.is_suspended() {
-        return Err(Error::new(format!("that box of {} is suspended", running.listing.app))
-            .hint("resume it first, with `fg`"));
-    }
-    crate::launch::visit(running, args.words)
+    crate::launch::enter(running, args.words)
 }
 
 pub fn kill(dirs: &Dirs, args: &KillArgs) -> Result<()> {

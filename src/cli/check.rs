@@ -22,13 +22,16 @@ pub struct Args {
 }
 
 pub fn run(dirs: &Dirs, args: &Args) -> Result<()> {
-    match checked(dirs, args) {
+    let host = Host::survey(dirs)?;
+    match checked(&host, args) {
         Ok(policy) if args.json => output::json(
             &json!({ "valid": true, "name": policy.app, "summary": policy.summary, "policy": policy_json(&policy) }),
         ),
-        Ok(policy) => {
-            output::line(&format!("{}\n{}", title(&policy), output::topics(&policy.permissions())))
-        }
+        Ok(policy) => output::line(&format!(
+            "{}\n{}",
+            title(&policy),
+            output::topics(&host.permissions(&policy))
+        )),
         Err(error) => {
             if args.json {
                 output::json(
@@ -41,16 +44,15 @@ pub fn run(dirs: &Dirs, args: &Args) -> Result<()> {
 }
 
 /// The manifest alone, without the user's overrides.
-fn checked(dirs: &Dirs, args: &Args) -> Result<Policy> {
+fn checked(host: &Host, args: &Args) -> Result<Policy> {
     let manifest = Manifest::read(&args.file)?;
-    let host = Host::survey(dirs)?;
     let mut policy = Policy::new(manifest.name.clone());
     policy.apply(
         manifest.layer.clone(),
         &Origin::Manifest(args.file.clone().into()),
         &host.expansions(),
     );
-    crate::launch::settle_secrets(&host, &mut policy)?;
-    crate::launch::check_policy(&host, &policy, Some(&manifest.source))?;
+    crate::launch::settle_secrets(host, &mut policy)?;
+    crate::launch::check_policy(host, &policy, Some(&manifest.source))?;
     Ok(policy)
 }

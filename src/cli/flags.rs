@@ -7,7 +7,7 @@ use std::str::FromStr;
 
 use crate::dirs::Dirs;
 use crate::error::{Context, Error, ErrorKind, Result};
-use crate::manifest::{Entry, HomeMode, Layer, ProjectAccess, Text, Unsupported};
+use crate::manifest::{Entry, HomeMode, Layer, ProjectAccess, Text};
 use crate::names::UserPath;
 
 #[derive(clap::Args, Default, PartialEq)]
@@ -43,6 +43,18 @@ pub struct Flags {
     /// Pass a variable in, or set it
     #[arg(long, value_name = "NAME[=VALUE]")]
     env: Vec<String>,
+    /// Grant wayland, x11, audio, gpu or ssh-agent
+    #[arg(long, value_name = "SOCKET")]
+    socket: Vec<String>,
+    /// Let the app talk to NAME on the session bus
+    #[arg(long, value_name = "NAME")]
+    talk: Vec<String>,
+    /// Let the app open links to its allowed hosts in your browser
+    #[arg(long, value_name = "BOOL", num_args = 0..=1, require_equals = true, default_missing_value = "true", hide_possible_values = true, overrides_with = "open_urls")]
+    open_urls: Option<bool>,
+    /// Take a login's answer on this machine's localhost:PORT, if that is free
+    #[arg(long, value_name = "PORT")]
+    callback_port: Vec<String>,
     /// read (.git is read-only), commit (only its commits come across), or write (it can plant hooks)
     #[arg(long, value_name = "ACCESS", overrides_with = "git")]
     git: Option<String>,
@@ -73,8 +85,6 @@ pub struct Flags {
     /// An imported root filesystem, or host for this machine's system directories
     #[arg(long, overrides_with = "rootfs")]
     rootfs: Option<String>,
-    #[arg(long, hide = true)]
-    socket: Vec<String>,
 }
 
 impl Flags {
@@ -83,9 +93,6 @@ impl Flags {
     }
 
     fn build(self, dirs: &Dirs) -> Result<Layer> {
-        if !self.socket.is_empty() {
-            return Err(Unsupported::error("--socket"));
-        }
         let mut layer = Layer::default();
         let network = &mut layer.network;
         network.allow = all("--allow-host", &self.allow_host)?;
@@ -93,6 +100,12 @@ impl Flags {
         network.mode = all("--network", self.network.as_slice())?.pop();
         network.host_ports = all("--host-port", &self.host_port)?;
         network.publish = all("--publish", &self.publish)?;
+
+        let desktop = &mut layer.desktop;
+        desktop.sockets = all("--socket", &self.socket)?;
+        desktop.talk = all("--talk", &self.talk)?;
+        desktop.open_urls = self.open_urls;
+        desktop.callback_ports = all("--callback-port", &self.callback_port)?;
 
         let paths = |flag, values: &[OsString]| -> Result<Vec<_>> {
             let entry = |value: &OsString| match value.as_bytes().strip_prefix(b"!") {

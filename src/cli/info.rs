@@ -52,7 +52,7 @@ pub fn run(dirs: &Dirs, args: &Args) -> Result<()> {
             format!("`appbox update {} --rollback` goes back to {version}", args.app),
         ));
     }
-    lines.extend(policy.permissions());
+    lines.extend(host.permissions(policy));
     match manifest_file {
         Some(file) => {
             lines.extend([("Manifest", dirs.short(file)), ("Shim", shim_state(&host, &args.app))])
@@ -151,7 +151,7 @@ pub fn policy_json(policy: &Policy) -> Value {
     };
     let secrets: BTreeMap<_, _> =
         policy.secrets.iter().map(|(name, each)| (name, secret(name, each))).collect();
-    let project = &policy.project;
+    let Policy { project, desktop, .. } = policy;
     json!({
         "command": policy.command,
         "yolo": policy.yolo,
@@ -175,6 +175,14 @@ pub fn policy_json(policy: &Policy) -> Value {
             "deny": hosts(&rules.deny),
             "host_ports": policy.host_ports,
             "publish": policy.publish,
+        },
+        "desktop": {
+            "sockets": desktop.sockets.iter().map(|socket| socket.value).collect::<Vec<_>>(),
+            "talk": desktop.talk,
+            "open_urls": desktop.open_urls,
+            "callback_ports": desktop.callback_ports,
+            "graphical": desktop.is_graphical,
+            "files": desktop.files,
         },
         "secrets": secrets,
         "sandbox": { "nested": policy.nested, "runtime": policy.runtime, "rootfs": policy.rootfs.as_ref().map_or("host".into(), ToString::to_string) },

@@ -102,8 +102,12 @@ impl Table {
 
     fn row(&self, record: &Record) -> [String; 7] {
         let mut notes = vec![record.rule.clone().unwrap_or("no rule".into())];
-        notes.extend((record.via == Via::Dns).then(|| "(look-up)".into()));
-        notes.extend((record.via == Via::Secret).then(|| "(a secret)".into()));
+        notes.extend(match record.via {
+            Via::Dns => Some("(look-up)".into()),
+            Via::Secret => Some("(a secret)".into()),
+            Via::Link => Some("(a link)".into()),
+            _ => None,
+        });
         notes.extend(record.detail.iter().map(|detail| format!("({detail})")));
         notes.extend(
             (record.skipped > 0)

@@ -20,6 +20,7 @@ mod list;
 mod log;
 #[cfg(test)]
 mod manual;
+mod open_link;
 mod output;
 mod r#override;
 mod progress;
@@ -129,6 +130,8 @@ enum Command {
     #[command(hide = true)]
     GitStep(git_step::Args),
     #[command(hide = true)]
+    OpenLink(open_link::Args),
+    #[command(hide = true)]
     BoxInit,
 }
 
@@ -184,9 +187,10 @@ pub fn main() -> u8 {
 }
 
 fn dispatch(command: Command) -> Result<u8> {
-    // It has no home, and no variable at all.
+    // These may have no home, and no variable at all.
     let dirs = &match command {
         Command::BoxInit => return crate::runtime::arrive(),
+        Command::OpenLink(args) => return open_link::run(&args),
         _ => Dirs::from_environment()?,
     };
     if command.keeps_house() {
@@ -212,7 +216,7 @@ fn dispatch(command: Command) -> Result<u8> {
         Command::Apply(args) => review::apply(dirs, &args),
         Command::Discard(args) => review::discard(dirs, &args),
         Command::GitStep(args) => git_step::run(&args),
-        Command::BoxInit => Ok(()),
+        Command::BoxInit | Command::OpenLink(_) => Ok(()),
         Command::Rootfs(args) => rootfs::run(dirs, args),
         Command::Ps(args) => boxes::ps(dirs, &args),
         Command::Kill(args) => boxes::kill(dirs, &args),

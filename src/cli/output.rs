@@ -111,12 +111,13 @@ pub fn topics(lines: &[Permission]) -> String {
     for (at, (topic, text)) in lines.iter().enumerate() {
         let is_repeat = at > 0 && lines[at - 1].0 == *topic;
         let mut line = format!("  {:width$} ", if is_repeat { "" } else { topic });
-        for item in text.split_inclusive(", ") {
-            if line.chars().count() + item.len() > WRAP_AT && line.ends_with(", ") {
+        // A list breaks between its items, and a sentence between its words.
+        let is_list = text.split(", ").all(|item| item.len() < WRAP_AT * 2 / 3);
+        line.push(' ');
+        for (at, item) in text.split_inclusive(if is_list { ", " } else { " " }).enumerate() {
+            if at > 0 && line.chars().count() + item.len() > WRAP_AT {
                 out.push(line.trim_end().to_owned());
                 line = format!("  {:width$}    ", "");
-            } else if !line.ends_with(", ") {
-                line.push(' ');
             }
             line += item;
         }

@@ -1,4 +1,4 @@
-//! One line at the foot of a terminal that shows a long job to be alive.
+//! One line at the bottom of a terminal that shows a long job to be alive.
 
 use std::cell::Cell;
 use std::io::{self, IsTerminal, Write};

@@ -105,7 +105,7 @@ impl<'a> Proposal<'a> {
             record.program.as_deref(),
             record.fetched.as_ref(),
         );
-        lines.extend(self.policy.permissions());
+        lines.extend(self.host.permissions(&self.policy));
         output::say(&format!("{}\n{}", info::title(&self.policy), output::topics(&lines)));
         output::confirm(question, already_agreed)
     }
@@ -143,7 +143,7 @@ impl<'a> Proposal<'a> {
         staged.switch()?;
         self.new_program.take().into_iter().for_each(NewProgram::keep);
         store::tidy(dirs);
-        desktop::install(self.host, name, self.policy.summary.as_deref())
+        desktop::install(self.host, &self.policy)
     }
 
     /// What is left to do before typing its name works.

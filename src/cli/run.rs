@@ -13,6 +13,9 @@ pub struct RunArgs {
     /// The app, and then its own arguments, which are passed on untouched
     #[arg(required = true, trailing_var_arg = true, num_args = 1.., value_names = ["APP", "ARGS"])]
     words: Vec<OsString>,
+    /// Give the app the files that its arguments name by a path or a file: address
+    #[arg(long)]
+    files: bool,
     #[command(flatten)]
     flags: Flags,
 }
@@ -35,31 +38,37 @@ pub struct ExecArgs {
     flags: Flags,
 }
 
-pub fn app(dirs: &Dirs, args: RunArgs) -> Result<u8> {
-    installed(dirs, args.flags, Start::App, args.words)
+pub fn app(dirs: &Dirs, mut args: RunArgs) -> Result<u8> {
+    let subject = installed(dirs, &mut args.words)?;
+    let request = request(dirs, subject, args.flags, Start::App, args.words)?;
+    launch(dirs, Request { grants_files: args.files, ..request })
 }
 
-pub fn shell(dirs: &Dirs, args: ShellArgs) -> Result<u8> {
-    installed(dirs, args.flags, Start::Shell, args.words)
+pub fn shell(dirs: &Dirs, mut args: ShellArgs) -> Result<u8> {
+    let subject = installed(dirs, &mut args.words)?;
+    launch(dirs, request(dirs, subject, args.flags, Start::Shell, args.words)?)
 }
 
 pub fn command(dirs: &Dirs, args: ExecArgs) -> Result<u8> {
-    launch(dirs, Subject::OneShot, args.flags, Start::Command, args.words)
+    launch(dirs, request(dirs, Subject::OneShot, args.flags, Start::Command, args.words)?)
 }
 
-fn installed(dirs: &Dirs, flags: Flags, start: Start, mut words: Vec<OsString>) -> Result<u8> {
-    let name = words.remove(0).to_string_lossy().parse()?;
-    launch(dirs, Subject::installed(dirs, &name)?, flags, start, words)
+/// Takes the app's name off the front of `words`.
+fn installed(dirs: &Dirs, words: &mut Vec<OsString>) -> Result<Subject> {
+    Subject::installed(dirs, &words.remove(0).to_string_lossy().parse()?)
 }
 
-fn launch(
+fn request(
     dirs: &Dirs,
     subject: Subject,
     flags: Flags,
     start: Start,
     arguments: Vec<OsString>,
-) -> Result<u8> {
-    let request =
-        Request { subject, flags: flags.into_layer(dirs)?, start, arguments, is_dry: false };
+) -> Result<Request> {
+    let flags = flags.into_layer(dirs)?;
+    Ok(Request { subject, flags, start, arguments, grants_files: false, is_dry: false })
+}
+
+fn launch(dirs: &Dirs, request: Request) -> Result<u8> {
     Launch::prepare(dirs, request)?.run(&output::notice)
 }

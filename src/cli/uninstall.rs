@@ -4,6 +4,7 @@ use super::output;
 use crate::commits::GitLayer;
 use crate::dirs::Dirs;
 use crate::error::Result;
+use crate::host::Host;
 use crate::names::AppName;
 use crate::store::{self, Home, Installed, Use};
 use crate::{desktop, proxy, tree};
@@ -33,7 +34,7 @@ pub fn run(dirs: &Dirs, args: &Args) -> Result<()> {
         .then(|| Home::open(dirs, app, Use::Exclusive))
         .transpose()?;
     let was_fetched = Installed::load(dirs, app).is_ok_and(|app| app.record.fetched.is_some());
-    desktop::remove(dirs, app)?;
+    desktop::remove(&Host::survey(dirs)?, app)?;
     Installed::remove(dirs, app)?;
     store::forget_use(dirs, app)?;
     store::tidy(dirs);

@@ -1,18 +1,27 @@
-//! The ways to start an app other than `appbox run`: its shim and its desktop entry.
+//! An app on the user's desktop: its shim and menu entry, its session bus, and the user's browser.
 
+pub mod browser;
+mod bus;
 mod entry;
+mod exec_line;
+mod original;
 mod shell;
 mod shim;
 
 use std::path::{Path, PathBuf};
+use std::process::{Command, Stdio};
 
+pub use bus::BusFilter;
 pub use shell::Shell;
 pub use shim::{Reach, reach, shim_file, shim_is_current};
 
+use self::entry::Entry;
+use self::original::Original;
 use crate::dirs::Dirs;
 use crate::error::{Context, Error, Result};
 use crate::host::Host;
 use crate::names::AppName;
+use crate::policy::Policy;
 use crate::text::shown;
 use crate::tree;
 
@@ -30,27 +39,61 @@ pub fn check_free_or_ours(dirs: &Dirs, app: &AppName) -> Result<()> {
     }
 }
 
-pub fn install(host: &Host, app: &AppName, summary: Option<&str>) -> Result<()> {
-    let [shim, entry] = files(&host.dirs, app);
+pub fn install(host: &Host, policy: &Policy) -> Result<()> {
+    let app = &policy.app;
     let appbox = stable_path(host);
     let link = host.dirs.program_link();
     tree::remove_if_present(&link)?;
     std::os::unix::fs::symlink(&appbox, &link)
         .with_context(|| format!("cannot write {}", shown(&link)))?;
-    tree::write_atomically(&shim, &shim::script(&appbox, app), 0o755)?;
+    tree::write_atomically(&shim_file(&host.dirs, app), &shim::script(&appbox, app), 0o755)?;
     shim::link(&host.dirs, app);
-    match entry::text(&appbox, app, summary) {
-        Some(text) => tree::write_atomically(&entry, text.as_bytes(), 0o644),
-        None => tree::remove_if_present(&entry),
+
+    let program =
+        policy.command.first().and_then(|path| path.rsplit('/').next()).unwrap_or_default();
+    let entry = Entry { appbox: &appbox, policy, program, original: Original::find(host, program) };
+    let icon = icon_file(&host.dirs, app);
+    match entry.original_icon() {
+        Some(_) => tree::remove_if_present(&icon)?,
+        None => tree::write_atomically(&icon, entry::icon(app).as_bytes(), 0o644)?,
+    }
+    replace_entry(host, app, entry.text(&icon))
+}
+
+pub fn remove(host: &Host, app: &AppName) -> Result<()> {
+    shim::unlink(&host.dirs, app)?;
+    tree::remove_if_present(&icon_file(&host.dirs, app))?;
+    let [shim, entry] = files(&host.dirs, app);
+    is_ours(&shim).then(|| tree::remove_if_present(&shim)).transpose()?;
+    is_ours(&entry).then(|| replace_entry(host, app, None)).transpose().map(drop)
+}
+
+fn replace_entry(host: &Host, app: &AppName, text: Option<String>) -> Result<()> {
+    let [_, file] = files(&host.dirs, app);
+    let old = std::fs::read_to_string(&file).ok();
+    match &text {
+        Some(text) => tree::write_atomically(&file, text.as_bytes(), 0o644)?,
+        None => tree::remove_if_present(&file)?,
+    }
+    if [old, text].iter().flatten().any(|text| text.contains("\nMimeType=")) {
+        index_mime_types(host);
+    }
+    Ok(())
+}
+
+/// "Open with" goes by this index. A desktop that lacks the tool has none to go stale.
+fn index_mime_types(host: &Host) {
+    let Ok(tool) = host.trusted_program("update-desktop-database") else { return };
+    let dir = &host.dirs.desktop_entries;
+    let _ = Command::new(tool).arg("--quiet").arg(dir).stdin(Stdio::null()).output();
+    let index = dir.join("mimeinfo.cache");
+    if std::fs::read(&index).is_ok_and(|text| !text.contains(&b'=')) {
+        let _ = std::fs::remove_file(index);
     }
 }
 
-pub fn remove(dirs: &Dirs, app: &AppName) -> Result<()> {
-    shim::unlink(dirs, app)?;
-    files(dirs, app)
-        .iter()
-        .filter(|file| is_ours(file))
-        .try_for_each(|file| tree::remove_if_present(file))
+fn icon_file(dirs: &Dirs, app: &AppName) -> PathBuf {
+    dirs.data.join(format!("icons/{app}.svg"))
 }
 
 fn files(dirs: &Dirs, app: &AppName) -> [PathBuf; 2] {

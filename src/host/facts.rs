@@ -8,6 +8,7 @@ use serde::{Deserialize, Serialize};
 
 use super::Host;
 use super::certificates::Certificates;
+use super::desktop::DesktopFacts;
 use super::git::UserConfig;
 use super::grants::GrantedPath;
 use super::project::Project;
@@ -95,6 +96,7 @@ pub struct Facts {
     pub secret_programs: Vec<(EnvName, PathBuf)>,
     pub secrets: PublicSecrets,
     pub tools: Tools,
+    pub desktop: DesktopFacts,
     pub fetched: Option<FetchedTree>,
     pub shares: Vec<Share>,
     pub runtime: RuntimeFacts,
@@ -142,6 +144,12 @@ impl Facts {
         let mut grants: Vec<_> =
             policy.grants.iter().map(|grant| host.check_grant(grant)).collect::<Result<_>>()?;
         grants.retain(|grant| grant.resolved.exists);
+        if policy.desktop.has_display() {
+            let is_new = |look: &GrantedPath| {
+                !grants.iter().any(|grant| look.resolved.real.starts_with(&grant.resolved.real))
+            };
+            grants.extend(host.appearance().filter(is_new).collect::<Vec<_>>());
+        }
 
         grants
             .iter()
@@ -198,7 +206,8 @@ impl Facts {
             grants,
             tools,
             fetched: wanted.fetched,
-            runtime: host.runtime_facts(policy.runtime)?,
+            runtime: host.runtime_facts(policy)?,
+            desktop: host.desktop_facts(&policy.desktop)?,
             rootfs,
             review,
             ..facts

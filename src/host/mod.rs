@@ -1,6 +1,7 @@
 //! Facts about this machine and this project: all that a plan needs beyond its policy.
 
 mod certificates;
+mod desktop;
 mod facts;
 mod git;
 mod grants;
@@ -17,6 +18,7 @@ mod tools;
 use std::path::{Path, PathBuf};
 
 pub use certificates::Certificates;
+pub use desktop::{Bus, Compositor, Wayland};
 pub use facts::{BROUGHT_PROGRAMS, Facts, FetchedTree, PublicSecrets, Share, Wanted};
 pub use git::Repository;
 pub use project::{Aftermath, Committing, Project};

@@ -1,4 +1,4 @@
-//! Another runtime's program, and what appbox needs in order to be its box's init.
+//! Another runtime's program, and what appbox needs in order to run inside a box.
 
 use std::ffi::OsString;
 use std::path::{Path, PathBuf};
@@ -7,6 +7,7 @@ use std::process::{Command, Stdio};
 use super::{Host, Share};
 use crate::error::{Context, Result};
 use crate::manifest::Runtime;
+use crate::policy::Policy;
 use crate::sys::process;
 
 const INSIDE: &str = "/.appbox/init";
@@ -14,52 +15,49 @@ const INSIDE: &str = "/.appbox/init";
 #[derive(Default)]
 pub struct RuntimeFacts {
     pub program: PathBuf,
-    /// appbox with its loader and libraries, since a root filesystem may have other ones or none.
-    pub init_files: Vec<Share>,
-    pub init_command: Vec<OsString>,
+    /// appbox, and its loader and libraries where a root filesystem may have other ones or none.
+    pub own_files: Vec<Share>,
+    /// What starts that copy.
+    pub own_command: Vec<OsString>,
 }
 
 impl Host {
-    pub fn runtime_facts(&self, runtime: Runtime) -> Result<RuntimeFacts> {
-        let (program, package) = match runtime {
-            Runtime::Native => return Ok(RuntimeFacts::default()),
-            Runtime::Bwrap => ("bwrap", "bubblewrap"),
-            Runtime::Runc => ("runc", "runc"),
-            Runtime::Gvisor => ("runsc", "runsc"),
-        };
+    pub fn runtime_facts(&self, policy: &Policy) -> Result<RuntimeFacts> {
+        let (runtime, mut facts) = (policy.runtime, RuntimeFacts::default());
+        if let Some((program, package)) = package_of(runtime) {
+            facts.program = self.runtime_program(program).map_err(|error| {
+                error
+                    .within(format!("the runtime `{runtime}`"))
+                    .hint(format!("install the package {package}, or use `--runtime native`"))
+            })?;
+        } else if !policy.desktop.open_urls {
+            return Ok(facts);
+        }
+
+        let inside = |path: &Path| Path::new(INSIDE).join(path.file_name().unwrap_or_default());
+        if runtime != Runtime::Native || policy.rootfs.is_some() {
+            for library in process::loaded_libraries() {
+                let real = library.canonicalize().context("cannot find appbox's own libraries")?;
+                let place = inside(&library);
+                if place.to_string_lossy().contains("/ld-") {
+                    facts.own_command =
+                        vec![place.clone().into(), "--library-path".into(), INSIDE.into()];
+                }
+                facts.own_files.push(Share::readable(real, place));
+            }
+        }
+        let appbox = Path::new(INSIDE).join("appbox");
+        facts.own_files.push(Share::readable(&self.own.executable, &appbox));
+        facts.own_command.push(appbox.into());
+        Ok(facts)
+    }
+
+    fn runtime_program(&self, program: &str) -> Result<PathBuf> {
         // Debian has runc where only root's PATH leads.
         let found = self.trusted_program(program).or_else(|error| {
             self.trusted_program(&format!("/usr/sbin/{program}")).map_err(|_| error)
         });
-        let found = found.map_err(|error| {
-            error
-                .within(format!("the runtime `{runtime}`"))
-                .hint(format!("install the package {package}, or use `--runtime native`"))
-        })?;
-
-        let inside = |path: &Path| Path::new(INSIDE).join(path.file_name().unwrap_or_default());
-        let libraries = process::loaded_libraries();
-        let loader = libraries
-            .iter()
-            .map(|path| inside(path))
-            .find(|path| path.to_string_lossy().contains("/ld-"));
-        let through_loader = loader
-            .into_iter()
-            .flat_map(|loader| [loader.into(), "--library-path".into(), INSIDE.into()]);
-        let appbox = Path::new(INSIDE).join("appbox");
-        let share =
-            |path: &PathBuf| path.canonicalize().map(|real| Share::readable(real, inside(path)));
-        let mut init_files: Vec<Share> = libraries
-            .iter()
-            .map(share)
-            .collect::<Result<_, _>>()
-            .context("cannot find appbox's own libraries")?;
-        init_files.push(Share::readable(&self.own.executable, &appbox));
-        Ok(RuntimeFacts {
-            program: found.canonicalize().context("cannot locate the runtime")?,
-            init_command: through_loader.chain([appbox.into(), "box-init".into()]).collect(),
-            init_files,
-        })
+        found?.canonicalize().context("cannot locate it")
     }
 
     /// Some systems let it create user namespaces, and no other program.
@@ -73,5 +71,15 @@ impl Host {
                 .arg("--version");
             trial.stdin(Stdio::null()).output().is_ok_and(|output| output.status.success())
         })
+    }
+}
+
+/// The runtime's program, and the package that has it.
+fn package_of(runtime: Runtime) -> Option<(&'static str, &'static str)> {
+    match runtime {
+        Runtime::Native => None,
+        Runtime::Bwrap => Some(("bwrap", "bubblewrap")),
+        Runtime::Runc => Some(("runc", "runc")),
+        Runtime::Gvisor => Some(("runsc", "runsc")),
     }
 }

@@ -67,7 +67,7 @@ impl Launch {
             &errand.programs,
             &errand.command[0],
         )?;
-        facts.runtime = host.runtime_facts(policy.runtime)?;
+        facts.runtime = host.runtime_facts(&policy)?;
         facts.hidden.extend(errand.online.iter().flat_map(|online| online.hidden.clone()));
         Self::without_app(host, config.unwrap_or_default(), policy, facts, &errand.command[1..])
     }
@@ -112,6 +112,8 @@ impl Launch {
             plan,
             vault: None,
             is_installed: false,
+            loans: Vec::new(),
+            joining: None,
             _locks: Vec::new(),
         })
     }

@@ -2,18 +2,24 @@
 
 mod commits;
 mod errand;
+mod files;
+mod join;
+mod links;
 mod notices;
+mod services;
 mod settings;
 mod supervisor;
 mod visit;
 
 use std::ffi::OsString;
-use std::path::Path;
 
 pub use errand::{Errand, Online};
+pub use links::ask_to_open;
 pub use settings::{Subject, check_policy, policy_of, policy_with_override, settle_secrets};
-pub use visit::visit;
+pub use visit::enter;
 
+use self::join::Joined;
+use self::links::Links;
 use self::supervisor::{Duties, Ending, Supervisor};
 use crate::dirs::{Dirs, create_private};
 use crate::error::{Error, ErrorKind, Result};
@@ -23,9 +29,10 @@ use crate::plan::{Covering, Door, Plan};
 use crate::policy::Policy;
 use crate::proxy::{self, Link, Registration, Routes};
 use crate::review::Review;
-use crate::runtime::{Built, Sandbox, Watcher};
-use crate::secrets::{Keeper, Vault};
-use crate::store::{Home, Listing, Registered, Use, note_use, roots};
+use crate::runtime::{Loan, Sandbox, Watcher, lend};
+use crate::secrets::Vault;
+use crate::store::{Home, Joining, Listing, Registered, Turn, Use, note_use, roots};
+use crate::text::stable_hash;
 use crate::tty::{Relay, Terminal};
 
 #[derive(Clone, Copy, PartialEq)]
@@ -42,6 +49,8 @@ pub struct Request {
     pub flags: Layer,
     pub start: Start,
     pub arguments: Vec<OsString>,
+    /// The app is to get the files that those name.
+    pub grants_files: bool,
     /// Only to be explained, so no secret is fetched.
     pub is_dry: bool,
 }
@@ -55,19 +64,25 @@ pub struct Launch {
     pub plan: Plan,
     vault: Option<Vault>,
     is_installed: bool,
+    loans: Vec<Loan>,
+    joining: Option<Joining>,
     /// They keep its fetched program and its root filesystem from being removed.
     _locks: Vec<std::fs::File>,
 }
 
 impl Launch {
     pub fn prepare(dirs: &Dirs, request: Request) -> Result<Self> {
-        let Request { subject, flags, start, mut arguments, is_dry } = request;
+        let Request { subject, flags, start, mut arguments, grants_files, is_dry } = request;
         let config = Config::read(&dirs.config_file())?;
         let mut host = Host::survey(dirs)?;
         let (names_command, asks_yolo) = (flags.command.is_some(), flags.always_yolo == Some(true));
         let mut ports = flags.network.host_ports.iter().chain(&flags.network.publish);
         let asks_ports = ports.any(|entry| matches!(entry, Entry::Add(_)));
+        let (flags_in_words, names_project) = (format!("{flags:?}"), flags.project.dir.is_some());
         let mut policy = policy_of(&host, &subject, flags)?;
+        if grants_files && !names_project {
+            files::take_project(&host, &mut policy, &arguments);
+        }
         if asks_ports && policy.network.value == NetworkMode::None {
             return Err(Error::new("a box without a network has no ports")
                 .hint("use `--network proxy`, which reaches only the hosts that are allowed"));
@@ -122,9 +137,17 @@ impl Launch {
         let (vault, public) =
             if is_dry { None } else { Vault::fill(&host, &policy, &facts)? }.unzip();
         facts.learn(public.unwrap_or_default())?;
-        let plan = Plan::new(&host, &policy, &facts, &fixed, &arguments)?;
+        let mut plan = Plan::new(&host, &policy, &facts, &fixed, &arguments)?;
+        let passed = if grants_files { arguments.len() } else { 0 };
+        let loans = files::lend(&host, &policy, &facts, &mut plan, passed)?;
         let is_installed = matches!(subject, Subject::App(_));
-        Ok(Self { host, config, policy, facts, plan, vault, is_installed, _locks })
+        let shares_home = start == Start::App && policy.home == HomeMode::Persistent;
+        let project = facts.project.as_ref().map(|project| &project.root);
+        let joining = (policy.desktop.is_graphical && shares_home).then(|| Joining {
+            project_and_flags: stable_hash(format!("{project:?} {flags_in_words}")),
+            settings: policy.fingerprint(),
+        });
+        Ok(Self { host, config, policy, facts, plan, vault, is_installed, loans, joining, _locks })
     }
 
     pub fn routes(&self) -> Result<Routes> {
@@ -134,6 +157,10 @@ impl Launch {
     /// Returns the app's exit status. `notify` is for the few things that the user should know.
     pub fn run(&self, notify: &dyn Fn(&str)) -> Result<u8> {
         let Self { host, policy, facts, plan, .. } = self;
+        let turn = match self.join(notify)? {
+            Joined::Yes(status) => return Ok(status),
+            Joined::No(turn) => turn,
+        };
         let registration =
             (plan.network == NetworkMode::Proxy).then(|| self.registration()).transpose()?;
         let is_persistent = policy.home == HomeMode::Persistent;
@@ -155,7 +182,7 @@ impl Launch {
         let review = self.begin_review()?;
         let commits = self.begin_commits(notify)?;
         let ending = self
-            .supervise(registration, home, notify)
+            .supervise(registration, home, turn, notify)
             .map_err(|error| self.offering_bubblewrap(error));
 
         // Also after a failure: the app may have run.
@@ -163,8 +190,8 @@ impl Launch {
         let wanted = ending.as_ref().map_or(&[][..], |(_, wanted)| wanted);
         let about_commits = commits.and_then(|layer| self.finish_commits(layer, false));
         let about_review = review.and_then(|review| notices::of_review(&policy.app, review.end()));
-        notices::after(self, wanted)
-            .into_iter()
+        (ending.iter().flat_map(|(ending, _)| ending.to_repeat.clone()))
+            .chain(notices::after(self, wanted))
             .chain(about_commits)
             .chain(about_review)
             .for_each(|notice| notify(&notice));
@@ -198,6 +225,7 @@ impl Launch {
         &self,
         registration: Option<Registration>,
         home: Option<Home>,
+        turn: Option<Turn>,
         notify: &dyn Fn(&str),
     ) -> Result<(Ending, Vec<String>)> {
         let Self { host, policy, plan, .. } = self;
@@ -208,6 +236,7 @@ impl Launch {
         let mut the_box = Sandbox::begin(plan, pty.as_ref())?;
         let mut watcher = Watcher::new(plan);
         let registered = Registered::new(&host.dirs, &self.listing())?;
+        drop(turn);
         self.is_installed.then(|| note_use(&host.dirs, &policy.app));
         let mut doors = the_box.doors(plan)?;
         doors.extend(
@@ -217,9 +246,12 @@ impl Launch {
             .map(|registration| Link::register(&host.dirs, registration, doors))
             .transpose()?;
         let built = the_box.built(plan, pty)?;
-        built.notices.iter().for_each(|notice| notify(notice));
+        let taken = link.iter().flat_map(|link| &link.taken_ports).map(notices::of_taken_port);
+        built.notices.iter().cloned().chain(taken).for_each(|notice| notify(&notice));
         watcher.check_anchors(&built.handles)?;
-        let keeper = self.start_keeper(&built)?;
+        lend(&self.loans, built.handles.for_lending())?;
+        let services = self.start_services(&built)?;
+        let links = policy.desktop.open_urls.then(|| Links::listen(self, &built.handles.root));
         let relay =
             terminal.zip(built.terminal).map(|(terminal, master)| Relay::new(terminal, master));
 
@@ -227,10 +259,12 @@ impl Launch {
             covers: Some((built.handles, watcher)),
             link: link.as_mut(),
             calls: Some(&registered),
+            links: links.transpose()?,
+            notify: Some(notify),
         };
         let ending = Supervisor::new(the_box, signals, relay, duties).run();
 
-        drop((keeper, home, registered));
+        drop((services, home, registered));
         let ending = built.spool.finish().and(ending);
         let wanted = link.map(Link::finish).filter(|_| is_watched).unwrap_or_default();
         Ok((ending?, wanted))
@@ -246,20 +280,8 @@ impl Launch {
                 .as_ref()
                 .map(|project| project.root.to_string_lossy().into()),
             command: self.plan.command.iter().map(|word| word.to_string_lossy().into()).collect(),
+            joining: self.joining,
         }
-    }
-
-    fn start_keeper(&self, built: &Built) -> Result<Option<Keeper>> {
-        let (app, programs) = (&self.policy.app, &self.facts.secret_programs);
-        let Some(vault) = self.vault.as_ref().filter(|_| !programs.is_empty()) else {
-            return Ok(None);
-        };
-        let log = proxy::log::Writer::new(proxy::log::file_of(&self.host.dirs, app));
-        let witness = |name: &str, verdict: Result<&Path, String>| {
-            log.write(proxy::log::Record::of_secret(app, name, verdict))
-        };
-        let mounts = built.mount_namespace.as_ref().unwrap_or(&built.handles.mount_namespace);
-        Keeper::start(vault, programs, &built.handles.root, mounts, &witness).map(Some)
     }
 
     fn registration(&self) -> Result<Registration> {
@@ -267,6 +289,9 @@ impl Launch {
             app: self.policy.app.clone(),
             hosts: self.policy.hosts.clone(),
             routes: self.routes()?,
+            callback_ports: (self.policy.desktop.callback_ports.iter().map(|port| port.0))
+                .filter(|port| !self.policy.publish.contains(port))
+                .collect(),
             ca_files: self
                 .facts
                 .certificates

@@ -7,6 +7,7 @@ use crate::error::Result;
 use crate::host::Aftermath;
 use crate::manifest::NetworkMode;
 use crate::names::AppName;
+use crate::policy::Origin;
 use crate::runtime::landlock_has_scopes;
 use crate::store::Home;
 use crate::text::{shown, shown_word, some_of};
@@ -29,7 +30,18 @@ pub fn before(launch: &Launch, home: Option<&Home>) -> Vec<String> {
     });
     let abstract_sockets = (launch.plan.network == NetworkMode::Host && !landlock_has_scopes())
         .then(|| "on the host's network, this kernel cannot keep the app from abstract sockets, such as X11's".into());
-    [no_project, vanished, passed_over, abstract_sockets].into_iter().flatten().collect()
+    // A stored grant is also for the times when there is no display, or no agent.
+    let desktop = &launch.facts.desktop;
+    let missing = desktop.missing.iter().filter(|missing| missing.origin == Origin::Flags);
+    [no_project, vanished, passed_over, abstract_sockets, desktop.trouble.clone()]
+        .into_iter()
+        .flatten()
+        .chain(missing.map(|missing| missing.value.clone()))
+        .collect()
+}
+
+pub fn of_taken_port(port: &u16) -> String {
+    format!("localhost:{port} is taken, so a login's answer cannot reach the app there")
 }
 
 pub fn after(launch: &Launch, wanted_hosts: &[String]) -> Vec<String> {

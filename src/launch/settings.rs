@@ -5,7 +5,7 @@ use std::path::{Path, PathBuf};
 use crate::dirs::Dirs;
 use crate::error::{Error, Result};
 use crate::host::Host;
-use crate::manifest::{HomeMode, Layer, NetworkMode, Runtime, Source, read_override};
+use crate::manifest::{HomeMode, Layer, NetworkMode, Runtime, Socket, Source, read_override};
 use crate::names::{AppName, EnvName};
 use crate::policy::{Origin, Policy};
 use crate::store::{Fetched, Installed};
@@ -130,6 +130,15 @@ pub(super) fn check_runtime(policy: &Policy) -> Result<()> {
             "gVisor cannot run a sandbox inside a box, which `nested` asks for",
         )
         .hint("use another runtime, or set `nested = false` under [sandbox]"));
+    }
+    let mut sockets = policy.desktop.sockets.iter().map(|socket| socket.value);
+    let unfit =
+        sockets.find(|socket| matches!(socket, Socket::Wayland | Socket::Audio | Socket::Gpu));
+    if let Some(socket) = unfit.filter(|_| policy.runtime == Runtime::Gvisor) {
+        return Err(Error::new(format!(
+            "gVisor passes no memory, credentials or devices, which `{socket}` takes"
+        ))
+        .hint(format!("use another runtime, or go without: --socket '!{socket}'")));
     }
     // A secret for programs needs the host's kernel to say who asks, and the host's programs to ask.
     let Some((name, ..)) =

@@ -7,10 +7,12 @@ use nix::sys::signal::{SigSet, Signal, kill};
 use nix::unistd::Pid;
 use rustix::event::{PollFd, PollFlags, Timespec};
 
+use super::links::Links;
 use crate::error::{Context, Result};
 use crate::proxy::Link;
 use crate::runtime::{Handles, Order, Report, Sandbox, Watcher};
 use crate::store::{Call, Registered};
+use crate::sys::channel::Channel;
 use crate::sys::signals::{Received, Signals, restore_default};
 use crate::tty::Relay;
 
@@ -23,15 +25,28 @@ const FORWARDED: [Signal; 7] = [
     Signal::SIGUSR2,
     Signal::SIGALRM,
 ];
+const ENDING: [Signal; 4] = [Signal::SIGTERM, Signal::SIGINT, Signal::SIGHUP, Signal::SIGQUIT];
+const MOST_REPEATED: usize = 5;
 const STOPPING: [Signal; 3] = [Signal::SIGTSTP, Signal::SIGTTIN, Signal::SIGTTOU];
 
 pub struct Ending {
     status: u8,
     by_ctrl_c: bool,
     job_has_heard: bool,
+    /// What the user was told during the run, and the app may have drawn over.
+    pub to_repeat: Vec<String>,
 }
 
 impl Ending {
+    fn by(signal: Signal) -> Self {
+        Self {
+            status: 128 + signal as u8,
+            by_ctrl_c: false,
+            job_has_heard: false,
+            to_repeat: Vec::new(),
+        }
+    }
+
     /// The status to exit with. After Ctrl-C it dies as the app did instead: a shell reports that
     /// the same way, and takes only that as its cue to end a loop or a script.
     pub fn pass_on(self) -> u8 {
@@ -51,6 +66,8 @@ pub struct Duties<'a> {
     pub covers: Option<(Handles, Watcher<'a>)>,
     pub link: Option<&'a mut Link>,
     pub calls: Option<&'a Registered>,
+    pub links: Option<Links<'a>>,
+    pub notify: Option<&'a dyn Fn(&str)>,
 }
 
 /// The fields are dropped in this order: the box must be dead before its last output is shown.
@@ -66,6 +83,8 @@ pub struct Supervisor<'a> {
     asked_to_stop: Option<Signal>,
     /// How we will stop once the box is frozen, and whether the rest of our job must too.
     stopping: Option<(Signal, bool)>,
+    is_lingering: bool,
+    to_repeat: Vec<String>,
 }
 
 impl<'a> Supervisor<'a> {
@@ -102,6 +121,8 @@ impl<'a> Supervisor<'a> {
             saw_interrupt_key: false,
             asked_to_stop: None,
             stopping: None,
+            is_lingering: false,
+            to_repeat: Vec::new(),
         }
     }
 
@@ -113,52 +134,94 @@ impl<'a> Supervisor<'a> {
         // For a file that was replaced before the watches were set.
         self.notice_change();
         loop {
-            self.settle_terminal();
-            let [box_is_ready, is_called, link_is_ready] = self.wait()?;
-            while let Some(received) = self.signals.pending() {
-                self.on_signal(&received);
+            if let Some(ending) = self.step()? {
+                return Ok(Ending { to_repeat: std::mem::take(&mut self.to_repeat), ..ending });
             }
-            if self.check_is_due().is_some_and(|due| due <= Instant::now()) {
-                self.check_covers()?;
+        }
+    }
+
+    fn step(&mut self) -> Result<Option<Ending>> {
+        self.settle_terminal();
+        let [box_is_ready, is_called, has_links, link_is_ready] = self.wait()?;
+        while let Some(received) = self.signals.pending() {
+            // There is no app any more to pass it on to.
+            if self.is_lingering && ENDING.contains(&received.signal) {
+                return Ok(Some(Ending::by(received.signal)));
             }
-            match self.duties.calls.filter(|_| is_called).and_then(Registered::next_call) {
-                Some((Call::Enter, fds)) => {
-                    fds.iter().for_each(|visitor| self.the_box.admit(visitor.as_fd()))
+            self.on_signal(&received);
+        }
+        if self.check_is_due().is_some_and(|due| due <= Instant::now()) {
+            self.check_covers()?;
+        }
+        match self.duties.calls.filter(|_| is_called).and_then(Registered::next_call) {
+            Some((Call::End, _)) => return Ok(Some(Ending::by(Signal::SIGKILL))),
+            Some((call, fds)) => {
+                fds.into_iter().for_each(|caller| self.answer(&call, &caller.into()))
+            }
+            None => {}
+        }
+        if let Some(link) = self.duties.link.as_mut().filter(|_| link_is_ready) {
+            link.tend();
+        }
+        if let Some(links) = self.duties.links.as_mut().filter(|_| has_links) {
+            links
+                .serve(self.duties.link.as_deref_mut())
+                .into_iter()
+                .for_each(|text| self.tell(text));
+        }
+        let ending = if box_is_ready { self.on_report()? } else { None };
+        self.relay.iter_mut().for_each(Relay::pump);
+        Ok(ending)
+    }
+
+    fn answer(&self, call: &Call, caller: &Channel) {
+        match (call, &self.duties.covers) {
+            (Call::Lend, Some((handles, _))) => drop(caller.send_with(&(), &handles.for_lending())),
+            _ => self.the_box.admit(caller.as_fd(), matches!(call, Call::Join)),
+        }
+    }
+
+    fn on_report(&mut self) -> Result<Option<Ending>> {
+        match self.the_box.report()? {
+            Report::Exited { status, by_signal } => {
+                let job_has_heard = self.saw_interrupt_key;
+                let typed =
+                    job_has_heard || self.relay.as_ref().is_some_and(Relay::saw_interrupt_key);
+                let by_ctrl_c = by_signal && status == 128 + Signal::SIGINT as u8 && typed;
+                return Ok(Some(Ending {
+                    status,
+                    by_ctrl_c,
+                    job_has_heard,
+                    to_repeat: Vec::new(),
+                }));
+            }
+            Report::Stopped(signal) => {
+                self.on_app_stopped(Signal::try_from(signal).unwrap_or(Signal::SIGSTOP))
+            }
+            Report::Frozen => self.suspend()?,
+            Report::Lingering => {
+                self.is_lingering = true;
+                if self.relay.take().is_some() {
+                    self.tell(
+                        "the box stays for the app's other launches; Ctrl-C ends them".into(),
+                    );
                 }
-                Some((Call::End, _)) => {
-                    return Ok(Ending {
-                        status: 128 + Signal::SIGKILL as u8,
-                        by_ctrl_c: false,
-                        job_has_heard: false,
-                    });
-                }
-                None => {}
             }
-            if box_is_ready {
-                match self.the_box.report()? {
-                    Report::Exited { status, by_signal } => {
-                        let typed = self.saw_interrupt_key
-                            || self.relay.as_ref().is_some_and(Relay::saw_interrupt_key);
-                        let by_ctrl_c = by_signal && status == 128 + Signal::SIGINT as u8 && typed;
-                        return Ok(Ending {
-                            status,
-                            by_ctrl_c,
-                            job_has_heard: self.saw_interrupt_key,
-                        });
-                    }
-                    Report::Stopped(signal) => {
-                        self.on_app_stopped(Signal::try_from(signal).unwrap_or(Signal::SIGSTOP))
-                    }
-                    Report::Frozen => self.suspend()?,
-                    _ => {}
+            _ => {}
+        }
+        Ok(None)
+    }
+
+    fn tell(&mut self, text: String) {
+        let notify = || self.duties.notify.iter().for_each(|notify| notify(&text));
+        match self.relay.as_mut().filter(|relay| relay.is_engaged()) {
+            Some(relay) => {
+                relay.interject(notify);
+                if self.to_repeat.len() < MOST_REPEATED && !self.to_repeat.contains(&text) {
+                    self.to_repeat.push(text);
                 }
             }
-            if let Some(relay) = &mut self.relay {
-                relay.pump();
-            }
-            if let Some(link) = self.duties.link.as_mut().filter(|_| link_is_ready) {
-                link.tend();
-            }
+            None => notify(),
         }
     }
 
@@ -174,8 +237,9 @@ impl<'a> Supervisor<'a> {
         self.duties.covers.iter_mut().try_for_each(|(handles, watcher)| watcher.check(handles))
     }
 
-    /// Returns whether the box has something to say, there is a call, and the link needs tending.
-    fn wait(&self) -> Result<[bool; 3]> {
+    /// Returns whether the box has something to say, there is a call, there are links to see to, and
+    /// the daemon needs tending.
+    fn wait(&self) -> Result<[bool; 4]> {
         let mut fds = vec![
             PollFd::new(&self.the_box, PollFlags::IN),
             PollFd::new(&self.signals, PollFlags::IN),
@@ -184,6 +248,8 @@ impl<'a> Supervisor<'a> {
         let calls_start = fds.len();
         fds.extend(self.duties.calls.map(|calls| PollFd::new(calls, PollFlags::IN)));
         let links_start = fds.len();
+        fds.extend(self.duties.links.iter().flat_map(Links::interests));
+        let daemon_start = fds.len();
         fds.extend(self.duties.link.iter().flat_map(|link| link.interests()));
 
         let dues = [
@@ -197,7 +263,12 @@ impl<'a> Supervisor<'a> {
             });
         rustix::io::retry_on_intr(|| rustix::event::poll(&mut fds, timeout.as_ref()))
             .context("cannot wait for the box")?;
-        let groups = [&fds[..1], &fds[calls_start..links_start], &fds[links_start..]];
+        let groups = [
+            &fds[..1],
+            &fds[calls_start..links_start],
+            &fds[links_start..daemon_start],
+            &fds[daemon_start..],
+        ];
         Ok(groups.map(|group| group.iter().any(|fd| !fd.revents().is_empty())))
     }
 

@@ -4,31 +4,52 @@ use std::ffi::OsString;
 use std::os::fd::AsFd;
 
 use super::supervisor::{Duties, Ending, Supervisor};
-use crate::error::{Context, Result};
-use crate::plan::TERMINAL_AND_LOCALE;
+use crate::error::{Context, Error, Result};
+use crate::plan::{ACTIVATION, TERMINAL_AND_LOCALE};
 use crate::runtime::{Sandbox, Visit};
 use crate::store::{Call, RunningBox};
 use crate::sys::channel::Channel;
 use crate::tty::{Relay, Terminal};
 
 /// Returns the command's exit status. With no command it is the box's shell.
-pub fn visit(running: &RunningBox, command: Vec<OsString>) -> Result<u8> {
-    let (ours, theirs) = Channel::pair().context("cannot make a channel to the box")?;
-    running.call(&Call::Enter, &[theirs.as_fd()]).context("cannot reach the box's supervisor")?;
-    drop(theirs);
+pub fn enter(running: &RunningBox, command: Vec<OsString>) -> Result<u8> {
+    visit(running, &Call::Enter, command)?.ok_or(Error::new("the box has just ended"))
+}
 
+/// `None` if the box has just ended.
+pub(super) fn call(running: &RunningBox, call: &Call) -> Result<Option<Channel>> {
+    if running.is_suspended() {
+        return Err(Error::new(format!("that box of {} is suspended", running.listing.app))
+            .hint("resume it first, with `fg`"));
+    }
+    let (ours, theirs) = Channel::pair().context("cannot make a channel to the box")?;
+    match running.call(call, &[theirs.as_fd()]) {
+        Err(error) if matches!(error.raw_os_error(), Some(libc::ENOENT | libc::ECONNREFUSED)) => {
+            Ok(None)
+        }
+        called => called.map(|()| Some(ours)).context("cannot reach the box's supervisor"),
+    }
+}
+
+pub(super) fn visit(
+    running: &RunningBox,
+    how: &Call,
+    command: Vec<OsString>,
+) -> Result<Option<u8>> {
+    let Some(channel) = call(running, how)? else { return Ok(None) };
     let terminal = Terminal::detect()?;
     let variable = |name: &&str| Some((OsString::from(name), std::env::var_os(name)?));
+    let activation = ACTIVATION.iter().filter(|_| matches!(how, Call::Join));
     let visit = Visit {
         command,
-        variables: TERMINAL_AND_LOCALE.iter().filter_map(variable).collect(),
+        variables: TERMINAL_AND_LOCALE.iter().chain(activation).filter_map(variable).collect(),
         directory: running.current_directory().map(Into::into),
         terminal: terminal.as_ref().map(Terminal::request),
     };
-    let (guest, master) = Sandbox::visit(ours, &visit)?;
+    let Some((guest, master)) = Sandbox::visit(channel, &visit)? else { return Ok(None) };
     let signals = Supervisor::intercept_signals()?;
     let relay = terminal.zip(master).map(|(terminal, master)| Relay::new(terminal, master));
     let ending = Supervisor::new(guest, signals, relay, Duties::default()).run();
     Supervisor::release_interrupts();
-    ending.map(Ending::pass_on)
+    ending.map(Ending::pass_on).map(Some)
 }

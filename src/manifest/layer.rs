@@ -1,20 +1,20 @@
 //! The tables and keys that manifests, overrides and flags share.
 
 use std::collections::BTreeMap;
-use std::fmt;
 use std::str::FromStr;
 
 use serde::{Deserialize, Serialize};
 
+use super::desktop::DesktopTable;
+use super::keywords::{GitAccess, HomeMode, NetworkMode, ProjectAccess, Runtime};
 use super::package::Package;
 use super::secret::SecretTable;
 use super::values::{
     CommandLine, Entry, Format, HostEntry, PathPattern, Port, ProgramName, RelativePath, Rootfs,
-    Size, Text, Unsupported,
+    Size, Text,
 };
 use crate::error::{Error, Result};
-use crate::names::{AppName, EnvName, UserPath, serde_as_text};
-use crate::text::shown;
+use crate::names::{AppName, EnvName, UserPath};
 
 /// What one source has to say. Whatever it leaves out stays as the layers below had it.
 #[derive(Debug, Clone, Default, Serialize, Deserialize)]
@@ -36,7 +36,7 @@ pub struct Layer {
     pub env: Env,
     pub network: Network,
     pub secrets: BTreeMap<EnvName, SecretTable>,
-    desktop: Option<Unsupported>,
+    pub desktop: DesktopTable,
     pub sandbox: Sandbox,
 }
 
@@ -91,54 +91,6 @@ pub struct Sandbox {
     pub rootfs: Option<Rootfs>,
     pub nested: Option<bool>,
     pub tmpfs_size: Option<Size>,
-}
-
-/// An enum that is written as one of a few words.
-macro_rules! keyword {
-    ($name:ident { $($variant:ident = $word:literal),+ }) => {
-        #[derive(Debug, Clone, Copy, PartialEq, Eq)]
-        pub enum $name { $($variant),+ }
-
-        impl $name {
-            const WORDS: &[&str] = &[$($word),+];
-        }
-
-        impl FromStr for $name {
-            type Err = Error;
-
-            fn from_str(text: &str) -> Result<Self> {
-                match text.trim().to_ascii_lowercase().as_str() {
-                    $($word => Ok(Self::$variant),)+
-                    _ => Err(Error::new(format!("unknown value `{}`", shown(text)))
-                        .hint(format!("the values here are `{}`", Self::WORDS.join("`, `")))),
-                }
-            }
-        }
-
-        impl fmt::Display for $name {
-            fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-                f.pad(match self { $(Self::$variant => $word),+ })
-            }
-        }
-
-        serde_as_text!($name);
-    };
-}
-
-keyword!(HomeMode { Persistent = "persistent", Tmpfs = "tmpfs" });
-keyword!(ProjectAccess { Write = "write", Read = "read", None = "none", Review = "review" });
-keyword!(GitAccess { Read = "read", Commit = "commit", Write = "write" });
-keyword!(NetworkMode { Proxy = "proxy", None = "none", Host = "host" });
-keyword!(Runtime { Native = "native", Bwrap = "bwrap", Runc = "runc", Gvisor = "gvisor" });
-
-/// The values of the flag with this name, where it has only a few.
-pub fn words_for(flag: &str) -> Option<&'static [&'static str]> {
-    match flag {
-        "network" => Some(NetworkMode::WORDS),
-        "git" => Some(GitAccess::WORDS),
-        "runtime" => Some(Runtime::WORDS),
-        _ => None,
-    }
 }
 
 /// A project's `.appbox.toml`. Whoever wrote the project wrote it, so it can only tighten.

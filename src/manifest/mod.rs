@@ -1,7 +1,9 @@
 //! The TOML that people write: manifests, overrides, `.appbox.toml` and `config.toml`.
 
 mod config;
+mod desktop;
 mod edit;
+mod keywords;
 mod layer;
 mod package;
 mod secret;
@@ -11,16 +13,17 @@ mod values;
 use std::path::Path;
 
 pub use config::Config;
+pub use desktop::{BusName, DesktopTable};
 pub use edit::{IsInherited, merge_into_override};
-pub use layer::{
-    GitAccess, HomeMode, Layer, NetworkMode, ProjectAccess, ProjectFile, Runtime, words_for,
+pub use keywords::{
+    FileAccess, GitAccess, HomeMode, NetworkMode, ProjectAccess, Runtime, Socket, words_for,
 };
+pub use layer::{Layer, ProjectFile};
 pub use package::{Package, Place};
 pub use secret::{SecretSource, SecretTable};
 pub use source::Source;
 pub use values::{
-    Entry, Format, HostEntry, PathPattern, ProgramName, RelativePath, RootName, Size, Text,
-    Unsupported,
+    Entry, Format, HostEntry, PathPattern, Port, ProgramName, RelativePath, RootName, Size, Text,
 };
 
 use crate::error::{Error, Result};

@@ -412,20 +412,3 @@ impl TryFrom<u32> for Format {
         Err(Error::new(format!("this appbox cannot read format {version}")).hint("upgrade appbox"))
     }
 }
-
-/// A key that is reserved for a feature which this version lacks.
-#[derive(Debug, Clone, Serialize)]
-pub enum Unsupported {}
-
-impl Unsupported {
-    pub fn error(what: &str) -> Error {
-        Error::new(format!("{what} is not supported yet"))
-            .hint("remove it: appbox will not run an app with a setting that it cannot honour")
-    }
-}
-
-impl<'de> Deserialize<'de> for Unsupported {
-    fn deserialize<D: Deserializer<'de>>(_: D) -> Result<Self, D::Error> {
-        Err(de::Error::custom(Self::error("this key")))
-    }
-}

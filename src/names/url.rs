@@ -5,7 +5,7 @@ use std::str::FromStr;
 
 use super::{Target, serde_as_text};
 use crate::error::{Error, Result};
-use crate::text::{percent_encoded, shown};
+use crate::text::{percent_decoded, percent_encoded, shown};
 
 /// It has no login, so it can be shown.
 #[derive(Debug, Clone, PartialEq, Eq)]
@@ -36,6 +36,18 @@ impl WebUrl {
         }
     }
 
+    /// The port of this machine that a login link asks the browser to bring its answer to.
+    pub fn callback_port(&self) -> Option<u16> {
+        let (_, query) = self.path.split_once('?')?;
+        let (_, value) = query
+            .split('&')
+            .filter_map(|pair| pair.split_once('='))
+            .find(|(name, _)| ["redirect_uri", "callback_url"].contains(name))?;
+        let answer: Self = String::from_utf8(percent_decoded(value)).ok()?.parse().ok()?;
+        let host = answer.target.host.to_string();
+        ["localhost", "127.0.0.1", "[::1]"].contains(&host.as_str()).then_some(answer.target.port)
+    }
+
     /// Where a redirect leads.
     pub fn join(&self, location: &str) -> Result<Self> {
         let scheme = if self.is_secure { "https" } else { "http" };
@@ -58,7 +70,13 @@ impl FromStr for WebUrl {
     type Err = Error;
 
     fn from_str(text: &str) -> Result<Self> {
-        let (text, login) = Self::without_login(text.trim());
+        // A browser ends the host at any of these, whatever follows.
+        let text = text.trim();
+        let start = text.find("://").map_or(0, |at| at + 3);
+        let (site, rest) =
+            text.split_at(text[start..].find(['/', '?', '#']).map_or(text.len(), |at| start + at));
+        let (site, login) = Self::without_login(site);
+        let text = site + rest;
         let (is_secure, rest) = match text.split_once("://") {
             _ if login.is_some() => {
                 return Err(Error::new("the address holds a login").hint("write it without one"));

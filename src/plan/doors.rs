@@ -18,6 +18,9 @@ pub const OWN_ADDRESS: Ipv4Addr = Ipv4Addr::new(198, 18, 0, 1);
 pub const RANGE_BITS: u8 = 15;
 /// All of a box's doors travel in one message.
 const MOST_PORTS: usize = 64;
+const MOST_CALLBACK_PORTS: usize = 8;
+const OWN_PORTS: [u16; 2] = [PROXY_ADDRESS.port(), TRANSPARENT_ADDRESS.port()];
+const FIRST_UNPRIVILEGED_PORT: u16 = 1024;
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
 pub enum Door {
@@ -37,7 +40,7 @@ pub enum Door {
         port: u16,
         ipv6: bool,
     },
-    /// Where init hands out sockets of the box's namespace, with which to reach a published port.
+    /// Where init hands out sockets of the box's namespace, with which to reach the app's ports.
     SocketSource,
     /// A memory file of the names that have been given addresses. It outlives a daemon.
     Names,
@@ -68,13 +71,29 @@ pub fn check_ports(policy: &Policy) -> Result<()> {
         ))
         .hint(format!("take it out of one, as with `--publish '!{port}'`")));
     }
-    let own = [PROXY_ADDRESS, TRANSPARENT_ADDRESS].map(|address| address.port());
-    if let Some(port) = reached.union(published).find(|port| own.contains(port)) {
+    if let Some(port) = reached.union(published).find(|port| OWN_PORTS.contains(port)) {
         return Err(Error::new(format!("port {port} is the proxy's, inside a box"))
             .hint("move that server to another port"));
     }
+    let callbacks = &policy.desktop.callback_ports;
+    if callbacks.len() > MOST_CALLBACK_PORTS {
+        return Err(Error::new(format!("`callback_ports` may name {MOST_CALLBACK_PORTS} ports")));
+    }
+    callbacks.iter().try_for_each(|port| check_callback_port(policy, port.0))
+}
 
-    Ok(())
+/// Whether the host's port may lead to the box's, for the answer to a login.
+pub fn check_callback_port(policy: &Policy, port: u16) -> Result<()> {
+    let why = if port < FIRST_UNPRIVILEGED_PORT {
+        "is below 1024"
+    } else if OWN_PORTS.contains(&port) {
+        "is the proxy's, inside a box"
+    } else if policy.host_ports.contains(&port) {
+        "is in `host_ports`, which would be a loop"
+    } else {
+        return Ok(());
+    };
+    Err(Error::new(format!("the callback port {port} {why}")))
 }
 
 pub fn build(policy: &Policy) -> Result<Vec<Door>> {
@@ -95,6 +114,7 @@ pub fn build(policy: &Policy) -> Result<Vec<Door>> {
         doors.extend(reached.iter().map(|&port| Door::HostPort { port, ipv6 }));
         doors.extend(published.iter().map(|&port| Door::Published { port, ipv6 }));
     }
-    doors.extend((!published.is_empty()).then_some(Door::SocketSource));
+    let has_logins = policy.desktop.open_urls || !policy.desktop.callback_ports.is_empty();
+    doors.extend((has_logins || !published.is_empty()).then_some(Door::SocketSource));
     Ok(doors)
 }

@@ -48,7 +48,11 @@ const TRUST_STORE_VARIABLES: [&str; 7] = [
 
 const SYSTEM_PATH: [&str; 3] = ["/usr/local/bin", "/usr/bin", "/bin"];
 
-pub fn build(inputs: &Inputs<'_>, working_directory: &Path) -> Vec<(OsString, OsString)> {
+pub fn build(
+    inputs: &Inputs<'_>,
+    working_directory: &Path,
+    desktop: Vec<(&str, OsString)>,
+) -> Vec<(OsString, OsString)> {
     let Inputs { host, policy, facts, .. } = inputs;
     let mut variables = BTreeMap::new();
     let mut set =
@@ -61,7 +65,7 @@ pub fn build(inputs: &Inputs<'_>, working_directory: &Path) -> Vec<(OsString, Os
     set("SHELL", facts.shell.as_ref());
     set("PWD", working_directory.as_ref());
     set("PATH", &search_path(inputs));
-    set("XDG_RUNTIME_DIR", generated::runtime_directory(inputs).as_ref());
+    set("XDG_RUNTIME_DIR", generated::runtime_directory(inputs.identity).as_ref());
     set("APPBOX_APP", policy.app.as_str().as_ref());
     set("GIT_CONFIG_SYSTEM", generated::GIT_CONFIG.as_ref());
     if facts.terminfo.is_some() {
@@ -85,7 +89,10 @@ pub fn build(inputs: &Inputs<'_>, working_directory: &Path) -> Vec<(OsString, Os
             set(name, value);
         }
     }
-    // After those that are passed, since the host's own proxy cannot be reached from inside.
+    // After those that are passed, since the host's own addresses lead nowhere inside.
+    for (name, value) in desktop {
+        set(name, &value);
+    }
     if policy.network.value == NetworkMode::Proxy {
         for (name, value) in proxy_variables() {
             set(name, value.as_ref());
@@ -126,6 +133,7 @@ fn search_path(inputs: &Inputs<'_>) -> OsString {
     let wrappers = (!tools.wrappers.is_empty()
         || !inputs.facts.secret_programs.is_empty()
         || fetched.is_some()
+        || inputs.policy.desktop.open_urls
         || inputs.facts.rootfs.is_some())
     .then_some(Path::new(generated::WRAPPERS));
     let mut dirs: Vec<&Path> =

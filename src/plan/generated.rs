@@ -2,7 +2,7 @@
 
 use std::path::{Path, PathBuf};
 
-use super::{Content, EMPTY_DIRECTORY, EMPTY_FILE, Inputs};
+use super::{Content, EMPTY_DIRECTORY, EMPTY_FILE, Identity, Inputs};
 use crate::host::GENERATED_ETC;
 use crate::manifest::Runtime;
 
@@ -14,8 +14,8 @@ pub const CERTIFICATES: &str = "/.appbox/ca-certificates.crt";
 pub const OLD_GVISOR_LIBRARY: &str = "/.appbox/init/old-gvisor.so";
 const GIT_EXCLUDES: &str = "/.appbox/gitignore";
 
-pub fn runtime_directory(inputs: &Inputs<'_>) -> PathBuf {
-    format!("/run/user/{}", inputs.identity.uid).into()
+pub fn runtime_directory(identity: Identity) -> PathBuf {
+    format!("/run/user/{}", identity.uid).into()
 }
 
 pub fn excerpt_file(variable: &str) -> PathBuf {

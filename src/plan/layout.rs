@@ -30,7 +30,11 @@ struct Layout {
 }
 
 /// `state` is a directory to make in the home.
-pub fn build(inputs: &Inputs<'_>, state: Option<&PathBuf>) -> (Vec<Mount>, Vec<Cover>) {
+pub fn build(
+    inputs: &Inputs<'_>,
+    state: Option<&PathBuf>,
+    desktop: Vec<(PathBuf, Content, &str)>,
+) -> (Vec<Mount>, Vec<Cover>) {
     let Inputs { host, facts, .. } = inputs;
     let mut layout = Layout::default();
     layout.system(inputs);
@@ -44,6 +48,7 @@ pub fn build(inputs: &Inputs<'_>, state: Option<&PathBuf>) -> (Vec<Mount>, Vec<C
     }
     layout.grants(inputs);
     layout.own(inputs);
+    desktop.into_iter().for_each(|(path, content, why)| layout.add(path, content, why));
 
     let mounts = ordered(layout.mounts, layout.links);
     let mut covers: Vec<Cover> =
@@ -156,7 +161,11 @@ impl Layout {
             Content::Tmpfs { size: size.min(LARGEST_RUN), mode: 0o755 },
             "fresh for each run",
         );
-        self.add(generated::runtime_directory(inputs), Content::Directory, "fresh for each run");
+        self.add(
+            generated::runtime_directory(inputs.identity),
+            Content::Directory,
+            "fresh for each run",
+        );
 
         let (content, why) = match policy.home {
             HomeMode::Persistent => (
@@ -318,11 +327,11 @@ impl Layout {
                 target: Path::new(FetchedTree::PROGRAMS).join(command.as_str()),
             });
         }
-        for Share { source, inside, .. } in &facts.runtime.init_files {
+        for Share { source, inside, .. } in &facts.runtime.own_files {
             self.add(
                 inside,
                 Content::Host { source: source.clone(), access: Access::System },
-                "the box's init",
+                "appbox itself",
             );
         }
         for Share { source, inside, is_writable } in &facts.shares {

@@ -1,5 +1,6 @@
 //! A box as plain data. It is made from a policy and facts without touching the host.
 
+mod desktop;
 mod doors;
 mod environment;
 mod generated;
@@ -8,13 +9,14 @@ mod layout;
 use std::ffi::OsString;
 use std::path::{Path, PathBuf};
 
+pub use desktop::{ACTIVATION, BUS_SOCKET, GPU, LENT_FILES, LINK_SOCKET, WAYLAND_SOCKET};
 pub use doors::{
     Door, OWN_ADDRESS, PROXY_ADDRESS, RANGE_BITS, RESOLVER_ADDRESS, TRANSPARENT_ADDRESS,
-    check_ports,
+    check_callback_port, check_ports,
 };
 
 pub use environment::TERMINAL_AND_LOCALE;
-pub use generated::OLD_GVISOR_LIBRARY;
+pub use generated::{OLD_GVISOR_LIBRARY, runtime_directory};
 
 use crate::error::Result;
 use crate::host::{Facts, Host};
@@ -192,17 +194,19 @@ impl Plan {
             hostname: &hostname,
             state: &host.dirs.home.join(&state),
         };
-        let environment = environment::build(&inputs, &working_directory);
+        let desktop = desktop::Parts::of(&inputs);
+        let environment = environment::build(&inputs, &working_directory, desktop.variables);
         let arguments =
             fixed.iter().map(|word| inputs.with_state(word)).chain(typed.iter().cloned());
         let command = [facts.program.clone()].into_iter().chain(arguments).collect();
-        let (mounts, covers) = layout::build(&inputs, policy.mentions_state().then_some(&state));
+        let (mounts, covers) =
+            layout::build(&inputs, policy.mentions_state().then_some(&state), desktop.mounts);
         let network = policy.network.value;
         let doors = doors::build(policy)?;
         Ok(Self {
             runtime: policy.runtime,
             runtime_program: facts.runtime.program.clone(),
-            init_command: facts.runtime.init_command.clone(),
+            init_command: [&facts.runtime.own_command[..], &["box-init".into()]].concat(),
             pretends_root,
             identity,
             mounts,
@@ -224,6 +228,14 @@ impl Plan {
         hidden
             .filter_map(move |cover| cover.path.strip_prefix(root).ok())
             .filter(|path| path.file_name().is_some())
+    }
+
+    /// Whether the box has the host's `real` at that same path, be it covered.
+    pub fn shows(&self, real: &Path) -> bool {
+        self.mount_at(real).is_some_and(|mount| match &mount.content {
+            Content::Host { source, .. } | Content::Layered { source, .. } => *source == mount.path,
+            _ => false,
+        })
     }
 
     /// The mount or generated file that `path` lies in, if any.

@@ -6,7 +6,8 @@ use std::fmt;
 use serde::{Deserialize, Serialize};
 
 use super::origin::Origin;
-use crate::manifest::{Entry, HostEntry, Layer};
+use crate::error::Result;
+use crate::manifest::{Entry, HostEntry, Layer, read_override};
 use crate::names::{Host, HostRule, Target};
 
 /// One source's host lists. The daemon gets these unfolded, so that it can read an override anew.
@@ -67,6 +68,16 @@ pub struct HostRules {
 impl HostRules {
     pub fn from_layers(layers: &[HostLayer]) -> Self {
         Self { allow: fold(layers, |layer| &layer.allow), deny: fold(layers, |layer| &layer.deny) }
+    }
+
+    /// With the overrides among `layers` as they now are.
+    pub fn afresh(layers: &mut [HostLayer]) -> Result<Self> {
+        for layer in &mut *layers {
+            if let Origin::Override(path) = &layer.origin {
+                *layer = HostLayer::of(&read_override(path.as_ref())?, layer.origin.clone());
+            }
+        }
+        Ok(Self::from_layers(layers))
     }
 
     pub fn verdict(&self, target: &Target) -> Verdict {

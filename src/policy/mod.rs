@@ -1,5 +1,6 @@
 //! Layers of settings, folded into what one run may do.
 
+mod desktop;
 mod hosts;
 mod origin;
 mod paths;
@@ -11,6 +12,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::ffi::OsString;
 use std::path::{Path, PathBuf};
 
+pub use desktop::DesktopPolicy;
 pub use hosts::{HostLayer, HostRules, ListedRule, Verdict};
 pub use origin::{Origin, Sourced};
 pub use paths::{Kind, PROJECT_FILE, PathRules, is_secret_directory};
@@ -56,6 +58,7 @@ pub struct Policy {
     pub secret_sources: Vec<SecretSource>,
     pub host_ports: BTreeSet<u16>,
     pub publish: BTreeSet<u16>,
+    pub desktop: DesktopPolicy,
     pub runtime: Runtime,
     pub rootfs: Option<RootName>,
     pub nested: bool,
@@ -133,6 +136,7 @@ impl Policy {
             secret_sources: Vec::new(),
             host_ports: BTreeSet::new(),
             publish: BTreeSet::new(),
+            desktop: DesktopPolicy::default(),
             runtime: Runtime::Native,
             rootfs: None,
             nested: false,
@@ -156,6 +160,7 @@ impl Policy {
         add_up(&mut self.adopt, layer.home.adopt);
         self.seeds.extend(layer.home.seed);
         replace(&mut self.network, layer.network.mode.map(|mode| origin.of(mode)));
+        self.desktop.apply(layer.desktop, origin);
         replace(&mut self.runtime, layer.sandbox.runtime);
         replace(&mut self.rootfs, layer.sandbox.rootfs.map(|rootfs| rootfs.0));
         replace(&mut self.nested, layer.sandbox.nested);

@@ -20,6 +20,8 @@ pub enum Origin {
     Secret(EnvName),
     /// `network.fallback`, while no secret has one.
     Fallback,
+    /// The fonts and themes that come with a display.
+    Display,
 }
 
 #[derive(Debug, Clone)]
@@ -47,6 +49,7 @@ impl Origin {
             Self::Flags => "the command line",
             Self::Secret(_) => "a secret's `hosts`",
             Self::Fallback => "`fallback`, while no secret has a value",
+            Self::Display => "a display's socket",
             Self::Project(_) => "the project's .appbox.toml",
         }
     }
@@ -59,7 +62,9 @@ impl fmt::Display for Origin {
                 f.write_str(&shown(path))
             }
             Self::Secret(name) => write!(f, "the `hosts` of {name}"),
-            Self::BuiltIn | Self::Flags | Self::Fallback => f.write_str(self.without_path()),
+            Self::BuiltIn | Self::Flags | Self::Fallback | Self::Display => {
+                f.write_str(self.without_path())
+            }
         }
     }
 }

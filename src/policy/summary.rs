@@ -11,7 +11,8 @@ use crate::text::shown;
 pub type Permission = (&'static str, String);
 
 impl Policy {
-    pub fn permissions(&self) -> Vec<Permission> {
+    /// `confines`: the user's compositor has Wayland's security-context protocol.
+    pub fn permissions(&self, confines: bool) -> Vec<Permission> {
         let mut lines = Vec::from_iter(
             listed("also runs your ", self.needs.iter().map(ToString::to_string))
                 .map(|line| ("Program", line)),
@@ -32,6 +33,7 @@ impl Policy {
             lines.push(("Files", format!("{verb} {}", shown(grant.path.to_string()))));
         }
         lines.extend(self.network_in_words().into_iter().map(|line| ("Network", line)));
+        lines.extend(self.desktop.in_words(confines).into_iter().map(|line| ("Desktop", line)));
         lines.extend(self.variables_in_words().into_iter().map(|line| ("Variables", line)));
         lines.extend(self.secrets_in_words().into_iter().map(|line| ("Secrets", line)));
         lines.extend(self.rootfs.iter().map(|name| {

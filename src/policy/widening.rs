@@ -8,7 +8,7 @@ use crate::manifest::{
     Entry, GitAccess, HomeMode, NetworkMode, PathPattern, Place, ProjectAccess, Runtime,
 };
 use crate::names::HostRule;
-use crate::text::{shown, shown_word};
+use crate::text::{shown, shown_word, stable_hash};
 
 /// Each worded as the change that it would be to gain a power, or to lose a limit.
 #[derive(Default)]
@@ -35,6 +35,12 @@ impl Policy {
                 || (old.tmpfs_size.is_none() && self.tmpfs_size.is_some());
         let larger_tmpfs = larger_tmpfs.then(|| "have another limit on each tmpfs".into());
         differences.cloned().chain(self.wider_hosts(old)).chain(larger_tmpfs).collect()
+    }
+
+    /// Differs when a box would, apart from its hosts, which a running one reads anew.
+    pub fn fingerprint(&self) -> u64 {
+        let Terms { powers, limits, settings } = self.terms();
+        stable_hash(format!("{:?}", (powers, limits, settings)))
     }
 
     /// Its rules and its fallback, whichever secrets have a value today.
@@ -141,6 +147,7 @@ impl Policy {
             secret_sources: _,
             host_ports,
             publish,
+            desktop,
             nested,
             runtime,
             rootfs,
@@ -182,6 +189,7 @@ impl Policy {
         }
         host_ports.iter().for_each(|port| may(format!("reach this machine's localhost:{port}")));
         publish.iter().for_each(|port| may(format!("serve on this machine's localhost:{port}")));
+        desktop.powers().into_iter().for_each(&mut may);
         for (is_so, text) in [
             (*home == HomeMode::Persistent, "keep a home between runs"),
             (project.access != ProjectAccess::None, "read the project"),

@@ -26,6 +26,8 @@ pub struct Link {
     daemon: Option<Channel>,
     /// After a restart has failed.
     retry_at: Option<Instant>,
+    /// The callback ports that the box has to go without.
+    pub taken_ports: Vec<u16>,
 }
 
 impl Link {
@@ -38,16 +40,24 @@ impl Link {
             Box::new(registration),
             doors.iter().map(|(door, _)| *door).collect(),
         );
-        let mut link = Self { dirs: dirs.clone(), request, doors, daemon: None, retry_at: None };
+        let mut link = Self {
+            dirs: dirs.clone(),
+            request,
+            doors,
+            daemon: None,
+            retry_at: None,
+            taken_ports: Vec::new(),
+        };
         link.daemon = Some(link.connect()?);
         Ok(link)
     }
 
-    fn connect(&self) -> Result<Channel> {
+    fn connect(&mut self) -> Result<Channel> {
         let fds: Vec<BorrowedFd<'_>> = self.doors.iter().map(|(_, fd)| fd.as_fd()).collect();
         for _ in 0..ATTEMPTS {
             let daemon = SocketDir::open(&self.dirs)?.connect_or_start()?;
-            if ask(&daemon, &self.request, &fds)?.is_some() {
+            if let Some(Reply::Registered { taken }) = ask(&daemon, &self.request, &fds)? {
+                self.taken_ports = taken;
                 return Ok(daemon);
             }
         }
@@ -75,6 +85,18 @@ impl Link {
             self.daemon = self.connect().ok();
             self.retry_at = self.daemon.is_none().then(|| Instant::now() + RETRY_AFTER);
         }
+    }
+
+    /// Leads the host's `port` to the box's for a few minutes.
+    pub fn open_callback(&mut self, port: u16) -> Result<()> {
+        for _ in 0..ATTEMPTS {
+            let daemon = self.daemon.take().map_or_else(|| self.connect(), Ok)?;
+            if let Some(reply) = ask(&daemon, &Request::Callback(port), &[]).transpose() {
+                self.daemon = Some(daemon);
+                return reply.map(drop);
+            }
+        }
+        Err(Error::new("the daemon keeps exiting"))
     }
 
     /// Once the box has ended: waits for its log to be written, and returns the rules that would

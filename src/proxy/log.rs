@@ -52,6 +52,10 @@ pub enum Via {
     Dns,
     HostPort,
     Publish,
+    /// From the user's browser, with the answer to a login.
+    Callback,
+    /// Not a connection: the app asked for a link to be opened.
+    Link,
     /// Not a connection: a program asked for the secret named as the host.
     Secret,
 }
@@ -64,17 +68,22 @@ pub enum Outcome {
 }
 
 impl Record {
-    /// With the program that got it, or why none did.
-    pub fn of_secret(app: &AppName, name: &str, verdict: Result<&Path, String>) -> Self {
+    /// Of something that is no connection: the rule that allowed it, or why it was refused.
+    pub fn of_request(
+        app: &AppName,
+        via: Via,
+        host: &str,
+        verdict: Result<String, String>,
+    ) -> Self {
         Self {
             format: Format,
             time: Timestamp::now(),
             app: app.clone(),
-            host: name.into(),
+            host: host.into(),
             port: None,
-            via: Via::Secret,
+            via,
             verdict: if verdict.is_ok() { Outcome::Allowed } else { Outcome::Denied },
-            rule: verdict.as_ref().ok().map(shown),
+            rule: verdict.clone().ok(),
             detail: verdict.err(),
             sent: 0,
             received: 0,

@@ -14,12 +14,14 @@ use crate::names::AppName;
 use crate::plan::Door;
 use crate::policy::HostLayer;
 
-pub const VERSION: u32 = 1;
+pub const VERSION: u32 = 2;
 
 #[derive(Debug, Serialize, Deserialize)]
 pub enum Request {
     /// With a descriptor for each door. The box is served until this connection closes.
     Register(Box<Registration>, Vec<Door>),
+    /// On a box's connection: lead this port of the host's to the box's for a while.
+    Callback(u16),
     /// On a box's connection: it has ended.
     Finish,
     /// Read the overrides of all boxes anew.
@@ -31,6 +33,10 @@ pub enum Request {
 #[derive(Debug, Serialize, Deserialize)]
 pub enum Reply {
     Done,
+    /// With those of the box's callback ports that something else has.
+    Registered {
+        taken: Vec<u16>,
+    },
     Failed(Error),
     /// The rules that would have let the box's refused connections through.
     Finished {
@@ -45,6 +51,7 @@ pub struct Registration {
     pub app: AppName,
     pub hosts: Vec<HostLayer>,
     pub routes: Routes,
+    pub callback_ports: Vec<u16>,
     pub ca_files: Vec<OsString>,
     pub log_file: OsString,
     pub connections_per_app: u32,

@@ -5,6 +5,7 @@ mod bwrap;
 mod covers;
 mod diagnose;
 mod inside;
+mod lend;
 mod mounts;
 mod native;
 mod network;
@@ -18,6 +19,7 @@ use std::ffi::OsString;
 pub use bwrap::command_line as bwrap_command_line;
 pub use covers::Handles;
 pub use inside::{arrive, landlock_has_scopes, landlock_version};
+pub use lend::{Loan, lend};
 use nix::sys::signal::Signal;
 pub use oci::{command_line as oci_command_line, config as oci_config};
 pub use sandbox::{Built, Sandbox};
@@ -59,7 +61,10 @@ pub enum Order {
     Thaw,
     GiveTerminal,
     /// With a channel, on which a [`Visit`] is to come.
-    Admit,
+    Admit {
+        /// The box stays for it when the app has exited.
+        is_awaited: bool,
+    },
 }
 
 impl Order {
@@ -83,6 +88,8 @@ pub enum Report {
     /// The app was stopped by this signal.
     Stopped(i32),
     Frozen,
+    /// The app has exited, and the box stays for the launches that joined it.
+    Lingering,
     Exited {
         status: u8,
         by_signal: bool,

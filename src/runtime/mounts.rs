@@ -376,7 +376,7 @@ fn already_done(error: Errno) -> rustix::io::Result<()> {
     if matches!(error, Errno::EXIST | Errno::NOENT) { Ok(()) } else { Err(error) }
 }
 
-fn tmpfs(size: u64, mode: u32) -> rustix::io::Result<OwnedFd> {
+pub fn tmpfs(size: u64, mode: u32) -> rustix::io::Result<OwnedFd> {
     let (inodes, size, mode) =
         ((size / BYTES_PER_INODE).to_string(), size.to_string(), format!("{mode:o}"));
     filesystem("tmpfs", &[("size", &size), ("nr_inodes", &inodes), ("mode", &mode)], PLAIN)

@@ -8,11 +8,12 @@ use std::ffi::OsString;
 use std::fs::File;
 use std::io;
 use std::os::fd::{AsFd, OwnedFd};
+use std::os::unix::net::UnixListener;
 use std::path::Path;
 
 use rustix::event::{PollFd, PollFlags};
 use rustix::mount::{MountFlags, MountPropagationFlags};
-use rustix::net::{AddressFamily, SocketAddrUnix, SocketFlags, SocketType};
+use rustix::net::SocketFlags;
 use rustix::process::{Pid, PidfdFlags};
 use serde_json::{Value, json};
 
@@ -24,7 +25,7 @@ use super::{Report, network};
 use crate::error::{Context, Error, Result};
 use crate::manifest::Runtime;
 use crate::plan::{Identity, Plan};
-use crate::sys::channel::Channel;
+use crate::sys::channel::{self, Channel};
 use crate::sys::process;
 use crate::tree;
 
@@ -114,12 +115,11 @@ pub fn begin(
     in_new_namespaces(plan, (0, 0), Some(complaints), supervisor, |socket_source| {
         let (handles, notices) = mounts::build(plan, Sources::ForRuntime)?;
         let step = "cannot hand the box's tree to its runtime";
-        let door =
-            listen(&tree::path_of(&handles.root).join(&INIT_SOCKET[1..]), SocketType::SEQPACKET)
-                .context(step)?;
+        let door = channel::listen(&tree::path_of(&handles.root).join(&INIT_SOCKET[1..]), 1)
+            .context(step)?;
         make_bundle(&handles.root, &config(plan, has_terminal)).context(step)?;
         let console = (has_terminal && plan.runtime == Runtime::Gvisor)
-            .then(|| listen(CONSOLE.as_ref(), SocketType::STREAM))
+            .then(|| UnixListener::bind(CONSOLE).map(OwnedFd::from))
             .transpose()
             .context(step)?;
         let runtime = process::fork(|| {
@@ -170,12 +170,6 @@ fn make_bundle(root: &OwnedFd, config: &Value) -> io::Result<()> {
     // The runtime goes by the process ids that it is given.
     rustix::mount::mount("proc", "/proc", "proc", plain | MountFlags::NOEXEC, None)?;
     std::fs::write(Path::new(BUNDLE).join("config.json"), config.to_string())
-}
-
-fn listen(path: &Path, kind: SocketType) -> io::Result<OwnedFd> {
-    let socket = rustix::net::socket_with(AddressFamily::UNIX, kind, SocketFlags::CLOEXEC, None)?;
-    rustix::net::bind(&socket, &SocketAddrUnix::new(path)?)?;
-    Ok(rustix::net::listen(&socket, 1).map(|()| socket)?)
 }
 
 /// Whether `wanted` is readable before the runtime has exited.

@@ -1,6 +1,7 @@
 //! A box as its supervisor sees it, whatever the runtime.
 
 use std::fs::File;
+use std::io::ErrorKind::{BrokenPipe, ConnectionReset};
 use std::io::{Read, Seek, Write};
 use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 
@@ -133,21 +134,21 @@ impl Sandbox {
         Ok(built)
     }
 
-    /// Over a channel that a box's init has been handed. Returns the terminal's master side too.
-    pub fn visit(channel: Channel, visit: &Visit) -> Result<(Self, Option<OwnedFd>)> {
+    /// Over a channel that a box's init has been handed. Returns the terminal's master side too, or
+    /// `None` if the box has just ended.
+    pub fn visit(channel: Channel, visit: &Visit) -> Result<Option<(Self, Option<OwnedFd>)>> {
         setup::refuse_directory_streams()?;
-        channel
-            .send_bulky(visit, &setup::streams_to_pass(visit.terminal.as_ref()))
-            .context("cannot hand the command to the box")?;
-        let visited = Self::over(channel);
-        match visited.receive()? {
-            (Report::Built { .. }, mut fds) => Ok((visited, fds.pop())),
-            _ => Err(Error::new("the box has just ended")),
+        match channel.send_bulky(visit, &setup::streams_to_pass(visit.terminal.as_ref())) {
+            Err(error) if matches!(error.kind(), BrokenPipe | ConnectionReset) => return Ok(None),
+            sent => sent.context("cannot hand the command to the box")?,
         }
+        let visited = Self::over(channel);
+        let (report, mut fds) = visited.receive()?;
+        Ok(matches!(report, Report::Built { .. }).then(|| (visited, fds.pop())))
     }
 
-    pub fn admit(&self, visitor: BorrowedFd<'_>) {
-        let _ = self.channel.send_with(&Order::Admit, &[visitor]);
+    pub fn admit(&self, visitor: BorrowedFd<'_>, is_awaited: bool) {
+        let _ = self.channel.send_with(&Order::Admit { is_awaited }, &[visitor]);
     }
 
     /// If init has gone, the next report says so.

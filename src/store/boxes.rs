@@ -30,6 +30,15 @@ pub struct Listing {
     pub started: Timestamp,
     pub project: Option<String>,
     pub command: Vec<String>,
+    #[serde(default)]
+    pub joining: Option<Joining>,
+}
+
+/// By which a graphical app's next launch knows this box. Both are hashes.
+#[derive(Clone, Copy, Serialize, Deserialize)]
+pub struct Joining {
+    pub project_and_flags: u64,
+    pub settings: u64,
 }
 
 /// What a supervisor can be asked. The same goes for this.
@@ -37,6 +46,10 @@ pub struct Listing {
 pub enum Call {
     /// With a channel, on which the box's init is to take one more command.
     Enter,
+    /// The same, and the box stays until that command has ended.
+    Join,
+    /// With a channel, on which to send what it takes to give the box a file.
+    Lend,
     End,
 }
 
@@ -46,6 +59,15 @@ pub struct Registered {
     name: String,
     calls: Channel,
     _lock: File,
+}
+
+pub struct Turn(File);
+
+impl Drop for Turn {
+    /// A child may still have the descriptor.
+    fn drop(&mut self) {
+        let _ = self.0.unlock();
+    }
 }
 
 pub struct RunningBox {
@@ -129,6 +151,14 @@ impl RunningBox {
         all.sort_by_key(|running| running.listing.started);
         all.dedup_by_key(|running| (running.listing.started, running.pid));
         all
+    }
+
+    /// Makes launches of a graphical app take turns, so that the second finds the first listed.
+    pub fn take_turn(dirs: &Dirs, app: &AppName) -> Result<Turn> {
+        let runtime = dirs.open_runtime()?;
+        let file = File::create(tree::path_of(&runtime).join(format!("{app}.turn")));
+        file.and_then(|file| file.lock().map(|()| Turn(file)))
+            .context("cannot look for a box to join")
     }
 
     pub fn any_of(dirs: &Dirs, app: &AppName) -> bool {

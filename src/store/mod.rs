@@ -15,7 +15,7 @@ mod workshop;
 
 pub use adopt::Adoptee;
 pub use apps::{Installed, Provenance, Staged};
-pub use boxes::{Call, Listing, Registered, RunningBox};
+pub use boxes::{Call, Joining, Listing, Registered, RunningBox, Turn};
 pub use export::{Export, write_export};
 pub use homes::{Home, Replaced, Use};
 pub use login::Login;

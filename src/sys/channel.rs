@@ -5,12 +5,13 @@ use std::io::{self, IoSlice, IoSliceMut};
 use std::mem::MaybeUninit;
 use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 use std::os::unix::fs::FileExt;
+use std::path::Path;
 
 use rustix::fs::MemfdFlags;
 use rustix::io::{Errno, retry_on_intr};
 use rustix::net::{
     AddressFamily, RecvAncillaryBuffer, RecvAncillaryMessage, RecvFlags, ReturnFlags,
-    SendAncillaryBuffer, SendAncillaryMessage, SendFlags, SocketFlags, SocketType,
+    SendAncillaryBuffer, SendAncillaryMessage, SendFlags, SocketAddrUnix, SocketFlags, SocketType,
 };
 use serde::Serialize;
 use serde::de::DeserializeOwned;
@@ -109,6 +110,22 @@ impl Channel {
         }
         Ok(fds)
     }
+}
+
+fn packet_socket() -> io::Result<OwnedFd> {
+    let (family, kind) = (AddressFamily::UNIX, SocketType::SEQPACKET);
+    Ok(rustix::net::socket_with(family, kind, SocketFlags::CLOEXEC, None)?)
+}
+
+pub fn listen(path: &Path, backlog: usize) -> io::Result<OwnedFd> {
+    let socket = packet_socket()?;
+    rustix::net::bind(&socket, &SocketAddrUnix::new(path)?)?;
+    Ok(rustix::net::listen(&socket, backlog as i32).map(|()| socket)?)
+}
+
+pub fn connect(path: &Path) -> io::Result<Channel> {
+    let socket = packet_socket()?;
+    Ok(rustix::net::connect(&socket, &SocketAddrUnix::new(path)?).map(|()| Channel(socket))?)
 }
 
 impl From<OwnedFd> for Channel {

@@ -77,6 +77,12 @@ pub fn enter_user_namespace(uid: (u32, u32), gid: (u32, u32)) -> io::Result<()> 
     map_identity(uid, gid)
 }
 
+/// Moves into a copy of this mount namespace, which belongs to this user namespace.
+pub fn copy_mount_namespace() -> io::Result<()> {
+    // SAFETY: a new mount namespace leaves the descriptor table as it is.
+    Ok(unsafe { rustix::thread::unshare_unsafe(UnshareFlags::NEWNS) }?)
+}
+
 /// In a new user namespace. Each pair is the id inside, and the one outside.
 pub fn map_identity(uid: (u32, u32), gid: (u32, u32)) -> io::Result<()> {
     // gVisor has no such file. Where it matters, the group's map cannot be written without it.

@@ -147,6 +147,20 @@ impl Relay {
         }
     }
 
+    /// Lets `say` write whole lines of our own amid the app's output.
+    pub fn interject(&mut self, say: impl FnOnce()) {
+        self.flush();
+        let device = &self.terminal.device;
+        let modes = self.saved.as_ref().zip(tcgetattr(device).ok());
+        let Some((saved, raw)) = modes else { return say() };
+        let mut plain = raw.clone();
+        plain.output_modes = saved.output_modes;
+        let _ = tcsetattr(device, OptionalActions::Now, &plain);
+        let _ = rustix::io::write(device, b"\n");
+        say();
+        let _ = tcsetattr(device, OptionalActions::Now, &raw);
+    }
+
     /// The reverse of [`Self::release`], after `fg` or `bg`.
     pub fn resume(&mut self) {
         self.engage();

@@ -1,6 +1,6 @@
 //! Real agents, started by name, against a stand-in for their provider.
 
-use std::process::Command;
+use std::process::{Command, Stdio};
 
 use crate::support::*;
 
@@ -81,11 +81,13 @@ impl Agent {
 
     fn install(kind: Kind, path: &str, flags: &[&str]) -> Self {
         let world = World::with_git();
-        let provider = Provider::start(&Authority::new(&world), &[kind.host]);
+        let provider =
+            Provider::start(&Authority::new(&world), &[kind.host, "platform.claude.com"]);
         let off_the_list = Server::saying(None, "reached");
         let routes = [
             (&*format!("{}:443", kind.host), &provider.server),
-            ("platform.claude.com:443", &off_the_list),
+            ("platform.claude.com:443", &provider.server),
+            ("claude.com:443", &provider.server),
             ("elsewhere.test:80", &off_the_list),
         ];
         world.resolve(&routes, Authority::TRUSTED);
@@ -175,9 +177,10 @@ fn gemini_is_fetched_and_uses_a_key_that_it_cannot_read() {
 
 #[test]
 #[ignore = "needs npm and its registry"]
-fn claude_is_fetched_and_uses_a_key_that_it_cannot_read() {
+fn claude_is_fetched_and_uses_a_key_that_it_cannot_read_or_logs_in() {
     let claude = Agent::fetch(CLAUDE);
     claude.assert_uses_its_key_unseen();
+    assert_logs_in_through_the_browser(&claude);
 
     claude.world.appbox(&["install", "claude-once", "-y"]).ok().stderr.lacks("Fetching");
     for _ in 0..2 {
@@ -185,6 +188,30 @@ fn claude_is_fetched_and_uses_a_key_that_it_cannot_read() {
             .tool_call_by("$APPBOX run --yolo claude-once 'do it'", "ls ~/marker; touch ~/marker")
             .has("No such file");
     }
+}
+
+fn assert_logs_in_through_the_browser(claude: &Agent) {
+    // As a browser does once the user has agreed.
+    let browser = r#"#!/bin/sh
+        field() { echo "$1" | sed "s/.*[?&]$2=//; s/&.*//; s,%2F,/,g; s,%3A,:,g"; }
+        curl -s "$(field "$1" redirect_uri)?code=made-up-code&state=$(field "$1" state)""#;
+    claude.world.write_program("~/.local/bin/xdg-open", browser);
+    let without_key = |line: &str| {
+        let mut shell = claude.shell(line);
+        shell.env_remove(claude.key().0);
+        shell
+    };
+    without_key("claude auth status").exits(1);
+    let mut login = without_key("claude auth login").stdin(Stdio::piped()).start();
+    login.expect("Login successful");
+    assert_eq!(login.finish().status, 0);
+
+    let earlier = claude.provider.server.requests().len();
+    without_key(CLAUDE.one_shots[0]).ok().stdout.has(Provider::DONE);
+    let requests = claude.provider.server.requests().split_off(earlier);
+    let prompt = requests.iter().find(|request| request.target().contains("/messages")).unwrap();
+    assert_eq!(prompt.header("authorization"), Some(&*format!("Bearer {}", Provider::TOKEN)));
+    assert!(claude.world.exists("~/.var/app/claude/.claude/.credentials.json"));
 }
 
 #[test]

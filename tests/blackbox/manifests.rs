@@ -56,9 +56,15 @@ fn a_bad_manifest_gets_file_line_cause_and_hint_and_changes_nothing() {
 #[test]
 fn a_setting_that_cannot_be_honoured_is_an_error() {
     let world = World::new();
-    world.write("demo.toml", format!("{START}[desktop]\nopen_urls = true\n"));
-    world.appbox(&["check", "demo.toml"]).fails(1, "not supported yet");
-    world.boxed(&["--socket", "x11"], "true").fails(125, "not supported yet");
+    for (line, cause) in [
+        ("sockets = [\"dbus\"]", "`wayland`, `x11`"),
+        ("talk = [\"org.*\"]", "not a name on the session bus"),
+        ("callback_ports = [80]", "below 1024"),
+        ("callback_ports = [18923]", "the proxy's"),
+    ] {
+        world.write("demo.toml", format!("{START}[desktop]\n{line}\n"));
+        world.appbox(&["check", "demo.toml"]).fails(1, cause);
+    }
     world
         .write("demo.toml", format!("{START}[sandbox]\nruntime = \"native\"\nrootfs = \"host\"\n"));
     world.appbox(&["check", "demo.toml"]).ok();

@@ -145,10 +145,15 @@ fn ports_lead_in_and_out() {
     for runtime in OTHERS {
         let (inward, outward) = (unused_port().to_string(), server.port.to_string());
         let script = format!("bash ask {outward} && exec python3 -um http.server {inward}");
-        let flags = ["exec", "--runtime", runtime, "--publish", &inward, "--host-port", &outward];
-        let mut running = world.command(binary()).args(flags).args(["sh", "-c", &script]).start();
-        running.expect("Serving").has("from the host");
-        assert_eq!(world.host(&format!("curl -sf 127.0.0.1:{inward}/page")), "from the box\n");
+        for way_in in ["--publish", "--callback-port"] {
+            let flags = ["exec", "--runtime", runtime, way_in, &inward, "--host-port", &outward];
+            let mut running =
+                world.command(binary()).args(flags).args(["sh", "-c", &script]).start();
+            running.expect("Serving").has("from the host");
+            assert_eq!(world.host(&format!("curl -sf 127.0.0.1:{inward}/page")), "from the box\n");
+            running.signal(rustix::process::Signal::TERM);
+            running.finish();
+        }
     }
 }
 
@@ -161,6 +166,11 @@ fn gvisor_refuses_what_it_cannot_give() {
     assert_eq!(world.host("$APPBOX enter demo echo piped"), "piped\n");
     world.command("sh").args(["-c", "$APPBOX enter demo true > file"]).fails(125, "use pipes");
 
+    for socket in ["wayland", "audio", "gpu"] {
+        world
+            .appbox(&["exec", "--runtime", "gvisor", "--socket", socket, "true"])
+            .fails(125, "go without");
+    }
     world.install("asker", "[secrets.PASSWORD]\nprograms = [\"/usr/bin/true\"]");
     let launch = |runtime| {
         let mut launch = world.command(binary());

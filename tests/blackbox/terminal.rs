@@ -45,6 +45,10 @@ fn ctrl_z_stops_the_whole_box_and_fg_covers_files_before_it_resumes() {
     let modes = terminal.modes();
     terminal.enter("$BOX sh app").expect("ready");
     for _ in 0..3 {
+        // A trap that comes just before `read` would wait for its end.
+        eventually("the app reads", || {
+            descendants(terminal.shell.pid()).into_iter().all(|pid| process_state(pid) == Some('S'))
+        });
         terminal.await_raw().send("\x1a").prompt().has("Stopped");
         assert_eq!(terminal.modes(), modes);
         let mut in_box = descendants(terminal.shell.pid());

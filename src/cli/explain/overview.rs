@@ -10,7 +10,7 @@ use crate::cli::output::{columns, topics};
 use crate::error::Result;
 use crate::launch::Launch;
 use crate::manifest::{NetworkMode, Runtime};
-use crate::plan::{Content, Covering, Mount, STAGE};
+use crate::plan::{Content, Covering, GPU, Mount, STAGE};
 use crate::policy::{HostRules, ListedRule};
 use crate::runtime::{landlock_has_scopes, landlock_version};
 use crate::text::{byte_size, shown, shown_word};
@@ -30,7 +30,8 @@ pub fn text(launch: &Launch) -> Result<String> {
         ("Starts in", short(&plan.working_directory)),
         ("Variables", names.join(", ")),
     ];
-    lines.extend(policy.permissions().into_iter().filter(|(topic, _)| *topic == "Secrets"));
+    let permissions = host.permissions(policy).into_iter();
+    lines.extend(permissions.filter(|(topic, _)| ["Desktop", "Secrets"].contains(topic)));
     lines.extend(walls(launch).into_iter().map(|wall| ("Walls", wall)));
     lines.extend(warnings(launch).into_iter().map(|warning| ("Warning", warning)));
 
@@ -78,6 +79,7 @@ fn is_worth_showing(mount: &Mount) -> bool {
         | Content::Home { .. }
         | Content::Tmpfs { .. }
         | Content::Processes => true,
+        Content::Device => mount.why == GPU,
         Content::Directory => !mount.path.starts_with(STAGE) && !mount.path.starts_with("/run"),
         _ => false,
     }
@@ -166,6 +168,7 @@ fn warnings(launch: &Launch) -> Vec<String> {
         .iter()
         .flat_map(|project| project.warnings(&launch.host.dirs.home))
         .chain(missing)
+        .chain(launch.facts.desktop.missing.iter().map(|missing| missing.value.clone()))
         .collect()
 }
 

@@ -40,10 +40,14 @@ async fn converse(daemon: &Daemon, channel: &Readable<Channel>) {
         |reply: Result<Reply>| drop(channel.get().send(&reply.unwrap_or_else(Reply::Failed)));
     match receive(channel).await {
         Ok(Some((Request::Register(registration, doors), fds))) => {
+            let mut taken = registration.callback_ports.clone();
             match register(daemon, *registration, doors.into_iter().zip(fds).collect()).await {
                 Ok(session) => {
-                    reply(Ok(Reply::Done));
-                    let _ = receive(channel).await;
+                    taken.retain(|port| daemon.callbacks.open(&session, *port, true).is_err());
+                    reply(Ok(Reply::Registered { taken }));
+                    while let Ok(Some((Request::Callback(port), _))) = receive(channel).await {
+                        reply(daemon.callbacks.open(&session, port, false).map(|()| Reply::Done));
+                    }
                     session.close_doors();
                     let _ = tokio::time::timeout(SETTLING, session.quiet()).await;
                     reply(Ok(Reply::Finished { wanted: session.wanted() }));
@@ -76,7 +80,7 @@ async fn converse(daemon: &Daemon, channel: &Readable<Channel>) {
             // The asker takes this connection's end for the daemon's.
             std::future::pending().await
         }
-        Ok(Some((Request::Finish, _)) | None) => {}
+        Ok(Some((Request::Callback(_) | Request::Finish, _)) | None) => {}
         Err(error) => reply(Err(Error::io("cannot take the request", error))),
     }
 }

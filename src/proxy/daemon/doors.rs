@@ -9,7 +9,6 @@ use tokio::task::spawn_local;
 use tokio::time::{sleep, timeout};
 
 use super::gate::Caller;
-use super::ports::SocketSource;
 use super::session::Session;
 use super::stream::Transport;
 use super::{ACCEPT_PAUSE, dns, http, ports, socks, transparent};
@@ -23,16 +22,10 @@ pub const HANDSHAKE_TIME: Duration = Duration::from_secs(30);
 const MOST_REFUSING: usize = 32;
 const REFUSING_TIME: Duration = Duration::from_secs(2);
 
-pub fn serve(session: &Rc<Session>, mut doors: Vec<(Door, OwnedFd)>) -> Result<()> {
+pub fn serve(session: &Rc<Session>, doors: Vec<(Door, OwnedFd)>) -> Result<()> {
     let step = "cannot serve the box's sockets";
-    let source = doors
-        .iter()
-        .position(|(door, _)| *door == Door::SocketSource)
-        .map(|at| doors.swap_remove(at).1);
-    let source = source.map(SocketSource::new).transpose().context(step)?.map(Rc::new);
     for (door, fd) in doors {
-        let (presence, session, source) =
-            (session.count_door(), Rc::clone(session), source.clone());
+        let (presence, session) = (session.count_door(), Rc::clone(session));
         if door == Door::Resolver {
             rustix::io::ioctl_fionbio(&fd, true).context(step)?;
             let socket = tokio::net::UdpSocket::from_std(fd.into()).context(step)?;
@@ -43,7 +36,7 @@ pub fn serve(session: &Rc<Session>, mut doors: Vec<(Door, OwnedFd)>) -> Result<(
         } else {
             let listener = Readable::new(std::net::TcpListener::from(fd)).context(step)?;
             spawn_local(async move {
-                accept_all(&session, door, listener, source).await;
+                accept_all(&session, door, listener).await;
                 drop(presence);
             });
         }
@@ -51,16 +44,14 @@ pub fn serve(session: &Rc<Session>, mut doors: Vec<(Door, OwnedFd)>) -> Result<(
     Ok(())
 }
 
-async fn accept_all(
-    session: &Rc<Session>,
-    door: Door,
-    listener: Readable<std::net::TcpListener>,
-    source: Option<Rc<SocketSource>>,
-) {
+async fn accept_all(session: &Rc<Session>, door: Door, listener: Readable<std::net::TcpListener>) {
+    let take = |client| {
+        admit(session, client, async move |caller, client| answer(caller, door, client).await)
+    };
     loop {
         tokio::select! {
             accepted = listener.read(std::net::TcpListener::accept) => match accepted {
-                Ok((client, _)) => admit(session, door, client, source.clone()),
+                Ok((client, _)) => take(client),
                 Err(_) => sleep(ACCEPT_PAUSE).await,
             },
             () = session.doors_closed() => break,
@@ -68,15 +59,14 @@ async fn accept_all(
     }
     // An app may connect, write and exit before we have looked.
     while let Ok((client, _)) = listener.get().accept() {
-        admit(session, door, client, None);
+        take(client);
     }
 }
 
-fn admit(
+pub fn admit(
     session: &Rc<Session>,
-    door: Door,
     client: std::net::TcpStream,
-    source: Option<Rc<SocketSource>>,
+    answer: impl AsyncFnOnce(&Caller, TcpStream) + 'static,
 ) {
     let (open, limit) = (session.account.connections.get(), session.account.connection_limit.get());
     let prepare = || client.set_nonblocking(true).and_then(|()| client.set_nodelay(true));
@@ -88,7 +78,7 @@ fn admit(
     let caller = Caller { session: Rc::clone(session), over_limit: open >= limit };
     spawn_local(async move {
         tokio::select! {
-            () = answer(&caller, door, client, source) => {}
+            () = answer(&caller, client) => {}
             () = caller.session.over() => {}
             () = sleep(REFUSING_TIME), if caller.over_limit => {}
         }
@@ -96,10 +86,10 @@ fn admit(
     });
 }
 
-async fn answer(caller: &Caller, door: Door, client: TcpStream, source: Option<Rc<SocketSource>>) {
+async fn answer(caller: &Caller, door: Door, client: TcpStream) {
     // Boxed, so that an idle tunnel doesn't take the memory of the largest of them.
-    match (door, source) {
-        (Door::Proxy, _) => {
+    match door {
+        Door::Proxy => {
             let mut first = [0];
             match timeout(HANDSHAKE_TIME, client.peek(&mut first)).await {
                 Ok(Ok(1)) if first == [socks::VERSION] => {
@@ -109,11 +99,9 @@ async fn answer(caller: &Caller, door: Door, client: TcpStream, source: Option<R
                 _ => {}
             }
         }
-        (Door::Transparent, _) => Box::pin(transparent::serve(caller, client)).await,
-        (Door::HostPort { port, .. }, _) => Box::pin(ports::reach_host(caller, client, port)).await,
-        (Door::Published { port, .. }, Some(source)) => {
-            Box::pin(ports::reach_box(caller, client, port, &source)).await
-        }
+        Door::Transparent => Box::pin(transparent::serve(caller, client)).await,
+        Door::HostPort { port, .. } => Box::pin(ports::reach_host(caller, client, port)).await,
+        Door::Published { port, .. } => Box::pin(ports::reach_box(caller, client, port)).await,
         _ => {}
     }
 }

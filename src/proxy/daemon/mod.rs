@@ -4,6 +4,7 @@
 
 mod account;
 mod body;
+mod callbacks;
 mod control;
 mod dial;
 mod dns;
@@ -38,6 +39,7 @@ use tokio::signal::unix::{SignalKind, signal};
 use tokio::sync::{Notify, watch};
 
 use self::account::Accounts;
+use self::callbacks::Callbacks;
 use self::session::Session;
 use super::socket::{Claim, SocketDir};
 use crate::dirs::Dirs;
@@ -50,6 +52,7 @@ const ACCEPT_PAUSE: Duration = Duration::from_millis(50);
 
 struct Daemon {
     accounts: Accounts,
+    callbacks: Callbacks,
     sessions: RefCell<Vec<Weak<Session>>>,
     /// How many control connections are open. Each box has one.
     clients: watch::Sender<usize>,
@@ -102,6 +105,7 @@ async fn serve(listener: OwnedFd, on_demand: bool) -> std::io::Result<()> {
         (signal(SignalKind::terminate())?, signal(SignalKind::interrupt())?);
     let daemon = Rc::new(Daemon {
         accounts: Accounts::default(),
+        callbacks: Callbacks::default(),
         sessions: RefCell::default(),
         clients: watch::Sender::new(0),
         idle_limit: Duration::from_secs(Config::default().daemon.idle_seconds.get().into()).into(),

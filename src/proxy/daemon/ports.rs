@@ -17,7 +17,8 @@ use crate::sys::channel::Channel;
 use crate::sys::readable::Readable;
 
 /// A server on "localhost" may be on either.
-const LOOPBACKS: [IpAddr; 2] = [IpAddr::V4(Ipv4Addr::LOCALHOST), IpAddr::V6(Ipv6Addr::LOCALHOST)];
+pub const LOOPBACKS: [IpAddr; 2] =
+    [IpAddr::V4(Ipv4Addr::LOCALHOST), IpAddr::V6(Ipv6Addr::LOCALHOST)];
 
 /// Init's supply of sockets that belong to the box's namespace.
 pub struct SocketSource(Mutex<Readable<Channel>>);
@@ -27,7 +28,7 @@ impl SocketSource {
         Ok(Self(Mutex::new(Readable::new(channel.into())?)))
     }
 
-    async fn connect(&self, port: u16) -> io::Result<TcpStream> {
+    pub async fn connect(&self, port: u16) -> io::Result<TcpStream> {
         let sockets = {
             let init = self.0.lock().await;
             init.get().send(&())?;
@@ -64,9 +65,21 @@ pub async fn reach_host(caller: &Caller, inside: TcpStream, port: u16) {
     tunnel::reset_on_close(&inside);
 }
 
-pub async fn reach_box(caller: &Caller, outside: TcpStream, port: u16, source: &SocketSource) {
-    if let Ok(ticket) = caller.ticket(localhost(port), Via::Publish, Some("publish")) {
-        match source.connect(port).await {
+pub async fn reach_box(caller: &Caller, outside: TcpStream, port: u16) {
+    let inside = caller.session.connect_inside(port).await;
+    carry_in(caller, outside, port, Via::Publish, inside).await
+}
+
+pub async fn carry_in(
+    caller: &Caller,
+    outside: TcpStream,
+    port: u16,
+    via: Via,
+    inside: io::Result<TcpStream>,
+) {
+    let rule = if via == Via::Publish { "publish" } else { "a login's callback" };
+    if let Ok(ticket) = caller.ticket(localhost(port), via, Some(rule)) {
+        match inside {
             Ok(inside) => return tunnel::run_unchecked(&ticket, &inside, &outside).await,
             Err(_) => {
                 drop(ticket.refuse(Refusal::Unreachable("nothing in the box listens there".into())))

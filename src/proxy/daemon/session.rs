@@ -2,7 +2,6 @@
 
 use std::cell::{Cell, RefCell};
 use std::os::fd::OwnedFd;
-use std::path::Path;
 use std::rc::Rc;
 use std::time::{Duration, Instant};
 
@@ -10,13 +9,13 @@ use tokio::sync::watch;
 
 use super::account::Account;
 use super::inject::Guard;
+use super::ports::SocketSource;
 use super::tls::Tls;
 use super::transparent::Steering;
 use crate::error::{Context, Result};
-use crate::manifest::read_override;
 use crate::names::{AppName, Target};
 use crate::plan::Door;
-use crate::policy::{HostLayer, HostRules, Origin, Verdict};
+use crate::policy::{HostLayer, HostRules, Verdict};
 use crate::proxy::protocol::Registration;
 use crate::proxy::routes::Routes;
 use crate::secrets::{Unlocked, Vault};
@@ -38,6 +37,7 @@ pub struct Session {
     pub account: Rc<Account>,
     pub steering: Steering,
     pub tls: Tls,
+    sockets: Option<SocketSource>,
     secrets: Vec<Unlocked>,
     layers: RefCell<Vec<HostLayer>>,
     unreadable_since: Cell<Option<Instant>>,
@@ -68,6 +68,7 @@ impl Session {
             .transpose()
             .context("cannot read the secrets")?
             .unwrap_or_default();
+        let sockets = take(Door::SocketSource).map(SocketSource::new).transpose();
         let steering = Steering::new(take(Door::Routes), take(Door::Filter), take(Door::Names));
         Ok(Self {
             app: registration.app,
@@ -75,6 +76,7 @@ impl Session {
             account,
             steering: steering.context("cannot read the box's names")?,
             tls: Tls::new(registration.ca_files, vault.authority_key),
+            sockets: sockets.context("cannot serve the box's sockets")?,
             secrets: vault.secrets.into_iter().filter(|secret| !secret.hosts.is_empty()).collect(),
             layers: registration.hosts.into(),
             unreadable_since: Cell::new(None),
@@ -93,19 +95,9 @@ impl Session {
 
     /// While one cannot be read, nothing is allowed: it may have denied anything.
     fn read_overrides(&self) {
-        let mut layers = self.layers.borrow_mut();
-        let all_read = layers.iter_mut().all(|layer| match &layer.origin {
-            Origin::Override(path) => read_override(Path::new(path))
-                .map(|read| *layer = HostLayer::of(&read, layer.origin.clone()))
-                .is_ok(),
-            _ => true,
-        });
-        self.unreadable_since.set((!all_read).then(Instant::now));
-        self.rules.send_replace(if all_read {
-            HostRules::from_layers(&layers)
-        } else {
-            HostRules::default()
-        });
+        let rules = HostRules::afresh(&mut self.layers.borrow_mut());
+        self.unreadable_since.set(rules.is_err().then(Instant::now));
+        self.rules.send_replace(rules.unwrap_or_default());
     }
 
     /// Whether the overrides can be read. If they could not, it looks whether they have been mended.
@@ -114,6 +106,11 @@ impl Session {
             self.read_overrides();
         }
         self.unreadable_since.get().is_none()
+    }
+
+    /// To a server of the app's, on the box's own loopback.
+    pub async fn connect_inside(&self, port: u16) -> std::io::Result<tokio::net::TcpStream> {
+        self.sockets.as_ref().ok_or(std::io::ErrorKind::NotConnected)?.connect(port).await
     }
 
     pub fn guard(&self, target: &Target) -> Guard<'_> {

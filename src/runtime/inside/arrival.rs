@@ -6,7 +6,6 @@ use std::path::Path;
 
 use rustix::fs::AtFlags;
 use rustix::io::Errno;
-use rustix::net::{AddressFamily, SocketAddrUnix, SocketFlags, SocketType};
 use rustix::process::PidfdFlags;
 use serde::{Deserialize, Serialize};
 
@@ -16,7 +15,7 @@ use crate::error::{Context, Result};
 use crate::manifest::Runtime;
 use crate::plan::OLD_GVISOR_LIBRARY;
 use crate::runtime::{PtyRequest, Report};
-use crate::sys::channel::Channel;
+use crate::sys::channel::{self, Channel};
 use crate::sys::process;
 
 /// Where a runtime passes no descriptor on, the supervisor's channel is found here.
@@ -43,14 +42,7 @@ fn connect() -> std::io::Result<Channel> {
         rustix::net::sockopt::socket_type(rustix::stdio::stdin())?;
         return Ok(rustix::stdio::stdin().try_clone_to_owned()?.into());
     }
-    let socket = rustix::net::socket_with(
-        AddressFamily::UNIX,
-        SocketType::SEQPACKET,
-        SocketFlags::CLOEXEC,
-        None,
-    )?;
-    rustix::net::connect(&socket, &SocketAddrUnix::new(INIT_SOCKET)?)?;
-    Ok(socket.into())
+    channel::connect(INIT_SOCKET.as_ref())
 }
 
 fn serve(supervisor: &Channel) -> Result<u8> {

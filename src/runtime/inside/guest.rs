@@ -6,6 +6,7 @@
 use std::os::fd::AsFd;
 
 use rustix::fs::FileType;
+use rustix::process::Pid;
 
 use super::setup::{self, Kept};
 use super::{Charter, init};
@@ -15,9 +16,12 @@ use crate::runtime::{Report, Visit};
 use crate::sys::channel::Channel;
 use crate::sys::process;
 
-pub fn admit(charter: &Charter, visitor: &Channel) {
-    let started = process::fork(|| Report::outcome(serve(charter.clone(), visitor), visitor));
-    Report::outcome(started.map(|_| 0).context("cannot start a process in the box"), visitor);
+/// Returns the stand-in.
+pub fn admit(charter: &Charter, visitor: &Channel) -> Option<Pid> {
+    let started = process::fork(|| Report::outcome(serve(charter.clone(), visitor), visitor))
+        .context("cannot start a process in the box");
+    Report::outcome(started.clone().map(|_| 0), visitor);
+    started.ok()
 }
 
 fn serve(mut charter: Charter, visitor: &Channel) -> Result<u8> {

@@ -27,6 +27,10 @@ struct Init<'a> {
     app: Pid,
     /// Jobs that a shell in the box had stopped before the whole box was.
     stopped_before: Vec<i32>,
+    /// The stand-ins of the launches that have joined this box.
+    awaited: Vec<Pid>,
+    /// How the app ended, once it has.
+    ending: Option<WaitStatus>,
 }
 
 pub fn serve(charter: &Charter, is_first: bool, kept: Kept, supervisor: &Channel) -> Result<u8> {
@@ -40,8 +44,16 @@ pub fn serve(charter: &Charter, is_first: bool, kept: Kept, supervisor: &Channel
     let _ = rustix::process::setpgid(Some(app), Some(app));
     process::release_streams(true).context("init cannot let go of the app's streams")?;
 
-    let mut init =
-        Init { charter, is_first, supervisor, terminal, app, stopped_before: Vec::new() };
+    let mut init = Init {
+        charter,
+        is_first,
+        supervisor,
+        terminal,
+        app,
+        stopped_before: Vec::new(),
+        awaited: Vec::new(),
+        ending: None,
+    };
     loop {
         let sources = [signals.as_fd(), supervisor.as_fd()]
             .into_iter()
@@ -71,18 +83,24 @@ pub fn serve(charter: &Charter, is_first: bool, kept: Kept, supervisor: &Channel
 }
 
 impl Init<'_> {
-    /// The app's status, once it has ended.
-    fn reap(&self) -> Option<WaitStatus> {
+    /// The app's status, once the box is to end.
+    fn reap(&mut self) -> Option<WaitStatus> {
+        let was_running = self.ending.is_none();
         while let Ok(Some((pid, status))) =
             rustix::process::wait(WaitOptions::NOHANG | WaitOptions::UNTRACED)
         {
+            let is_app = pid == self.app && self.ending.is_none();
             match status.stopping_signal() {
-                _ if pid != self.app => {}
-                Some(signal) => self.report(&Report::Stopped(signal)),
-                None => return Some(status),
+                Some(signal) if is_app => self.report(&Report::Stopped(signal)),
+                Some(_) => {}
+                None if is_app => self.ending = Some(status),
+                None => self.awaited.retain(|awaited| *awaited != pid),
             }
         }
-        None
+        if was_running && self.ending.is_some() && !self.awaited.is_empty() {
+            self.report(&Report::Lingering);
+        }
+        self.ending.filter(|_| self.awaited.is_empty())
     }
 
     fn obey(&mut self, order: &Order, fds: Vec<OwnedFd>) {
@@ -94,10 +112,10 @@ impl Init<'_> {
                     send(if whole_job { -app } else { app }, signal);
                 }
             }
-            Order::Admit => {
-                if let Some(visitor) = fds.into_iter().next().filter(|_| self.is_first) {
-                    guest::admit(self.charter, &visitor.into());
-                }
+            Order::Admit { is_awaited } => {
+                let visitor = fds.into_iter().next().filter(|_| self.is_first);
+                let guest = visitor.and_then(|visitor| guest::admit(self.charter, &visitor.into()));
+                self.awaited.extend(guest.filter(|_| is_awaited));
             }
             Order::Freeze if !self.is_first => self.report(&Report::Frozen),
             Order::Thaw if !self.is_first => send(-app, Signal::SIGCONT),

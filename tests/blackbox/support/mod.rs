@@ -1,3 +1,4 @@
+mod compositor;
 mod homes;
 mod net;
 mod process;
@@ -9,12 +10,13 @@ mod world;
 
 use std::time::{Duration, Instant};
 
+pub use compositor::{Compositor, Manner};
 pub use homes::{AWKWARD_HOME, LIST_HOME};
 pub use net::{Inside, Wire, unused_port};
 pub use process::{Live, Outcome, Run, Running, descendants, is_alive, process_state};
 pub use provider::Provider;
 pub use releases::Releases;
-pub use servers::{Authority, Request, Server, crypto};
+pub use servers::{Authority, Request, Server, UnixServer, crypto};
 pub use terminal::Terminal;
 pub use world::{World, binary, program};
 

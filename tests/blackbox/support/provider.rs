@@ -16,6 +16,8 @@ pub struct Provider {
 impl Provider {
     /// What it says once the command has run.
     pub const DONE: &str = "ALL_FINISHED";
+    /// What it gives for the code of a login.
+    pub const TOKEN: &str = "token-of-a-login";
 
     pub fn start(authority: &Authority, hosts: &[&str]) -> Self {
         let command = Arc::<Mutex<String>>::default();
@@ -49,6 +51,10 @@ fn answer(request: &Request, command: &str) -> Vec<u8> {
         }
         path if path.to_lowercase().ends_with("generatecontent") => {
             generate(&body, command, path.contains("stream"))
+        }
+        path if path.ends_with("/oauth/token") && body["code"] == "made-up-code" => {
+            let grant = json!({ "access_token": Provider::TOKEN, "refresh_token": "again", "expires_in": 86400, "scope": "user:profile user:inference" });
+            Server::response("200 OK", "application/json", grant.to_string())
         }
         _ => Server::response("404 Not Found", "application/json", "{}"),
     }

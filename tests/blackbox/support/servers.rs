@@ -2,6 +2,7 @@
 
 use std::io::{Read, Write};
 use std::net::{TcpListener, TcpStream};
+use std::os::unix::net::{UnixListener, UnixStream};
 use std::path::PathBuf;
 use std::process::{Command, Stdio};
 use std::sync::atomic::{AtomicBool, Ordering};
@@ -180,6 +181,37 @@ impl Drop for Server {
     fn drop(&mut self) {
         self.stopped.store(true, Ordering::SeqCst);
         let _ = TcpStream::connect(("127.0.0.1", self.port));
+    }
+}
+
+/// Serves a Unix socket until it is dropped.
+pub struct UnixServer(UnixListener);
+
+impl UnixServer {
+    pub fn on(listener: UnixListener, serve: impl Fn(UnixStream) + Send + 'static) -> Self {
+        let own = Self(listener.try_clone().unwrap());
+        std::thread::spawn(move || listener.incoming().map_while(Result::ok).for_each(serve));
+        own
+    }
+
+    pub fn bind(path: PathBuf) -> UnixListener {
+        std::fs::create_dir_all(path.parent().unwrap()).unwrap();
+        UnixListener::bind(path).unwrap()
+    }
+
+    /// Answers `curl --unix-socket` with a line.
+    pub fn saying(listener: UnixListener, text: &'static str) -> Self {
+        Self::on(listener, move |mut stream| {
+            stream.head();
+            let _ =
+                stream.write_all(&Server::response("200 OK", "text/plain", format!("{text}\n")));
+        })
+    }
+}
+
+impl Drop for UnixServer {
+    fn drop(&mut self) {
+        let _ = rustix::net::shutdown(&self.0, rustix::net::Shutdown::Both);
     }
 }
 

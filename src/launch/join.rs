@@ -1,0 +1,77 @@
+//! A second launch of a graphical app runs in the box of the first.
+//!
+//! Such apps find their running instance through /tmp or a process id, which only works within one
+//! box, and would otherwise both write the same profile.
+
+use std::os::fd::{AsFd, OwnedFd};
+
+use super::Launch;
+use super::visit::{call, visit};
+use crate::error::{Context, Result};
+use crate::runtime::lend;
+use crate::store::{Call, RunningBox, Turn};
+
+pub enum Joined {
+    /// With the exit status.
+    Yes(u8),
+    /// The turn is to be kept until this launch's own box is listed.
+    No(Option<Turn>),
+}
+
+impl Launch {
+    pub(super) fn join(&self, notify: &dyn Fn(&str)) -> Result<Joined> {
+        let Some(ours) = self.joining else { return Ok(Joined::No(None)) };
+        let (dirs, app) = (&self.host.dirs, &self.policy.app);
+        let mut ended = Vec::new();
+        loop {
+            let turn = RunningBox::take_turn(dirs, app)?;
+            let mut boxes = RunningBox::all(dirs);
+            boxes.retain(|running| {
+                running.listing.app == *app && !ended.contains(&running.listing.started)
+            });
+            let theirs = |running: &RunningBox| {
+                running
+                    .listing
+                    .joining
+                    .filter(|theirs| theirs.project_and_flags == ours.project_and_flags)
+            };
+            let Some((running, theirs)) =
+                boxes.iter().find_map(|running| Some((running, theirs(running)?)))
+            else {
+                let project = self.listing().project;
+                if boxes.iter().any(|other| {
+                    other.listing.joining.is_some() && other.listing.project == project
+                }) {
+                    notify(&format!(
+                        "{app} is running with other flags, so this is a second box on the same home"
+                    ));
+                }
+                return Ok(Joined::No(Some(turn)));
+            };
+            drop(turn);
+            if theirs.settings != ours.settings {
+                notify(&format!(
+                    "the permissions of {app} have changed since its box started. They apply once you have quit all of it"
+                ));
+            }
+            match self.run_in(running)? {
+                Some(status) => return Ok(Joined::Yes(status)),
+                None => ended.push(running.listing.started),
+            }
+        }
+    }
+
+    /// `None` if that box has just ended.
+    fn run_in(&self, running: &RunningBox) -> Result<Option<u8>> {
+        if !self.loans.is_empty() {
+            let answer = call(running, &Call::Lend)?.map(|channel| channel.receive::<()>());
+            let answer = answer.transpose().context("cannot hear from the box")?.flatten();
+            let Some(handles) = answer.and_then(|((), fds)| <[OwnedFd; 3]>::try_from(fds).ok())
+            else {
+                return Ok(None);
+            };
+            lend(&self.loans, handles.each_ref().map(AsFd::as_fd))?;
+        }
+        visit(running, &Call::Join, self.plan.command.clone())
+    }
+}
