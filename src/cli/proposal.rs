@@ -159,6 +159,11 @@ impl<'a> Proposal<'a> {
         if Home::has_vanished(&host.dirs, name) {
             output::notice(&Home::vanished(&host.dirs, name).to_string());
         }
+        if desktop::has_mime_types(&host.dirs, name) {
+            output::say(
+                "Where you have chosen no default app for its kinds of file or link, your desktop may now use this one.",
+            );
+        }
         let cure = Shell::of_user().cure(host);
         output::say(&match desktop::reach(host, name) {
             Reach::Shim if host.programs_named(name.as_str().as_ref()).next().is_some() => {

@@ -13,9 +13,9 @@ pub struct RunArgs {
     /// The app, and then its own arguments, which are passed on untouched
     #[arg(required = true, trailing_var_arg = true, num_args = 1.., value_names = ["APP", "ARGS"])]
     words: Vec<OsString>,
-    /// Give the app the files that its arguments name by a path or a file: address
-    #[arg(long)]
-    files: bool,
+    /// Give the app the files that its arguments name by a path or a file: address, apart from the first SKIP
+    #[arg(long, value_name = "SKIP", num_args = 0..=1, require_equals = true, default_missing_value = "0")]
+    files: Option<usize>,
     #[command(flatten)]
     flags: Flags,
 }
@@ -41,7 +41,7 @@ pub struct ExecArgs {
 pub fn app(dirs: &Dirs, mut args: RunArgs) -> Result<u8> {
     let subject = installed(dirs, &mut args.words)?;
     let request = request(dirs, subject, args.flags, Start::App, args.words)?;
-    launch(dirs, Request { grants_files: args.files, ..request })
+    launch(dirs, Request { first_file: args.files, ..request })
 }
 
 pub fn shell(dirs: &Dirs, mut args: ShellArgs) -> Result<u8> {
@@ -66,7 +66,7 @@ fn request(
     arguments: Vec<OsString>,
 ) -> Result<Request> {
     let flags = flags.into_layer(dirs)?;
-    Ok(Request { subject, flags, start, arguments, grants_files: false, is_dry: false })
+    Ok(Request { subject, flags, start, arguments, first_file: None, is_dry: false })
 }
 
 fn launch(dirs: &Dirs, request: Request) -> Result<u8> {

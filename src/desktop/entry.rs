@@ -9,7 +9,7 @@ use crate::policy::Policy;
 use crate::text::shown;
 
 /// What is taken from the host's entry, in every language. No other key could start a program.
-const DESCRIPTIVE: [&str; 4] = ["GenericName", "Comment", "Keywords", "Categories"];
+const DESCRIPTIVE: [&str; 5] = ["GenericName", "Comment", "Keywords", "Categories", "OnlyShowIn"];
 const OF_GRAPHICAL_APPS: [&str; 3] = ["MimeType", "StartupNotify", "StartupWMClass"];
 const ICON_COLOURS: [&str; 6] = ["1c71d8", "26a269", "c64600", "a51d2d", "613583", "63452c"];
 
@@ -72,8 +72,15 @@ impl Entry<'_> {
         exec_line::words(self.original.as_ref()?.value(group, "Exec")?)
     }
 
+    /// Those that the manifest's command doesn't have already. `None` if it runs another program.
     fn arguments(&self, group: &str) -> Option<Vec<String>> {
-        exec_line::arguments_of(&self.original_words(group)?, self.program).map(Vec::from)
+        let (words, main) = (self.original_words(group)?, self.original_words(MAIN_GROUP)?);
+        let (runs, arguments) = exec_line::command(&words)?;
+        // As with NAME-stable.
+        let is_variant = runs.starts_with(self.program) && runs == exec_line::command(&main)?.0;
+        let fixed = self.policy.command.get(1..).unwrap_or_default();
+        (runs == self.program || is_variant)
+            .then(|| arguments.iter().filter(|word| !fixed.contains(word)).cloned().collect())
     }
 
     /// For when the host's entry, if there is one, starts the program in some other way.
@@ -109,14 +116,24 @@ impl Entry<'_> {
         // Launchers look for the program before they undo `%%`, and the format forbids `=` in it.
         let through_shell =
             if appbox.contains(['%', '=']) { r#"/bin/sh -c "exec \\"\\$@\\"" sh "# } else { "" };
-        let mut has_files = false;
-        let arguments =
-            arguments.iter().filter_map(|word| exec_line::argument(word, &mut has_files));
-        let arguments: String = arguments.map(|word| format!(" {word}")).collect();
+        let (mut has_files, mut skipped, mut written) = (false, 0, String::new());
+        for word in arguments {
+            // `--files` would take it for one of the launcher's.
+            let is_late_path = has_files && word.contains('/');
+            if let Some(word) = exec_line::argument(word, &mut has_files).filter(|_| !is_late_path)
+            {
+                skipped += usize::from(!has_files);
+                written += &format!(" {word}");
+            }
+        }
+        let files = match skipped {
+            _ if !has_files => String::new(),
+            0 => " --files".into(),
+            _ => format!(" --files={skipped}"),
+        };
         Some(format!(
-            "Exec={through_shell}{} run{} {}{arguments}",
+            "Exec={through_shell}{} run{files} {}{written}",
             exec_line::quoted(appbox),
-            if has_files { " --files" } else { "" },
             self.policy.app
         ))
     }

@@ -24,16 +24,20 @@ pub fn words(value: &str) -> Option<Vec<String>> {
     quote.is_none().then_some(words)
 }
 
-/// Those that follow `program`, if the line runs that, be it through `env`.
-pub fn arguments_of<'a>(words: &'a [String], program: &str) -> Option<&'a [String]> {
+/// The name of the program that the line runs, be it through `env`, and its arguments.
+pub fn command(words: &[String]) -> Option<(&str, &[String])> {
     let is_prelude = |word: &String| word.contains('=') || Path::new(word).ends_with("env");
     let (first, arguments) =
         words[words.iter().position(|word| !is_prelude(word))?..].split_first()?;
-    (Path::new(first).file_name()? == program).then_some(arguments)
+    Some((first.rsplit('/').next()?, arguments))
 }
 
 /// The word with no code but one for files, which a line may have only once. `None` if nothing is left.
 pub fn argument(word: &str, has_files: &mut bool) -> Option<String> {
+    // The app's name, which is often an option's value.
+    if word == "%c" {
+        return Some(word.into());
+    }
     let (mut text, mut code) = (String::new(), None);
     let mut letters = word.chars();
     while let Some(letter) = letters.next() {

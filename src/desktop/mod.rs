@@ -51,13 +51,24 @@ pub fn install(host: &Host, policy: &Policy) -> Result<()> {
 
     let program =
         policy.command.first().and_then(|path| path.rsplit('/').next()).unwrap_or_default();
-    let entry = Entry { appbox: &appbox, policy, program, original: Original::find(host, program) };
+    let entry = Entry {
+        appbox: &appbox,
+        policy,
+        program,
+        original: Original::find(host, program, policy.command.get(1..).unwrap_or_default()),
+    };
     let icon = icon_file(&host.dirs, app);
     match entry.original_icon() {
         Some(_) => tree::remove_if_present(&icon)?,
         None => tree::write_atomically(&icon, entry::icon(app).as_bytes(), 0o644)?,
     }
     replace_entry(host, app, entry.text(&icon))
+}
+
+/// Whether its entry offers to open files or links.
+pub fn has_mime_types(dirs: &Dirs, app: &AppName) -> bool {
+    let [_, entry] = files(dirs, app);
+    std::fs::read_to_string(entry).is_ok_and(|text| text.contains("\nMimeType="))
 }
 
 pub fn remove(host: &Host, app: &AppName) -> Result<()> {
@@ -70,12 +81,12 @@ pub fn remove(host: &Host, app: &AppName) -> Result<()> {
 
 fn replace_entry(host: &Host, app: &AppName, text: Option<String>) -> Result<()> {
     let [_, file] = files(&host.dirs, app);
-    let old = std::fs::read_to_string(&file).ok();
+    let had_types = has_mime_types(&host.dirs, app);
     match &text {
         Some(text) => tree::write_atomically(&file, text.as_bytes(), 0o644)?,
         None => tree::remove_if_present(&file)?,
     }
-    if [old, text].iter().flatten().any(|text| text.contains("\nMimeType=")) {
+    if had_types || has_mime_types(&host.dirs, app) {
         index_mime_types(host);
     }
     Ok(())

@@ -1,6 +1,7 @@
 //! The desktop entry that the host has for an app's program.
 
-use std::path::{Path, PathBuf};
+use std::collections::BTreeSet;
+use std::path::PathBuf;
 
 use super::exec_line;
 use crate::host::Host;
@@ -13,30 +14,36 @@ pub struct Original(Vec<(String, Vec<(String, String)>)>);
 
 impl Original {
     /// None that a box could have written, since a launcher acts on it.
-    pub fn find(host: &Host, program: &str) -> Option<Self> {
+    pub fn find(host: &Host, program: &str, fixed: &[String]) -> Option<Self> {
         let system = std::env::var_os("XDG_DATA_DIRS").filter(|dirs| !dirs.is_empty());
         let system = system.unwrap_or("/usr/local/share:/usr/share".into());
         let system = std::env::split_paths(&system).map(|dir| dir.join("applications"));
         let dirs = [host.dirs.desktop_entries.clone()].into_iter().chain(system);
-        dirs.filter(|dir| dir.is_absolute()).find_map(|dir| Self::best_in(host, &dir, program))
-    }
-
-    fn best_in(host: &Host, dir: &Path, program: &str) -> Option<Self> {
-        let files = std::fs::read_dir(dir).ok()?.flatten().map(|entry| entry.path());
+        let files = dirs.filter(|dir| dir.is_absolute()).flat_map(|dir| {
+            let entries = std::fs::read_dir(dir).into_iter().flatten().flatten();
+            entries.map(|entry| entry.path()).collect::<BTreeSet<_>>()
+        });
         let rank = |file: PathBuf| {
+            let id = file.file_name()?.to_str()?.strip_suffix(".desktop")?;
             let entry = Self::parse(&Source::read(&file).ok()??.text);
-            let id = file.file_stem()?.to_str()?;
-            let is_named = id.rsplit('.').next()?.eq_ignore_ascii_case(program);
             let words = exec_line::words(entry.value(MAIN_GROUP, "Exec")?)?;
-            let arguments = exec_line::arguments_of(&words, program).map(<[_]>::len);
-            let fits = (is_named || arguments.is_some())
+            let (runs, arguments) = exec_line::command(&words)?;
+            let is_named = id.rsplit('.').next()?.eq_ignore_ascii_case(program);
+            // Such as the script that an interpreter is to run.
+            let subject = |words: &'_ [String]| {
+                words.iter().find(|word| !word.starts_with(['-', '%'])).cloned()
+            };
+            let is_same =
+                runs == program && subject(fixed).is_none_or(|own| arguments.contains(&own));
+            let fits = (is_same || (is_named && subject(fixed).is_none()))
                 && !id.starts_with("appbox-")
                 && !entry.is("Hidden")
                 && host.is_out_of_boxes_reach(&file);
-            fits.then_some(((!is_named, entry.is("NoDisplay"), arguments, id.to_owned()), entry))
+            let order =
+                (!is_named, entry.is("NoDisplay"), if is_named { 0 } else { arguments.len() });
+            fits.then_some((order, entry))
         };
-        let entries = files.filter(|file| file.extension().is_some_and(|end| end == "desktop"));
-        entries.filter_map(rank).min_by(|a, b| a.0.cmp(&b.0)).map(|(_, entry)| entry)
+        files.filter_map(rank).min_by_key(|(order, _)| *order).map(|(_, entry)| entry)
     }
 
     fn parse(text: &str) -> Self {

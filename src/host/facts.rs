@@ -353,9 +353,7 @@ impl Facts {
     /// Notes down what the box is about to be able to write, and returns the warnings that this
     /// project has not had yet.
     pub fn record_launch(&self, host: &Host) -> Result<Vec<String>> {
-        for grant in
-            self.grants.iter().filter(|grant| grant.writable && grant.resolved.real.is_dir())
-        {
+        for grant in self.grants.iter().filter(|grant| grant.writable) {
             host.records.update(&grant.resolved.real, |_| {})?;
         }
         let Some(project) = &self.project else { return Ok(Vec::new()) };

@@ -9,7 +9,7 @@ use crate::host::{Facts, Host, resolve};
 use crate::manifest::{FileAccess, HomeMode, ProjectAccess};
 use crate::names::UserPath;
 use crate::plan::{LENT_FILES, Plan};
-use crate::policy::{Grant, Origin, Policy};
+use crate::policy::{Grant, Kind, Origin, PROJECT_FILE, PathRules, Policy};
 use crate::runtime::Loan;
 use crate::text::{percent_decoded, percent_encoded, shown, stable_hash};
 
@@ -57,12 +57,14 @@ impl Named {
 }
 
 /// A directory may hold secrets and hooks, so it only ever comes in as the project.
-pub fn take_project(host: &Host, policy: &mut Policy, arguments: &[OsString]) {
+pub fn take_project(host: &Host, policy: &mut Policy, arguments: &[OsString]) -> Result<()> {
     let mut named = arguments.iter().filter_map(|argument| Named::by(argument));
     let dir = named.find(|named| named.path.is_dir() && !host.system.contains(&named.path));
     if let Some(dir) = dir.filter(|_| policy.project.access != ProjectAccess::None) {
+        refuse_stray_links(host, &dir.path)?;
         policy.project.dir = Some(UserPath::abbreviating(&dir.path, &host.dirs.home));
     }
+    Ok(())
 }
 
 /// Makes the last `count` words of the command name each file as the box will have it.
@@ -98,10 +100,26 @@ pub fn lend(
     Ok(loans)
 }
 
+/// A fresh clone or an unpacked archive can hold a link to anything, under a harmless name.
+fn refuse_stray_links(host: &Host, path: &Path) -> Result<()> {
+    let resolved = host.resolve_trusted(path)?;
+    let own = path.parent().and_then(|dir| dir.canonicalize().ok()).filter(|_| path.is_symlink());
+    let work_trees = resolved.links.iter().filter_map(|link| {
+        let mut above =
+            link.path.ancestors().skip(1).take_while(|dir| !host.home.real.starts_with(dir));
+        above.find(|dir| dir.join(".git").exists())
+    });
+    match work_trees.chain(own.as_deref()).all(|dir| resolved.real.starts_with(dir)) {
+        true => Ok(()),
+        false => Err(Error::new(format!("{} is a link that leads elsewhere", shown(path)))
+            .hint(format!("name {} instead if you mean it", shown(&resolved.real)))),
+    }
+}
+
 fn loan_of(host: &Host, policy: &Policy, facts: &Facts, path: &Path) -> Result<Loan> {
-    let is_writable = policy.desktop.files == FileAccess::Write;
-    let grant =
-        Grant { path: UserPath::abbreviating(path, &host.dirs.home), writable: is_writable };
+    refuse_stray_links(host, path)?;
+    let is_editor = policy.desktop.files == FileAccess::Write;
+    let grant = Grant { path: UserPath::abbreviating(path, &host.dirs.home), writable: is_editor };
     let source = host.check_grant(&Origin::Flags.of(grant))?.resolved.real;
     let refuse = |why: &str| Error::new(format!("cannot give the app {}: {why}", shown(path)));
     if facts.hidden.iter().chain(&facts.protected).any(|covered| source.starts_with(covered)) {
@@ -111,6 +129,28 @@ fn loan_of(host: &Host, policy: &Policy, facts: &Facts, path: &Path) -> Result<L
         return Err(refuse("it is neither a regular file nor its project")
             .hint("grant a directory with `--read` or `--write`"));
     }
+
+    // The rules for a project's files, as if the home were the project.
+    let (below, spellings) = match source.strip_prefix(&host.home.real) {
+        Ok(below) => (below, vec![Path::new("~"), &host.dirs.home, &host.home.real]),
+        Err(_) => (source.strip_prefix("/").unwrap_or(&source), Vec::new()),
+    };
+    let caught = |rules: PathRules| {
+        let kind = |part| if part == below { Kind::File } else { Kind::Directory };
+        let mut parts = below.ancestors().filter(|part| part.file_name().is_some());
+        parts.find_map(|part| rules.matched(part, kind(part), false))
+    };
+    if let Some(rule) = caught(PathRules::hidden(&policy.project.hide, &spellings)?) {
+        return Err(refuse(&format!(
+            "it is hidden by `{}`, from {}",
+            shown(rule.value),
+            rule.origin
+        )));
+    }
+    let is_protected = below.iter().any(|name| name == ".git" || name == PROJECT_FILE)
+        || caught(PathRules::protected(&policy.project.protect, &spellings)?).is_some();
+
     let dir = Path::new(LENT_FILES).join(format!("{:016x}", stable_hash(&source)));
-    Ok(Loan { inside: dir.join(path.file_name().unwrap_or_default()), source, is_writable })
+    let inside = dir.join(path.file_name().unwrap_or_default());
+    Ok(Loan { inside, source, is_writable: is_editor && !is_protected })
 }

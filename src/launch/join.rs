@@ -4,18 +4,42 @@
 //! box, and would otherwise both write the same profile.
 
 use std::os::fd::{AsFd, OwnedFd};
+use std::os::unix::fs::MetadataExt;
 
 use super::Launch;
 use super::visit::{call, visit};
 use crate::error::{Context, Result};
+use crate::host::{Facts, Wayland};
+use crate::policy::{Origin, Policy};
 use crate::runtime::lend;
-use crate::store::{Call, RunningBox, Turn};
+use crate::store::{Call, Joining, RunningBox, Turn};
+use crate::text::stable_hash;
 
 pub enum Joined {
     /// With the exit status.
     Yes(u8),
     /// The turn is to be kept until this launch's own box is listed.
     No(Option<Turn>),
+}
+
+/// A box of an earlier session has lost its display, and is no use to this one.
+pub fn terms(policy: &Policy, facts: &Facts, flags: &str) -> Joining {
+    let (project, desktop) = (facts.project.as_ref(), &facts.desktop);
+    let wayland =
+        desktop.wayland.iter().map(|(Wayland::Shared(path) | Wayland::Confined(path))| path);
+    let sockets = wayland.chain(desktop.x11.iter().map(|display| &display.socket));
+    let displays: Vec<_> = sockets
+        .filter_map(|path| path.metadata().ok())
+        .map(|meta| (meta.ino(), meta.mtime()))
+        .collect();
+    let denied = policy.hosts.iter().filter(|layer| !matches!(layer.origin, Origin::Override(_)));
+    let denied: Vec<_> = denied.flat_map(|layer| &layer.deny).collect();
+    let hidden: Vec<_> = project.iter().flat_map(|project| project.survey.hidden.keys()).collect();
+    let root = project.map(|project| &project.root);
+    Joining {
+        circumstances: stable_hash(format!("{root:?} {displays:?} {flags}")),
+        settings: stable_hash(format!("{} {denied:?} {hidden:?}", policy.fingerprint())),
+    }
 }
 
 impl Launch {
@@ -30,10 +54,7 @@ impl Launch {
                 running.listing.app == *app && !ended.contains(&running.listing.started)
             });
             let theirs = |running: &RunningBox| {
-                running
-                    .listing
-                    .joining
-                    .filter(|theirs| theirs.project_and_flags == ours.project_and_flags)
+                running.listing.joining.filter(|theirs| theirs.circumstances == ours.circumstances)
             };
             let Some((running, theirs)) =
                 boxes.iter().find_map(|running| Some((running, theirs(running)?)))
@@ -43,7 +64,7 @@ impl Launch {
                     other.listing.joining.is_some() && other.listing.project == project
                 }) {
                     notify(&format!(
-                        "{app} is running with other flags, so this is a second box on the same home"
+                        "{app} is running with other flags or another display, so this is a second box on the same home"
                     ));
                 }
                 return Ok(Joined::No(Some(turn)));
@@ -51,7 +72,7 @@ impl Launch {
             drop(turn);
             if theirs.settings != ours.settings {
                 notify(&format!(
-                    "the permissions of {app} have changed since its box started. They apply once you have quit all of it"
+                    "the permissions of {app}, or its hidden files, have changed since its box started. That applies once you have quit all of it"
                 ));
             }
             match self.run_in(running)? {

@@ -32,7 +32,6 @@ use crate::review::Review;
 use crate::runtime::{Loan, Sandbox, Watcher, lend};
 use crate::secrets::Vault;
 use crate::store::{Home, Joining, Listing, Registered, Turn, Use, note_use, roots};
-use crate::text::stable_hash;
 use crate::tty::{Relay, Terminal};
 
 #[derive(Clone, Copy, PartialEq)]
@@ -49,8 +48,8 @@ pub struct Request {
     pub flags: Layer,
     pub start: Start,
     pub arguments: Vec<OsString>,
-    /// The app is to get the files that those name.
-    pub grants_files: bool,
+    /// The app is to get the files that those name, from this one on.
+    pub first_file: Option<usize>,
     /// Only to be explained, so no secret is fetched.
     pub is_dry: bool,
 }
@@ -72,7 +71,7 @@ pub struct Launch {
 
 impl Launch {
     pub fn prepare(dirs: &Dirs, request: Request) -> Result<Self> {
-        let Request { subject, flags, start, mut arguments, grants_files, is_dry } = request;
+        let Request { subject, flags, start, mut arguments, first_file, is_dry } = request;
         let config = Config::read(&dirs.config_file())?;
         let mut host = Host::survey(dirs)?;
         let (names_command, asks_yolo) = (flags.command.is_some(), flags.always_yolo == Some(true));
@@ -80,8 +79,9 @@ impl Launch {
         let asks_ports = ports.any(|entry| matches!(entry, Entry::Add(_)));
         let (flags_in_words, names_project) = (format!("{flags:?}"), flags.project.dir.is_some());
         let mut policy = policy_of(&host, &subject, flags)?;
-        if grants_files && !names_project {
-            files::take_project(&host, &mut policy, &arguments);
+        let passed = first_file.map_or(0, |first| arguments.len().saturating_sub(first));
+        if !names_project {
+            files::take_project(&host, &mut policy, &arguments[arguments.len() - passed..])?;
         }
         if asks_ports && policy.network.value == NetworkMode::None {
             return Err(Error::new("a box without a network has no ports")
@@ -138,15 +138,11 @@ impl Launch {
             if is_dry { None } else { Vault::fill(&host, &policy, &facts)? }.unzip();
         facts.learn(public.unwrap_or_default())?;
         let mut plan = Plan::new(&host, &policy, &facts, &fixed, &arguments)?;
-        let passed = if grants_files { arguments.len() } else { 0 };
         let loans = files::lend(&host, &policy, &facts, &mut plan, passed)?;
         let is_installed = matches!(subject, Subject::App(_));
         let shares_home = start == Start::App && policy.home == HomeMode::Persistent;
-        let project = facts.project.as_ref().map(|project| &project.root);
-        let joining = (policy.desktop.is_graphical && shares_home).then(|| Joining {
-            project_and_flags: stable_hash(format!("{project:?} {flags_in_words}")),
-            settings: policy.fingerprint(),
-        });
+        let joining = (policy.desktop.is_graphical && shares_home)
+            .then(|| join::terms(&policy, &facts, &flags_in_words));
         Ok(Self { host, config, policy, facts, plan, vault, is_installed, loans, joining, _locks })
     }
 
@@ -157,6 +153,9 @@ impl Launch {
     /// Returns the app's exit status. `notify` is for the few things that the user should know.
     pub fn run(&self, notify: &dyn Fn(&str)) -> Result<u8> {
         let Self { host, policy, facts, plan, .. } = self;
+        for loan in self.loans.iter().filter(|loan| loan.is_writable) {
+            host.records.update(&loan.source, |_| {})?;
+        }
         let turn = match self.join(notify)? {
             Joined::Yes(status) => return Ok(status),
             Joined::No(turn) => turn,

@@ -37,7 +37,8 @@ pub struct Listing {
 /// By which a graphical app's next launch knows this box. Both are hashes.
 #[derive(Clone, Copy, Serialize, Deserialize)]
 pub struct Joining {
-    pub project_and_flags: u64,
+    /// The project, the display and the flags.
+    pub circumstances: u64,
     pub settings: u64,
 }
 

@@ -57,6 +57,8 @@ fn a_graphical_apps_entry_is_the_hosts_with_every_exec_through_appbox() {
     let world = with_original();
     // A box has been able to write this one.
     world.inside(&[], "mkdir -p share/applications; printf '[Desktop Entry]\\nName=Planted\\nExec=editor\\n' > share/applications/editor.desktop");
+    let shortcut = "[Desktop Entry]\nName=Shortcut\nExec=editor --a --b --c --d";
+    world.write("~/.local/share/applications/shortcut.desktop", shortcut);
     install(&world, &[]);
     let entry = world.read(ENTRY);
     entry
@@ -75,7 +77,7 @@ fn a_graphical_apps_entry_is_the_hosts_with_every_exec_through_appbox() {
         .collect();
     assert_eq!(
         commands,
-        [r#" --files editor "--title=a \\"b\\" \\$HOME 100%%" %F"#, " editor --new-window"]
+        [r#" --files=1 editor "--title=a \\"b\\" \\$HOME 100%%" %F"#, " editor --new-window"]
     );
 
     install(&world, &["--as", "work"]);

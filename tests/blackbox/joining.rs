@@ -147,6 +147,17 @@ fn passing_a_file_gets_around_no_other_rule() {
         with_files(&world, "cat $1", &[&world.text("~/.var/app/demo/saved")]).ok().stdout,
         "own\n"
     );
+    let from_home = |script: &str, file: &str| {
+        with_files(&world, script, &[&world.text(file)]).current_dir(&world.home).run()
+    };
+    from_home("true", ".env").stderr.has("hidden by `.env`");
+    from_home("echo >> $1", ".git/config").stderr.has("Read-only");
+    world.host("$APPBOX override demo --hide '~/private'; mkdir ~/private ~/clone; touch ~/private/a ~/.bashrc; ln -s ../.bashrc ~/clone/README");
+    from_home("true", "~/private/a").stderr.has("hidden by");
+    from_home("true", "~/clone/README").stderr.has("a link that leads elsewhere");
+    world
+        .appbox(&["run", "--files=4", "demo", "-c", "cat $1", "sh", &world.text("~/.bashrc")])
+        .exits(1);
     let own = world.write("~/.config/appbox/config.toml", "");
     with_files(&world, "true", &[own.to_str().unwrap()]).fails(125, "appbox's own files");
     world.write(

@@ -146,6 +146,10 @@ fn the_browser_is_the_users_own_and_never_one_that_a_box_wrote() {
     world.read("~/opened").has("--tab=https://login.test/\nlast\n");
     open(&world.text("~/my browser")).ok();
     assert_eq!(world.read("~/opened"), "mine https://login.test/ in /\n");
+    world.appbox(&["run", "--files", "demo", "-c", "true", &world.text("~/my browser")]).ok();
+    open(&world.text("~/my browser")).ok();
+    assert_eq!(world.read("~/opened").matches("mine").count(), 1);
+    world.read("~/opened").has("in /\nhttps://login.test/");
     open("broken").fails(1, "broken failed").has("\n  https://login.test/");
     assert!(!world.exists("~/sprung"));
 }

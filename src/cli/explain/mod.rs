@@ -42,7 +42,7 @@ pub fn run(dirs: &Dirs, args: Args) -> Result<()> {
         flags: args.flags.into_layer(dirs)?,
         start,
         arguments: Vec::new(),
-        grants_files: false,
+        first_file: None,
         is_dry: true,
     };
     let launch = Launch::prepare(dirs, request)?;
