@@ -1,30 +1,44 @@
-#!/usr/bin/env bash
-# Times a launch of /bin/true beside bare bubblewrap. Run it as an ordinary user.
-#
-# usage: benches/launch.sh [APPBOX]      needs bwrap, hyperfine and git
-set -euo pipefail
-# shellcheck source=benches/scratch.sh
-. "$(dirname "$0")/scratch.sh"
+# shellcheck shell=bash
+# A launch of /bin/true with a private network, in a small project.
+# shellcheck source=benches/common.sh
+. "$(dirname "$0")/common.sh"
 
-printf 'name = "demo"\ncommand = ["/bin/true"]\n[network]\nallow = ["@llm"]\n' >"$HOME/demo.toml"
-"$appbox" install "$HOME/demo.toml" -y 2>/dev/null
-printf '[secrets.KEY]\nhosts = ["bench.test"]\n' >>"$HOME/demo.toml"
-"$appbox" install "$HOME/demo.toml" --as keyed -y 2>/dev/null
+allows='[network]\nallow = ["@llm"]\n'
+install_app demo /bin/true "$allows"
+install_app keyed /bin/true "$allows"'[secrets.KEY]\nhosts = ["bench.test"]'
 echo sk-made-up-0123456789abcdef | "$appbox" secret set KEY 2>/dev/null
 mkdir -p src config
 touch .env config/.env src/file{1..50}
 git init -q .
+write_srt_settings
 
 bwrap="bwrap --unshare-all --die-with-parent --new-session --ro-bind /usr /usr --ro-bind /etc /etc"
 for dir in bin lib lib64; do
     bwrap+=" --symlink usr/$dir /$dir"
 done
-bwrap+=" --proc /proc --dev /dev --tmpfs /tmp --bind $HOME/.var/app/demo $HOME --bind $PWD $PWD /bin/true"
+bwrap+=" --proc /proc --dev /dev --tmpfs /tmp --bind $HOME/.var/app/demo $HOME --bind $PWD $PWD"
+# The recipe's proxy is outside and already running, so only its bridge is waited for.
+cat >bridge <<'END'
+trap 'exit 0' USR1
+socat -d -d TCP-LISTEN:3128,bind=127.0.0.1,fork UNIX-CONNECT:proxy.sock 2>&1 |
+    { while read -r line; do case $line in *listening*) /bin/true; kill -USR1 $$; esac; done; } &
+wait
+exit 1
+END
 
-hyperfine --shell=none --warmup 20 --runs 300 --style none --export-csv "$HOME/times.csv" \
-    --command-name "bubblewrap alone" --prepare true "$bwrap" \
-    --command-name "appbox run" --prepare true "$appbox run demo" \
-    --command-name "the shim" --prepare true "$HOME/.local/bin/demo" \
-    --command-name "with a secret" --prepare true "$appbox run keyed" \
-    --command-name "starting the daemon too" --prepare "$appbox daemon stop" "$appbox run demo" 2>/dev/null
-awk -F, 'NR == 2 { base = $4 } NR > 1 { printf "%-32s %5.1f ms  %.2f x\n", $1, $4 * 1000, $4 / base }' "$HOME/times.csv"
+# In turns, so that a drift in the machine's speed falls on all alike.
+for _ in {1..10}; do
+    quick=(--shell=none --warmup 3)
+    time_it "bubblewrap alone" 30 "${quick[@]}" "$bwrap /bin/true"
+    time_it "appbox run" 30 "${quick[@]}" "$appbox run demo"
+    time_it "appbox, by its shim" 30 "${quick[@]}" "$HOME/.local/bin/demo"
+    time_it "appbox, with a secret" 30 "${quick[@]}" "$appbox run keyed"
+    time_it "appbox, starting the daemon" 10 "${quick[@]}" --prepare "$appbox daemon stop" "$appbox run demo"
+    time_it "the recipe" 10 "${quick[@]}" "$bwrap sh bridge"
+    time_it firejail 10 "${quick[@]}" "firejail --quiet --noprofile --net=none /bin/true"
+    time_it sandbox-runtime 3 --shell=none --warmup 1 "srt /bin/true"
+done
+compare "bubblewrap alone" "appbox run" "appbox, by its shim" "appbox, with a secret" \
+    "appbox, starting the daemon" "the recipe" firejail sandbox-runtime
+target "launch" "$(ms "appbox run") / $(ms "bubblewrap alone")" "<=" 1.0 "x bubblewrap alone"
+target "first launch" "$(ms "appbox, starting the daemon") / $(ms "the recipe")" "<=" 1.0 "x the recipe"

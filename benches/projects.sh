@@ -1,13 +1,7 @@
-#!/usr/bin/env bash
-# Times what `--git commit` and `--review` add to a run in a repository of 100,000 files.
-#
-# usage: benches/projects.sh [APPBOX]      needs git
-set -euo pipefail
-here=$(realpath "$(dirname "$0")")
-# shellcheck source=benches/scratch.sh
-. "$here/scratch.sh"
-# shellcheck source=benches/large-project.sh
-. "$here/large-project.sh"
+# shellcheck shell=bash
+# What `--git commit` and `--review` add to a run in a repository of 100,000 files.
+# shellcheck source=benches/common.sh
+. "$(dirname "$0")/common.sh"
 
 make_files .
 git config --global user.name bench
@@ -20,12 +14,9 @@ touch .env
 sync
 
 # Read-only, a project is not searched again at exit, and neither is one under review.
-printf 'name = "reader"\ncommand = ["date"]\n[project]\naccess = "read"\n' >"$HOME/reader.toml"
-"$appbox" install "$HOME/reader.toml" -y 2>/dev/null
+install_app reader date '[project]\naccess = "read"'
 
-median() {
-    sort -n | awk '{ row[NR] = $1 } END { print int(row[int((NR + 1) / 2)] / 1000000) }'
-}
+median_ms() { echo $(($(median) / 1000000)); }
 # Runs two sets of arguments in turn, and prints the time until the app runs and until appbox exits.
 measure() {
     local title=$1 before
@@ -39,7 +30,7 @@ measure() {
         done
     done
     for span in launch run; do
-        echo "$title, $span: $(median <"$HOME/${span}1") ms without, $(median <"$HOME/${span}2") ms with"
+        echo "$title, $span: $(median_ms <"$HOME/${span}1") ms without, $(median_ms <"$HOME/${span}2") ms with"
         rm "$HOME/$span"[12]
     done
 }

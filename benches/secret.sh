@@ -1,12 +1,7 @@
-#!/usr/bin/env bash
-# Measures what putting a secret in adds to a request and to a streamed event, on loopback. Run it
-# as an ordinary user.
-#
-# usage: benches/secret.sh [APPBOX]      needs nginx, socat, openssl and curl
-set -euo pipefail
-PATH=$PATH:/usr/sbin
-# shellcheck source=benches/scratch.sh
-. "$(dirname "$0")/scratch.sh"
+# shellcheck shell=bash
+# What putting a secret in adds to a request and to a streamed event.
+# shellcheck source=benches/common.sh
+. "$(dirname "$0")/common.sh"
 
 web=28482 events=28483
 certify() { openssl req -x509 -newkey ec -pkeyopt ec_paramgen_curve:P-256 -nodes "$@" 2>/dev/null; }
@@ -37,14 +32,19 @@ END
 
 printf '[proxy]\nca_files = ["~/ca.pem"]\n[proxy.resolve]\n"bench.test:443" = "127.0.0.1:%s"\n"bench.test:444" = "127.0.0.1:%s"\n' \
     "$web" "$events" >"$HOME/.config/appbox/config.toml"
-printf 'name = "demo"\ncommand = ["bash"]\n[secrets.KEY]\nhosts = ["bench.test", "bench.test:444"]\nexclusive = true\n' >"$HOME/demo.toml"
-"$appbox" install "$HOME/demo.toml" -y 2>/dev/null
+install_app demo bash '[secrets.KEY]\nhosts = ["bench.test", "bench.test:444"]\nexclusive = true'
 export KEY=sk-made-up-0123456789abcdef
 {
     echo direct "$(bash measure --cacert "$HOME/ca.pem" --connect-to "bench.test:443:127.0.0.1:$web" \
         --connect-to "bench.test:444:127.0.0.1:$events" | xargs)"
     echo explicit "$("$appbox" run demo measure | xargs)"
     echo transparent "$("$appbox" run demo measure --noproxy '*' | xargs)"
-} | awk '
+} >results
+awk '
     NR == 1 { request = $2; event = $3 }
-    { printf "%-12s request %4d us (%+d)   event %4d us (%+d)\n", $1, $2, $2 - request, $3, $3 - event }'
+    { printf "%-12s request %4d us (%+d)   event %4d us (%+d)\n", $1, $2, $2 - request, $3, $3 - event }' results
+
+# The most that either way adds to a column, in milliseconds.
+added() { awk -v at="$1" 'NR == 1 { base = $at } NR == 2 || $at > most { most = $at } END { print (most - base) / 1000 }' results; }
+target "a request with a secret put in" "$(added 2)" "<=" 0.5 "ms added"
+target "a streamed event" "$(added 3)" "<=" 1 "ms late"

@@ -83,6 +83,11 @@ impl Dirs {
         self.data.join("projects")
     }
 
+    /// What searches of large projects have found.
+    pub fn listings(&self) -> PathBuf {
+        self.state.join("listings")
+    }
+
     pub fn git_layers(&self) -> PathBuf {
         self.data.join("commits")
     }

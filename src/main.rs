@@ -33,6 +33,8 @@ mod fetch;
 mod cli;
 
 #[cfg(test)]
+mod checks;
+#[cfg(test)]
 mod testing;
 
 fn main() -> std::process::ExitCode {

@@ -1,5 +1,7 @@
 //! Archives: reading those from anywhere without trusting them, and writing our own.
 
+#[cfg(any(test, fuzzing))]
+pub mod checks;
 mod read;
 mod unpack;
 mod write;

@@ -37,6 +37,8 @@ mod uninstall;
 mod update;
 mod usage;
 
+use std::ffi::OsString;
+
 use clap::{Parser, Subcommand};
 
 use crate::dirs::Dirs;
@@ -161,8 +163,9 @@ pub fn main() -> u8 {
     let runs_app = std::env::args_os().nth(1).is_some_and(|word| {
         ["run", "shell", "exec", "enter"].iter().any(|command| word == *command)
     });
-    let kind = match Cli::try_parse() {
-        Ok(cli) => match dispatch(cli.command) {
+    let command = launch_alone().map_or_else(|| Cli::try_parse().map(|cli| cli.command), Ok);
+    let kind = match command {
+        Ok(command) => match dispatch(command) {
             Ok(status) => return status,
             Err(error) => {
                 output::error(&error);
@@ -183,6 +186,24 @@ pub fn main() -> u8 {
         _ if runs_app => 125,
         ErrorKind::Usage => 2,
         _ => 1,
+    }
+}
+
+/// Describing every command to clap would take a tenth of a launch. Whatever is amiss, or asks for
+/// help, is left to the whole parser.
+fn launch_alone() -> Option<Command> {
+    fn parse<T: clap::Args + clap::FromArgMatches>(words: Vec<OsString>) -> Option<T> {
+        let command = T::augment_args(clap::Command::new("").no_binary_name(true));
+        T::from_arg_matches_mut(&mut command.try_get_matches_from(words).ok()?).ok()
+    }
+    let mut words = std::env::args_os().skip(1);
+    let (name, words) = (words.next()?, words.collect::<Vec<_>>());
+    let has_flags = words.first()?.as_encoded_bytes().starts_with(b"-");
+    match name.to_str()? {
+        "run" if !has_flags => Some(Command::Run(run::RunArgs::plain(words))),
+        "run" => parse(words).map(Command::Run),
+        "exec" => parse(words).map(Command::Exec),
+        _ => None,
     }
 }
 

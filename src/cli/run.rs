@@ -20,6 +20,12 @@ pub struct RunArgs {
     flags: Flags,
 }
 
+impl RunArgs {
+    pub fn plain(words: Vec<OsString>) -> Self {
+        Self { words, files: None, flags: Flags::default() }
+    }
+}
+
 #[derive(clap::Args)]
 pub struct ShellArgs {
     /// The app, and then any arguments for the shell

@@ -22,19 +22,30 @@ pub fn shim_file(dirs: &Dirs, app: &AppName) -> PathBuf {
     dirs.shims().join(app.as_str())
 }
 
-pub fn script(appbox: &Path, app: &AppName) -> Vec<u8> {
-    [
-        format!("#!/bin/sh\n{MARK}\nexec ").into_bytes(),
-        shell_word(appbox),
-        format!(" run {app} \"$@\"\n").into_bytes(),
-    ]
-    .concat()
+/// If `appbox` goes, as when one way of installing it gives way to another, the usual places are
+/// tried. `PATH` is not, since it may lead into a project.
+pub fn script(dirs: &Dirs, appbox: &Path, app: &AppName) -> Vec<u8> {
+    let from_cargo = dirs.home.join(".cargo/bin/appbox");
+    let places =
+        [appbox, "/usr/local/bin/appbox".as_ref(), "/usr/bin/appbox".as_ref(), &from_cargo];
+    let rest = format!(
+        "; do
+    [ ! -x \"$appbox\" ] || exec \"$appbox\" run {app} \"$@\"
+done
+echo '{app}: appbox is gone. Install it again, and run: appbox doctor' >&2
+exit 127
+"
+    );
+    let start = format!("#!/bin/sh\n{MARK}\nfor appbox in ");
+    [start.into_bytes(), places.map(shell_word).join(&b' '), rest.into_bytes()].concat()
 }
 
 /// Whether the shim is there and starts this very program.
 pub fn shim_is_current(host: &Host, app: &AppName) -> bool {
     let file = shim_file(&host.dirs, app);
-    let starts = |appbox: &Path| std::fs::read(&file).is_ok_and(|text| text == script(appbox, app));
+    let starts = |appbox: &Path| {
+        std::fs::read(&file).is_ok_and(|text| text == script(&host.dirs, appbox, app))
+    };
     is_runnable(&file) && (starts(&super::stable_path(host)) || starts(&host.own.executable))
 }
 

@@ -1,6 +1,8 @@
 //! Facts about this machine and this project: all that a plan needs beyond its policy.
 
 mod certificates;
+#[cfg(any(test, fuzzing))]
+pub mod checks;
 mod desktop;
 mod facts;
 mod git;

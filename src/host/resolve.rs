@@ -32,7 +32,7 @@ pub struct Resolved {
 pub fn resolve(path: &Path) -> io::Result<Resolved> {
     if !path.iter().any(|part| part == "..") {
         // Most paths have no links, which the kernel can tell in one step.
-        let exists = match tree::open_real(&path.join("."), OFlags::PATH) {
+        let exists = match tree::open_unlinked(path) {
             Ok(_) => Some(true),
             Err(Errno::NOENT) => Some(false),
             Err(_) => None,
@@ -47,6 +47,8 @@ pub fn resolve(path: &Path) -> io::Result<Resolved> {
     while let Some(part) = remaining.pop() {
         if part == ".." {
             resolved.real.pop();
+        } else if part == "/" {
+            resolved.real = part.into();
         } else if part != "." {
             resolved.real.push(part);
             match rustix::fs::readlink(&resolved.real, Vec::new()) {

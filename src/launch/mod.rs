@@ -54,7 +54,7 @@ pub struct Request {
     pub is_dry: bool,
 }
 
-/// All that is decided about a run. Making one changes nothing.
+/// All that is decided about a run. Making one changes nothing but a cache.
 pub struct Launch {
     pub host: Host,
     pub config: Config,

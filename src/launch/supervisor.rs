@@ -25,7 +25,6 @@ const FORWARDED: [Signal; 7] = [
     Signal::SIGUSR2,
     Signal::SIGALRM,
 ];
-const ENDING: [Signal; 4] = [Signal::SIGTERM, Signal::SIGINT, Signal::SIGHUP, Signal::SIGQUIT];
 const MOST_REPEATED: usize = 5;
 const STOPPING: [Signal; 3] = [Signal::SIGTSTP, Signal::SIGTTIN, Signal::SIGTTOU];
 
@@ -83,7 +82,6 @@ pub struct Supervisor<'a> {
     asked_to_stop: Option<Signal>,
     /// How we will stop once the box is frozen, and whether the rest of our job must too.
     stopping: Option<(Signal, bool)>,
-    is_lingering: bool,
     to_repeat: Vec<String>,
 }
 
@@ -121,7 +119,6 @@ impl<'a> Supervisor<'a> {
             saw_interrupt_key: false,
             asked_to_stop: None,
             stopping: None,
-            is_lingering: false,
             to_repeat: Vec::new(),
         }
     }
@@ -144,10 +141,6 @@ impl<'a> Supervisor<'a> {
         self.settle_terminal();
         let [box_is_ready, is_called, has_links, link_is_ready] = self.wait()?;
         while let Some(received) = self.signals.pending() {
-            // There is no app any more to pass it on to.
-            if self.is_lingering && ENDING.contains(&received.signal) {
-                return Ok(Some(Ending::by(received.signal)));
-            }
             self.on_signal(&received);
         }
         if self.check_is_due().is_some_and(|due| due <= Instant::now()) {
@@ -199,13 +192,9 @@ impl<'a> Supervisor<'a> {
                 self.on_app_stopped(Signal::try_from(signal).unwrap_or(Signal::SIGSTOP))
             }
             Report::Frozen => self.suspend()?,
-            Report::Lingering => {
-                self.is_lingering = true;
-                if self.relay.take().is_some() {
-                    self.tell(
-                        "the box stays for the app's other launches; Ctrl-C ends them".into(),
-                    );
-                }
+            Report::Lingering if self.relay.is_some() => {
+                self.relay = None;
+                self.tell("the box stays for the app's other launches; Ctrl-C ends them".into());
             }
             _ => {}
         }

@@ -11,6 +11,9 @@ use crate::text::{nearest, shown};
 use crate::tree;
 
 const QUOTED_LINE_WIDTH: usize = 120;
+/// As serde names them, and in plain words.
+const NUMBERS: [(&str, &str); 2] =
+    [("expected a nonzero u32", "expected a whole number above 0"), ("expected u32", "expected a whole number")];
 
 #[derive(Clone)]
 pub struct Source {
@@ -144,6 +147,8 @@ fn explain(message: &str, line: &str) -> Error {
         "this line has curly quotes; TOML needs straight ones (\")"
     } else if line.chars().any(|c| (c.is_whitespace() && !c.is_ascii()) || c == '\u{200b}') {
         "this line has a no-break or zero-width space; type an ordinary one"
+    } else if line.starts_with("```") {
+        "this line is Markdown's code fence; remove it, and the one at the end"
     } else if line.trim() == "[source]" {
         "write [[source]], with two brackets"
     } else if message.contains("expected a sequence") {
@@ -152,6 +157,8 @@ fn explain(message: &str, line: &str) -> Error {
         "put the value in quotes"
     } else if message.contains("expected a boolean") {
         "write true or false, without quotes"
+    } else if message.contains(NUMBERS[0].0) || message.contains(NUMBERS[1].0) {
+        "write it in digits, without quotes"
     } else if message.contains("duplicate key") {
         "give each key and each [table] once"
     } else {
@@ -163,5 +170,6 @@ fn explain(message: &str, line: &str) -> Error {
             (Some(_), Some((_, wanted))) => format!("found a string, expected{wanted}"),
             _ => message.into(),
         };
+    let message = NUMBERS.iter().fold(message, |text, (typed, plain)| text.replace(typed, plain));
     Error::new(shown(message.replace("a sequence", "a list"))).hint(hint)
 }

@@ -2,6 +2,8 @@
 
 mod address;
 mod app;
+#[cfg(any(test, fuzzing))]
+pub mod checks;
 mod host;
 mod host_rule;
 mod upstream;

@@ -1,6 +1,7 @@
 //! Which paths of a project are hidden or read-only, and by which rule.
 
 use std::ffi::OsStr;
+use std::fmt;
 use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 use std::sync::LazyLock;
@@ -32,7 +33,9 @@ pub fn is_secret_directory(path: &Path) -> bool {
     HIDDEN.matched(path, Kind::Directory).is_some()
 }
 
-/// One list, hide or protect, with all its layers. Paths are relative to the project.
+/// One list, hide or protect, with all its layers. Paths are relative to the project. Two that
+/// print the same match the same.
+#[derive(Debug)]
 pub struct PathRules {
     built_in: &'static BuiltIn,
     /// May overrule the built-in list.
@@ -41,6 +44,7 @@ pub struct PathRules {
     tightening: Vec<Tightening>,
 }
 
+#[derive(Debug)]
 struct Tightening {
     /// Where the file is, which may be above the project or in it.
     dir: PathBuf,
@@ -139,13 +143,19 @@ impl PathRules {
 
     /// Whether built-in rules name files in a directory called `name`, as with `.vscode`.
     pub fn names_files_in(&self, name: &OsStr) -> bool {
-        self.built_in.0.iter().any(|rule| rule.parent.is_some_and(|parent| name == parent))
+        self.built_in.rules.iter().any(|rule| rule.parent.is_some_and(|parent| name == parent))
     }
 }
 
 struct Patterns {
     matcher: Gitignore,
     lines: Vec<Sourced<String>>,
+}
+
+impl fmt::Debug for Patterns {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_list().entries(self.lines.iter().map(|line| &line.value)).finish()
+    }
 }
 
 impl Patterns {
@@ -171,7 +181,11 @@ impl Patterns {
 }
 
 /// A list from `share/`. Every launch meets these, so they have a syntax that needs no regex.
-struct BuiltIn(Vec<BuiltInRule>);
+struct BuiltIn {
+    rules: Vec<BuiltInRule>,
+    /// By the first byte of a name, the rules that could match it: a bit for each.
+    candidates: [u128; 256],
+}
 
 struct BuiltInRule {
     line: &'static str,
@@ -181,6 +195,12 @@ struct BuiltInRule {
     start: &'static [u8],
     /// What follows the `*`, if there is one.
     end: Option<&'static [u8]>,
+}
+
+impl fmt::Debug for BuiltIn {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_list().entries(self.rules.iter().map(|rule| rule.line)).finish()
+    }
 }
 
 impl BuiltIn {
@@ -200,13 +220,26 @@ impl BuiltIn {
                 end: end.map(str::as_bytes),
             }
         };
-        Self(list_entries(list).map(rule).collect())
+        let rules: Vec<BuiltInRule> = list_entries(list).map(rule).collect();
+        assert!(rules.len() <= u128::BITS as usize);
+        let mut candidates = [0; 256];
+        for (at, rule) in rules.iter().enumerate() {
+            let firsts = rule.start.first().map_or(0..=255, |&byte| byte.into()..=byte.into());
+            candidates[firsts].iter_mut().for_each(|bits| *bits |= 1 << at);
+        }
+        Self { rules, candidates }
     }
 
     fn matched(&self, path: &Path, kind: Kind) -> Option<&'static str> {
         let mut parts = path.as_os_str().as_bytes().rsplit(|&byte| byte == b'/');
         let (name, parent) = (parts.next()?, parts.next());
-        let rule = self.0.iter().rfind(|rule| {
+        let mut candidates = self.candidates[usize::from(*name.first()?)];
+        let mut last_first = std::iter::from_fn(|| {
+            let at = candidates.checked_ilog2()?;
+            candidates ^= 1 << at;
+            self.rules.get(at as usize)
+        });
+        let rule = last_first.find(|rule| {
             let name_matches = match rule.end {
                 Some(end) => name.strip_prefix(rule.start).is_some_and(|rest| rest.ends_with(end)),
                 None => name == rule.start,

@@ -33,6 +33,21 @@ pub fn refused(step: &str, error: io::Error) -> Error {
     }
 }
 
+/// In the box's user namespace, from where the host's limits cannot be read.
+pub fn network_refused(error: io::Error) -> Error {
+    let (step, setting) = ("cannot create the box's network", "user.max_net_namespaces");
+    match error.raw_os_error() {
+        Some(libc::ENOSPC) => Error::new(format!("{step}: the limit {setting} is 0 or used up"))
+            .hint(how_to_raise(setting))
+            .kind(ErrorKind::NamespacesRefused),
+        _ => refused(step, error),
+    }
+}
+
+fn how_to_raise(setting: &str) -> String {
+    format!("raise it: sudo sysctl {setting}=16384 (and keep that in /etc/sysctl.d/)")
+}
+
 fn cause_and_cure(errno: i32, read: &dyn Fn(&str) -> Option<String>) -> Option<(String, String)> {
     let setting_is = |name: &str, value: &str| {
         read(&format!("/proc/sys/{name}")).is_some_and(|text| text.trim() == value)
@@ -49,10 +64,7 @@ fn cause_and_cure(errno: i32, read: &dyn Fn(&str) -> Option<String>) -> Option<(
             let setting = format!("user.max_{}_namespaces", zero.unwrap_or(&"user"));
             let cause =
                 format!("the limit {setting} is {}", if zero.is_some() { "0" } else { "used up" });
-            return Some((
-                cause,
-                format!("raise it: sudo sysctl {setting}=16384 (and keep that in /etc/sysctl.d/)"),
-            ));
+            return Some((cause, how_to_raise(&setting)));
         }
         libc::EINVAL => {
             ("this kernel was built without user namespaces", "use a kernel with CONFIG_USER_NS")

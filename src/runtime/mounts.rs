@@ -7,11 +7,12 @@ use std::io::{self, Write};
 use std::os::fd::{AsFd, OwnedFd};
 use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
+use std::rc::Rc;
 
 use rustix::fs::{AtFlags, FileType, Mode, OFlags, RenameFlags};
 use rustix::io::Errno;
 use rustix::mount::{
-    FsMountFlags, FsOpenFlags, MountAttrFlags, MountPropagationFlags, UnmountFlags,
+    FsMountFlags, FsOpenFlags, MountAttrFlags, MountPropagationFlags, MoveMountFlags, UnmountFlags,
 };
 
 use super::diagnose;
@@ -25,6 +26,7 @@ use crate::sys::fs::restrict_mount;
 use crate::text::shown;
 use crate::tree::{open_below, open_real, path_of, type_at, type_of};
 
+const MOST_KEPT_OPEN: usize = 8;
 const ROOT_SIZE: u64 = 16 << 20;
 /// Empty files take kernel memory that `size` doesn't count.
 const BYTES_PER_INODE: u64 = 4096;
@@ -76,8 +78,15 @@ pub fn build(plan: &Plan, sources: Sources<'_>) -> Result<(Handles, Vec<String>)
     };
 
     let (covered, pinned) = (cover_roots(plan), pinned_roots(plan));
-    let mut builder =
-        Builder { plan, root, staged, has_own_proc, outer: Vec::new(), notices: Vec::new() };
+    let mut builder = Builder {
+        plan,
+        root,
+        staged,
+        has_own_proc,
+        outer: Vec::new(),
+        directories: Vec::new(),
+        notices: Vec::new(),
+    };
     let (mut cover_roots, mut pin_layers) = (BTreeMap::new(), BTreeMap::new());
     for (at, mount) in plan.mounts.iter().enumerate() {
         let made = match &mount.content {
@@ -149,6 +158,8 @@ struct Builder<'a> {
     has_own_proc: bool,
     /// The mounts of the host's so far. Another box may rename what is above one in the home.
     outer: Vec<(&'a Path, OwnedFd)>,
+    /// The parents that were used last, each of which would take several calls to reach again.
+    directories: Vec<(PathBuf, Rc<OwnedFd>)>,
     notices: Vec<String>,
 }
 
@@ -229,28 +240,41 @@ impl Builder<'_> {
         restrictions: MountAttrFlags,
     ) -> io::Result<OwnedFd> {
         let copy = copy_of(open_real(self.locate(source), OFlags::PATH)?, restrictions)?;
-        // It has been swapped in since the path was resolved.
-        if type_of(&copy)? == FileType::Symlink {
-            return Err(Errno::LOOP.into());
-        }
         self.put(mount, &copy)?;
         Ok(copy)
     }
 
     fn put(&mut self, mount: &Mount, detached: &OwnedFd) -> io::Result<()> {
-        let target = match type_of(detached)? {
-            _ if mount.on_host => {
-                let mut around =
-                    self.outer.iter().rev().filter_map(|(path, outer)| {
-                        Some((outer, mount.path.strip_prefix(path).ok()?))
-                    });
-                let (start, path) = around.next().unwrap_or((&self.root, &mount.path));
-                open_below(start, path, OFlags::PATH)?
-            }
-            FileType::Directory => self.ensure(&mount.path, FileType::Directory)?,
-            _ => self.ensure(&mount.path, FileType::RegularFile)?,
+        let kind = match type_of(detached)? {
+            // It has been swapped in since its path was resolved.
+            FileType::Symlink => return Err(Errno::LOOP.into()),
+            FileType::Directory => FileType::Directory,
+            _ => FileType::RegularFile,
         };
-        Ok(attach(detached, target)?)
+        if mount.on_host {
+            let mut around = self
+                .outer
+                .iter()
+                .rev()
+                .filter_map(|(path, outer)| Some((outer, mount.path.strip_prefix(path).ok()?)));
+            let (start, path) = around.next().unwrap_or((&self.root, &mount.path));
+            attach(detached, open_below(start, path, OFlags::PATH)?)?;
+        } else {
+            let (dir, name) = self.parent_of(&mount.path)?;
+            match create(&dir, &mount.path, kind) {
+                // This follows no link either, should one have taken its place.
+                Ok(()) => rustix::mount::move_mount(
+                    detached,
+                    "",
+                    dir,
+                    name,
+                    MoveMountFlags::MOVE_MOUNT_F_EMPTY_PATH,
+                )?,
+                Err(_) => attach(detached, self.ensure(&mount.path, kind)?)?,
+            }
+        }
+        self.directories.retain(|(path, _)| !path.starts_with(&mount.path));
+        Ok(())
     }
 
     /// The kernel lets the host's uid 0 write its settings in `/proc` without any capability.
@@ -293,6 +317,9 @@ impl Builder<'_> {
 
     fn link(&mut self, path: &Path, target: &Path) -> io::Result<()> {
         let (dir, name) = self.parent_of(path)?;
+        if rustix::fs::symlinkat(target, &dir, name).is_ok() {
+            return Ok(());
+        }
         match rustix::fs::readlinkat(&dir, name, Vec::new()) {
             Ok(existing) if existing.as_bytes() == target.as_os_str().as_bytes() => return Ok(()),
             // An earlier launch's, from before the host's link changed.
@@ -303,9 +330,17 @@ impl Builder<'_> {
         Ok(rustix::fs::symlinkat(target, &dir, name).or_else(already_done)?)
     }
 
-    fn parent_of<'p>(&mut self, path: &'p Path) -> io::Result<(OwnedFd, &'p OsStr)> {
+    fn parent_of<'p>(&mut self, path: &'p Path) -> io::Result<(Rc<OwnedFd>, &'p OsStr)> {
         let (parent, name) = path.parent().zip(path.file_name()).ok_or(Errno::INVAL)?;
-        Ok((self.ensure(parent, FileType::Directory)?, name))
+        if let Some((_, dir)) =
+            self.directories.iter().find(|(known, _)| known.as_os_str() == parent)
+        {
+            return Ok((Rc::clone(dir), name));
+        }
+        let dir = Rc::new(self.ensure(parent, FileType::Directory)?);
+        self.directories.truncate(MOST_KEPT_OPEN - 1);
+        self.directories.insert(0, (parent.into(), Rc::clone(&dir)));
+        Ok((dir, name))
     }
 
     /// Opens `path`, making it and its parents as needed. Whatever the app left in the way in its
@@ -324,20 +359,12 @@ impl Builder<'_> {
             opened => return Ok(opened?),
         }
         let (dir, name) = self.parent_of(path)?;
-        if type_at(&dir, name).is_ok_and(|found| found != wanted) {
-            self.move_aside(&dir, path)?;
+        if create(&dir, path, wanted).is_err() {
+            if type_at(&dir, name).is_ok_and(|found| found != wanted) {
+                self.move_aside(&dir, path)?;
+            }
+            create(&dir, path, wanted).or_else(already_done)?;
         }
-        if is_directory {
-            let is_runtime_dir = path.parent() == Some("/run/user".as_ref());
-            rustix::fs::mkdirat(
-                &dir,
-                name,
-                Mode::from_raw_mode(if is_runtime_dir { 0o700 } else { 0o755 }),
-            )
-        } else {
-            rustix::fs::mknodat(&dir, name, FileType::RegularFile, Mode::from_raw_mode(0o644), 0)
-        }
-        .or_else(already_done)?;
         Ok(open(&self.root)?)
     }
 
@@ -362,6 +389,17 @@ impl Builder<'_> {
             shown(moved)
         ));
         Ok(())
+    }
+}
+
+/// An empty file or directory, under the last name of `path`.
+fn create(dir: &OwnedFd, path: &Path, kind: FileType) -> rustix::io::Result<()> {
+    let name = path.file_name().ok_or(Errno::INVAL)?;
+    let is_runtime_dir = path.parent() == Some("/run/user".as_ref());
+    match kind {
+        FileType::Directory if is_runtime_dir => rustix::fs::mkdirat(dir, name, Mode::RWXU),
+        FileType::Directory => rustix::fs::mkdirat(dir, name, Mode::from_raw_mode(0o755)),
+        _ => rustix::fs::mknodat(dir, name, kind, Mode::from_raw_mode(0o644), 0),
     }
 }
 

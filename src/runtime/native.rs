@@ -4,55 +4,67 @@ use std::fs::File;
 use std::os::fd::AsFd;
 
 use rustix::process::{Pid, Signal};
-use rustix::thread::UnshareFlags;
+use rustix::thread::{LinkNameSpaceType, UnshareFlags};
 
+use super::covers::Handles;
 use super::inside::setup::{self, Kept};
 use super::inside::{Charter, init};
 use super::mounts::{self, Sources};
 use super::{PtyRequest, Report, diagnose, network};
-use crate::error::{Context, Result};
-use crate::manifest::NetworkMode;
+use crate::error::{Context, Error, Result};
+use crate::manifest::{NetworkMode, Runtime};
 use crate::plan::{Identity, Plan};
 use crate::sys::channel::Channel;
-use crate::sys::process;
+use crate::sys::{cores, process};
 
 pub const LOST: &str = "cannot reach the supervisor";
 
 pub fn begin(plan: &Plan, pty: Option<&PtyRequest>, supervisor: &Channel) -> Result<Pid> {
     let Identity { uid, gid, .. } = plan.identity;
-    in_new_namespaces(plan, (uid, gid), None, supervisor, |socket_source| {
-        setup::refuse_directory_streams()?;
-        let (handles, notices) = mounts::build(plan, Sources::Host)?;
-        mounts::enter(&handles.root)?;
-        // This process is a copy of the supervisor, with the launching shell's variables in its memory.
-        process::forget_command_line("appbox-init").context("cannot clear init's environment")?;
-        let charter = Charter::of(plan);
-        let (master, terminal) = setup::seal(&charter, pty)?;
-        let fds: Vec<_> =
-            handles.descriptors().into_iter().chain(master.as_ref().map(AsFd::as_fd)).collect();
-        supervisor.send_with(&Report::Built { notices }, &fds).context(LOST)?;
-        drop((handles, master));
-        init::serve(&charter, true, Kept { terminal, socket_source }, supervisor)
-    })
+    setup::refuse_directory_streams()?;
+    in_new_namespaces(
+        plan,
+        (uid, gid),
+        None,
+        supervisor,
+        |Furnished { handles, notices, socket_source }| {
+            mounts::enter(&handles.root)?;
+            // This process is a copy of the supervisor, with the launching shell's variables in its memory.
+            process::forget_command_line("appbox-init")
+                .context("cannot clear init's environment")?;
+            let charter = Charter::of(plan);
+            let (master, terminal) = setup::seal(&charter, pty)?;
+            let fds: Vec<_> =
+                handles.descriptors().into_iter().chain(master.as_ref().map(AsFd::as_fd)).collect();
+            supervisor.send_with(&Report::Built { notices }, &fds).context(LOST)?;
+            drop((handles, master));
+            init::serve(&charter, true, Kept { terminal, socket_source }, supervisor)
+        },
+    )
+}
+
+/// A box's tree, which is not yet its root, and the other end of its socket source.
+pub struct Furnished {
+    pub handles: Handles,
+    pub notices: Vec<String>,
+    pub socket_source: Option<Channel>,
 }
 
 /// Runs `body` as the first process of a full set of namespaces, with these ids, once the doors are
-/// with the supervisor. It gets the socket source, if there is one. With an `output`, it has none of
-/// the app's streams.
+/// with the supervisor. With an `output`, it has none of the app's streams.
 pub fn in_new_namespaces(
     plan: &Plan,
     (uid, gid): (u32, u32),
     output: Option<&File>,
     supervisor: &Channel,
-    body: impl FnOnce(Option<Channel>) -> Result<u8>,
+    body: impl FnOnce(Furnished) -> Result<u8>,
 ) -> Result<Pid> {
-    let mut namespaces = UnshareFlags::NEWUSER
+    let namespaces = UnshareFlags::NEWUSER
         | UnshareFlags::NEWNS
         | UnshareFlags::NEWPID
         | UnshareFlags::NEWIPC
         | UnshareFlags::NEWUTS
         | UnshareFlags::NEWCGROUP;
-    namespaces.set(UnshareFlags::NEWNET, plan.network != NetworkMode::Host);
     let run = || {
         // If the supervisor died before this, the first report finds its channel closed.
         rustix::process::set_parent_process_death_signal(Some(Signal::KILL))
@@ -71,9 +83,30 @@ pub fn in_new_namespaces(
             .map_err(|error| diagnose::refused("cannot keep your identity in the box", error))?;
         rustix::system::sethostname(plan.hostname.as_bytes())
             .map_err(|error| diagnose::refused("cannot name the box", error.into()))?;
-        // First, so that the daemon can take them while the mounts are being made.
-        body(network::open_and_report(plan, supervisor)?)
+        body(furnish(plan, supervisor)?)
     };
     process::fork_into(namespaces, || Report::outcome(run(), supervisor))
         .map_err(|error| diagnose::refused("cannot create the box's namespaces", error))
+}
+
+/// The network takes the kernel nearly as long to make as the tree, so the two are made at once.
+fn furnish(plan: &Plan, supervisor: &Channel) -> Result<Furnished> {
+    let make_network = || {
+        let own = (plan.network != NetworkMode::Host).then(process::new_network_namespace);
+        let own = own.transpose().map_err(diagnose::network_refused)?;
+        Ok::<_, Error>((own, network::open_and_report(plan, supervisor)?))
+    };
+    let sources = if plan.runtime == Runtime::Native { Sources::Host } else { Sources::ForRuntime };
+    let ((handles, notices), (own, socket_source)) = std::thread::scope(|scope| {
+        let network =
+            cores::spawn_elsewhere(scope, make_network).context("cannot start a thread")?;
+        let tree = mounts::build(plan, sources);
+        let network = cores::outcome_of(network);
+        Ok::<_, Error>((tree?, network?))
+    })?;
+    if let Some(own) = own {
+        rustix::thread::move_into_link_name_space(own.as_fd(), Some(LinkNameSpaceType::Network))
+            .context("cannot leave the host's network")?;
+    }
+    Ok(Furnished { handles, notices, socket_source })
 }

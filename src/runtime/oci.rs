@@ -19,8 +19,8 @@ use serde_json::{Value, json};
 
 use super::covers::attach;
 use super::inside::INIT_SOCKET;
-use super::mounts::{self, Sources};
-use super::native::{LOST, in_new_namespaces};
+use super::mounts;
+use super::native::{Furnished, LOST, in_new_namespaces};
 use super::{Report, network};
 use crate::error::{Context, Error, Result};
 use crate::manifest::Runtime;
@@ -112,8 +112,8 @@ pub fn begin(
     supervisor: &Channel,
     complaints: &File,
 ) -> Result<Pid> {
-    in_new_namespaces(plan, (0, 0), Some(complaints), supervisor, |socket_source| {
-        let (handles, notices) = mounts::build(plan, Sources::ForRuntime)?;
+    in_new_namespaces(plan, (0, 0), Some(complaints), supervisor, |furnished| {
+        let Furnished { handles, notices, socket_source } = furnished;
         let step = "cannot hand the box's tree to its runtime";
         let door = channel::listen(&tree::path_of(&handles.root).join(&INIT_SOCKET[1..]), 1)
             .context(step)?;

@@ -6,12 +6,13 @@
 use std::fs::File;
 use std::io::{self, Write};
 use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
-use std::os::unix::fs::OpenOptionsExt;
+use std::os::unix::fs::{MetadataExt, OpenOptionsExt};
 use std::os::unix::net::UnixDatagram;
 use std::path::{Path, PathBuf};
 
 use jiff::Timestamp;
 use rustix::fs::FlockOperation;
+use rustix::net::SocketAddrUnix;
 use rustix::process::{Flock, FlockType, Pid, PidfdFlags};
 use serde::{Deserialize, Serialize};
 
@@ -59,7 +60,7 @@ pub struct Registered {
     dir: OwnedFd,
     name: String,
     calls: Channel,
-    _lock: File,
+    file: File,
 }
 
 pub struct Turn(File);
@@ -90,17 +91,13 @@ impl Registered {
             })?;
             let name = format!("{}-{}", std::process::id(), listing.started.as_microsecond());
             let path = tree::path_of(&dir).join(&name);
-            let mut lock = File::options().write(true).create_new(true).mode(0o600).open(&path)?;
-            rustix::fs::fcntl_lock(&lock, FlockOperation::NonBlockingLockExclusive)?;
-            let calls = UnixDatagram::bind(path.with_extension("calls"))?;
+            let file = create_locked(&path)?;
+            let calls = UnixDatagram::unbound()?;
             calls.set_nonblocking(true)?;
-            lock.write_all(&serde_json::to_vec(listing)?)?;
-            Ok::<_, io::Error>(Self {
-                dir: dir.into(),
-                name,
-                calls: OwnedFd::from(calls).into(),
-                _lock: lock,
-            })
+            let entry = Self { dir: dir.into(), name, calls: OwnedFd::from(calls).into(), file };
+            rustix::net::bind(&entry.calls, &SocketAddrUnix::new(path.with_extension("calls"))?)?;
+            (&entry.file).write_all(&serde_json::to_vec(listing)?)?;
+            Ok::<_, io::Error>(entry)
         };
         register().context("cannot list the box among those that are running")
     }
@@ -120,6 +117,17 @@ impl AsFd for Registered {
 impl Drop for Registered {
     fn drop(&mut self) {
         remove_entry(&tree::path_of(&self.dir).join(&self.name));
+    }
+}
+
+/// Until it is locked, it may be cleared away as a killed supervisor's.
+fn create_locked(path: &Path) -> io::Result<File> {
+    loop {
+        let file = File::options().write(true).create_new(true).mode(0o600).open(path)?;
+        rustix::fs::fcntl_lock(&file, FlockOperation::LockExclusive)?;
+        if file.metadata()?.nlink() > 0 {
+            return Ok(file);
+        }
     }
 }
 
@@ -177,12 +185,14 @@ impl RunningBox {
     fn read(runtime: &OwnedFd, name: &Path) -> Option<Self> {
         let path = tree::path_of(runtime).join(name);
         let file = File::open(&path).ok()?;
-        // First, since it is written only once it is locked.
-        let listing = serde_json::from_reader(io::BufReader::new(&file)).ok()?;
-        let Some(lock) = lock_on(&file).ok()? else {
+        if rustix::fs::fcntl_lock(&file, FlockOperation::NonBlockingLockShared).is_ok() {
+            // If another reader has removed it, the name may be a supervisor's second try.
+            file.metadata().ok().filter(|meta| meta.nlink() > 0)?;
             remove_entry(&path);
             return None;
-        };
+        }
+        let listing = serde_json::from_reader(io::BufReader::new(&file)).ok()?;
+        let lock = lock_on(&file).ok()??;
         let socket = (runtime.try_clone().ok()?, name.with_extension("calls"));
         Some(Self { pid: lock.pid, listing, file, socket })
     }

@@ -2,6 +2,7 @@
 #![allow(unsafe_code)]
 
 pub mod channel;
+pub mod cores;
 pub mod fs;
 pub mod netlink;
 pub mod process;

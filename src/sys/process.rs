@@ -1,7 +1,7 @@
 //! Making processes, and ridding them of what they inherit.
 //!
 //! The children here run ordinary Rust before any `exec`. That is sound only in a process with one
-//! thread, which is why the launcher never starts another.
+//! thread, which is why the launcher's others are brief, and joined before it goes on.
 
 use std::ffi::{CStr, CString, OsStr, OsString};
 use std::io;
@@ -81,6 +81,13 @@ pub fn enter_user_namespace(uid: (u32, u32), gid: (u32, u32)) -> io::Result<()> 
 pub fn copy_mount_namespace() -> io::Result<()> {
     // SAFETY: a new mount namespace leaves the descriptor table as it is.
     Ok(unsafe { rustix::thread::unshare_unsafe(UnshareFlags::NEWNS) }?)
+}
+
+/// Moves this thread alone into a new network namespace, and returns that.
+pub fn new_network_namespace() -> io::Result<std::fs::File> {
+    // SAFETY: a new network namespace leaves the descriptor table as it is.
+    unsafe { rustix::thread::unshare_unsafe(UnshareFlags::NEWNET) }?;
+    std::fs::File::open("/proc/thread-self/ns/net")
 }
 
 /// In a new user namespace. Each pair is the id inside, and the one outside.

@@ -1,7 +1,7 @@
 //! Reading and replacing small files.
 
 use std::fs::{File, OpenOptions};
-use std::io::{self, Read, Write};
+use std::io::{self, BufRead, Read, Write};
 use std::os::unix::fs::OpenOptionsExt;
 use std::path::{Path, PathBuf};
 
@@ -29,11 +29,15 @@ pub fn read_limited(file: impl Into<File>, limit: u64) -> io::Result<Vec<u8>> {
     if bytes.len() as u64 > limit { Err(too_large()) } else { Ok(bytes) }
 }
 
-/// Reads a file that the user or appbox wrote, following links. `None` if it isn't there.
-pub fn read_trusted(path: &Path) -> Result<Option<Vec<u8>>> {
+/// Opens a file that the user or appbox wrote, following links.
+pub fn open_trusted(path: &Path) -> io::Result<File> {
     let flags = (OFlags::NONBLOCK | OFlags::NOCTTY).bits() as i32;
-    let opened = OpenOptions::new().read(true).custom_flags(flags).open(path);
-    match opened.and_then(|file| read_limited(file, SETTINGS_LIMIT)) {
+    OpenOptions::new().read(true).custom_flags(flags).open(path)
+}
+
+/// `None` if it isn't there.
+pub fn read_trusted(path: &Path) -> Result<Option<Vec<u8>>> {
+    match open_trusted(path).and_then(|file| read_limited(file, SETTINGS_LIMIT)) {
         Ok(bytes) => Ok(Some(bytes)),
         Err(error) if error.kind() == io::ErrorKind::NotFound && !path.is_symlink() => Ok(None),
         Err(error) => Err(Error::io(format!("cannot read {}", shown(path)), error)),
@@ -99,11 +103,13 @@ pub fn remove_if_present(path: &Path) -> Result<()> {
 }
 
 /// In hexadecimal.
-pub fn sha256(mut content: impl Read) -> io::Result<String> {
-    let (mut digest, mut bytes) =
-        (ring::digest::Context::new(&ring::digest::SHA256), vec![0; 1 << 16]);
-    while let length @ 1.. = content.read(&mut bytes)? {
-        digest.update(&bytes[..length]);
+pub fn sha256(content: impl Read) -> io::Result<String> {
+    let mut digest = ring::digest::Context::new(&ring::digest::SHA256);
+    let mut content = io::BufReader::with_capacity(1 << 16, content);
+    while let bytes @ [_, ..] = content.fill_buf()? {
+        digest.update(bytes);
+        let length = bytes.len();
+        content.consume(length);
     }
     Ok(digest.finish().as_ref().iter().map(|byte| format!("{byte:02x}")).collect())
 }

@@ -16,8 +16,8 @@ pub use build::{Attributes, Builder, Place};
 pub use claim::{Claim, remove_path, sweep, sweep_unlinked};
 pub use copy::{ContentCopier, Copier, copy_tree};
 pub use file::{
-    DraftFile, SETTINGS_LIMIT, read_limited, read_trusted, remove_if_present, sha256, sweep_drafts,
-    write_atomically,
+    DraftFile, SETTINGS_LIMIT, open_trusted, read_limited, read_trusted, remove_if_present, sha256,
+    sweep_drafts, write_atomically,
 };
 pub use remove::remove_tree;
 use rustix::fs::{AtFlags, FileType, Mode, OFlags, ResolveFlags};
@@ -43,6 +43,12 @@ pub fn open_below(root: impl AsFd, path: &Path, flags: OFlags) -> Result<OwnedFd
 /// Opens an absolute path that is known to have no links in it, and fails if it now has.
 pub fn open_real(path: &Path, flags: OFlags) -> Result<OwnedFd> {
     open_with(rustix::fs::CWD, path, flags, ResolveFlags::empty())
+}
+
+/// As [`open_real`], failing also if the path ends in a link.
+pub fn open_unlinked(path: &Path) -> Result<OwnedFd> {
+    let flags = OFlags::PATH | OFlags::CLOEXEC;
+    rustix::fs::openat2(rustix::fs::CWD, path, flags, Mode::empty(), ResolveFlags::NO_SYMLINKS)
 }
 
 fn open_with(root: impl AsFd, path: &Path, flags: OFlags, more: ResolveFlags) -> Result<OwnedFd> {

@@ -1,5 +1,7 @@
 //! The user's terminal, which the app never holds: it gets one of its own, and this relays.
 
+#[cfg(any(test, fuzzing))]
+pub mod checks;
 mod modes;
 mod relay;
 

@@ -108,6 +108,20 @@ fn where_namespaces_are_refused_the_cause_and_the_cure_are_named() {
     world.staged("$APPBOX exec touch ran").ok();
 }
 
+#[test]
+fn an_old_kernel_is_refused_with_the_version_that_is_needed() {
+    let world = World::new();
+    let under = |flags: &str, command: &str| {
+        let mut setarch = world.command("sh");
+        setarch.args(["-c", &format!("setarch $(uname -m) {flags} $APPBOX {command}")]);
+        setarch
+    };
+    under("--uname-2.6", "exec touch ran").fails(125, "is too old").has("5.12 or later");
+    under("--uname-2.6", "doctor").exits(1).stdout.has("5.12 or later");
+    assert!(!world.exists("ran"));
+    under("", "exec touch ran").ok();
+}
+
 /// With Ubuntu's switch staged, and a filter refusing what its AppArmor would.
 #[test]
 fn under_apparmors_rule_doctor_prints_the_command_for_this_binary() {

@@ -75,6 +75,24 @@ fn all_after_the_app_is_the_apps_and_a_shim_never_calls_itself() {
 }
 
 #[test]
+fn a_shim_survives_an_upgrade_and_a_move_of_appbox() {
+    let world = World::new();
+    world.write("~/demo.toml", "name = \"demo\"\ncommand = [\"sh\"]");
+    world.write_program("bin/appbox", "#!/bin/sh\necho planted");
+    world.host(
+        "install -D $APPBOX ~/v1/appbox; mkdir -p ~/bin ~/.cargo/bin; ln -s ~/v1/appbox ~/bin",
+    );
+    world.host("PATH=~/bin:$PATH; appbox install -y ~/demo.toml; demo -c 'echo kept > ~/file'");
+    let shim = "PATH=$PWD/bin:$PATH demo -c 'cat ~/file'";
+    for upgrade in ["mv ~/v1 ~/v2; ln -sf ~/v2/appbox ~/bin", "mv ~/v2/appbox ~/.cargo/bin"] {
+        assert_eq!(world.host(&format!("{upgrade}; {shim}")), "kept\n");
+    }
+    let nowhere = "for it in /usr/bin/appbox /usr/local/bin/appbox ~/.cargo/bin/appbox; do
+        [ ! -e $it ] || mount --bind /dev/null $it; done";
+    world.staged(&format!("{nowhere}; {shim}")).fails(127, "appbox is gone");
+}
+
+#[test]
 fn a_shadowed_shim_is_reported_with_a_line_that_mends_it() {
     let world = World::new();
     for (path, complaint) in [

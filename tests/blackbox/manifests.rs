@@ -38,6 +38,8 @@ fn a_bad_manifest_gets_file_line_cause_and_hint_and_changes_nothing() {
             "belongs in an override",
             "remove it",
         ),
+        ("```", 3, "key with no value", "code fence"),
+        ("format = \"1\"", 3, "expected a whole number", "without quotes"),
         ("format = 2", 3, "cannot read format 2", "upgrade"),
     ] {
         world.write("bad.toml", format!("{START}{rest}\n"));

@@ -86,7 +86,7 @@ fn holds(condition: &str, dir: &Path, setting: Setting<'_>) -> bool {
         .is_some_and(|(matcher, dir)| matcher.matched(dir, true).is_ignore())
 }
 
-fn parse(text: &[u8]) -> Vec<(String, OsString)> {
+pub fn parse(text: &[u8]) -> Vec<(String, OsString)> {
     let mut rest = text.strip_prefix(b"\xef\xbb\xbf").unwrap_or(text);
     let (mut section, mut entries) = (String::new(), Vec::new());
     loop {

@@ -3,6 +3,9 @@
 /// ctime, mtime, dev, ino, mode, uid, gid and size.
 const STAT_BYTES: usize = 40;
 const EXTENDED_FLAG: u8 = 0x40;
+/// No longer one can be opened. Each entry may add to the one before it, so a small file could
+/// otherwise stand for gigabytes of names.
+pub const LONGEST_PATH: usize = 4096;
 
 /// Calls `visit` with each path, and stops quietly where the file is cut short or malformed.
 pub fn for_each_path(index: &[u8], hash_bytes: usize, mut visit: impl FnMut(&[u8])) -> Option<()> {
@@ -19,7 +22,9 @@ pub fn for_each_path(index: &[u8], hash_bytes: usize, mut visit: impl FnMut(&[u8
         let length = rest.iter().position(|&byte| byte == 0)?;
         path.truncate(kept);
         path.extend(&rest[..length]);
-        visit(&path);
+        if path.len() <= LONGEST_PATH {
+            visit(&path);
+        }
         let padded =
             if prefix_compressed { length + 1 } else { ((fixed + length + 8) & !7) - fixed };
         rest = rest.get(padded..)?;

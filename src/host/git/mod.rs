@@ -1,7 +1,7 @@
 //! What appbox needs to know of git repositories. It never runs git to find out.
 
-mod config;
-mod index;
+pub(super) mod config;
+pub(super) mod index;
 
 use std::collections::{BTreeSet, HashSet};
 use std::ffi::OsStr;

@@ -21,7 +21,7 @@ pub struct Aftermath {
 impl Project {
     pub fn aftermath(&self, records: &Records) -> Result<Aftermath> {
         let before = &self.survey;
-        let (after, _) = self.survey(&|hash| before.searched.contains(&hash), &|hash| {
+        let (after, _) = self.survey(&|hash| before.has_searched(hash), &|hash| {
             !before.dependency_trees.contains(&hash)
         })?;
         if !after.disbelieved.is_empty() {

@@ -2,6 +2,8 @@
 
 mod aftermath;
 mod committing;
+mod findings;
+mod listings;
 mod locate;
 pub(super) mod scan;
 mod survey;
@@ -13,8 +15,8 @@ use std::path::{Component, Path, PathBuf};
 
 pub use aftermath::Aftermath;
 pub use committing::Committing;
+use findings::Survey;
 use locate::{is_system, locate};
-use scan::Survey;
 
 use super::Host;
 use super::git::{Repository, UserConfig};
@@ -45,6 +47,7 @@ pub struct Project {
     pub survey: Survey,
     pub surveyed_at: jiff::Timestamp,
     lists_names: bool,
+    listings: PathBuf,
     pub files: Vec<Sourced<ProjectFile>>,
     pub user_git: UserConfig,
     repositories: Vec<Repository>,
@@ -118,6 +121,7 @@ impl Project {
             committing: None,
             surveyed_at: jiff::Timestamp::now(),
             lists_names: policy.access == ProjectAccess::Review,
+            listings: host.dirs.listings(),
             repositories: Vec::new(),
             identities: Vec::new(),
             hide,
@@ -214,7 +218,7 @@ impl Project {
     pub(super) fn directories_with_covers(&self) -> impl Iterator<Item = u64> {
         let covered = self.survey.hidden.keys().chain(self.survey.protected.keys());
         let parents = covered.flat_map(|path| path.ancestors().skip(1)).map(stable_hash);
-        parents.filter(|hash| self.survey.searched.contains(hash))
+        parents.filter(|hash| self.survey.has_searched(*hash))
     }
 }
 

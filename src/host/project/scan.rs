@@ -1,66 +1,47 @@
 //! Walking a project for what must be hidden, protected or watched.
 
-use std::collections::{BTreeMap, BTreeSet, HashSet};
-use std::ffi::{OsStr, OsString};
+use std::collections::HashMap;
+use std::ffi::OsStr;
 use std::io::Read;
 use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
+use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
+use std::sync::Arc;
 
-use rustix::fs::{AtFlags, OFlags};
+use rustix::fs::OFlags;
 use rustix::io::Errno;
 use walkdir::cursor::{Dir, ReadDirBuffer};
 
+use super::findings::{Survey, stamp};
+use super::listings::{Entries, Listing, Notes, Saved, Version};
 use crate::error::{Context, Error, Result};
-use crate::policy::{Kind, Origin, PROJECT_FILE, PathRules, Sourced};
+use crate::policy::{Kind, Origin, PROJECT_FILE, PathRules};
+use crate::sys::cores;
 use crate::text::{shown, stable_hash};
 use crate::tree;
 
 /// Past either of these a directory is hidden whole, since it cannot be searched.
 const DEEPEST: usize = 128;
 const LONGEST_PATH: usize = 3800;
+/// A search that has met more directories than this shares out the rest.
+const FEW_DIRECTORIES: usize = 200;
+const SIGNS_OF_GIT: [&str; 5] = [".git", "HEAD", "commondir", "objects", "refs"];
 const CACHE_TAG: &[u8; 43] = b"Signature: 8a477f597d28d172789f06886806bc55";
 
-/// Paths, relative to the project, with the rule that caught each.
-pub type Caught = BTreeMap<PathBuf, Sourced<String>>;
-
-/// Inode, size and change time: differs once a file has been touched in any way.
-pub type Stamp = (u64, i64, i64, u64);
-
-#[derive(Debug, Default)]
-pub struct Survey {
-    pub hidden: Caught,
-    pub protected: Caught,
-    /// Those of the above that are links, and whose targets need the same treatment.
-    pub links: BTreeSet<PathBuf>,
-    /// Files that the host would run.
-    pub runnable: BTreeMap<PathBuf, Stamp>,
-    /// Directories that hold a `.git`.
-    pub work_trees: BTreeSet<PathBuf>,
-    /// Directories that git would take for a bare repository.
-    pub bare_repositories: BTreeSet<PathBuf>,
-    /// Directories that are hidden, and so not searched, without the user's having asked.
-    pub unsearched: BTreeSet<PathBuf>,
-    /// Hashes of the ordinary directories: all but dependency trees.
-    pub searched: HashSet<u64>,
-    /// Hashes of the dependency trees.
-    pub dependency_trees: HashSet<u64>,
-    /// Those of the ordinary ones that claim to be dependency trees.
-    pub disbelieved: Vec<u64>,
-    /// Hashes of all the paths that were met, if those were asked for.
-    pub names: Vec<u64>,
-    /// Real paths that git or a protected link leads to, whether they exist or not.
-    pub obeyed: BTreeSet<PathBuf>,
-}
+/// A question about a directory, by the hash of its path.
+pub type Question<'a> = &'a (dyn Fn(u64) -> bool + Sync);
 
 pub struct Scanner<'a> {
     pub root: &'a Path,
     pub hide: &'a PathRules,
     pub protect: &'a PathRules,
-    /// Whether a directory, by its hash, is known to be ordinary whatever marker it now holds.
-    pub is_ordinary: &'a dyn Fn(u64) -> bool,
+    /// Whether it is known to be ordinary, whatever marker it now holds.
+    pub is_ordinary: Question<'a>,
     /// Whether a dependency tree is new, and so to be searched for repositories all the same.
-    pub is_new_tree: &'a dyn Fn(u64) -> bool,
+    pub is_new_tree: Question<'a>,
     pub lists_names: bool,
+    /// Where listings are kept from one search to the next.
+    pub listings: Option<&'a Path>,
 }
 
 /// What a directory inherits from those above it.
@@ -71,36 +52,130 @@ struct Place {
     in_dependencies: bool,
 }
 
+impl Place {
+    /// Only here does a name alone decide whether it matters.
+    fn is_plain(self) -> bool {
+        !self.protected && !self.in_dependencies
+    }
+}
+
+/// A directory that is still to be opened.
+struct Pending {
+    parent: Arc<OwnedFd>,
+    path: PathBuf,
+    place: Place,
+}
+
 impl Scanner<'_> {
     pub fn survey(&self) -> Result<Survey> {
-        let mut walk = Walk {
+        let saved = self.listings.filter(|_| !self.lists_names).and_then(|dir| {
+            Saved::load(dir, &format!("{:?} {:?} {:?}", self.root, self.hide, self.protect))
+        });
+        let index = saved.as_ref().map(Saved::index).unwrap_or_default();
+        let new_walk = || Walk {
             scanner: self,
+            saved: saved.as_ref(),
+            index: &index,
             survey: Survey::default(),
+            notes: Notes::default(),
             path: PathBuf::new(),
             buffer: ReadDirBuffer::new(),
         };
         let root = tree::open_real(&self.root.join("."), OFlags::DIRECTORY)
             .with_context(|| format!("cannot search {} for secrets", shown(self.root)))?;
-        walk.directory(root, Place::default())?;
-        Ok(walk.survey)
+        let (mut first, mut pending) = (new_walk(), Vec::new());
+        first.directory(root, Place::default(), &mut pending)?;
+        while first.survey.searched.len() + pending.len() < FEW_DIRECTORIES
+            && let Some(next) = pending.pop()
+        {
+            first.open(next, &mut pending)?;
+        }
+        let others = cores::share_out(pending, new_walk, Walk::open)?;
+
+        let (mut survey, mut notes) = (first.survey, vec![first.notes]);
+        for walk in others {
+            survey.absorb(walk.survey);
+            notes.push(walk.notes);
+        }
+        survey.searched.sort_unstable();
+        saved.iter().for_each(|saved| saved.replace(&notes));
+        Ok(survey)
     }
 }
 
+/// One thread's part.
 struct Walk<'a> {
     scanner: &'a Scanner<'a>,
+    saved: Option<&'a Saved>,
+    index: &'a HashMap<&'a [u8], Listing<'a>>,
     survey: Survey,
+    notes: Notes<'a>,
     /// Of the entry at hand.
     path: PathBuf,
     buffer: ReadDirBuffer,
 }
 
-impl Walk<'_> {
-    fn directory(&mut self, dir: OwnedFd, mut place: Place) -> Result<()> {
-        let (dir, mut entries) = self.list(dir).map_err(|error| self.failure(error))?;
+impl<'a> Walk<'a> {
+    fn open(&mut self, next: Pending, pending: &mut Vec<Pending>) -> Result<()> {
+        let Pending { parent, path, place } = next;
+        // The final `.` also asks for the right to enter, which an app could give itself.
+        let name = Path::new(path.file_name().unwrap_or_default()).join(".");
+        self.path = path;
+        match tree::open_below(parent, &name, OFlags::DIRECTORY) {
+            Ok(dir) => return self.directory(dir, place, pending),
+            Err(Errno::NOENT | Errno::NOTDIR | Errno::LOOP) => {}
+            Err(Errno::ACCESS | Errno::PERM | Errno::NOTCONN | Errno::STALE) => {
+                self.hide_unsearched("unreadable")
+            }
+            Err(error) => return Err(self.failure(error.into())),
+        }
+        Ok(())
+    }
+
+    fn earlier_listing(&self, place: Place) -> Option<Listing<'a>> {
+        self.index.get(self.path.as_os_str().as_bytes()).copied().filter(|_| place.is_plain())
+    }
+
+    fn directory(&mut self, dir: OwnedFd, place: Place, pending: &mut Vec<Pending>) -> Result<()> {
+        let version = self.saved.and_then(|_| Version::of(dir.as_fd(), "".as_ref()));
+        let earlier = self.earlier_listing(place).filter(|listing| listing.is_of(version));
+        let earlier = earlier.and_then(|listing| Some((listing, listing.entries()?)));
+        let (mut entries, version) = match earlier {
+            Some((listing, entries)) => {
+                self.notes.keep(listing);
+                (entries, None)
+            }
+            None => (self.list(&dir).map_err(|error| self.failure(error))?, version),
+        };
+        let is_unmarked = !self.path.ends_with("node_modules")
+            && !entries.iter().any(|(name, _)| name == "pyvenv.cfg" || name == "CACHEDIR.TAG");
+        let place = self.classify(dir.as_fd(), place, &mut entries);
+
+        let (dir, names) = (Arc::new(dir), entries.len());
+        entries.retain(|(name, kind)| {
+            self.path.push(name);
+            self.survey.names.extend(self.scanner.lists_names.then(|| stable_hash(&self.path)));
+            let matters = self.entry(&dir, name, *kind, place, pending);
+            self.path.pop();
+            matters || SIGNS_OF_GIT.iter().any(|sign| name == sign)
+        });
+        if let Some((saved, version)) = self.saved.zip(version)
+            && is_unmarked
+            && place.is_plain()
+            && self.notes.can_rely_on(saved, dir.as_fd(), version)
+        {
+            self.notes.add(&self.path, version, &entries, names);
+        }
+        Ok(())
+    }
+
+    /// Returns the place of its entries, and drops those that need no search.
+    fn classify(&mut self, dir: BorrowedFd<'_>, mut place: Place, entries: &mut Entries) -> Place {
         let has = |name: &str| entries.iter().any(|(entry, _)| entry == name);
-        if has(".git") {
+        let [git, head, commondir, objects, refs] = SIGNS_OF_GIT;
+        if has(git) {
             self.survey.work_trees.insert(self.path.clone());
-        } else if has("HEAD") && (has("commondir") || (has("objects") && has("refs"))) {
+        } else if has(head) && (has(commondir) || (has(objects) && has(refs))) {
             self.survey.bare_repositories.insert(self.path.clone());
         }
 
@@ -108,12 +183,11 @@ impl Walk<'_> {
         let is_virtualenv = has("pyvenv.cfg");
         let marked = is_virtualenv
             || self.path.ends_with("node_modules")
-            || (has("CACHEDIR.TAG") && has_cache_tag(dir.as_fd()));
+            || (has("CACHEDIR.TAG") && has_cache_tag(dir));
         let Scanner { hide, protect, is_ordinary, is_new_tree, .. } = self.scanner;
         // An app could plant a marker to have the next launch pass over a secret or a hook.
-        let holds_hooks =
-            place.protected || protect.names_files_in(self.path.file_name().unwrap_or_default());
-        if marked && place.depth > 0 && !place.in_dependencies && !holds_hooks {
+        let holds_hooks = || protect.names_files_in(self.path.file_name().unwrap_or_default());
+        if marked && place.depth > 0 && place.is_plain() && !holds_hooks() {
             if is_ordinary(hash) {
                 self.survey.disbelieved.push(hash);
             } else {
@@ -129,19 +203,12 @@ impl Walk<'_> {
             }
         }
         if !place.in_dependencies {
-            self.survey.searched.insert(hash);
+            self.survey.searched.push(hash);
         }
-
-        for (name, kind) in &entries {
-            self.path.push(name);
-            self.survey.names.extend(self.scanner.lists_names.then(|| stable_hash(&self.path)));
-            self.entry(dir.as_fd(), name, *kind, place)?;
-            self.path.pop();
-        }
-        Ok(())
+        place
     }
 
-    fn list(&mut self, dir: OwnedFd) -> std::io::Result<(OwnedFd, Vec<(OsString, Kind)>)> {
+    fn list(&mut self, dir: &OwnedFd) -> std::io::Result<Entries> {
         let mut listing = Dir::from(dir.try_clone()?).read_dir(&mut self.buffer)?;
         let mut entries = Vec::new();
         while let Some(entry) = listing.next() {
@@ -161,14 +228,22 @@ impl Walk<'_> {
             };
             entries.push((entry.file_name().to_owned(), kind));
         }
-        Ok((dir, entries))
+        Ok(entries)
     }
 
-    fn entry(&mut self, dir: BorrowedFd<'_>, name: &OsStr, kind: Kind, place: Place) -> Result<()> {
+    /// Returns whether a later search must look at it again.
+    fn entry(
+        &mut self,
+        dir: &Arc<OwnedFd>,
+        name: &OsStr,
+        kind: Kind,
+        place: Place,
+        pending: &mut Vec<Pending>,
+    ) -> bool {
         let Scanner { hide, protect, .. } = self.scanner;
         let hiding = hide.matched(&self.path, kind, place.in_dependencies);
         if name == ".git" && hiding.is_none() {
-            return Ok(());
+            return true;
         }
         let protecting = match name {
             _ if name == PROJECT_FILE => Some(Origin::BuiltIn.of(PROJECT_FILE.into())),
@@ -178,10 +253,12 @@ impl Walk<'_> {
             _ => protect.matched(&self.path, kind, place.in_dependencies),
         };
         let protected = place.protected || protecting.is_some();
-        if kind != Kind::Directory && (protected || protect.has_exception_for(&self.path, kind)) {
+        let is_runnable =
+            kind != Kind::Directory && (protected || protect.has_exception_for(&self.path, kind));
+        if is_runnable {
             self.survey
                 .runnable
-                .extend(stamp(dir, name.as_ref()).map(|stamp| (self.path.clone(), stamp)));
+                .extend(stamp(dir.as_fd(), name.as_ref()).map(|stamp| (self.path.clone(), stamp)));
         }
         if kind == Kind::Link && (protected || hiding.is_some()) {
             self.survey.links.insert(self.path.clone());
@@ -191,33 +268,41 @@ impl Walk<'_> {
                 self.survey.unsearched.insert(self.path.clone());
             }
             self.survey.hidden.insert(self.path.clone(), rule);
-            return Ok(());
+            return true;
         }
         if let Some(rule) = protecting.filter(|_| !place.protected) {
             self.survey.protected.insert(self.path.clone(), rule);
         }
         if kind == Kind::Directory {
-            self.descend(dir, name, Place { depth: place.depth + 1, protected, ..place })?;
+            self.descend(dir, name, Place { depth: place.depth + 1, protected, ..place }, pending);
         }
-        Ok(())
+        is_runnable || kind == Kind::Directory
     }
 
-    fn descend(&mut self, parent: BorrowedFd<'_>, name: &OsStr, place: Place) -> Result<()> {
+    fn descend(
+        &mut self,
+        parent: &Arc<OwnedFd>,
+        name: &OsStr,
+        place: Place,
+        pending: &mut Vec<Pending>,
+    ) {
         let length = self.scanner.root.as_os_str().len() + self.path.as_os_str().len();
-        let why = if place.depth > DEEPEST || length > LONGEST_PATH {
-            "too deep to search"
-        } else {
-            // The final `.` also asks for the right to enter, which an app could give itself.
-            match tree::open_below(parent, &Path::new(name).join("."), OFlags::DIRECTORY) {
-                Ok(dir) => return self.directory(dir, place),
-                Err(Errno::NOENT | Errno::NOTDIR | Errno::LOOP) => return Ok(()),
-                Err(Errno::ACCESS | Errno::PERM | Errno::NOTCONN | Errno::STALE) => "unreadable",
-                Err(error) => return Err(self.failure(error.into())),
+        if place.depth > DEEPEST || length > LONGEST_PATH {
+            return self.hide_unsearched("too deep to search");
+        }
+        // Most directories hold nothing that matters, and need not even be opened.
+        match self.earlier_listing(place).filter(Listing::is_empty) {
+            Some(listing) if listing.is_of(Version::of(parent.as_fd(), name)) => {
+                self.notes.keep(listing);
+                self.survey.searched.push(stable_hash(&self.path));
             }
-        };
+            _ => pending.push(Pending { parent: parent.clone(), path: self.path.clone(), place }),
+        }
+    }
+
+    fn hide_unsearched(&mut self, why: &str) {
         self.survey.hidden.insert(self.path.clone(), Origin::BuiltIn.of(why.into()));
         self.survey.unsearched.insert(self.path.clone());
-        Ok(())
     }
 
     fn failure(&self, error: std::io::Error) -> Error {
@@ -236,10 +321,4 @@ fn has_cache_tag(dir: BorrowedFd<'_>) -> bool {
     tree::open_below(dir, "CACHEDIR.TAG".as_ref(), OFlags::NONBLOCK | OFlags::NOCTTY).is_ok_and(
         |tag| std::fs::File::from(tag).read_exact(&mut start).is_ok() && start == *CACHE_TAG,
     )
-}
-
-#[allow(clippy::unnecessary_cast, reason = "the fields' types differ between architectures")]
-pub fn stamp(dir: BorrowedFd<'_>, name: &Path) -> Option<Stamp> {
-    let stat = rustix::fs::statat(dir, name, AtFlags::SYMLINK_NOFOLLOW).ok()?;
-    Some((stat.st_ino as u64, stat.st_size as i64, stat.st_ctime as i64, stat.st_ctime_nsec as u64))
 }

@@ -3,7 +3,8 @@
 use std::path::{Path, PathBuf};
 
 use super::Project;
-use super::scan::{Caught, Scanner, Survey, stamp};
+use super::findings::{Caught, Survey, stamp};
+use super::scan::{Question, Scanner};
 use crate::error::Result;
 use crate::host::git::Repository;
 use crate::host::resolve;
@@ -14,8 +15,8 @@ impl Project {
     /// Searches the project as it is now.
     pub(super) fn survey(
         &self,
-        is_ordinary: &dyn Fn(u64) -> bool,
-        is_new_tree: &dyn Fn(u64) -> bool,
+        is_ordinary: Question<'_>,
+        is_new_tree: Question<'_>,
     ) -> Result<(Survey, Vec<Repository>)> {
         let scanner = Scanner {
             root: &self.root,
@@ -24,6 +25,7 @@ impl Project {
             is_ordinary,
             is_new_tree,
             lists_names: self.lists_names,
+            listings: Some(&self.listings),
         };
         let mut survey = scanner.survey()?;
 

@@ -31,10 +31,15 @@ pub fn needs_of(real: &Path) -> Option<Needs> {
     let Ok(file) = tree::open_real(real, OFlags::NONBLOCK | OFlags::NOCTTY).map(File::from) else {
         return Some(Needs::default());
     };
-    let head = read_at(&file, 0, HEAD_BYTES)?;
+    needs_in(&file, real.parent()?)
+}
+
+/// `origin` is the directory that it is in.
+pub fn needs_in(file: &File, origin: &Path) -> Option<Needs> {
+    let head = read_at(file, 0, HEAD_BYTES)?;
     match head.strip_prefix(b"#!") {
         Some(script) => Some(script_needs(script)),
-        None => Some(elf_needs(&file, &head, real.parent()?).unwrap_or_default()),
+        None => Some(elf_needs(file, &head, origin).unwrap_or_default()),
     }
 }
 

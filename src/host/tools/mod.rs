@@ -1,6 +1,6 @@
 //! The parts of the host that a box needs in order to run its program and the user's toolchains.
 
-mod executable;
+pub(super) mod executable;
 mod program;
 mod table;
 

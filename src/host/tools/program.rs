@@ -169,6 +169,7 @@ impl ToolFinder<'_> {
                 is_ordinary: &|_| false,
                 is_new_tree: &|_| false,
                 lists_names: false,
+                listings: None,
             }
             .survey()?;
             let histories = survey.work_trees.iter().map(|dir| dir.join(".git"));

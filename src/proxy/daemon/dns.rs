@@ -23,16 +23,16 @@ const SECONDS_TO_LIVE: u32 = 30;
 const REPEAT_WINDOW: Duration = Duration::from_millis(200);
 
 #[derive(Debug, PartialEq)]
-struct Query<'a> {
+pub struct Query<'a> {
     /// `None` if it is no host name.
-    name: Option<Host>,
+    pub name: Option<Host>,
     kind: u16,
     /// The header and the question, which a reply repeats.
     start: &'a [u8],
 }
 
 #[derive(Clone, Copy)]
-enum Answer {
+pub enum Answer {
     Address(Ipv4Addr),
     /// The name exists, without a record of that kind.
     Empty,
@@ -80,7 +80,7 @@ async fn answer(session: &Rc<Session>, query: &Query<'_>, is_repeat: bool) -> An
 }
 
 /// Only a standard query with one question, whose name is not compressed.
-fn parse(packet: &[u8]) -> Option<Query<'_>> {
+pub fn parse(packet: &[u8]) -> Option<Query<'_>> {
     let [_, _, 0..=7, _, 0, 1, ..] = packet else { return None };
     let mut rest = packet.get(HEADER_BYTES..)?;
     let mut labels = Vec::new();
@@ -104,7 +104,7 @@ fn parse(packet: &[u8]) -> Option<Query<'_>> {
     })
 }
 
-fn reply(query: &Query<'_>, answer: Answer) -> Vec<u8> {
+pub fn reply(query: &Query<'_>, answer: Answer) -> Vec<u8> {
     const AUTHORITATIVE_REPLY: u8 = 0x84;
     const RECURSION_WANTED: u8 = 0x01;
     const RECURSION_OFFERED: u8 = 0x80;

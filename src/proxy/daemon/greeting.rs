@@ -37,7 +37,9 @@ pub enum Body {
 
 pub fn recognise(bytes: &[u8], port: u16) -> Greeting {
     let greeting = match bytes {
-        [] | [0x16] => Greeting::Incomplete,
+        [] => Greeting::Incomplete,
+        // Only the sixth byte tells a hello with a wrong version from another protocol.
+        [0x16, ..] if bytes.len() < 6 && bytes.get(1) != Some(&3) => Greeting::Incomplete,
         [0x14..=0x18] => Greeting::Unclear,
         // Servers skip over other records, and some over a wrong version, to get to the hello.
         [0x14..=0x18, 3, ..] | [0x16, _, _, _, _, 1, ..] => match tls(bytes) {

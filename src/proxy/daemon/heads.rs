@@ -46,7 +46,7 @@ const OWN_CLONES: usize = 2;
 pub struct Answers(Arc<()>);
 
 #[derive(Default)]
-struct Scanner {
+pub struct Scanner {
     /// The ends of the line at hand, without its CR.
     start: Vec<u8>,
     end: [u8; VERSION.len()],
@@ -57,7 +57,7 @@ struct Scanner {
 impl Scanner {
     /// Reads up to the end of a head. Returns how far it got, and if a head ended there, whether
     /// that had a length.
-    fn scan(&mut self, bytes: &[u8]) -> (usize, Option<bool>) {
+    pub fn scan(&mut self, bytes: &[u8]) -> (usize, Option<bool>) {
         let mut scanned = 0;
         for piece in bytes.split_inclusive(|&byte| byte == b'\n') {
             scanned += piece.len();

@@ -5,6 +5,8 @@
 mod account;
 mod body;
 mod callbacks;
+#[cfg(any(test, fuzzing))]
+pub mod checks;
 mod control;
 mod dial;
 mod dns;

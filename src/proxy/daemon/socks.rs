@@ -21,7 +21,7 @@ const NAME: u8 = 3;
 const IPV6: u8 = 4;
 
 #[derive(Debug, Clone, Copy, PartialEq)]
-enum Code {
+pub enum Code {
     Succeeded = 0,
     Failed = 1,
     NotAllowed = 2,
@@ -57,7 +57,7 @@ pub async fn serve(caller: &Caller, mut client: TcpStream) {
 }
 
 /// Reads no further than the request, so that what follows stays for the tunnel.
-async fn read_request(
+pub async fn read_request(
     client: &mut (impl AsyncRead + AsyncWrite + Unpin),
 ) -> io::Result<Result<Target, Code>> {
     client.read_u8().await?;

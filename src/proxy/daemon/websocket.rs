@@ -9,8 +9,8 @@ use super::scrub::Scrubber;
 use super::stream::Duplex;
 
 const PIECE: u64 = 64 << 10;
-const FINAL: u8 = 0x80;
-const CONTROL: u8 = 0x08;
+pub const FINAL: u8 = 0x80;
+pub const CONTROL: u8 = 0x08;
 const MASKED: u8 = 0x80;
 
 pub async fn relay(ticket: &Ticket, client: impl Duplex, server: impl Duplex, scrubber: Scrubber) {
@@ -38,7 +38,7 @@ pub async fn relay(ticket: &Ticket, client: impl Duplex, server: impl Duplex, sc
 }
 
 /// A replacement changes a frame's length, so each is written anew, a large one in fragments.
-async fn scrub_frames(
+pub async fn scrub_frames(
     mut from: impl AsyncRead + Unpin,
     mut to: impl AsyncWrite + Unpin,
     mut scrubber: Scrubber,

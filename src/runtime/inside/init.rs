@@ -16,6 +16,7 @@ use crate::sys::signals::Signals;
 
 /// For `kill`: all of the box but init.
 const EVERYONE: i32 = -1;
+const ENDING: [i32; 4] = [libc::SIGTERM, libc::SIGINT, libc::SIGHUP, libc::SIGQUIT];
 
 struct Init<'a> {
     charter: &'a Charter,
@@ -77,6 +78,10 @@ pub fn serve(charter: &Charter, is_first: bool, kept: Kept, supervisor: &Channel
                 send(-app.as_raw_pid(), Signal::SIGKILL);
                 return Ok(125);
             };
+            if let Some(status) = init.ends_lingering(&order) {
+                init.report(&Report::Exited { status, by_signal: false });
+                return Ok(status);
+            }
             init.obey(&order, fds);
         }
     }
@@ -103,10 +108,18 @@ impl Init<'_> {
         self.ending.filter(|_| self.awaited.is_empty())
     }
 
+    /// With no app any more to pass a signal on to, the box ends as if by that.
+    fn ends_lingering(&self, order: &Order) -> Option<u8> {
+        let Order::Signal { number, .. } = *order else { return None };
+        (self.ending.is_some() && ENDING.contains(&number)).then_some(128 + number as u8)
+    }
+
     fn obey(&mut self, order: &Order, fds: Vec<OwnedFd>) {
         let app = self.app.as_raw_pid();
         match *order {
             Order::Start => {}
+            // Its id may be another process's by now.
+            Order::Signal { .. } if self.ending.is_some() => {}
             Order::Signal { number, whole_job } => {
                 if let Ok(signal) = Signal::try_from(number) {
                     send(if whole_job { -app } else { app }, signal);

@@ -1,0 +1,36 @@
+//! What must hold whatever bytes a parser is given, by the name of its fuzz target. A check panics
+//! if it doesn't.
+
+use crate::{archive, host, names, proxy, tty};
+
+pub type Check = fn(&[u8]);
+
+pub const CHECKS: [(&str, Check); 8] = [
+    ("archives", archive::checks::unpacking),
+    ("greetings", proxy::daemon::checks::greeting),
+    ("handshakes", proxy::daemon::checks::name_query_and_socks_request),
+    ("heads", proxy::daemon::checks::head),
+    ("links", names::checks::host_and_link),
+    ("project_files", host::checks::git_files_and_program),
+    ("secrets", proxy::daemon::checks::secret_in_request_and_reply),
+    ("terminal", tty::checks::display_modes),
+];
+
+#[cfg(test)]
+mod tests {
+    use std::path::Path;
+
+    use super::*;
+
+    #[test]
+    fn they_hold_for_the_fuzzers_seeds_and_for_all_that_it_has_found() {
+        let inputs = Path::new(env!("CARGO_MANIFEST_DIR")).join("tests/fixtures/fuzz");
+        for (target, check) in CHECKS {
+            for input in inputs.join(target).read_dir().unwrap() {
+                let path = input.unwrap().path();
+                println!("{}", path.display());
+                check(&std::fs::read(path).unwrap());
+            }
+        }
+    }
+}

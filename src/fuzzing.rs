@@ -1,0 +1,27 @@
+//! The root of a library that is empty, except under cargo-fuzz. Then it holds the parsers that read
+//! a box's bytes or an archive, with a check of each. `docs/development.md` says how to run them.
+#![cfg(fuzzing)]
+#![allow(dead_code, unused_imports)]
+
+mod archive;
+mod dirs;
+mod error;
+mod host;
+mod manifest;
+mod names;
+mod plan;
+mod policy;
+mod proxy;
+mod runtime;
+mod secrets;
+mod sys;
+mod text;
+mod tree;
+mod tty;
+
+mod checks;
+
+pub fn check(target: &str, input: &[u8]) {
+    let found = checks::CHECKS.iter().find(|(name, _)| *name == target);
+    found.expect("a check for each target").1(input);
+}

@@ -1,0 +1,84 @@
+//! What a search of a project finds.
+
+use std::collections::{BTreeMap, BTreeSet, HashSet};
+use std::os::fd::BorrowedFd;
+use std::path::{Path, PathBuf};
+
+use rustix::fs::AtFlags;
+
+use crate::policy::Sourced;
+
+/// Paths, relative to the project, with the rule that caught each.
+pub type Caught = BTreeMap<PathBuf, Sourced<String>>;
+
+/// Inode, size and change time: differs once a file has been touched in any way.
+pub type Stamp = (u64, i64, i64, u64);
+
+#[derive(Debug, Default)]
+pub struct Survey {
+    pub hidden: Caught,
+    pub protected: Caught,
+    /// Those of the above that are links, and whose targets need the same treatment.
+    pub links: BTreeSet<PathBuf>,
+    /// Files that the host would run.
+    pub runnable: BTreeMap<PathBuf, Stamp>,
+    /// Directories that hold a `.git`.
+    pub work_trees: BTreeSet<PathBuf>,
+    /// Directories that git would take for a bare repository.
+    pub bare_repositories: BTreeSet<PathBuf>,
+    /// Directories that are hidden, and so not searched, without the user's having asked.
+    pub unsearched: BTreeSet<PathBuf>,
+    /// Hashes of the ordinary directories: all but dependency trees. In order, once complete.
+    pub searched: Vec<u64>,
+    /// Hashes of the dependency trees.
+    pub dependency_trees: HashSet<u64>,
+    /// Those of the ordinary ones that claim to be dependency trees.
+    pub disbelieved: Vec<u64>,
+    /// Hashes of all the paths that were met, if those were asked for.
+    pub names: Vec<u64>,
+    /// Real paths that git or a protected link leads to, whether they exist or not.
+    pub obeyed: BTreeSet<PathBuf>,
+}
+
+impl Survey {
+    pub fn has_searched(&self, hash: u64) -> bool {
+        self.searched.binary_search(&hash).is_ok()
+    }
+
+    pub fn absorb(&mut self, other: Self) {
+        let Self {
+            hidden,
+            protected,
+            links,
+            runnable,
+            work_trees,
+            bare_repositories,
+            unsearched,
+            searched,
+            dependency_trees,
+            disbelieved,
+            names,
+            obeyed,
+        } = other;
+        self.hidden.extend(hidden);
+        self.protected.extend(protected);
+        self.links.extend(links);
+        self.runnable.extend(runnable);
+        self.work_trees.extend(work_trees);
+        self.bare_repositories.extend(bare_repositories);
+        self.unsearched.extend(unsearched);
+        self.searched.extend(searched);
+        self.dependency_trees.extend(dependency_trees);
+        self.disbelieved.extend(disbelieved);
+        self.names.extend(names);
+        self.obeyed.extend(obeyed);
+    }
+}
+
+/// Of `dir` itself, if `name` is empty.
+#[allow(clippy::unnecessary_cast, reason = "the fields' types differ between architectures")]
+pub fn stamp(dir: BorrowedFd<'_>, name: &Path) -> Option<Stamp> {
+    let stat =
+        rustix::fs::statat(dir, name, AtFlags::SYMLINK_NOFOLLOW | AtFlags::EMPTY_PATH).ok()?;
+    Some((stat.st_ino as u64, stat.st_size as i64, stat.st_ctime as i64, stat.st_ctime_nsec as u64))
+}
