@@ -1,13 +1,14 @@
 //! appbox gives each app its own home.
 //!
-//! A module imports only from the groups above its own.
+//! A module imports only from those above it. `docs/architecture.md` says what each is for.
 
 mod error;
 mod sys;
 mod text;
 
-mod dirs;
 mod names;
+
+mod dirs;
 mod tree;
 
 mod archive;
@@ -17,12 +18,13 @@ mod policy;
 mod host;
 mod plan;
 
+mod runtime;
+mod secrets;
+
 mod commits;
 mod desktop;
 mod proxy;
 mod review;
-mod runtime;
-mod secrets;
 mod store;
 mod tty;
 

@@ -13,19 +13,16 @@ use super::git::UserConfig;
 use super::grants::GrantedPath;
 use super::project::Project;
 use super::resolve::{read_real, resolve, resolve_existing};
-use super::rootfs::{RootParts, RootTree};
+use super::rootfs::RootParts;
 use super::runtime::RuntimeFacts;
-use super::search::{Program, is_runnable};
+use super::shares::{FetchedTree, Share};
 use super::tools::{ToolFinder, Toolchains, Tools};
+use super::wanted::{DEFAULT_SHELL, Wanted};
 use crate::error::{Error, Result};
-use crate::manifest::{Config, Entry, NetworkMode, ProgramName, ProjectAccess, SecretSource};
+use crate::manifest::{Config, Entry, NetworkMode, ProjectAccess, SecretSource};
 use crate::names::{EnvName, UserPath};
 use crate::policy::Policy;
 use crate::tree::SETTINGS_LIMIT;
-
-/// First on a box's `PATH`, when there is anything in it.
-pub const BROUGHT_PROGRAMS: &str = "/.appbox/bin";
-const DEFAULT_SHELL: &str = "/bin/sh";
 
 /// What a box may know of its secrets.
 #[derive(Default, Serialize, Deserialize)]
@@ -35,51 +32,6 @@ pub struct PublicSecrets {
     pub cleaned: Vec<(OsString, OsString)>,
     /// The certificate of the box's authority, in DER.
     pub authority: Option<Vec<u8>>,
-}
-
-/// A program that appbox fetched. Every box has it at the same path, so the paths
-/// that its installer wrote into it stay true, and its links are only ever followed inside.
-#[derive(Clone)]
-pub struct FetchedTree {
-    pub source: PathBuf,
-    pub command: ProgramName,
-    pub interpreter: Option<String>,
-}
-
-impl FetchedTree {
-    pub const INSIDE: &str = "/.appbox/fetched";
-    pub const PROGRAMS: &str = "/.appbox/fetched/program/bin";
-
-    /// Where a box finds `name`, if that is this program.
-    pub fn path_of(&self, name: &OsStr) -> Option<PathBuf> {
-        (name == self.command.as_str()).then(|| Path::new(Self::PROGRAMS).join(name))
-    }
-}
-
-/// A path of the host's that appbox gives to a box of its own.
-#[derive(Clone)]
-pub struct Share {
-    pub source: PathBuf,
-    pub inside: PathBuf,
-    pub is_writable: bool,
-}
-
-impl Share {
-    pub fn readable(source: impl Into<PathBuf>, inside: impl Into<PathBuf>) -> Self {
-        Self { source: source.into(), inside: inside.into(), is_writable: false }
-    }
-
-    pub fn writable(source: impl Into<PathBuf>, inside: impl Into<PathBuf>) -> Self {
-        Self { is_writable: true, ..Self::readable(source, inside) }
-    }
-}
-
-/// What is to be run.
-pub struct Wanted {
-    pub name: OsString,
-    pub program: Program,
-    pub fetched: Option<FetchedTree>,
-    pub rootfs: Option<RootTree>,
 }
 
 #[derive(Default)]
@@ -134,27 +86,14 @@ impl Facts {
         let reviewed = project.as_ref().filter(|_| policy.project.access == ProjectAccess::Review);
         let review =
             reviewed.map(|project| host.review_layer(&policy.app, &project.root)).transpose()?;
-        if policy.nested
-            && project.as_ref().is_some_and(|project| {
-                project.writable && host.own.executable.starts_with(&project.root)
-            })
-        {
-            return Err(Error::new("with `nested`, the app could replace appbox's own program, which is in the project").hint("install appbox elsewhere: cargo install --locked --path ."));
+        let holds_appbox = |project: &Project| host.own.executable.starts_with(&project.root);
+        if policy.nested && project.iter().filter(|project| project.writable).any(holds_appbox) {
+            let why = "with `nested`, the app could replace appbox's own program, which is in the project";
+            return Err(
+                Error::new(why).hint("install appbox elsewhere: cargo install --locked --path .")
+            );
         }
-        let mut grants: Vec<_> =
-            policy.grants.iter().map(|grant| host.check_grant(grant)).collect::<Result<_>>()?;
-        grants.retain(|grant| grant.resolved.exists);
-        if policy.desktop.has_display() {
-            let is_new = |look: &GrantedPath| {
-                !grants.iter().any(|grant| look.resolved.real.starts_with(&grant.resolved.real))
-            };
-            grants.extend(host.appearance().filter(is_new).collect::<Vec<_>>());
-        }
-
-        grants
-            .iter()
-            .filter(|grant| grant.writable)
-            .for_each(|grant| host.records.distrust(&grant.resolved.real));
+        let grants = grants_of(host, policy)?;
         let root = project.as_ref().map(|project| project.root.as_path());
         let granted = grants.iter().map(|grant| grant.resolved.real.as_path());
         let mut finder = ToolFinder::new(host, granted.chain(root).collect());
@@ -176,18 +115,8 @@ impl Facts {
         } else {
             finder.finish(Toolchains::OnPath)?
         };
-        let of_project = project.iter().flat_map(|project| {
-            [&project.root]
-                .into_iter()
-                .chain(&project.git_outside)
-                .chain(project.links.iter().map(|link| &link.path))
-        });
-        let routes = grants.iter().map(|grant| &grant.resolved).chain([&host.home]);
-        let others = routes
-            .flat_map(|route| route.links.iter().map(|link| &link.path).chain([&route.real]))
-            .chain(of_project);
-        let rootfs =
-            wanted.rootfs.map(|tree| tree.around(others.map(PathBuf::as_path))).transpose()?;
+        let in_view = || paths_in_view(host, project.as_ref(), &grants);
+        let rootfs = wanted.rootfs.map(|tree| tree.around(in_view())).transpose()?;
 
         let user_git = project
             .as_ref()
@@ -240,75 +169,6 @@ impl Facts {
             certificates,
             ..Self::default()
         })
-    }
-
-    fn find_programs(
-        &mut self,
-        host: &Host,
-        policy: &Policy,
-        wanted: &Wanted,
-        finder: &mut ToolFinder<'_>,
-    ) -> Result<()> {
-        let Wanted { name, program, fetched, .. } = wanted;
-        let inside = fetched.as_ref().and_then(|fetched| fetched.path_of(name));
-        let found = if inside.is_some() { None } else { host.find_program(name, program)? };
-        let users_shell = std::env::var_os("SHELL")
-            .map(PathBuf::from)
-            .filter(|path| path.is_absolute() && is_runnable(path));
-        let is_shell = matches!(program, Program::Shell { .. });
-        // A shell is how people look into a program that won't start.
-        found
-            .iter()
-            .try_for_each(|found| finder.add_program(found))
-            .or_else(|error| if is_shell { Ok(()) } else { Err(error) })?;
-        users_shell.iter().filter(|_| is_shell).try_for_each(|shell| finder.add_program(shell))?;
-        // If one of these is missing, the app is the one to say whether that matters.
-        let interpreter = fetched.iter().filter_map(|fetched| fetched.interpreter.as_deref());
-        for helper in policy.needs.iter().map(ProgramName::as_str).chain(interpreter) {
-            let _ = host.trusted_program(helper).and_then(|path| finder.add_program(&path));
-        }
-
-        let is_visible = |shell: &PathBuf| {
-            resolve_existing(shell).is_some_and(|shell| finder.is_visible(&shell.real))
-        };
-        self.shell = users_shell.filter(is_visible).unwrap_or(DEFAULT_SHELL.into());
-        if matches!(program, Program::OfApp { .. })
-            && inside.is_none()
-            && Path::new(name).iter().count() == 1
-        {
-            self.passed_over =
-                host.programs_named(name).next().filter(|first| Some(first) != found.as_ref());
-        }
-        let chosen = if is_shell { Some(self.shell.clone()) } else { inside.or(found) };
-        self.program = chosen.map_or(name.clone(), Into::into);
-        Ok(())
-    }
-
-    /// One that the root filesystem lacks comes from the host as one file, which will do if it is static.
-    fn find_program_in(&mut self, tree: &RootTree, host: &Host, wanted: &Wanted) -> Result<()> {
-        let Wanted { name, program, fetched, .. } = wanted;
-        let users_shell =
-            std::env::var_os("SHELL").and_then(|shell| tree.find(Path::new(&shell).file_name()?));
-        self.shell = users_shell.unwrap_or(DEFAULT_SHELL.into());
-        let is_bare = !name.as_encoded_bytes().contains(&b'/');
-        let inside =
-            fetched.as_ref().and_then(|fetched| fetched.path_of(name)).or_else(|| tree.find(name));
-        let on_host = if inside.is_none() { host.find_program(name, program)? } else { None };
-        let is_users =
-            |real: &PathBuf| is_bare && !host.system.contains(real) && !host.own.is_private(real);
-        let real = on_host
-            .as_ref()
-            .and_then(|path| host.resolve_trusted(path).ok())
-            .map(|resolved| resolved.real);
-        self.shares.extend(
-            real.filter(is_users)
-                .map(|real| Share::readable(real, Path::new(BROUGHT_PROGRAMS).join(name))),
-        );
-        self.program = match program {
-            Program::Shell { .. } => self.shell.clone().into(),
-            _ => inside.or(on_host.filter(|_| !is_bare)).map_or(name.clone(), Into::into),
-        };
-        Ok(())
     }
 
     fn find_secrets(
@@ -369,6 +229,40 @@ impl Facts {
         })?;
         Ok(if is_news { project.warnings(&host.dirs.home) } else { Vec::new() })
     }
+}
+
+/// Those that exist. From here on, links in the writable ones are not trusted.
+fn grants_of(host: &mut Host, policy: &Policy) -> Result<Vec<GrantedPath>> {
+    let mut grants: Vec<_> =
+        policy.grants.iter().map(|grant| host.check_grant(grant)).collect::<Result<_>>()?;
+    grants.retain(|grant| grant.resolved.exists);
+    if policy.desktop.has_display() {
+        let is_new = |look: &GrantedPath| {
+            !grants.iter().any(|grant| look.resolved.real.starts_with(&grant.resolved.real))
+        };
+        grants.extend(host.appearance().filter(is_new).collect::<Vec<_>>());
+    }
+    for grant in grants.iter().filter(|grant| grant.writable) {
+        host.records.distrust(&grant.resolved.real);
+    }
+    Ok(grants)
+}
+
+/// The user's own paths and links that a box will have.
+fn paths_in_view<'a>(
+    host: &'a Host,
+    project: Option<&'a Project>,
+    grants: &'a [GrantedPath],
+) -> impl Iterator<Item = &'a Path> + Clone {
+    let of_project = project.into_iter().flat_map(|project| {
+        let links = project.links.iter().map(|link| &link.path);
+        [&project.root].into_iter().chain(&project.git_outside).chain(links)
+    });
+    let routes = grants.iter().map(|grant| &grant.resolved).chain([&host.home]);
+    routes
+        .flat_map(|route| route.links.iter().map(|link| &link.path).chain([&route.real]))
+        .chain(of_project)
+        .map(PathBuf::as_path)
 }
 
 /// A `hide` entry that spells out a path in a granted directory hides that too.

@@ -14,21 +14,24 @@ mod resolve;
 mod rootfs;
 mod runtime;
 mod search;
+mod shares;
 mod system;
 mod tools;
+mod wanted;
 
 use std::path::{Path, PathBuf};
 
 pub use certificates::Certificates;
 pub use desktop::{Bus, Compositor, Wayland};
-pub use facts::{BROUGHT_PROGRAMS, Facts, FetchedTree, PublicSecrets, Share, Wanted};
+pub use facts::{Facts, PublicSecrets};
 pub use git::Repository;
 pub use project::{Aftermath, Committing, Project};
 pub use resolve::{Link, Resolved, resolve};
 pub use rootfs::{ROOTFS_PATH, RootParts, RootTree};
 pub use search::{Program, is_runnable};
-pub use system::GENERATED_ETC;
-pub use system::is_system_directory;
+pub use shares::{FetchedTree, Share};
+pub use system::{GENERATED_ETC, is_system_directory};
+pub use wanted::{BROUGHT_PROGRAMS, Wanted};
 
 use crate::dirs::Dirs;
 use crate::error::{Context, Error, Result};

@@ -1,4 +1,4 @@
-//! One run: gather, plan, lock, build, register, supervise.
+//! One run of a prepared launch: lock, build, register, supervise.
 
 mod commits;
 mod errand;
@@ -6,53 +6,33 @@ mod files;
 mod join;
 mod links;
 mod notices;
+mod prepare;
 mod services;
 mod settings;
 mod supervisor;
 mod visit;
 
-use std::ffi::OsString;
-
 pub use errand::{Errand, Online};
 pub use links::ask_to_open;
+pub use prepare::{Request, Start};
 pub use settings::{Subject, check_policy, policy_of, policy_with_override, settle_secrets};
 pub use visit::enter;
 
 use self::join::Joined;
 use self::links::Links;
 use self::supervisor::{Duties, Ending, Supervisor};
-use crate::dirs::{Dirs, create_private};
+use crate::dirs::create_private;
 use crate::error::{Error, ErrorKind, Result};
-use crate::host::{Facts, Host, Program, Wanted};
-use crate::manifest::{Config, Entry, HomeMode, Layer, NetworkMode};
+use crate::host::{Facts, Host};
+use crate::manifest::{Config, HomeMode, NetworkMode};
 use crate::plan::{Covering, Door, Plan};
 use crate::policy::Policy;
 use crate::proxy::{self, Link, Registration, Routes};
 use crate::review::Review;
 use crate::runtime::{Loan, Sandbox, Watcher, lend};
 use crate::secrets::Vault;
-use crate::store::{Home, Joining, Listing, Registered, Turn, Use, note_use, roots};
+use crate::store::{Home, Joining, Listing, Registered, Turn, Use, note_use};
 use crate::tty::{Relay, Terminal};
-
-#[derive(Clone, Copy, PartialEq)]
-pub enum Start {
-    /// The app's command.
-    App,
-    Shell,
-    /// The first of the arguments.
-    Command,
-}
-
-pub struct Request {
-    pub subject: Subject,
-    pub flags: Layer,
-    pub start: Start,
-    pub arguments: Vec<OsString>,
-    /// The app is to get the files that those name, from this one on.
-    pub first_file: Option<usize>,
-    /// Only to be explained, so no secret is fetched.
-    pub is_dry: bool,
-}
 
 /// All that is decided about a run. Making one changes nothing but a cache.
 pub struct Launch {
@@ -70,82 +50,6 @@ pub struct Launch {
 }
 
 impl Launch {
-    pub fn prepare(dirs: &Dirs, request: Request) -> Result<Self> {
-        let Request { subject, flags, start, mut arguments, first_file, is_dry } = request;
-        let config = Config::read(&dirs.config_file())?;
-        let mut host = Host::survey(dirs)?;
-        let (names_command, asks_yolo) = (flags.command.is_some(), flags.always_yolo == Some(true));
-        let mut ports = flags.network.host_ports.iter().chain(&flags.network.publish);
-        let asks_ports = ports.any(|entry| matches!(entry, Entry::Add(_)));
-        let (flags_in_words, names_project) = (format!("{flags:?}"), flags.project.dir.is_some());
-        let mut policy = policy_of(&host, &subject, flags)?;
-        let passed = first_file.map_or(0, |first| arguments.len().saturating_sub(first));
-        if !names_project {
-            files::take_project(&host, &mut policy, &arguments[arguments.len() - passed..])?;
-        }
-        if asks_ports && policy.network.value == NetworkMode::None {
-            return Err(Error::new("a box without a network has no ports")
-                .hint("use `--network proxy`, which reaches only the hosts that are allowed"));
-        }
-        if asks_yolo && policy.yolo.is_empty() {
-            return Err(Error::new(format!("{} has no yolo mode", policy.app))
-                .hint("its manifest would name the arguments: yolo = [\"--flag\"]"));
-        }
-
-        let accepted = subject.accepted_program();
-        let mut fixed = policy.command.clone();
-        let own_name = (!fixed.is_empty()).then(|| OsString::from(fixed.remove(0)));
-        let (name, program) = match (start, own_name) {
-            (Start::Shell, name) => (name.unwrap_or_default(), Program::Shell { accepted }),
-            (_, Some(name)) if names_command => (name, Program::Named),
-            (Start::App, Some(name)) => (name, Program::OfApp { accepted }),
-            _ if arguments.first().is_some_and(|name| !name.is_empty()) => {
-                (arguments.remove(0), Program::Named)
-            }
-            _ => {
-                return Err(Error::new("the command is empty")
-                    .hint("appbox exec -- COMMAND")
-                    .kind(ErrorKind::CommandMissing));
-            }
-        };
-        match start {
-            Start::App if policy.yolo_is_on && (asks_yolo || !names_command) => {
-                match arguments.first().and_then(|first| policy.yolo_after.get(first.to_str()?)) {
-                    Some(words) => {
-                        drop(arguments.splice(1..1, words.iter().map(|word| word.0.clone().into())))
-                    }
-                    None => fixed.extend(policy.yolo.iter().cloned()),
-                }
-            }
-            Start::App => {}
-            Start::Shell | Start::Command => fixed.clear(),
-        }
-
-        let held = subject.fetched().map(|fetched| fetched.hold(dirs)).transpose();
-        let (fetched, program_lock) =
-            held.map_err(|error| error.hint(format!("appbox update {}", policy.app)))?.unzip();
-        let (rootfs, rootfs_lock) =
-            policy.rootfs.as_ref().map(|name| roots::hold(dirs, name)).transpose()?.unzip();
-        let _locks = program_lock.into_iter().chain(rootfs_lock).collect();
-        settings::check_runtime(&policy)?;
-        let mut facts =
-            Facts::gather(&mut host, &policy, &config, Wanted { name, program, fetched, rootfs })?;
-        for file in facts.project.iter().flat_map(|project| &project.files) {
-            policy.tighten(&file.value, file.origin.clone());
-        }
-        settings::check_network(&policy)?;
-        let (vault, public) =
-            if is_dry { None } else { Vault::fill(&host, &policy, &facts)? }.unzip();
-        facts.learn(public.unwrap_or_default())?;
-        let mut plan = Plan::new(&host, &policy, &facts, &fixed, &arguments)?;
-        let loans = files::lend(&host, &policy, &facts, &mut plan, passed)?;
-        let is_installed = matches!(subject, Subject::App(_));
-        let shares_home = start == Start::App && policy.home == HomeMode::Persistent;
-        let joining = (policy.desktop.is_graphical && shares_home)
-            .then(|| join::terms(&policy, &facts, &flags_in_words));
-        Ok(Self { host, config, policy, facts, plan, vault, is_installed, loans, joining, _locks })
-    }
-
     pub fn routes(&self) -> Result<Routes> {
         Routes::from_settings(&self.config, |name| std::env::var(name).ok())
     }

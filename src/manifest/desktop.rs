@@ -6,7 +6,8 @@ use std::str::FromStr;
 use serde::{Deserialize, Serialize};
 
 use super::keywords::{FileAccess, Socket};
-use super::values::{Entry, Port};
+use super::lists::Entry;
+use super::values::Port;
 use crate::error::{Error, Result};
 use crate::names::serde_as_text;
 use crate::text::shown;

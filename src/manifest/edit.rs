@@ -3,8 +3,8 @@
 use toml_edit::{Array, DocumentMut, Item, Table, TableLike, Value};
 
 use super::layer::Layer;
+use super::lists::{Entry, HostEntry};
 use super::source::Source;
-use super::values::{Entry, HostEntry};
 use crate::error::{Error, Result};
 
 /// Keys of one table that contradict each other: a new entry in one leaves the other.

@@ -7,12 +7,11 @@ use serde::{Deserialize, Serialize};
 
 use super::desktop::DesktopTable;
 use super::keywords::{GitAccess, HomeMode, NetworkMode, ProjectAccess, Runtime};
+use super::lists::{Entry, HostEntry};
 use super::package::Package;
+use super::paths::{PathPattern, RelativePath};
 use super::secret::SecretTable;
-use super::values::{
-    CommandLine, Entry, Format, HostEntry, PathPattern, Port, ProgramName, RelativePath, Rootfs,
-    Size, Text,
-};
+use super::values::{CommandLine, Format, Port, ProgramName, Rootfs, Size, Text};
 use crate::error::{Error, Result};
 use crate::names::{AppName, EnvName, UserPath};
 

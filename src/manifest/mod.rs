@@ -5,7 +5,9 @@ mod desktop;
 mod edit;
 mod keywords;
 mod layer;
+mod lists;
 mod package;
+mod paths;
 mod secret;
 mod source;
 mod values;
@@ -19,12 +21,12 @@ pub use keywords::{
     FileAccess, GitAccess, HomeMode, NetworkMode, ProjectAccess, Runtime, Socket, words_for,
 };
 pub use layer::{Layer, ProjectFile};
+pub use lists::{Entry, HostEntry};
 pub use package::{Package, Place};
+pub use paths::{PathPattern, RelativePath};
 pub use secret::{SecretSource, SecretTable};
 pub use source::Source;
-pub use values::{
-    Entry, Format, HostEntry, PathPattern, Port, ProgramName, RelativePath, RootName, Size, Text,
-};
+pub use values::{Format, Port, ProgramName, RootName, Size, Text};
 
 use crate::error::{Error, Result};
 use crate::names::AppName;

@@ -4,7 +4,7 @@ use std::fmt;
 
 use serde::{Deserialize, Serialize};
 
-use super::values::RelativePath;
+use super::paths::RelativePath;
 use crate::error::{Error, Result};
 use crate::names::WebUrl;
 use crate::text::shown;

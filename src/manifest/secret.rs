@@ -5,7 +5,8 @@ use std::str::FromStr;
 
 use serde::{Deserialize, Serialize};
 
-use super::values::{CommandLine, Entry};
+use super::lists::Entry;
+use super::values::CommandLine;
 use crate::error::{Error, Result};
 use crate::names::{EnvName, HostRule, UserPath, serde_as_text};
 use crate::text::shown;

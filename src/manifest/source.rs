@@ -12,8 +12,10 @@ use crate::tree;
 
 const QUOTED_LINE_WIDTH: usize = 120;
 /// As serde names them, and in plain words.
-const NUMBERS: [(&str, &str); 2] =
-    [("expected a nonzero u32", "expected a whole number above 0"), ("expected u32", "expected a whole number")];
+const NUMBERS: [(&str, &str); 2] = [
+    ("expected a nonzero u32", "expected a whole number above 0"),
+    ("expected u32", "expected a whole number"),
+];
 
 #[derive(Clone)]
 pub struct Source {

@@ -1,8 +1,8 @@
 //! A box's file tree: what is mounted where, and what is then covered.
 
-use std::collections::HashSet;
 use std::path::{Path, PathBuf};
 
+use super::arrange::arrange;
 use super::{Access, Content, Cover, Covering, Inputs, Mount, STAGE, generated, git_paths};
 use crate::host::{Committing, FetchedTree, GENERATED_ETC, Link, Project, RootParts, Share};
 use crate::manifest::HomeMode;
@@ -49,14 +49,7 @@ pub fn build(
     layout.grants(inputs);
     layout.own(inputs);
     desktop.into_iter().for_each(|(path, content, why)| layout.add(path, content, why));
-
-    let mounts = ordered(layout.mounts, layout.links);
-    let mut covers: Vec<Cover> =
-        layout.covers.into_iter().filter_map(|cover| placed(cover, &mounts)).collect();
-    // Read-only first: what is hidden within must lie on top.
-    covers.sort_by(|a, b| (&a.how, &a.path).cmp(&(&b.how, &b.path)));
-    covers.dedup_by(|a, b| (&a.how, &a.path) == (&b.how, &b.path));
-    (mounts, without_the_unreachable(covers))
+    arrange(layout.mounts, layout.links, layout.covers)
 }
 
 impl Layout {
@@ -346,72 +339,4 @@ impl Layout {
             self.cover(path, Covering::Hidden, "appbox's own files");
         }
     }
-}
-
-/// Puts parents first, and adds the links that the box would otherwise lack.
-fn ordered(mut mounts: Vec<Mount>, links: Vec<Link>) -> Vec<Mount> {
-    for Link { path, target } in links {
-        if !mounts.iter().any(|mount| mount.path.starts_with(&path)) {
-            mounts.push(Mount {
-                path,
-                content: Content::Link { target },
-                why: "a link".into(),
-                on_host: false,
-            });
-        }
-    }
-    mounts.sort_by_cached_key(|mount| mount.path.iter().count());
-
-    let mut ordered: Vec<Mount> = Vec::with_capacity(mounts.len());
-    for mut mount in mounts {
-        let around = ordered.iter().rfind(|outer| {
-            mount.path.starts_with(&outer.path) && !outer.content.is_part_of_its_parent()
-        });
-        mount.on_host = around.is_some_and(|outer| {
-            outer.content.shows_the_hosts()
-                || matches!(outer.content, Content::Processes | Content::Terminals)
-        });
-        if !(mount.on_host
-            && matches!(
-                mount.content,
-                Content::Link { .. } | Content::Directory | Content::Seed(_)
-            ))
-        {
-            ordered.push(mount);
-        }
-    }
-    ordered
-}
-
-/// `None` where the box doesn't see the host's file in the first place.
-fn placed((path, how, why): (PathBuf, Covering, String), mounts: &[Mount]) -> Option<Cover> {
-    let around = mounts
-        .iter()
-        .rev()
-        .filter(|mount| path.starts_with(&mount.path) && !mount.content.is_part_of_its_parent());
-    let shared: Vec<(&Path, Access)> = around
-        .map_while(|mount| match mount.content {
-            Content::Host { access, .. } => Some((mount.path.as_path(), access)),
-            // overlayfs renames no directory of the project's, so none needs pinning.
-            Content::Layered { .. } => Some((mount.path.as_path(), Access::Read)),
-            _ => None,
-        })
-        .collect();
-    let outermost_writable = shared.iter().rfind(|(_, access)| *access == Access::Write);
-    let (root, _) = outermost_writable.or(shared.first())?;
-    Some(Cover { root: root.into(), pinned: outermost_writable.is_some(), path, how, why })
-}
-
-/// Nothing below a hidden directory needs a cover of its own.
-fn without_the_unreachable(mut covers: Vec<Cover>) -> Vec<Cover> {
-    let hidden: HashSet<PathBuf> = covers
-        .iter()
-        .filter(|cover| cover.how == Covering::Hidden)
-        .map(|cover| cover.path.clone())
-        .collect();
-    covers.retain(|cover| {
-        let own_path = usize::from(cover.how == Covering::Hidden);
-        !cover.path.ancestors().skip(own_path).any(|path| hidden.contains(path))
-    });
-    covers
 }

@@ -1,5 +1,6 @@
 //! A box as plain data. It is made from a policy and facts without touching the host.
 
+mod arrange;
 mod desktop;
 mod doors;
 mod environment;

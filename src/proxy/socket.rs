@@ -10,13 +10,13 @@ use std::time::Duration;
 
 use rustix::fs::{FlockOperation, Mode, OFlags};
 use rustix::io::Errno;
+use rustix::net::SocketAddrUnix;
 use rustix::net::sockopt::{Timeout, set_socket_timeout};
-use rustix::net::{AddressFamily, SocketAddrUnix, SocketFlags, SocketType};
 
 use super::protocol::VERSION;
 use crate::dirs::{Dirs, open_private};
 use crate::error::{Context, Result};
-use crate::sys::channel::Channel;
+use crate::sys::channel::{self, Channel};
 use crate::sys::{process, signals};
 use crate::tree;
 
@@ -66,12 +66,8 @@ impl SocketDir {
             return Ok(Claim::Taken(channel));
         }
         tree::remove_if_present(&self.path())?;
-        let listen = || {
-            let listener = packet_socket()?;
-            rustix::net::bind(&listener, &SocketAddrUnix::new(self.path())?)?;
-            rustix::net::listen(&listener, 1024).map(|()| listener)
-        };
-        listen().map(Claim::Ours).context("cannot create the daemon's socket")
+        let listener = channel::listen(&self.path(), 1024);
+        listener.map(Claim::Ours).context("cannot create the daemon's socket")
     }
 
     /// Tells one daemon's socket from its successor's.
@@ -111,14 +107,10 @@ pub fn connect_to_all(dirs: &Dirs) -> Result<Vec<Channel>> {
     Ok(channels)
 }
 
-fn packet_socket() -> rustix::io::Result<OwnedFd> {
-    rustix::net::socket_with(AddressFamily::UNIX, SocketType::SEQPACKET, SocketFlags::CLOEXEC, None)
-}
-
 /// `None` if nothing listens there.
 fn connect(path: &Path) -> Result<Option<Channel>> {
     let attempt = || {
-        let socket = packet_socket()?;
+        let socket = channel::packet_socket()?;
         set_socket_timeout(&socket, Timeout::Send, Some(PATIENCE))?;
         set_socket_timeout(&socket, Timeout::Recv, Some(PATIENCE))?;
         rustix::net::connect(&socket, &SocketAddrUnix::new(path)?).map(|()| socket)

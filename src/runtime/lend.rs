@@ -11,7 +11,7 @@ use rustix::io::Errno;
 use rustix::thread::LinkNameSpaceType;
 
 use super::covers::{Handles, PLAIN, READ_ONLY, attach, copy_of};
-use super::mounts::tmpfs;
+use super::filesystems::tmpfs;
 use crate::error::{Context, Result};
 use crate::sys::{fs::restrict_mount, process};
 use crate::text::shown;

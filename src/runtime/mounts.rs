@@ -1,35 +1,28 @@
 //! Building a plan's file tree and moving into it. No path is resolved with links allowed.
 
 use std::collections::BTreeMap;
-use std::ffi::{OsStr, OsString};
+use std::ffi::OsStr;
 use std::fs::File;
 use std::io::{self, Write};
 use std::os::fd::{AsFd, OwnedFd};
 use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
-use std::rc::Rc;
 
-use rustix::fs::{AtFlags, FileType, Mode, OFlags, RenameFlags};
+use rustix::fs::{AtFlags, FileType, Mode, OFlags};
 use rustix::io::Errno;
-use rustix::mount::{
-    FsMountFlags, FsOpenFlags, MountAttrFlags, MountPropagationFlags, MoveMountFlags, UnmountFlags,
-};
+use rustix::mount::{MountAttrFlags, MountPropagationFlags, UnmountFlags};
 
+use super::covers::{Handles, PLAIN, READ_ONLY, attach, copy_of, cover_roots, pinned_roots};
 use super::diagnose;
+use super::filesystems::{filesystem, overlay, tmpfs};
+use super::places::Places;
 use crate::error::{Context, Error, Result};
-use crate::plan::review_parts::{MASK, UPPER, WORK};
 use crate::plan::{Access, Content, Mount, Plan};
-use crate::runtime::covers::{
-    Handles, PLAIN, READ_ONLY, attach, copy_of, cover_roots, pinned_roots,
-};
 use crate::sys::fs::restrict_mount;
 use crate::text::shown;
-use crate::tree::{open_below, open_real, path_of, type_at, type_of};
+use crate::tree::{open_below, open_real, type_of};
 
-const MOST_KEPT_OPEN: usize = 8;
 const ROOT_SIZE: u64 = 16 << 20;
-/// Empty files take kernel memory that `size` doesn't count.
-const BYTES_PER_INODE: u64 = 4096;
 const DEVICES: MountAttrFlags =
     MountAttrFlags::MOUNT_ATTR_NOSUID.union(MountAttrFlags::MOUNT_ATTR_NOEXEC);
 
@@ -78,15 +71,9 @@ pub fn build(plan: &Plan, sources: Sources<'_>) -> Result<(Handles, Vec<String>)
     };
 
     let (covered, pinned) = (cover_roots(plan), pinned_roots(plan));
-    let mut builder = Builder {
-        plan,
-        root,
-        staged,
-        has_own_proc,
-        outer: Vec::new(),
-        directories: Vec::new(),
-        notices: Vec::new(),
-    };
+    let places = Places::below(&root);
+    let mut builder =
+        Builder { plan, root: &root, staged, has_own_proc, outer: Vec::new(), places };
     let (mut cover_roots, mut pin_layers) = (BTreeMap::new(), BTreeMap::new());
     for (at, mount) in plan.mounts.iter().enumerate() {
         let made = match &mount.content {
@@ -110,11 +97,13 @@ pub fn build(plan: &Plan, sources: Sources<'_>) -> Result<(Handles, Vec<String>)
         }
         builder.outer.push((&mount.path, shared));
     }
-    let Builder { root, notices, staged, .. } = builder;
+    let (notices, is_staged) =
+        (std::mem::take(&mut builder.places.notices), builder.staged.is_some());
+    drop(builder);
     let pin_layers = pin_layers.into_values().collect();
     let handles = Handles { user_namespace, mount_namespace, root, cover_roots, pin_layers };
     handles.lay(plan, &plan.covers.iter().collect::<Vec<_>>(), false)?;
-    if staged.is_some() {
+    if is_staged {
         let clear = || {
             rustix::mount::unmount(STAGING, UnmountFlags::DETACH)?;
             rustix::fs::rmdir(STAGING)?;
@@ -152,15 +141,13 @@ pub fn enter(root: &OwnedFd) -> Result<()> {
 
 struct Builder<'a> {
     plan: &'a Plan,
-    root: OwnedFd,
+    root: &'a OwnedFd,
     /// Where each source is, if the host's tree is out of view.
     staged: Option<Vec<(&'a Path, PathBuf)>>,
     has_own_proc: bool,
     /// The mounts of the host's so far. Another box may rename what is above one in the home.
     outer: Vec<(&'a Path, OwnedFd)>,
-    /// The parents that were used last, each of which would take several calls to reach again.
-    directories: Vec<(PathBuf, Rc<OwnedFd>)>,
-    notices: Vec<String>,
+    places: Places<'a>,
 }
 
 impl Builder<'_> {
@@ -174,7 +161,7 @@ impl Builder<'_> {
 
     /// As [`Self::make`], for one that bubblewrap has made.
     fn take_over(&self, mount: &Mount) -> io::Result<Option<OwnedFd>> {
-        let made = open_below(&self.root, &mount.path, OFlags::PATH)?;
+        let made = open_below(self.root, &mount.path, OFlags::PATH)?;
         if mount.content == Content::Processes {
             self.guard_settings(&made)?;
         }
@@ -208,17 +195,17 @@ impl Builder<'_> {
                 self.guard_settings(&proc)?;
             }
             Content::Directory | Content::Processes => {
-                drop(self.ensure(&mount.path, FileType::Directory)?)
+                drop(self.places.ensure(&mount.path, FileType::Directory)?)
             }
             Content::File { content, executable } => {
-                let (dir, name) = self.parent_of(&mount.path)?;
+                let (dir, name) = self.places.parent_of(&mount.path)?;
                 let flags = OFlags::WRONLY | OFlags::CREATE | OFlags::EXCL | OFlags::CLOEXEC;
                 let mode = Mode::from_raw_mode(if *executable { 0o755 } else { 0o644 });
                 File::from(rustix::fs::openat(dir, name, flags, mode)?).write_all(content)?;
             }
             // It protects nothing, and what is in its way is the app's own business.
             Content::Seed(text) => drop(self.seed(&mount.path, text)),
-            Content::Link { target } => self.link(&mount.path, target)?,
+            Content::Link { target } => self.places.link(&mount.path, target)?,
         }
         Ok(None)
     }
@@ -257,23 +244,11 @@ impl Builder<'_> {
                 .iter()
                 .rev()
                 .filter_map(|(path, outer)| Some((outer, mount.path.strip_prefix(path).ok()?)));
-            let (start, path) = around.next().unwrap_or((&self.root, &mount.path));
+            let (start, path) = around.next().unwrap_or((self.root, &mount.path));
             attach(detached, open_below(start, path, OFlags::PATH)?)?;
         } else {
-            let (dir, name) = self.parent_of(&mount.path)?;
-            match create(&dir, &mount.path, kind) {
-                // This follows no link either, should one have taken its place.
-                Ok(()) => rustix::mount::move_mount(
-                    detached,
-                    "",
-                    dir,
-                    name,
-                    MoveMountFlags::MOVE_MOUNT_F_EMPTY_PATH,
-                )?,
-                Err(_) => attach(detached, self.ensure(&mount.path, kind)?)?,
-            }
+            self.places.mount(detached, &mount.path, kind)?;
         }
-        self.directories.retain(|(path, _)| !path.starts_with(&mount.path));
         Ok(())
     }
 
@@ -304,7 +279,7 @@ impl Builder<'_> {
         let mut names = path.strip_prefix(&home.path).unwrap_or(path).iter();
         let name = names.next_back().ok_or(Errno::INVAL)?;
         let dir =
-            names.try_fold(open_below(&self.root, &home.path, OFlags::PATH)?, |dir, name| {
+            names.try_fold(open_below(self.root, &home.path, OFlags::PATH)?, |dir, name| {
                 let _ = rustix::fs::mkdirat(&dir, name, Mode::RWXU);
                 open_below(dir, name.as_ref(), OFlags::PATH | OFlags::DIRECTORY)
             })?;
@@ -314,148 +289,4 @@ impl Builder<'_> {
             let _ = rustix::fs::unlinkat(&dir, name, AtFlags::empty());
         })
     }
-
-    fn link(&mut self, path: &Path, target: &Path) -> io::Result<()> {
-        let (dir, name) = self.parent_of(path)?;
-        if rustix::fs::symlinkat(target, &dir, name).is_ok() {
-            return Ok(());
-        }
-        match rustix::fs::readlinkat(&dir, name, Vec::new()) {
-            Ok(existing) if existing.as_bytes() == target.as_os_str().as_bytes() => return Ok(()),
-            // An earlier launch's, from before the host's link changed.
-            Ok(_) => rustix::fs::unlinkat(&dir, name, AtFlags::empty()).or_else(already_done)?,
-            Err(Errno::NOENT) => {}
-            Err(_) => self.move_aside(&dir, path)?,
-        }
-        Ok(rustix::fs::symlinkat(target, &dir, name).or_else(already_done)?)
-    }
-
-    fn parent_of<'p>(&mut self, path: &'p Path) -> io::Result<(Rc<OwnedFd>, &'p OsStr)> {
-        let (parent, name) = path.parent().zip(path.file_name()).ok_or(Errno::INVAL)?;
-        if let Some((_, dir)) =
-            self.directories.iter().find(|(known, _)| known.as_os_str() == parent)
-        {
-            return Ok((Rc::clone(dir), name));
-        }
-        let dir = Rc::new(self.ensure(parent, FileType::Directory)?);
-        self.directories.truncate(MOST_KEPT_OPEN - 1);
-        self.directories.insert(0, (parent.into(), Rc::clone(&dir)));
-        Ok((dir, name))
-    }
-
-    /// Opens `path`, making it and its parents as needed. Whatever the app left in the way in its
-    /// home, such as a link, is moved aside and never followed.
-    fn ensure(&mut self, path: &Path, wanted: FileType) -> io::Result<OwnedFd> {
-        let is_directory = wanted == FileType::Directory;
-        let open = |root: &OwnedFd| {
-            let file = open_below(root, path, OFlags::PATH)?;
-            let found = type_of(&file)?;
-            let fits = found == wanted
-                || !(is_directory || matches!(found, FileType::Directory | FileType::Symlink));
-            if fits { Ok(file) } else { Err(Errno::NOTDIR) }
-        };
-        match open(&self.root) {
-            Err(Errno::NOENT | Errno::NOTDIR | Errno::LOOP) => {}
-            opened => return Ok(opened?),
-        }
-        let (dir, name) = self.parent_of(path)?;
-        if create(&dir, path, wanted).is_err() {
-            if type_at(&dir, name).is_ok_and(|found| found != wanted) {
-                self.move_aside(&dir, path)?;
-            }
-            create(&dir, path, wanted).or_else(already_done)?;
-        }
-        Ok(open(&self.root)?)
-    }
-
-    fn move_aside(&mut self, dir: &OwnedFd, path: &Path) -> io::Result<()> {
-        let name = path.file_name().ok_or(Errno::INVAL)?;
-        // An empty one is an earlier launch's mount point.
-        if rustix::fs::unlinkat(dir, name, AtFlags::REMOVEDIR).is_ok()
-            || (is_empty_file(dir, name)
-                && rustix::fs::unlinkat(dir, name, AtFlags::empty()).is_ok())
-        {
-            return Ok(());
-        }
-        let stamp = std::time::UNIX_EPOCH.elapsed().unwrap_or_default().as_micros();
-        let mut aside = OsString::from(OsStr::from_bytes(&name.as_bytes()[..name.len().min(200)]));
-        aside.push(format!(".moved-{stamp}"));
-        rustix::fs::renameat_with(dir, name, dir, &aside, RenameFlags::NOREPLACE)
-            .or_else(already_done)?;
-        let moved: PathBuf = path.with_file_name(aside);
-        self.notices.push(format!(
-            "in the app's home, {} was in the way and is now {}",
-            shown(path),
-            shown(moved)
-        ));
-        Ok(())
-    }
-}
-
-/// An empty file or directory, under the last name of `path`.
-fn create(dir: &OwnedFd, path: &Path, kind: FileType) -> rustix::io::Result<()> {
-    let name = path.file_name().ok_or(Errno::INVAL)?;
-    let is_runtime_dir = path.parent() == Some("/run/user".as_ref());
-    match kind {
-        FileType::Directory if is_runtime_dir => rustix::fs::mkdirat(dir, name, Mode::RWXU),
-        FileType::Directory => rustix::fs::mkdirat(dir, name, Mode::from_raw_mode(0o755)),
-        _ => rustix::fs::mknodat(dir, name, kind, Mode::from_raw_mode(0o644), 0),
-    }
-}
-
-fn is_empty_file(dir: &OwnedFd, name: &OsStr) -> bool {
-    rustix::fs::statat(dir, name, AtFlags::SYMLINK_NOFOLLOW).is_ok_and(|stat| {
-        FileType::from_raw_mode(stat.st_mode) == FileType::RegularFile && stat.st_size == 0
-    })
-}
-
-/// Another box of the same app may be doing the same in the same home.
-fn already_done(error: Errno) -> rustix::io::Result<()> {
-    if matches!(error, Errno::EXIST | Errno::NOENT) { Ok(()) } else { Err(error) }
-}
-
-pub fn tmpfs(size: u64, mode: u32) -> rustix::io::Result<OwnedFd> {
-    let (inodes, size, mode) =
-        ((size / BYTES_PER_INODE).to_string(), size.to_string(), format!("{mode:o}"));
-    filesystem("tmpfs", &[("size", &size), ("nr_inodes", &inodes), ("mode", &mode)], PLAIN)
-}
-
-/// Paths that are `staged` are nobody else's to change, and there is no `/proc/self` to go through.
-fn overlay(source: &Path, layer: &Path, is_staged: bool) -> rustix::io::Result<OwnedFd> {
-    let paths = [layer.join(MASK), source.into(), layer.join(UPPER), layer.join(WORK)];
-    let dirs: Vec<OwnedFd> = paths
-        .iter()
-        .map(|path| open_real(path, OFlags::PATH | OFlags::DIRECTORY))
-        .collect::<Result<_, _>>()?;
-    let [mask, project, upper, work] = [0, 1, 2, 3].map(|at| {
-        if is_staged { paths[at].clone() } else { path_of(&dirs[at]) }.display().to_string()
-    });
-    let options = [
-        ("lowerdir", &*format!("{mask}:{project}")),
-        ("upperdir", &upper),
-        ("workdir", &work),
-        ("userxattr", ""),
-        // Both would tie the layer to the project's inodes, and the host goes on working there.
-        ("index", "off"),
-        ("xino", "off"),
-        // Otherwise each exit would wait for the whole disk to be written out.
-        ("volatile", ""),
-    ];
-    filesystem("overlay", &options, PLAIN)
-}
-
-fn filesystem(
-    kind: &str,
-    options: &[(&str, &str)],
-    flags: MountAttrFlags,
-) -> rustix::io::Result<OwnedFd> {
-    let context = rustix::mount::fsopen(kind, FsOpenFlags::FSOPEN_CLOEXEC)?;
-    for (key, value) in [("source", kind)].iter().chain(options) {
-        match *value {
-            "" => rustix::mount::fsconfig_set_flag(&context, *key)?,
-            value => rustix::mount::fsconfig_set_string(&context, *key, value)?,
-        }
-    }
-    rustix::mount::fsconfig_create(&context)?;
-    rustix::mount::fsmount(&context, FsMountFlags::FSMOUNT_CLOEXEC, flags)
 }

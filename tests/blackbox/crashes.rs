@@ -40,13 +40,8 @@ fn fill(dir: &str, word: &str) -> String {
 fn a_killed_command_leaves_the_old_home_or_the_new_and_the_next_one_cleans_up() {
     let home = "~/.var/app/demo";
     for is_elsewhere in [false, true] {
-        let (world, other) = (World::new(), World::under("/dev/shm".as_ref()));
-        if is_elsewhere {
-            world.host(&format!(
-                "mkdir -p ~/.local/share/appbox; ln -s {} ~/.local/share/appbox/snapshots",
-                other.project.display()
-            ));
-        }
+        let world = World::new();
+        let _other = is_elsewhere.then(|| world.keep_snapshots_on_another_filesystem());
         world.install("demo", "[home]\nadopt = [\"dir\"]");
         world.host(&format!(
             "{}; $APPBOX snapshot demo new; $APPBOX export demo x; {}",

@@ -15,7 +15,11 @@ fn remembered_world() -> World {
     world.write("d1/e2/notes", "SECRET");
     // Not before the directories' stamps have aged.
     eventually("it remembers the last directory", || {
-        world.host(&format!("rm -rf {LISTINGS}; $APPBOX exec true; grep -lr d19/e19 {LISTINGS} || true")).contains("listings")
+        world
+            .host(&format!(
+                "rm -rf {LISTINGS}; $APPBOX exec true; grep -lr d19/e19 {LISTINGS} || true"
+            ))
+            .contains("listings")
     });
     world
 }

@@ -24,13 +24,8 @@ fn names(world: &World) -> Vec<String> {
 #[test]
 fn copies_keep_modes_times_links_hard_links_and_holes_on_any_filesystem() {
     for is_elsewhere in [false, true] {
-        let (world, other) = (World::new(), World::under("/dev/shm".as_ref()));
-        if is_elsewhere {
-            world.host(&format!(
-                "mkdir -p ~/.local/share/appbox; ln -s {} ~/.local/share/appbox/snapshots",
-                other.project.display()
-            ));
-        }
+        let world = World::new();
+        let _other = is_elsewhere.then(|| world.keep_snapshots_on_another_filesystem());
         world.install("demo", "");
         fill_awkwardly(&world, "demo");
         let original = listing(&world, "~/.var/app/demo");

@@ -1,5 +1,7 @@
 //! A home that is hard to copy, and a way to compare copies.
 
+use super::World;
+
 /// Run in a box. `$OUTSIDE` is a directory of the host's.
 pub const AWKWARD_HOME: &str = r#"
     set -e; cd; mkdir -p dir/empty cache/mod shut
@@ -19,3 +21,12 @@ pub const LIST_HOME: &str = r#"
     find . -type f ! -name vast -exec cksum {} + | LC_ALL=C sort
     test "$(du -sk . | cut -f1)" -lt 2000 && echo has its holes
 "#;
+
+impl World {
+    /// For as long as the world that is returned lasts.
+    pub fn keep_snapshots_on_another_filesystem(&self) -> World {
+        let (other, data) = (World::under("/dev/shm".as_ref()), "~/.local/share/appbox");
+        self.host(&format!("mkdir -p {data}; ln -s {} {data}/snapshots", other.project.display()));
+        other
+    }
+}

@@ -1,0 +1,135 @@
+//! From what the user asked for to a plan.
+
+use std::ffi::OsString;
+
+use super::{Launch, Subject, files, join, policy_of, settings};
+use crate::dirs::Dirs;
+use crate::error::{Error, ErrorKind, Result};
+use crate::host::{Facts, Host, Program, Wanted};
+use crate::manifest::{Config, Entry, HomeMode, Layer, NetworkMode};
+use crate::plan::Plan;
+use crate::policy::Policy;
+use crate::secrets::Vault;
+use crate::store::roots;
+
+#[derive(Clone, Copy, PartialEq)]
+pub enum Start {
+    /// The app's command.
+    App,
+    Shell,
+    /// The first of the arguments.
+    Command,
+}
+
+pub struct Request {
+    pub subject: Subject,
+    pub flags: Layer,
+    pub start: Start,
+    pub arguments: Vec<OsString>,
+    /// The app is to get the files that those name, from this one on.
+    pub first_file: Option<usize>,
+    /// Only to be explained, so no secret is fetched.
+    pub is_dry: bool,
+}
+
+impl Launch {
+    pub fn prepare(dirs: &Dirs, request: Request) -> Result<Self> {
+        let Request { subject, flags, start, mut arguments, first_file, is_dry } = request;
+        let config = Config::read(&dirs.config_file())?;
+        let mut host = Host::survey(dirs)?;
+        let (names_command, asks_yolo) = (flags.command.is_some(), flags.always_yolo == Some(true));
+        let mut ports = flags.network.host_ports.iter().chain(&flags.network.publish);
+        let asks_ports = ports.any(|entry| matches!(entry, Entry::Add(_)));
+        let (flags_in_words, names_project) = (format!("{flags:?}"), flags.project.dir.is_some());
+        let mut policy = policy_of(&host, &subject, flags)?;
+        let passed = first_file.map_or(0, |first| arguments.len().saturating_sub(first));
+        if !names_project {
+            files::take_project(&host, &mut policy, &arguments[arguments.len() - passed..])?;
+        }
+        if asks_ports && policy.network.value == NetworkMode::None {
+            return Err(Error::new("a box without a network has no ports")
+                .hint("use `--network proxy`, which reaches only the hosts that are allowed"));
+        }
+        if asks_yolo && policy.yolo.is_empty() {
+            return Err(Error::new(format!("{} has no yolo mode", policy.app))
+                .hint("its manifest would name the arguments: yolo = [\"--flag\"]"));
+        }
+
+        let Command { name, program, fixed } =
+            Command::choose(&policy, &subject, start, names_command, asks_yolo, &mut arguments)?;
+
+        let held = subject.fetched().map(|fetched| fetched.hold(dirs)).transpose();
+        let (fetched, program_lock) =
+            held.map_err(|error| error.hint(format!("appbox update {}", policy.app)))?.unzip();
+        let (rootfs, rootfs_lock) =
+            policy.rootfs.as_ref().map(|name| roots::hold(dirs, name)).transpose()?.unzip();
+        let _locks = program_lock.into_iter().chain(rootfs_lock).collect();
+        settings::check_runtime(&policy)?;
+        let mut facts =
+            Facts::gather(&mut host, &policy, &config, Wanted { name, program, fetched, rootfs })?;
+        for file in facts.project.iter().flat_map(|project| &project.files) {
+            policy.tighten(&file.value, file.origin.clone());
+        }
+        settings::check_network(&policy)?;
+        let (vault, public) =
+            if is_dry { None } else { Vault::fill(&host, &policy, &facts)? }.unzip();
+        facts.learn(public.unwrap_or_default())?;
+        let mut plan = Plan::new(&host, &policy, &facts, &fixed, &arguments)?;
+        let loans = files::lend(&host, &policy, &facts, &mut plan, passed)?;
+        let is_installed = matches!(subject, Subject::App(_));
+        let shares_home = start == Start::App && policy.home == HomeMode::Persistent;
+        let joining = (policy.desktop.is_graphical && shares_home)
+            .then(|| join::terms(&policy, &facts, &flags_in_words));
+        Ok(Self { host, config, policy, facts, plan, vault, is_installed, loans, joining, _locks })
+    }
+}
+
+struct Command {
+    name: OsString,
+    program: Program,
+    /// The manifest's arguments, which come before the user's.
+    fixed: Vec<String>,
+}
+
+impl Command {
+    /// `names_command` and `asks_yolo` are about this run's flags.
+    fn choose(
+        policy: &Policy,
+        subject: &Subject,
+        start: Start,
+        names_command: bool,
+        asks_yolo: bool,
+        arguments: &mut Vec<OsString>,
+    ) -> Result<Self> {
+        let accepted = subject.accepted_program();
+        let mut fixed = policy.command.clone();
+        let own_name = (!fixed.is_empty()).then(|| OsString::from(fixed.remove(0)));
+        let (name, program) = match (start, own_name) {
+            (Start::Shell, name) => (name.unwrap_or_default(), Program::Shell { accepted }),
+            (_, Some(name)) if names_command => (name, Program::Named),
+            (Start::App, Some(name)) => (name, Program::OfApp { accepted }),
+            _ if arguments.first().is_some_and(|name| !name.is_empty()) => {
+                (arguments.remove(0), Program::Named)
+            }
+            _ => {
+                return Err(Error::new("the command is empty")
+                    .hint("appbox exec -- COMMAND")
+                    .kind(ErrorKind::CommandMissing));
+            }
+        };
+        match start {
+            Start::App if policy.yolo_is_on && (asks_yolo || !names_command) => {
+                match arguments.first().and_then(|first| policy.yolo_after.get(first.to_str()?)) {
+                    Some(words) => {
+                        drop(arguments.splice(1..1, words.iter().map(|word| word.0.clone().into())))
+                    }
+                    None => fixed.extend(policy.yolo.iter().cloned()),
+                }
+            }
+            Start::App => {}
+            Start::Shell | Start::Command => fixed.clear(),
+        }
+
+        Ok(Self { name, program, fixed })
+    }
+}

@@ -1,0 +1,98 @@
+//! Values that name files in a project or a home.
+
+use std::ffi::OsStr;
+use std::fmt;
+use std::path::Path;
+use std::str::FromStr;
+
+use crate::error::{Error, Result};
+use crate::names::serde_as_text;
+use crate::text::shown;
+
+/// One line in gitignore syntax.
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub struct PathPattern(String);
+
+impl PathPattern {
+    pub fn as_str(&self) -> &str {
+        &self.0
+    }
+}
+
+impl FromStr for PathPattern {
+    type Err = Error;
+
+    /// Refuses or mends the lines that git would accept and never match, since a pattern that
+    /// quietly hides nothing is a leak.
+    fn from_str(text: &str) -> Result<Self> {
+        let text = text.trim();
+        let refuse = |why: &str| Error::new(format!("the pattern `{}` {why}", shown(text)));
+        let line = match text.strip_prefix("./") {
+            Some(rest) => format!("/{rest}"),
+            None if text.starts_with(['#', '!']) => format!("\\{text}"),
+            None => text.to_owned(),
+        };
+        if line.trim_matches('/').is_empty() {
+            return Err(refuse("names nothing").hint("name a file or directory in the project"));
+        }
+        if line.split('/').any(|part| part == ".." || part == ".") || line.contains("//") {
+            return Err(refuse("can never match").hint("write it without `.`, `..` or `//`"));
+        }
+        ignore::gitignore::GitignoreBuilder::new("/")
+            .allow_unclosed_class(false)
+            .add_line(None, &line)
+            .map_err(|error| refuse("is not in gitignore syntax").hint(shown(error.to_string())))?;
+        Ok(Self(line))
+    }
+}
+
+impl fmt::Display for PathPattern {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(&self.0)
+    }
+}
+
+serde_as_text!(PathPattern);
+
+/// A path that stays below where it starts, such as a home.
+#[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord)]
+pub struct RelativePath(String);
+
+impl RelativePath {
+    pub fn as_path(&self) -> &Path {
+        self.0.as_ref()
+    }
+}
+
+impl AsRef<OsStr> for RelativePath {
+    fn as_ref(&self) -> &OsStr {
+        self.0.as_ref()
+    }
+}
+
+impl FromStr for RelativePath {
+    type Err = Error;
+
+    fn from_str(text: &str) -> Result<Self> {
+        let written = text.trim();
+        let path =
+            ["~/", "$HOME/"].iter().find_map(|home| written.strip_prefix(home)).unwrap_or(written);
+        let names: Vec<&str> = path.split('/').filter(|name| !matches!(*name, "" | ".")).collect();
+        let why = match names[..] {
+            [] | ["~" | "$HOME"] => "names nothing",
+            _ if path.starts_with(['/', '$']) || names.contains(&"..") => "could lead outside",
+            _ if path.contains(['*', '\0']) => "is a pattern",
+            _ => return Ok(Self(names.join("/"))),
+        };
+        Err(Error::new(format!("the path `{}` {why}", shown(text)))
+            .hint("name one file or directory, like \".demo/auth.json\""))
+    }
+}
+
+impl fmt::Display for RelativePath {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(&self.0)
+    }
+}
+
+serde_as_text!(RelativePath);

@@ -1,0 +1,89 @@
+//! Putting a layout in the order in which it can be built, without what would have no effect.
+
+use std::collections::HashSet;
+use std::path::{Path, PathBuf};
+
+use super::{Access, Content, Cover, Covering, Mount};
+use crate::host::Link;
+
+pub fn arrange(
+    mounts: Vec<Mount>,
+    links: Vec<Link>,
+    covers: Vec<(PathBuf, Covering, String)>,
+) -> (Vec<Mount>, Vec<Cover>) {
+    let mounts = ordered(mounts, links);
+    let mut covers: Vec<Cover> =
+        covers.into_iter().filter_map(|cover| placed(cover, &mounts)).collect();
+    // Read-only first: what is hidden within must lie on top.
+    covers.sort_by(|a, b| (&a.how, &a.path).cmp(&(&b.how, &b.path)));
+    covers.dedup_by(|a, b| (&a.how, &a.path) == (&b.how, &b.path));
+    (mounts, without_the_unreachable(covers))
+}
+
+/// Puts parents first, and adds the links that the box would otherwise lack.
+fn ordered(mut mounts: Vec<Mount>, links: Vec<Link>) -> Vec<Mount> {
+    for Link { path, target } in links {
+        if !mounts.iter().any(|mount| mount.path.starts_with(&path)) {
+            mounts.push(Mount {
+                path,
+                content: Content::Link { target },
+                why: "a link".into(),
+                on_host: false,
+            });
+        }
+    }
+    mounts.sort_by_cached_key(|mount| mount.path.iter().count());
+
+    let mut ordered: Vec<Mount> = Vec::with_capacity(mounts.len());
+    for mut mount in mounts {
+        let around = ordered.iter().rfind(|outer| {
+            mount.path.starts_with(&outer.path) && !outer.content.is_part_of_its_parent()
+        });
+        mount.on_host = around.is_some_and(|outer| {
+            outer.content.shows_the_hosts()
+                || matches!(outer.content, Content::Processes | Content::Terminals)
+        });
+        if !(mount.on_host
+            && matches!(
+                mount.content,
+                Content::Link { .. } | Content::Directory | Content::Seed(_)
+            ))
+        {
+            ordered.push(mount);
+        }
+    }
+    ordered
+}
+
+/// `None` where the box doesn't see the host's file in the first place.
+fn placed((path, how, why): (PathBuf, Covering, String), mounts: &[Mount]) -> Option<Cover> {
+    let around = mounts
+        .iter()
+        .rev()
+        .filter(|mount| path.starts_with(&mount.path) && !mount.content.is_part_of_its_parent());
+    let shared: Vec<(&Path, Access)> = around
+        .map_while(|mount| match mount.content {
+            Content::Host { access, .. } => Some((mount.path.as_path(), access)),
+            // overlayfs renames no directory of the project's, so none needs pinning.
+            Content::Layered { .. } => Some((mount.path.as_path(), Access::Read)),
+            _ => None,
+        })
+        .collect();
+    let outermost_writable = shared.iter().rfind(|(_, access)| *access == Access::Write);
+    let (root, _) = outermost_writable.or(shared.first())?;
+    Some(Cover { root: root.into(), pinned: outermost_writable.is_some(), path, how, why })
+}
+
+/// Nothing below a hidden directory needs a cover of its own.
+fn without_the_unreachable(mut covers: Vec<Cover>) -> Vec<Cover> {
+    let hidden: HashSet<PathBuf> = covers
+        .iter()
+        .filter(|cover| cover.how == Covering::Hidden)
+        .map(|cover| cover.path.clone())
+        .collect();
+    covers.retain(|cover| {
+        let own_path = usize::from(cover.how == Covering::Hidden);
+        !cover.path.ancestors().skip(own_path).any(|path| hidden.contains(path))
+    });
+    covers
+}
