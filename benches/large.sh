@@ -8,7 +8,7 @@ measure() {
     local secret=part0/dir42/sub17/.env-$1/.env
     sync
     time_it "find, $1 files" 1 --shell=none "find -name .env"
-    time_it "appbox, first run" 3 --shell=none --prepare "rm -rf $HOME/.local/state/appbox/listings" "$appbox run demo"
+    time_it "appbox, first run" 3 --shell=none --prepare "rm -rf $HOME/.local/share/appbox/listings" "$appbox run demo"
     for _ in {1..3}; do
         time_it "find, $1 files" 3 --shell=none "find -name .env"
         time_it "appbox, repeated" 10 --shell=none --warmup 1 "$appbox run demo"

@@ -5,7 +5,10 @@
 set -euo pipefail
 program=${1:+$(realpath -e "$1")}
 cd "$(dirname "$0")/.."
-[ -n "$program" ] || { cargo build --release --locked && program=${CARGO_TARGET_DIR:-target}/release/appbox; }
+if [ -z "$program" ]; then
+    cargo build --release --locked
+    program=${CARGO_TARGET_DIR:-target}/release/appbox
+fi
 
 work=$(mktemp -d)
 trap 'rm -r "$work"' EXIT
@@ -28,7 +31,7 @@ install -Dm644 share/completions/appbox.bash "$usr/share/bash-completion/complet
     printf "or at your option under this one:\n\n"
     cat LICENSE-MIT
 } >"$usr/share/doc/appbox/copyright"
-install -D -t "$root/DEBIAN" packaging/postinst packaging/postrm
+install -D -t "$root/DEBIAN" packaging/postinst packaging/prerm
 
 version=$("$usr/bin/appbox" --version | cut -d' ' -f2) architecture=$(dpkg --print-architecture)
 touch "$work/debian/control"

@@ -83,9 +83,10 @@ impl Dirs {
         self.data.join("projects")
     }
 
-    /// What searches of large projects have found.
+    /// What searches of large projects have found. They decide what is hidden, as manifests do, so
+    /// they are kept with those and not in a cache.
     pub fn listings(&self) -> PathBuf {
-        self.state.join("listings")
+        self.data.join("listings")
     }
 
     pub fn git_layers(&self) -> PathBuf {

@@ -46,11 +46,7 @@ pub fn install(host: &Host, policy: &Policy) -> Result<()> {
     tree::remove_if_present(&link)?;
     std::os::unix::fs::symlink(&appbox, &link)
         .with_context(|| format!("cannot write {}", shown(&link)))?;
-    tree::write_atomically(
-        &shim_file(&host.dirs, app),
-        &shim::script(&host.dirs, &appbox, app),
-        0o755,
-    )?;
+    tree::write_atomically(&shim_file(&host.dirs, app), &shim::script(&appbox, app), 0o755)?;
     shim::link(&host.dirs, app);
 
     let program =

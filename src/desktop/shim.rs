@@ -22,12 +22,10 @@ pub fn shim_file(dirs: &Dirs, app: &AppName) -> PathBuf {
     dirs.shims().join(app.as_str())
 }
 
-/// If `appbox` goes, as when one way of installing it gives way to another, the usual places are
-/// tried. `PATH` is not, since it may lead into a project.
-pub fn script(dirs: &Dirs, appbox: &Path, app: &AppName) -> Vec<u8> {
-    let from_cargo = dirs.home.join(".cargo/bin/appbox");
-    let places =
-        [appbox, "/usr/local/bin/appbox".as_ref(), "/usr/bin/appbox".as_ref(), &from_cargo];
+/// If `appbox` goes, as when a package takes its place, the system's directories are tried. No others
+/// are, since a box may have been able to write them.
+pub fn script(appbox: &Path, app: &AppName) -> Vec<u8> {
+    let places = [appbox, "/usr/local/bin/appbox".as_ref(), "/usr/bin/appbox".as_ref()];
     let rest = format!(
         "; do
     [ ! -x \"$appbox\" ] || exec \"$appbox\" run {app} \"$@\"
@@ -43,9 +41,7 @@ exit 127
 /// Whether the shim is there and starts this very program.
 pub fn shim_is_current(host: &Host, app: &AppName) -> bool {
     let file = shim_file(&host.dirs, app);
-    let starts = |appbox: &Path| {
-        std::fs::read(&file).is_ok_and(|text| text == script(&host.dirs, appbox, app))
-    };
+    let starts = |appbox: &Path| std::fs::read(&file).is_ok_and(|text| text == script(appbox, app));
     is_runnable(&file) && (starts(&super::stable_path(host)) || starts(&host.own.executable))
 }
 

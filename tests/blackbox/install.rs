@@ -78,16 +78,18 @@ fn all_after_the_app_is_the_apps_and_a_shim_never_calls_itself() {
 fn a_shim_survives_an_upgrade_and_a_move_of_appbox() {
     let world = World::new();
     world.write("~/demo.toml", "name = \"demo\"\ncommand = [\"sh\"]");
-    world.write_program("bin/appbox", "#!/bin/sh\necho planted");
-    world.host(
-        "install -D $APPBOX ~/v1/appbox; mkdir -p ~/bin ~/.cargo/bin; ln -s ~/v1/appbox ~/bin",
-    );
-    world.host("PATH=~/bin:$PATH; appbox install -y ~/demo.toml; demo -c 'echo kept > ~/file'");
-    let shim = "PATH=$PWD/bin:$PATH demo -c 'cat ~/file'";
-    for upgrade in ["mv ~/v1 ~/v2; ln -sf ~/v2/appbox ~/bin", "mv ~/v2/appbox ~/.cargo/bin"] {
-        assert_eq!(world.host(&format!("{upgrade}; {shim}")), "kept\n");
+    for planted in ["bin/appbox", "~/.cargo/bin/appbox"] {
+        world.write_program(planted, "#!/bin/sh\necho planted");
     }
-    let nowhere = "for it in /usr/bin/appbox /usr/local/bin/appbox ~/.cargo/bin/appbox; do
+    world.host("install -D $APPBOX ~/v1/appbox; mkdir ~/bin; ln -s ~/v1/appbox ~/bin");
+    world.host("PATH=~/bin:$PATH; appbox install -y ~/demo.toml; demo -c 'echo kept > ~/file'");
+    let shim = "PATH=$PWD/bin:~/.cargo/bin:$PATH demo -c 'cat ~/file'";
+    assert_eq!(world.host(&format!("mv ~/v1 ~/v2; ln -sf ~/v2/appbox ~/bin; {shim}")), "kept\n");
+
+    world.host("mv ~/v2 ~/v3");
+    let moved = format!("mount --bind ~/v3 /usr/local/bin; {shim}");
+    assert_eq!(world.staged(&moved).ok().stdout, "kept\n");
+    let nowhere = "for it in /usr/bin/appbox /usr/local/bin/appbox; do
         [ ! -e $it ] || mount --bind /dev/null $it; done";
     world.staged(&format!("{nowhere}; {shim}")).fails(127, "appbox is gone");
 }

@@ -2,7 +2,7 @@
 
 use crate::support::*;
 
-const LISTINGS: &str = "~/.local/state/appbox/listings";
+const LISTINGS: &str = "~/.local/share/appbox/listings";
 const SHOWS_SECRETS: &str = "grep -rl SECRET . | sort | xargs";
 
 /// In memory, where listings are kept whatever filesystem this machine has.
@@ -67,9 +67,9 @@ fn a_directory_that_has_not_changed_is_not_read_again() {
 #[test]
 fn a_box_cannot_reach_the_listings_and_what_it_leaves_is_still_named() {
     let world = remembered_world();
-    let state = world.text("~/.local/state");
-    assert_eq!(world.inside(&["--read", &state], "find ~/.local/state -type f"), "");
-    world.boxed(&["--write", &state], "true").fails(125, "appbox's own");
+    let data = world.text("~/.local/share");
+    assert_eq!(world.inside(&["--read", &data], "find ~/.local/share -type f"), "");
+    world.boxed(&["--write", &data], "true").fails(125, "appbox's own");
 
     let planting =
         "touch -r d2/e2 /tmp/time; touch d2/e2/.envrc; mkdir d3/e3/.git; touch -r /tmp/time d2/e2";

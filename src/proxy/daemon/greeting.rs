@@ -6,6 +6,7 @@ use crate::names::{Host, Target};
 /// Several times the size of a greeting with post-quantum key shares, or of a head with cookies.
 pub const LONGEST_GREETING: usize = 64 << 10;
 pub const MOST_HEADERS: usize = 200;
+const CLIENT_HELLO: u8 = 1;
 
 #[derive(Debug, PartialEq)]
 pub enum Greeting {
@@ -43,16 +44,18 @@ pub fn recognise(bytes: &[u8], port: u16) -> Greeting {
         [0x14..=0x18] => Greeting::Unclear,
         // Servers skip over other records, and some over a wrong version, to get to the hello.
         [0x14..=0x18, 3, ..] | [0x16, _, _, _, _, 1, ..] => match tls(bytes) {
-            // MongoDB's messages start with their length, which now and then looks like this.
-            Greeting::Malformed { .. } if port != 443 && bytes[2..].starts_with(&[0, 0]) => {
-                Greeting::Other
-            }
+            Greeting::Malformed { .. } if port != 443 && is_mongodb(bytes) => Greeting::Other,
             greeting => greeting,
         },
         _ => http(bytes, port),
     };
     match greeting {
-        Greeting::Unclear if bytes.len() > LONGEST_GREETING && !starts_like_request(bytes) => {
+        // Servers skip any number of blank lines to get to a request.
+        Greeting::Unclear
+            if bytes.len() > LONGEST_GREETING
+                && !starts_like_request(bytes)
+                && !bytes[0].is_ascii_whitespace() =>
+        {
             Greeting::Other
         }
         Greeting::Incomplete | Greeting::Unclear if bytes.len() > LONGEST_GREETING => {
@@ -65,9 +68,17 @@ pub fn recognise(bytes: &[u8], port: u16) -> Greeting {
     }
 }
 
+/// Its messages start with their length, which now and then looks like a TLS record. They go on with
+/// an id, a zero, and one of the three operations that a client may begin with.
+fn is_mongodb(bytes: &[u8]) -> bool {
+    let &[_, _, 0, 0, _, second_of_id, _, _, 0, 0, 0, 0, low, high, 0, 0, ..] = bytes else {
+        return false;
+    };
+    second_of_id != CLIENT_HELLO && [2004, 2012, 2013].contains(&u16::from_le_bytes([low, high]))
+}
+
 fn tls(mut records: &[u8]) -> Greeting {
     const HANDSHAKE: u8 = 0x16;
-    const CLIENT_HELLO: u8 = 1;
     let malformed = Greeting::Malformed { why: "the TLS greeting is malformed", is_http: false };
     let mut message = Vec::new();
     loop {
@@ -142,7 +153,10 @@ fn http(bytes: &[u8], port: u16) -> Greeting {
     let words: Vec<&[u8]> =
         text[..end].split(u8::is_ascii_whitespace).filter(|word| !word.is_empty()).collect();
     let has_version = matches!(words[..], [method, _, version] if method != b"PRI" && version.to_ascii_uppercase().starts_with(b"HTTP/"));
-    if !(has_version || (matches!(port, 80 | 443) && starts_like_request(&text[..end]))) {
+    let names_site = words.get(1).is_some_and(|target| !target.starts_with(b"/"));
+    if !(has_version
+        || ((names_site || matches!(port, 80 | 443)) && starts_like_request(&text[..end])))
+    {
         return Greeting::Other;
     }
 
@@ -252,6 +266,16 @@ mod tests {
         {
             assert!(matches!(recognise(&[before, &hello].concat()), Greeting::Malformed { .. }));
         }
+        let like_a_length = [&[0x16, 3, 0, 0, 0], &hello[..]].concat();
+        assert!(matches!(super::recognise(&like_a_length, 8443), Greeting::Malformed { .. }));
+    }
+
+    #[test]
+    fn nor_are_blank_lines_before_a_request_or_one_without_a_version() {
+        for first in [&b"\r\n".repeat(LONGEST_GREETING)[..], b"GET http://other.example/\r\n"] {
+            assert!(matches!(super::recognise(first, 8080), Greeting::Malformed { .. }));
+        }
+        assert_eq!(super::recognise(&b"{".repeat(2 * LONGEST_GREETING), 8080), Greeting::Other);
     }
 
     #[test]
@@ -266,10 +290,8 @@ mod tests {
         ] {
             assert_eq!(recognise(first), Greeting::Other);
         }
-        assert_eq!(
-            super::recognise(&[&790u32.to_le_bytes()[..], &[7; 786]].concat(), 27017),
-            Greeting::Other
-        );
+        let mongodb = [790u32, 7, 0, 2013].map(u32::to_le_bytes).concat();
+        assert_eq!(super::recognise(&[&mongodb[..], &[7; 774]].concat(), 27017), Greeting::Other);
     }
 
     proptest! {
