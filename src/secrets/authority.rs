@@ -15,6 +15,11 @@ fn named(name: &str) -> DistinguishedName {
     distinguished
 }
 
+/// The crate's default, P-384, would add more than a millisecond to a launch.
+fn new_key() -> Result<KeyPair, Error> {
+    KeyPair::generate_for(&rcgen::PKCS_ECDSA_P256_SHA256)
+}
+
 fn own_params() -> CertificateParams {
     let mut params = CertificateParams::default();
     params.distinguished_name = named("appbox authority for one box");
@@ -26,7 +31,7 @@ fn own_params() -> CertificateParams {
 
 /// Its key and its certificate, both in DER.
 pub fn create(hosts: &[&HostRule]) -> Result<(Vec<u8>, Vec<u8>), Error> {
-    let key = KeyPair::generate()?;
+    let key = new_key()?;
     let mut params = own_params();
     // Names of a kind that no constraint mentions would be unconstrained.
     let all_addresses = [CidrSubnet::V4([0; 4], [0; 4]), CidrSubnet::V6([0; 16], [0; 16])];
@@ -47,7 +52,7 @@ pub fn issue(
     host: &str,
 ) -> Result<(CertificateDer<'static>, PrivateKeyDer<'static>), Error> {
     let issuer = Issuer::new(own_params(), KeyPair::try_from(authority_key)?);
-    let key = KeyPair::generate()?;
+    let key = new_key()?;
     let mut params = CertificateParams::new([host.to_owned()])?;
     params.distinguished_name = named("appbox on behalf of a secret's host");
     params.is_ca = IsCa::ExplicitNoCa;
