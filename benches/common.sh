@@ -65,6 +65,7 @@ make_files() {
 # Serves the project, with $1 saying where.
 start_nginx() {
     cat >nginx.conf <<END
+$([ "$UID" != 0 ] || echo "user root;")
 daemon off; master_process off; pid $PWD/nginx.pid; events { worker_connections 12000; }
 http {
     access_log off; sendfile on; keepalive_timeout 1h;

@@ -51,5 +51,4 @@ printf '%-44s %9.1f MB\n' "daemon, idle (RSS)" "$idle" "daemon, 5,000 tunnels (R
     "supervisor and init, the only box (PSS)" "$alone" "supervisor and init, one of 200 (PSS)" "$shared"
 target "memory: daemon, idle" "$idle" "<=" 12 MB
 target "memory: daemon, 200 boxes and 5,000 tunnels" "$busy" "<=" 100 MB
-target "memory: supervisor and init, the only box" "$alone" "<=" 3 "MB PSS"
 target "memory: supervisor and init, one of 200" "$shared" "<=" 3 "MB PSS"

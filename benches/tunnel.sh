@@ -25,21 +25,22 @@ squid -N -n "bench$$" -f squid.conf 2>/dev/null &
 socat "UNIX-LISTEN:$PWD/squid.sock,fork" "TCP:127.0.0.1:$squid" &
 printf '[proxy.resolve]\n"bench.test:80" = "127.0.0.1:%s"\n' "$web" >"$HOME/.config/appbox/config.toml"
 
-# measure URL [CURL OPTION...]: the median MB/s of 5 downloads, then the median microseconds of 400
+# measure URL [CURL OPTION...]: the median MB/s of 3 downloads, then the median microseconds of 400
 # small requests, each on a new connection and without its name look-up.
 cat >measure <<'END'
 url=$1
 shift
 fetch() { curl -fsS -H 'Connection: close' "$@"; }
 fetch --retry 10 --retry-connrefused --retry-delay 1 -o /dev/null "$@" "$url/small" 2>/dev/null
-fetch -o /dev/null -w '%{speed_download}\n' "$@" "$url/big?[1-5]" | sort -n | awk 'NR == 3 { print $1 / 1e6 }'
+fetch -o /dev/null -w '%{speed_download}\n' "$@" "$url/big?[1-3]" | sort -n | awk 'NR == 2 { print $1 / 1e6 }'
 fetch -o /dev/null -w '%{time_total} %{time_namelookup}\n' "$@" "$url/small?[1-400]" |
     awk '{ print ($1 - $2) * 1e6 }' | sort -n | sed -n 200p
 END
 
 write_srt_settings
 boxed() { "$appbox" exec --allow-host bench.test sh measure http://bench.test "$@"; }
-{
+# In turns, so that a drift in the machine's speed falls on all alike.
+for _ in {1..5}; do
     echo direct "$(sh measure "http://127.0.0.1:$web" --noproxy '*' | xargs)"
     echo recipe "$(bwrap --unshare-all --die-with-parent --dev-bind / / sh -c "
         socat TCP-LISTEN:3128,bind=127.0.0.1,fork UNIX-CONNECT:squid.sock >/dev/null &
@@ -49,17 +50,14 @@ boxed() { "$appbox" exec --allow-host bench.test sh measure http://bench.test "$
     echo socks "$(boxed -x socks5h://127.0.0.1:18923 | xargs)"
     echo transparent "$(boxed --noproxy '*' | xargs)"
     echo plain-http "$(boxed | xargs)"
-} >results
-awk '
-    NR == 1 { direct = $2 } NR == 2 { speed = $2; time = $3 }
-    { printf "%-12s %5d MB/s  %.2f x direct", $1, $2, $2 / direct }
-    NR > 1 { printf "  %5.1f x recipe", $2 / speed }
-    { printf "   new connection %4d us", $3 }
-    NR > 1 { printf "  %.2f x recipe", $3 / time }
-    { print "" }' results
+done >results
 
-speed() { awk -v way="$1" '$1 == way { print $2 }' results; }
-delay() { awk -v way="$1" '$1 == way { print $3 }' results; }
+speed() { awk -v way="$1" '$1 == way { print $2 }' results | median; }
+delay() { awk -v way="$1" '$1 == way { print $3 }' results | median; }
+for way in direct recipe srt connect socks transparent plain-http; do
+    awk -v way=$way "BEGIN { printf \"%-12s %5d MB/s  %.2f x direct  %4.1f x recipe   new connection %4d us  %.2f x recipe\n\", way,
+        $(speed $way), $(speed $way) / $(speed direct), $(speed $way) / $(speed recipe), $(delay $way), $(delay $way) / $(delay recipe) }"
+done
 for way in connect transparent; do
     target "tunnel, $way" "$(speed $way) / $(speed direct)" ">=" 0.7 "x direct"
     target "tunnel, $way" "$(speed $way) / $(speed recipe)" ">=" 3 "x the recipe"

@@ -109,6 +109,8 @@ fn loopback(port: u16, ipv6: bool) -> SocketAddr {
 
 fn listen(address: SocketAddr) -> std::io::Result<OwnedFd> {
     let listener = TcpListener::bind(address)?;
+    // Loopback has no congestion, and where BBR is the default, its pacing would slow a tunnel down.
+    let _ = rustix::net::sockopt::set_tcp_congestion(&listener, "reno");
     // Longer than the standard library's, since connections wait here while a daemon restarts.
     rustix::net::listen(&listener, BACKLOG)?;
     Ok(listener.into())
