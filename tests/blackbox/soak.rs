@@ -111,13 +111,14 @@ impl Soak {
 
     /// A tenth of the boxes, and as many more while they start.
     fn kill_supervisors(&mut self) {
+        let mut orphaned = Vec::new();
         for _ in 0..self.clients.len().div_ceil(10) {
             let at = self.dice.roll(self.clients.len());
             let victim = self.clients.swap_remove(at);
             let processes = descendants(victim.inside.running.pid());
             kill(victim.inside.running.pid());
             eventually("its box has gone", || !processes.iter().copied().any(is_alive));
-            victim.tunnels.into_iter().for_each(|mut tunnel| assert_eq!(tunnel.rest(), ""));
+            orphaned.extend(victim.tunnels);
 
             let mut starting =
                 self.world.run(&format!("app{}", victim.app), "exec sleep 999").start();
@@ -130,6 +131,8 @@ impl Soak {
             let client = self.launch();
             self.clients.push(client);
         }
+        // The daemon gives them some seconds to deliver what was sent.
+        orphaned.into_iter().for_each(|mut tunnel| assert_eq!(tunnel.rest(), ""));
     }
 
     fn exhaust_descriptors(&mut self) {
@@ -161,18 +164,16 @@ impl Soak {
     }
 
     fn with_a_full_disk(&mut self) {
-        self.world.host("cat /dev/zero > ~/filler || true");
+        let fill = "cat /dev/zero >> ~/filler || true";
+        self.world.host(fill);
         self.exercise();
         self.kill_daemon();
         self.exercise();
-        for command in [&["run", "app0", "-c", "true"][..], &["export", "app0", "archive"]] {
-            let outcome = self.world.appbox(command).run();
-            assert_ne!(outcome.status, 0);
-            assert!(
-                ["No space left", "is running"].iter().any(|cause| outcome.stderr.contains(cause)),
-                "{outcome:?}"
-            );
-        }
+        // Clearing away what killed supervisors have left makes room.
+        self.world.appbox(&["ps"]).ok();
+        self.world.host(fill);
+        self.world.run("app0", "true").fails(125, "No space left");
+        self.world.appbox(&["snapshot", "app0"]).fails(1, "No space left");
         self.world.host("rm ~/filler");
     }
 }
