@@ -85,6 +85,28 @@ fn a_request_for_another_host_is_refused_even_when_split_or_second() {
 }
 
 #[test]
+fn nothing_that_a_server_would_skip_hides_another_host() {
+    each_tunnel(8443, |open| {
+        let mut wrong_version = client_hello("b.test", 9999);
+        wrong_version[1] = 9;
+        for (start, rest) in [
+            (&[0x16, 3, 0, 0, 0][..], &client_hello("b.test", 9999)[..]),
+            wrong_version.split_at(2),
+            (&b"\r\n".repeat(40_000), b"GET / HTTP/1.1\r\nHost: b.test\r\n\r\n"),
+            (b"", b"GET http://b.test/\r\n"),
+        ] {
+            let (mut client, mut server) = open();
+            let _ = client.write_all(start).and_then(|()| client.write_all(rest));
+            server.rest().lacks("b.test");
+        }
+        let ((mut client, mut server), allowed) =
+            (open(), "\r\nGET / HTTP/1.1\r\nHost: a.test\r\n\r\n");
+        client.send(allowed);
+        assert_eq!(server.take_bytes(allowed.len()), allowed.as_bytes());
+    });
+}
+
+#[test]
 fn a_server_may_speak_first_and_a_client_in_single_letters() {
     each_tunnel(22, |open| {
         let (mut client, mut server) = open();
