@@ -21,7 +21,6 @@ pub const LOST: &str = "cannot reach the supervisor";
 
 pub fn begin(plan: &Plan, pty: Option<&PtyRequest>, supervisor: &Channel) -> Result<Pid> {
     let Identity { uid, gid, .. } = plan.identity;
-    setup::refuse_directory_streams()?;
     in_new_namespaces(
         plan,
         (uid, gid),

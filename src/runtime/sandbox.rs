@@ -51,6 +51,7 @@ impl Sandbox {
     /// Returns at once, while the box is being built.
     pub fn begin(plan: &Plan, pty: Option<&PtyRequest>) -> Result<Self> {
         diagnose::check_kernel()?;
+        setup::refuse_directory_streams()?;
         let step = "cannot make a channel to the box";
         let (channel, inside) = Channel::pair().context(step)?;
         let mut sandbox = Self::over(channel);
@@ -58,7 +59,6 @@ impl Sandbox {
             sandbox.child = Some(native::begin(plan, pty, &inside)?);
             return Ok(sandbox);
         }
-        setup::refuse_directory_streams()?;
         let complaints = sandbox
             .complaints
             .insert(rustix::fs::memfd_create("runtime", MemfdFlags::CLOEXEC).context(step)?.into());

@@ -26,6 +26,10 @@ const LONGEST_PATH: usize = 3800;
 /// A search that has met more directories than this shares out the rest.
 const FEW_DIRECTORIES: usize = 200;
 const SIGNS_OF_GIT: [&str; 5] = [".git", "HEAD", "commondir", "objects", "refs"];
+/// What makes a directory a dependency tree: its own name, or one of two files in it.
+const PACKAGES: &str = "node_modules";
+const VIRTUALENV_FILE: &str = "pyvenv.cfg";
+const CACHE_FILE: &str = "CACHEDIR.TAG";
 const CACHE_TAG: &[u8; 43] = b"Signature: 8a477f597d28d172789f06886806bc55";
 
 /// A question about a directory, by the hash of its path.
@@ -147,8 +151,8 @@ impl<'a> Walk<'a> {
             }
             None => (self.list(&dir).map_err(|error| self.failure(error))?, version),
         };
-        let is_unmarked = !self.path.ends_with("node_modules")
-            && !entries.iter().any(|(name, _)| name == "pyvenv.cfg" || name == "CACHEDIR.TAG");
+        let is_unmarked = !self.path.ends_with(PACKAGES)
+            && !entries.iter().any(|(name, _)| name == VIRTUALENV_FILE || name == CACHE_FILE);
         let place = self.classify(dir.as_fd(), place, &mut entries);
 
         let (dir, names) = (Arc::new(dir), entries.len());
@@ -180,10 +184,10 @@ impl<'a> Walk<'a> {
         }
 
         let hash = stable_hash(&self.path);
-        let is_virtualenv = has("pyvenv.cfg");
+        let is_virtualenv = has(VIRTUALENV_FILE);
         let marked = is_virtualenv
-            || self.path.ends_with("node_modules")
-            || (has("CACHEDIR.TAG") && has_cache_tag(dir));
+            || self.path.ends_with(PACKAGES)
+            || (has(CACHE_FILE) && has_cache_tag(dir));
         let Scanner { hide, protect, is_ordinary, is_new_tree, .. } = self.scanner;
         // An app could plant a marker to have the next launch pass over a secret or a hook.
         let holds_hooks = || protect.names_files_in(self.path.file_name().unwrap_or_default());
@@ -318,7 +322,7 @@ fn vanished(dir: BorrowedFd<'_>) -> bool {
 
 fn has_cache_tag(dir: BorrowedFd<'_>) -> bool {
     let mut start = [0; CACHE_TAG.len()];
-    tree::open_below(dir, "CACHEDIR.TAG".as_ref(), OFlags::NONBLOCK | OFlags::NOCTTY).is_ok_and(
-        |tag| std::fs::File::from(tag).read_exact(&mut start).is_ok() && start == *CACHE_TAG,
-    )
+    tree::open_below(dir, CACHE_FILE.as_ref(), OFlags::NONBLOCK | OFlags::NOCTTY).is_ok_and(|tag| {
+        std::fs::File::from(tag).read_exact(&mut start).is_ok() && start == *CACHE_TAG
+    })
 }
