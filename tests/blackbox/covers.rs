@@ -196,9 +196,17 @@ fn renames_in_the_shared_home_during_a_launch_uncover_nothing() {
                 );
             }
         });
-        let seen = std::panic::catch_unwind(std::panic::AssertUnwindSafe(|| {
-            (0..60).map(|_| look()).collect()
-        }));
+        // A launch may notice the rename and stop. Only those that ran show anything.
+        let until_enough_ran = || {
+            let (mut seen, mut launches) = (String::new(), 0);
+            while launches < 60 || seen.matches("ran").count() < 5 {
+                assert!(launches < 1000, "hardly any launch got past the renames");
+                seen += &look();
+                launches += 1;
+            }
+            seen
+        };
+        let seen = std::panic::catch_unwind(std::panic::AssertUnwindSafe(until_enough_ran));
         stop.store(true, Ordering::Relaxed);
         seen.unwrap()
     });

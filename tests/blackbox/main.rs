@@ -20,6 +20,7 @@ mod entries;
 mod explain;
 mod exports;
 mod fetch;
+mod format_1;
 mod git;
 mod homes;
 mod hosts;

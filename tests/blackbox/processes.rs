@@ -123,3 +123,26 @@ fn nothing_survives_a_kill_at_any_moment_of_start_up() {
     }
     assert_eq!(world.inside(&[], "echo unharmed"), "unharmed\n");
 }
+
+#[test]
+fn every_way_that_tests_start_a_box_uses_the_runtime_under_test() {
+    let world = World::new();
+    world.install("demo", "");
+    let program = match runtime().as_deref() {
+        Some("gvisor") => Some("runsc".into()),
+        other => other.map(String::from),
+    };
+    let script = |line: &str| {
+        let mut shell = world.command("sh");
+        shell.args(["-c", line]);
+        shell
+    };
+    for launch in [world.boxed(&[], "exec sh"), script("$APPBOX exec sh"), script("demo")] {
+        let live = Live::start(launch);
+        let arguments = |pid| std::fs::read_to_string(format!("/proc/{pid}/cmdline")).ok();
+        let all: String = descendants(live.0.pid()).into_iter().filter_map(arguments).collect();
+        for name in ["bwrap", "runc", "runsc"] {
+            assert_eq!(all.contains(name), program.as_deref() == Some(name), "{name}: {all:?}");
+        }
+    }
+}

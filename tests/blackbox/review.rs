@@ -1,7 +1,5 @@
 //! `--review`: changes wait in a layer until the user applies them.
 
-use std::time::Instant;
-
 use rustix::process::Signal;
 
 use crate::support::*;
@@ -247,23 +245,26 @@ fn an_interrupted_apply_can_be_finished() {
         world.host(&format!("find . -mindepth 1 -delete; {FILES}"));
         world.inside(
             REVIEW,
-            &format!("{EDITS}; for i in $(seq 100); do echo $i > new/$i; done; {TREE}"),
+            &format!("{EDITS}; for i in $(seq 1000); do echo $i > new/$i; done; {TREE}"),
         )
     };
-    prepare();
-    let began = Instant::now();
-    apply(&world, &[]).ok();
-    let whole = began.elapsed();
-    for step in 0..25 {
+    let mut cut_half_way = 0;
+    for files_made in [0, 1, 2, 10, 30, 60, 90] {
         let wanted = prepare();
+        let count = || std::fs::read_dir(world.path("new")).map_or(0, Iterator::count);
         let mut running = apply(&world, &[]).start();
-        // Not a wait for anything: this is what picks the moment.
-        std::thread::sleep(whole * step / 25);
+        while count() < files_made && is_alive(running.pid()) {
+            std::thread::yield_now();
+        }
         running.signal(Signal::KILL);
-        running.finish();
+        let was_killed = running.finish().status == -libc::SIGKILL;
+        if was_killed && count() > 0 && world.host(TREE) != wanted {
+            cut_half_way += 1;
+        }
         apply(&world, &[]).ok();
         assert_eq!(world.host(TREE), wanted);
     }
+    assert!(cut_half_way > 0, "no kill landed while files were being applied");
 }
 
 #[test]

@@ -129,13 +129,12 @@ fn fonts_and_themes_come_read_only_with_a_display() {
 fn the_gpu_is_its_render_nodes_alone() {
     let world = World::new();
     let seen = |flags: &str| {
-        let runtime = std::env::var("APPBOX_TEST_RUNTIME").unwrap_or("native".into());
         let script = format!(
             "mkdir -p ~/dev; mount -t tmpfs dev ~/dev; mkdir ~/dev/dri
              for name in null zero full random urandom tty; do touch ~/dev/$name; mount --bind /dev/$name ~/dev/$name; done
              for name in dri/renderD128 dri/card0 nvidiactl; do touch ~/dev/$name; mount --bind /dev/zero ~/dev/$name; done
              mount --rbind ~/dev /dev
-             $APPBOX exec --network none --runtime {runtime} {flags} sh -c 'ls /dev/dri /dev/nvidiactl /sys/dev; head -c3 /dev/dri/renderD128 | wc -c'"
+             $APPBOX exec --network none {flags} sh -c 'ls /dev/dri /dev/nvidiactl /sys/dev; head -c3 /dev/dri/renderD128 | wc -c'"
         );
         world.staged(&script).ok().stdout
     };

@@ -15,10 +15,7 @@ fn world_with_client() -> World {
 const ASK: &str = "appbox secret run PASSWORD ~/bin/client";
 
 fn use_source(world: &World, source: &str) {
-    world.write(
-        "~/.config/appbox/overrides/global.toml",
-        format!("[secrets.PASSWORD]\nfrom = {source}"),
-    );
+    world.override_all(&format!("[secrets.PASSWORD]\nfrom = {source}"));
 }
 
 #[test]

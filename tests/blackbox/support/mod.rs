@@ -18,7 +18,7 @@ pub use provider::Provider;
 pub use releases::Releases;
 pub use servers::{Authority, Request, Server, UnixServer, crypto};
 pub use terminal::Terminal;
-pub use world::{World, binary, program};
+pub use world::{World, binary, program, runtime};
 
 /// Reached only when something is wrong.
 pub const PATIENCE: Duration = Duration::from_secs(60);

@@ -29,11 +29,7 @@ impl Terminal {
             .stdin(device())
             .stdout(device())
             .stderr(device());
-        let runtime = std::env::var("APPBOX_TEST_RUNTIME").map(|name| format!(" --runtime {name}"));
-        command.env(
-            "BOX",
-            format!("{} exec{}", super::binary().display(), runtime.unwrap_or_default()),
-        );
+        command.env("BOX", format!("{} exec", super::binary().display()));
         let shell =
             Running::with_output(command.spawn().unwrap(), master.try_clone().unwrap().into());
         let mut terminal = Self { shell, master };

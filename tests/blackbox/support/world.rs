@@ -23,6 +23,11 @@ pub fn binary() -> PathBuf {
     std::env::var_os("CARGO_BIN_EXE_appbox").unwrap_or(env!("CARGO_BIN_EXE_appbox").into()).into()
 }
 
+/// The runtime under test, unless that is the default.
+pub fn runtime() -> Option<String> {
+    std::env::var("APPBOX_TEST_RUNTIME").ok()
+}
+
 /// A program that an ignored test needs.
 pub fn program(name: &str) -> PathBuf {
     let path = format!("{}:{SYSTEM_PATH}", std::env::var("PATH").unwrap());
@@ -50,7 +55,21 @@ impl World {
         let project = home.join("src/shop");
         std::fs::create_dir_all(&project).unwrap();
         std::fs::create_dir(root.join("run")).unwrap();
-        Self { _dir: dir, root, home, project }
+        let world = Self { _dir: dir, root, home, project };
+        if runtime().is_some() {
+            world.override_all("");
+        }
+        world
+    }
+
+    /// Writes the global override. It also holds the runtime under test, which thus applies to
+    /// shims and to a script's own `$APPBOX` too.
+    pub fn override_all(&self, text: &str) {
+        let sandbox = runtime().map(|name| format!("[sandbox]\nruntime = \"{name}\"\n"));
+        self.write(
+            "~/.config/appbox/overrides/global.toml",
+            format!("{text}\n{}", sandbox.unwrap_or_default()),
+        );
     }
 
     /// With the project a repository that has one commit.
@@ -119,13 +138,7 @@ impl World {
 
     pub fn appbox(&self, args: &[&str]) -> Command {
         let mut command = self.command(binary());
-        command.arg(args[0]);
-        if let ("run" | "shell" | "exec", Ok(runtime)) =
-            (args[0], std::env::var("APPBOX_TEST_RUNTIME"))
-        {
-            command.args(["--runtime", &runtime]);
-        }
-        command.args(&args[1..]);
+        command.args(args);
         command
     }
 
