@@ -141,6 +141,20 @@ pub fn replaced(mut text: &[u8], old: &[u8], new: &[u8]) -> Vec<u8> {
     [&out, text].concat()
 }
 
+/// Whether `name` fits `pattern`, in which each `*` stands for any bytes.
+pub fn fits_glob(pattern: &[u8], name: &[u8]) -> bool {
+    let mut pieces = pattern.split(|&byte| byte == b'*');
+    let Some(mut rest) = name.strip_prefix(pieces.next().unwrap_or_default()) else { return false };
+    let Some(last) = pieces.next_back() else { return rest.is_empty() };
+    for piece in pieces.filter(|piece| !piece.is_empty()) {
+        match rest.windows(piece.len()).position(|window| window == piece) {
+            Some(at) => rest = &rest[at + piece.len()..],
+            None => return false,
+        }
+    }
+    rest.ends_with(last)
+}
+
 /// The entries of a list in `share/`: one a line, with `#` comments.
 pub fn list_entries(list: &str) -> impl Iterator<Item = &str> {
     list.lines().map(str::trim).filter(|line| !line.is_empty() && !line.starts_with('#'))

@@ -25,7 +25,7 @@ impl<W: Write> TarWriter<W> {
         Self { stream, bytes: 0 }
     }
 
-    pub fn text(&mut self, path: &str, text: &str) -> io::Result<()> {
+    pub fn text(&mut self, path: impl AsRef<Path>, text: &str) -> io::Result<()> {
         let now = Timespec { tv_sec: jiff::Timestamp::now().as_second(), tv_nsec: 0 };
         let attributes = Attributes { mode: 0o600, modified: now, accessed: now };
         let mut header = self.begin(EntryType::Regular, path.as_ref(), None, &attributes)?;

@@ -1,10 +1,12 @@
 //! `adopt`.
 
+use std::path::Path;
+
 use super::{homes, output};
 use crate::dirs::Dirs;
 use crate::error::{Error, Result};
 use crate::host::Host;
-use crate::manifest::{HomeMode, RelativePath};
+use crate::manifest::{HomeMode, HomePart, RelativePath};
 use crate::names::AppName;
 use crate::store::Adoptee;
 use crate::text::shown;
@@ -43,6 +45,20 @@ pub fn run(dirs: &Dirs, args: &Args) -> Result<()> {
         "Copied {} into the home of {app}, which can now read any login or key in there. Yours are untouched.",
         listed(adoptees.iter().map(|adoptee| adoptee.path))
     ));
+    let is_copied = |name: &str| {
+        adoptees.iter().any(|adoptee| Path::new(name).starts_with(adoptee.path.as_path()))
+    };
+    let has_login = policy.login.iter().any(|part| match part {
+        HomePart::Whole(path) => {
+            is_copied(&path.to_string()) && dirs.home.join(path.as_path()).exists()
+        }
+        HomePart::InFile(_) => false,
+    });
+    if has_login {
+        output::notice(&format!(
+            "your login now exists twice. Where its refresh token works only once, as many do, the side that renews it first logs the other out. To keep both, log in anew inside the box of {app}"
+        ));
+    }
     if !stray_links.is_empty() {
         output::say(&format!(
             "Links were copied as links, and these may lead nowhere in its box: {}",

@@ -15,7 +15,7 @@ use crate::host::Host;
 use crate::manifest::HomeMode;
 use crate::names::AppName;
 use crate::store::{Export, Home, Login, write_export};
-use crate::text::{byte_size, shown};
+use crate::text::{byte_size, shown, some_of};
 use crate::tree::{self, DraftFile};
 
 #[derive(clap::Args)]
@@ -31,12 +31,13 @@ pub fn run(dirs: &Dirs, args: &Args) -> Result<()> {
     let (installed, policy) = homes::installed_policy(dirs, app)?;
     let has_home = policy.home == HomeMode::Persistent && Home::was_made(dirs, app);
     let home = has_home.then(|| homes::lock_to_read(dirs, app)).transpose()?;
-    let login = home
+    let root = home.as_ref().map(Home::root).transpose()?;
+    let left_out = [&policy.login[..], &policy.no_export].concat();
+    let login = root
         .as_ref()
-        .map(|home| Login::find(home, &dirs.home, &policy.login))
+        .map(|root| Login::find(root, &dirs.home, &left_out))
         .transpose()?
         .unwrap_or_default();
-    let root = home.as_ref().map(Home::root).transpose()?;
     let write =
         |to: &File| tree::despite_modes(|| write_export(&installed, root.as_ref(), &login, to));
     let bytes = match args.file.as_os_str() == "-" {
@@ -48,10 +49,10 @@ pub fn run(dirs: &Dirs, args: &Args) -> Result<()> {
     }
     .map_err(|error| error.within(format!("cannot export to {}", shown(&args.file))))?;
 
-    let login = match (policy.login.is_empty(), login.is_empty()) {
-        (_, false) => "Its login is left out.",
-        (true, _) => "Its manifest names no login, so if it has one, that is in there.",
-        (false, _) => "It has no login where its manifest says, so nothing is left out.",
+    let login = match (left_out.is_empty(), login.is_empty()) {
+        (_, false) => format!("Its login is left out: {}.", some_of(&login.names(), 10)),
+        (true, _) => "Its manifest names no login, so if it has one, that is in there.".into(),
+        (false, _) => "It has no login where its manifest says, so nothing is left out.".into(),
     };
     output::say(&format!(
         "Exported the manifest and home of {app} ({}). {login}",

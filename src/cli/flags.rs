@@ -43,6 +43,9 @@ pub struct Flags {
     /// Pass a variable in, or set it
     #[arg(long, value_name = "NAME[=VALUE]")]
     env: Vec<String>,
+    /// Let the app use the secret NAME at HOST, without closing its providers
+    #[arg(long, value_name = "NAME=HOST")]
+    secret: Vec<String>,
     /// Grant wayland, x11, audio, gpu or ssh-agent
     #[arg(long, value_name = "SOCKET")]
     socket: Vec<String>,
@@ -131,6 +134,9 @@ impl Flags {
             .map(|is_on| if is_on { ProjectAccess::Review } else { ProjectAccess::Write });
         project.access = self.no_project.then_some(ProjectAccess::None).or(review);
 
+        for binding in &self.secret {
+            add_secret(&mut layer, binding).map_err(|error| error.within("--secret"))?;
+        }
         for variable in &self.env {
             match variable.split_once('=') {
                 Some((name, value)) => {
@@ -151,6 +157,35 @@ impl Flags {
         layer.always_yolo = self.yolo.then_some(true);
         Ok(layer)
     }
+}
+
+/// No error here repeats the text, since people will put a value after the `=`.
+fn add_secret(layer: &mut Layer, binding: &str) -> Result<()> {
+    let malformed = |_| {
+        Error::new("that is not a variable's name and a site").hint(
+            "write it like GH_TOKEN=github.com; the value comes from that variable, or from `appbox secret set`",
+        )
+    };
+    let (name, host) = binding.split_once('=').unwrap_or((binding, ""));
+    match name.parse().map_err(malformed)? {
+        Entry::Remove(name) if host.is_empty() => layer.env.pass.push(Entry::Remove(name)),
+        Entry::Remove(name) => {
+            layer
+                .secrets
+                .entry(name)
+                .or_default()
+                .hosts
+                .push(Entry::Remove(host.parse().map_err(malformed)?));
+        }
+        Entry::Add(name) => {
+            // A token is a valid name for a host too, but has no dot.
+            let host = if host.contains('.') { host } else { "" };
+            let secret = layer.secrets.entry(name).or_default();
+            secret.hosts.push(Entry::Add(host.parse().map_err(malformed)?));
+            secret.provider = Some(false);
+        }
+    }
+    Ok(())
 }
 
 fn one<T: FromStr<Err = Error>>(flag: &str, value: &str) -> Result<T> {

@@ -147,7 +147,9 @@ pub fn policy_json(policy: &Policy) -> Value {
     };
     let secret = |name, secret: &Secret| {
         let source = secret.source.as_ref().map(|source| source.describe(name));
-        json!({ "hosts": secret.hosts, "exclusive": secret.exclusive, "programs": secret.programs, "source": source })
+        let gateway = policy.gateway_of(name).map(|gateway| gateway.url.target.to_string());
+        json!({ "hosts": secret.hosts, "exclusive": secret.exclusive, "programs": secret.programs, "source": source,
+            "provider": secret.is_provider(), "base_url": secret.gateway_settings(name), "gateway": gateway })
     };
     let secrets: BTreeMap<_, _> =
         policy.secrets.iter().map(|(name, each)| (name, secret(name, each))).collect();
@@ -158,7 +160,7 @@ pub fn policy_json(policy: &Policy) -> Value {
         "always_yolo": policy.yolo_is_on,
         "needs": policy.needs,
         "source": policy.sources.iter().map(ToString::to_string).collect::<Vec<_>>(),
-        "home": { "mode": policy.home, "login": policy.login, "adopt": policy.adopt },
+        "home": { "mode": policy.home, "login": policy.login, "no_export": policy.no_export, "adopt": policy.adopt },
         "project": {
             "access": project.access,
             "git": project.git,
@@ -167,7 +169,7 @@ pub fn policy_json(policy: &Policy) -> Value {
             "protect": patterns(&project.protect),
         },
         "filesystem": { "read": grants(false), "write": grants(true) },
-        "env": { "pass": variables(true), "set": variables(false) },
+        "env": { "pass": variables(true), "set": variables(false), "stop_if_set": policy.stop_if_set },
         "network": {
             "mode": policy.network.value,
             "allow": hosts(&rules.allow),

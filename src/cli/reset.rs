@@ -40,8 +40,11 @@ pub fn run(dirs: &Dirs, args: &Args) -> Result<()> {
     let fate = if args.purge { " for good" } else { "" };
     homes::agree(dirs, app, &format!("Wipe the {what} of {app}{fate}?"), !args.purge, args.yes)?;
     let home = homes::lock_to_replace(dirs, app)?;
-    let login =
-        if args.keep_login { Login::find(&home, &dirs.home, &login)? } else { Login::default() };
+    let login = if args.keep_login {
+        Login::find(home.root()?, &dirs.home, &login)?
+    } else {
+        Login::default()
+    };
     let replaced = home.reset(&login, !args.purge).map_err(|error| match error.hint {
         None if !args.purge => {
             error.hint("with --purge and without --keep-login, it needs no room for a copy")

@@ -6,10 +6,10 @@ use serde_json::json;
 
 use super::{homes, output};
 use crate::dirs::Dirs;
-use crate::error::{Context, Result};
+use crate::error::{Context, Error, Result};
 use crate::names::AppName;
-use crate::store::{Home, NewSnapshot, Snapshot, SnapshotName, Use};
-use crate::text::{byte_size, local_time};
+use crate::store::{Home, Installed, Login, NewSnapshot, Snapshot, SnapshotName, Use};
+use crate::text::{byte_size, local_time, some_of};
 use crate::tree;
 
 #[derive(clap::Args)]
@@ -37,6 +37,9 @@ pub struct RestoreArgs {
     /// The snapshot; by default, the newest
     #[arg(value_name = "NAME")]
     snapshot: Option<SnapshotName>,
+    /// Take the snapshot's login too, which may have expired, instead of keeping the current one
+    #[arg(long)]
+    with_login: bool,
     /// Don't ask
     #[arg(short, long)]
     yes: bool,
@@ -98,13 +101,32 @@ pub fn restore(dirs: &Dirs, args: &RestoreArgs) -> Result<()> {
     let which = format!("{}, from {}", snapshot.name, local_time(snapshot.created));
     homes::agree(dirs, app, &format!("Replace the home of {app} with {which}?"), true, args.yes)?;
     let home = Home::open(dirs, app, Use::Exclusive)?;
+    let keeps_login = !args.with_login && Installed::exists(dirs, app);
+    let parts = if keeps_login { homes::installed_policy(dirs, app)?.1.login } else { Vec::new() };
+    let current = Login::find(home.root()?, &dirs.home, &parts)?;
     let kept = home.replace(Some("restore"), |new| {
         let _held = snapshot.hold()?;
         let source = File::open(snapshot.home()).context("cannot open the snapshot")?;
-        tree::despite_modes(|| tree::copy_tree(source, new, |_| true))
-            .map_err(|error| error.within("cannot copy the snapshot"))
+        if current.is_empty() {
+            return tree::despite_modes(|| tree::copy_tree(source, new, |_| true))
+                .map_err(|error| error.within("cannot copy the snapshot"));
+        }
+        let old = Login::find(&source, &dirs.home, &parts)?;
+        tree::despite_modes(|| current.copy(home.root()?, Some((&source, &old)), new))
+            .map_err(|error| error.within("cannot copy the snapshot"))?;
+        if Login::find(new, &dirs.home, &parts)?.is_empty() {
+            return Err(Error::new("the snapshot has something else where the current login is")
+                .hint("take the snapshot whole with --with-login"));
+        }
+        Ok(())
     })?;
     output::say(&format!("Restored {app} to {which}."));
+    if !current.is_empty() {
+        output::say(&format!(
+            "Its current login is kept, since an old one may no longer work: {}. --with-login takes the snapshot's.",
+            some_of(&current.names(), 10)
+        ));
+    }
     homes::say_how_to_undo(app, &kept);
     Ok(())
 }

@@ -26,7 +26,7 @@ pub use desktop::{Bus, Compositor, Wayland};
 pub use facts::{Facts, PublicSecrets};
 pub use git::Repository;
 pub use project::{Aftermath, Committing, Project};
-pub use resolve::{Link, Resolved, resolve};
+pub use resolve::{Link, Resolved, read_real, resolve};
 pub use rootfs::{ROOTFS_PATH, RootParts, RootTree};
 pub use search::{Program, is_runnable};
 pub use shares::{FetchedTree, Share};

@@ -4,7 +4,6 @@
 //! one packet on [`LINK_SOCKET`], and gets back an empty line or why the link was not opened.
 
 use std::collections::VecDeque;
-use std::net::{IpAddr, ToSocketAddrs};
 use std::os::fd::{AsFd, OwnedFd};
 use std::time::{Duration, Instant};
 
@@ -16,7 +15,7 @@ use super::Launch;
 use crate::desktop::browser;
 use crate::error::{Context, Error, Result};
 use crate::manifest::NetworkMode;
-use crate::names::{AddressClass, Host, WebUrl};
+use crate::names::WebUrl;
 use crate::plan::{LINK_SOCKET, check_callback_port};
 use crate::policy::{HostRules, ListedRule, Verdict};
 use crate::proxy::log::{self, Record, Via};
@@ -197,26 +196,15 @@ impl<'a> Links<'a> {
     /// here, the browser may still have a proxy that knows one.
     fn check_addresses(&self, url: &WebUrl, rule: &ListedRule) -> Result<()> {
         let (routes, target) = (self.launch.routes()?, &url.target);
-        let addresses: Vec<IpAddr> = match (&target.host, routes.route(target)) {
-            (_, Route::Redirected(_)) => Vec::new(),
-            (Host::Address(address), _) => vec![*address],
-            (Host::Name(name), _) if name.rsplit('.').next() == Some("localhost") => {
-                vec![[127, 0, 0, 1].into()]
-            }
-            (Host::Name(name), _) => {
-                let found = (name.as_str(), target.port).to_socket_addrs();
-                found.into_iter().flatten().map(|address| address.ip()).collect()
-            }
-        };
-        match addresses
-            .iter()
-            .all(|address| routes.may_dial(target, rule, AddressClass::of(*address)))
+        if !matches!(routes.route(target), Route::Redirected(_))
+            && routes.look_up_and_sort(target, rule).1.is_some()
         {
-            true => Ok(()),
-            false => {
-                Err(Error::new(format!("{} is on this machine or a private network", target.host)))
-            }
+            return Err(Error::new(format!(
+                "{} is on this machine or a private network",
+                target.host
+            )));
         }
+        Ok(())
     }
 
     /// Logs the outcome and answers the app.

@@ -5,6 +5,7 @@ mod errand;
 mod files;
 mod join;
 mod links;
+mod lookup;
 mod notices;
 mod prepare;
 mod services;
@@ -51,7 +52,15 @@ pub struct Launch {
 
 impl Launch {
     pub fn routes(&self) -> Result<Routes> {
-        Routes::from_settings(&self.config, |name| std::env::var(name).ok())
+        let mut routes = Routes::from_settings(&self.config, |name| std::env::var(name).ok())?;
+        // The user has named these, wherever they are.
+        for gateway in self.policy.gateways.iter().filter(|gateway| gateway.is_elsewhere) {
+            routes.private_hosts.push(gateway.rule.clone());
+            if gateway.is_on_loopback() {
+                routes.no_proxy.push(gateway.rule.to_string());
+            }
+        }
+        Ok(routes)
     }
 
     /// Returns the app's exit status. `notify` is for the few things that the user should know.
@@ -191,6 +200,7 @@ impl Launch {
         Ok(Registration {
             app: self.policy.app.clone(),
             hosts: self.policy.hosts.clone(),
+            closed_hosts: self.policy.closed_hosts(),
             routes: self.routes()?,
             callback_ports: (self.policy.desktop.callback_ports.iter().map(|port| port.0))
                 .filter(|port| !self.policy.publish.contains(port))

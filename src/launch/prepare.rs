@@ -42,6 +42,9 @@ impl Launch {
         let asks_ports = ports.any(|entry| matches!(entry, Entry::Add(_)));
         let (flags_in_words, names_project) = (format!("{flags:?}"), flags.project.dir.is_some());
         let mut policy = policy_of(&host, &subject, flags)?;
+        if let Some(error) = policy.unhonoured.first().filter(|_| !is_dry) {
+            return Err(error.clone());
+        }
         let passed = first_file.map_or(0, |first| arguments.len().saturating_sub(first));
         if !names_project {
             files::take_project(&host, &mut policy, &arguments[arguments.len() - passed..])?;
@@ -117,6 +120,12 @@ impl Command {
                     .kind(ErrorKind::CommandMissing));
             }
         };
+        if !names_command {
+            let mut for_gateways: Vec<_> =
+                policy.gateways.iter().map(|gateway| &gateway.arguments).collect();
+            for_gateways.dedup();
+            fixed.extend(for_gateways.into_iter().flatten().cloned());
+        }
         match start {
             Start::App if policy.yolo_is_on && (asks_yolo || !names_command) => {
                 match arguments.first().and_then(|first| policy.yolo_after.get(first.to_str()?)) {

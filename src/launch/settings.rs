@@ -2,13 +2,14 @@
 
 use std::path::{Path, PathBuf};
 
+use super::lookup::UserSettings;
 use crate::dirs::Dirs;
 use crate::error::{Error, Result};
 use crate::host::Host;
 use crate::manifest::{HomeMode, Layer, NetworkMode, Runtime, Socket, Source, read_override};
-use crate::names::{AppName, EnvName};
+use crate::names::AppName;
 use crate::policy::{Origin, Policy};
-use crate::store::{Fetched, Installed};
+use crate::store::{Fetched, Installed, Provenance};
 
 /// Whose settings apply.
 pub enum Subject {
@@ -63,6 +64,9 @@ pub fn policy_with_override(
     let (app, expansions) = (subject.name(), host.expansions());
     let mut policy = Policy::new(app.clone());
     if let Subject::App(installed) = subject {
+        if let Some(Provenance::Catalogue(entry)) = &installed.record.provenance {
+            policy.apply(installed.manifest.safeguards(entry)?, &Origin::BuiltIn, &expansions);
+        }
         let origin = Origin::Manifest(installed.manifest_file.clone().into());
         policy.apply(installed.manifest.layer.clone(), &origin, &expansions);
     }
@@ -81,11 +85,7 @@ pub fn policy_with_override(
 }
 
 pub fn settle_secrets(host: &Host, policy: &mut Policy) -> Result<()> {
-    let is_exported = |name: &EnvName| {
-        std::env::var_os(name.as_str())
-            .is_some_and(|value| !value.as_encoded_bytes().trim_ascii().is_empty())
-    };
-    policy.settle_secrets(|name| crate::secrets::store::has(&host.dirs, name), is_exported)
+    policy.settle_secrets(&UserSettings::new(host, policy.app.clone()))
 }
 
 /// Whatever would stop every launch, for commands that store settings. Given the manifest's
@@ -106,7 +106,7 @@ pub fn check_policy(host: &Host, policy: &Policy, source: Option<&Source>) -> Re
 /// Only the proxy filters. A denial that was asked for along with the host's network, or that a
 /// project insists on, must not be dropped in silence.
 pub(super) fn check_network(policy: &Policy) -> Result<()> {
-    let for_hosts = policy.secrets_with_values().find(|(_, secret, _)| !secret.hosts.is_empty());
+    let for_hosts = policy.secrets_with_values().find(|(_, secret, _)| secret.programs.is_empty());
     if let Some((name, ..)) = for_hosts.filter(|_| policy.network.value == NetworkMode::Host) {
         return Err(Error::new(format!("on the host's network there is no proxy to put the secret {name} in"))
             .hint(format!("use `--network proxy --allow-host '*'`, or let the app read it: --env '!{name}' --env {name}")));

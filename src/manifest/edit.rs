@@ -23,9 +23,17 @@ pub fn merge_into_override(
         |error: &dyn std::error::Error| Error::new(format!("cannot edit the override: {error}"));
     let text = existing.map_or("format = 1\n", |source| &source.text);
     let mut document: DocumentMut = text.parse().map_err(|error| failed(&error))?;
+    // An earlier `!NAME` there would take the secret away again.
+    if let Some(passed) = list_at(&mut document, "env", "pass") {
+        remove_entries(passed, |old| changes.secrets.keys().any(|name| old == format!("!{name}")));
+    }
     let changes = toml::Table::try_from(changes).map_err(|error| failed(&error))?;
     merge_table(document.as_table_mut(), &changes, true, is_inherited);
     Ok(document.to_string())
+}
+
+fn list_at<'a>(document: &'a mut DocumentMut, table: &str, key: &str) -> Option<&'a mut Array> {
+    document.as_table_mut().get_mut(table)?.as_table_like_mut()?.get_mut(key)?.as_array_mut()
 }
 
 fn merge_table(

@@ -11,6 +11,7 @@ use super::lists::{Entry, HostEntry};
 use super::package::Package;
 use super::paths::{PathPattern, RelativePath};
 use super::secret::SecretTable;
+use super::setting::{HomePart, Setting};
 use super::values::{CommandLine, Format, Port, ProgramName, Rootfs, Size, Text};
 use crate::error::{Error, Result};
 use crate::names::{AppName, EnvName, UserPath};
@@ -39,11 +40,26 @@ pub struct Layer {
     pub sandbox: Sandbox,
 }
 
+impl Layer {
+    /// Whether it has a key that the first release refuses.
+    pub fn has_newer_keys(&self) -> bool {
+        let is_newer = |secret: &SecretTable| {
+            secret.provider.is_some()
+                || !secret.base_url.is_empty()
+                || secret.base_url_args.is_some()
+        };
+        self.secrets.values().any(is_newer)
+            || !self.env.stop_if_set.is_empty()
+            || !self.home.no_export.is_empty()
+    }
+}
+
 #[derive(Debug, Clone, Default, Serialize, Deserialize)]
 #[serde(default, deny_unknown_fields, expecting = "a table")]
 pub struct Home {
     pub mode: Option<HomeMode>,
-    pub login: Vec<Entry<RelativePath>>,
+    pub login: Vec<Entry<HomePart>>,
+    pub no_export: Vec<Entry<HomePart>>,
     pub adopt: Vec<Entry<RelativePath>>,
     pub seed: BTreeMap<RelativePath, String>,
 }
@@ -70,6 +86,7 @@ pub struct Filesystem {
 pub struct Env {
     pub pass: Vec<Entry<EnvName>>,
     pub set: BTreeMap<EnvName, Text>,
+    pub stop_if_set: Vec<Entry<Setting>>,
 }
 
 #[derive(Debug, Clone, Default, Serialize, Deserialize)]

@@ -2,13 +2,16 @@
 
 mod config;
 mod desktop;
+mod document;
 mod edit;
+mod host_lists;
 mod keywords;
 mod layer;
 mod lists;
 mod package;
 mod paths;
 mod secret;
+mod setting;
 mod source;
 mod values;
 
@@ -16,7 +19,9 @@ use std::path::Path;
 
 pub use config::Config;
 pub use desktop::{BusName, DesktopTable};
+pub use document::{DOCUMENT_LIMIT, Document};
 pub use edit::{IsInherited, merge_into_override};
+pub use host_lists::read_host_lists;
 pub use keywords::{
     FileAccess, GitAccess, HomeMode, NetworkMode, ProjectAccess, Runtime, Socket, words_for,
 };
@@ -25,6 +30,7 @@ pub use lists::{Entry, HostEntry};
 pub use package::{Package, Place};
 pub use paths::{PathPattern, RelativePath};
 pub use secret::{SecretSource, SecretTable};
+pub use setting::{FileKey, HomePart, Setting, Syntax};
 pub use source::Source;
 pub use values::{Format, Port, ProgramName, RootName, Size, Text};
 
@@ -90,6 +96,28 @@ impl Manifest {
     pub fn from_catalogue(name: &str) -> Option<Result<Self>> {
         let (_, text) = CATALOGUE.iter().find(|(known, _)| *known == name)?;
         Some(Source::decode(format!("apps/{name}.toml"), text.as_bytes()).and_then(Self::parse))
+    }
+
+    /// What the catalogue now knows of where this entry's keys and logins could go astray. That
+    /// holds for an app that was installed from an older entry too, and opens no host by itself.
+    pub fn safeguards(&self, entry: &AppName) -> Result<Layer> {
+        let mut layer = Layer::default();
+        if CATALOGUE.contains(&(entry.as_str(), &self.source.text)) {
+            return Ok(layer);
+        }
+        let Some(current) = Self::from_catalogue(entry.as_str()).transpose()? else {
+            return Ok(layer);
+        };
+        let Layer { home, env, secrets, .. } = current.layer;
+        layer.home.login = home.login;
+        layer.home.no_export = home.no_export;
+        layer.env.stop_if_set = env.stop_if_set;
+        for (name, SecretTable { base_url, base_url_args, .. }) in secrets {
+            layer
+                .secrets
+                .insert(name, SecretTable { base_url, base_url_args, ..Default::default() });
+        }
+        Ok(layer)
     }
 
     pub fn catalogue_names() -> impl Iterator<Item = &'static str> {

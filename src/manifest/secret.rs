@@ -6,7 +6,8 @@ use std::str::FromStr;
 use serde::{Deserialize, Serialize};
 
 use super::lists::Entry;
-use super::values::CommandLine;
+use super::setting::Setting;
+use super::values::{CommandLine, Text};
 use crate::error::{Error, Result};
 use crate::names::{EnvName, HostRule, UserPath, serde_as_text};
 use crate::text::shown;
@@ -16,6 +17,9 @@ use crate::text::shown;
 pub struct SecretTable {
     pub hosts: Vec<Entry<SecretHost>>,
     pub exclusive: Option<bool>,
+    pub provider: Option<bool>,
+    pub base_url: Vec<Entry<Setting>>,
+    pub base_url_args: Option<Vec<Text>>,
     pub programs: Vec<Entry<UserPath>>,
     #[serde(skip_serializing)]
     pub from: Option<SecretSource>,

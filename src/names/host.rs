@@ -20,6 +20,18 @@ pub enum Host {
     Address(IpAddr),
 }
 
+impl Host {
+    /// Whether it stands for this machine, whatever any name server says.
+    pub fn is_loopback(&self) -> bool {
+        match self {
+            Self::Name(name) => name.rsplit('.').next() == Some("localhost"),
+            Self::Address(address) => {
+                super::AddressClass::of(*address) == super::AddressClass::Loopback
+            }
+        }
+    }
+}
+
 impl FromStr for Host {
     type Err = Error;
 

@@ -103,11 +103,15 @@ pub fn build(
             set(name.as_str(), &inputs.with_state(text));
         }
     }
-    for (name, placeholder) in &facts.secrets.placeholders {
-        set(name.as_str(), placeholder.as_ref());
+    for (name, url) in policy.gateways.iter().flat_map(|gateway| &gateway.variables) {
+        set(name.as_str(), url.as_ref());
     }
     for (name, cleaned) in &facts.secrets.cleaned {
         variables.entry(name.clone()).and_modify(|value| value.clone_from(cleaned));
+    }
+    // Last, since one secret's value may be, or hold, another's.
+    for (name, placeholder) in &facts.secrets.placeholders {
+        variables.insert(name.as_str().into(), placeholder.into());
     }
     variables.into_iter().collect()
 }

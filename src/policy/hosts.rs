@@ -7,7 +7,7 @@ use serde::{Deserialize, Serialize};
 
 use super::origin::Origin;
 use crate::error::Result;
-use crate::manifest::{Entry, HostEntry, Layer, read_override};
+use crate::manifest::{Entry, HostEntry, Layer, read_host_lists};
 use crate::names::{Host, HostRule, Target};
 
 /// One source's host lists. The daemon gets these unfolded, so that it can read an override anew.
@@ -36,6 +36,15 @@ impl fmt::Display for ListedRule {
         write!(f, "{}", self.rule)?;
         self.group.map_or(Ok(()), |group| write!(f, " (@{group})"))
     }
+}
+
+/// A host of the app's own that a secret or a gateway has closed.
+#[derive(Debug, Clone, Serialize, Deserialize)]
+pub struct ClosedHost {
+    pub rule: HostRule,
+    pub cause: String,
+    /// A command that would undo the cause.
+    pub cure: String,
 }
 
 #[derive(Debug, Clone)]
@@ -74,7 +83,7 @@ impl HostRules {
     pub fn afresh(layers: &mut [HostLayer]) -> Result<Self> {
         for layer in &mut *layers {
             if let Origin::Override(path) = &layer.origin {
-                *layer = HostLayer::of(&read_override(path.as_ref())?, layer.origin.clone());
+                (layer.allow, layer.deny) = read_host_lists(path.as_ref())?;
             }
         }
         Ok(Self::from_layers(layers))

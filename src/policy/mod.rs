@@ -1,6 +1,7 @@
 //! Layers of settings, folded into what one run may do.
 
 mod desktop;
+mod gateways;
 mod hosts;
 mod origin;
 mod paths;
@@ -13,16 +14,18 @@ use std::ffi::OsString;
 use std::path::{Path, PathBuf};
 
 pub use desktop::DesktopPolicy;
-pub use hosts::{HostLayer, HostRules, ListedRule, Verdict};
+pub use gateways::{Gateway, Lookup};
+pub use hosts::{ClosedHost, HostLayer, HostRules, ListedRule, Verdict};
 pub use origin::{Origin, Sourced};
 pub use paths::{Kind, PROJECT_FILE, PathRules, is_secret_directory};
 pub use secrets::{Secret, ValueSource};
 pub use summary::Permission;
 
-use crate::error::Result;
+use crate::error::{Error, Result};
 use crate::manifest::{
-    Entry, GitAccess, HomeMode, HostEntry, Layer, NetworkMode, Package, PathPattern, ProgramName,
-    ProjectAccess, ProjectFile, RelativePath, RootName, Runtime, SecretSource, Text,
+    Entry, GitAccess, HomeMode, HomePart, HostEntry, Layer, NetworkMode, Package, PathPattern,
+    ProgramName, ProjectAccess, ProjectFile, RelativePath, RootName, Runtime, SecretSource,
+    Setting, Text,
 };
 use crate::names::{AppName, EnvName, UserPath};
 
@@ -43,17 +46,27 @@ pub struct Policy {
     /// Other programs of the host's that it runs.
     pub needs: Vec<ProgramName>,
     pub home: HomeMode,
-    pub login: Vec<RelativePath>,
+    pub login: Vec<HomePart>,
+    /// Other credentials, which `export` leaves out and `--keep-login` does not keep.
+    pub no_export: Vec<HomePart>,
     pub adopt: Vec<RelativePath>,
     /// Files that the home gets whenever it lacks them.
     pub seeds: BTreeMap<RelativePath, String>,
     pub project: ProjectPolicy,
     pub grants: Vec<Sourced<Grant>>,
     pub env: BTreeMap<EnvName, EnvValue>,
+    /// The variables that the user's own layers pass, set or take away.
+    chosen_variables: BTreeSet<EnvName>,
+    pub stop_if_set: Vec<Setting>,
+    pub gateways: Vec<Gateway>,
+    /// The user's settings that a box would not honour. Each stops a launch.
+    pub unhonoured: Vec<Error>,
     pub network: Sourced<NetworkMode>,
     pub hosts: Vec<HostLayer>,
     pub fallback: Vec<Entry<HostEntry>>,
     pub secrets: BTreeMap<EnvName, Secret>,
+    /// Those that a layer took away. The app may get one as a plain variable instead.
+    withdrawn_secrets: BTreeMap<EnvName, Secret>,
     /// Every `from` of every layer, also those that this run has no use for.
     pub secret_sources: Vec<SecretSource>,
     pub host_ports: BTreeSet<u16>,
@@ -118,6 +131,7 @@ impl Policy {
             needs: Vec::new(),
             home: HomeMode::Persistent,
             login: Vec::new(),
+            no_export: Vec::new(),
             adopt: Vec::new(),
             seeds: BTreeMap::new(),
             project: ProjectPolicy {
@@ -129,6 +143,11 @@ impl Policy {
             },
             grants: Vec::new(),
             env: BTreeMap::new(),
+            chosen_variables: BTreeSet::new(),
+            stop_if_set: Vec::new(),
+            gateways: Vec::new(),
+            unhonoured: Vec::new(),
+            withdrawn_secrets: BTreeMap::new(),
             network: Origin::BuiltIn.of(NetworkMode::Proxy),
             hosts: Vec::new(),
             fallback: Vec::new(),
@@ -157,6 +176,7 @@ impl Policy {
         replace(&mut self.needs, layer.needs);
         replace(&mut self.home, layer.home.mode);
         add_up(&mut self.login, layer.home.login);
+        add_up(&mut self.no_export, layer.home.no_export);
         add_up(&mut self.adopt, layer.home.adopt);
         self.seeds.extend(layer.home.seed);
         replace(&mut self.network, layer.network.mode.map(|mode| origin.of(mode)));
@@ -206,11 +226,16 @@ impl Policy {
             self.secret_sources.extend(table.from.clone());
             self.secrets.entry(name).or_default().apply(table);
         }
+        add_up(&mut self.stop_if_set, layer.env.stop_if_set);
+        if origin.is_the_users() {
+            let passed = layer.env.pass.iter().map(Entry::value);
+            self.chosen_variables.extend(passed.chain(layer.env.set.keys()).cloned());
+        }
         for entry in layer.env.pass {
             match entry {
                 Entry::Add(name) => self.env.insert(name, EnvValue::Passed),
                 Entry::Remove(name) => {
-                    self.secrets.remove(&name);
+                    self.withdrawn_secrets.extend(self.secrets.remove_entry(&name));
                     self.env.remove(&name)
                 }
             };

@@ -18,6 +18,8 @@ pub enum Origin {
     Project(OsString),
     /// A host of a secret that has a value.
     Secret(EnvName),
+    /// A gateway that this setting of the user's names.
+    Gateway(String),
     /// `network.fallback`, while no secret has one.
     Fallback,
     /// The fonts and themes that come with a display.
@@ -48,6 +50,7 @@ impl Origin {
             Self::Override(_) => "an override",
             Self::Flags => "the command line",
             Self::Secret(_) => "a secret's `hosts`",
+            Self::Gateway(_) => "your gateway's setting",
             Self::Fallback => "`fallback`, while no secret has a value",
             Self::Display => "a display's socket",
             Self::Project(_) => "the project's .appbox.toml",
@@ -62,6 +65,7 @@ impl fmt::Display for Origin {
                 f.write_str(&shown(path))
             }
             Self::Secret(name) => write!(f, "the `hosts` of {name}"),
+            Self::Gateway(setting) => write!(f, "your {}", shown(setting)),
             Self::BuiltIn | Self::Flags | Self::Fallback | Self::Display => {
                 f.write_str(self.without_path())
             }

@@ -1,15 +1,21 @@
 //! An app's secrets, and the hosts that they open.
 
-use super::hosts::HostLayer;
+use super::gateways::Lookup;
+use super::hosts::{ClosedHost, HostLayer, HostRules};
 use super::{EnvValue, Origin, Policy};
 use crate::error::{Error, Result};
-use crate::manifest::{Entry, HostEntry, SecretSource, SecretTable};
+use crate::manifest::{Entry, HostEntry, SecretSource, SecretTable, Setting};
 use crate::names::{EnvName, HostRule, UserPath};
+use crate::text::shown_word;
 
 #[derive(Debug, Clone, Default)]
 pub struct Secret {
     pub hosts: Vec<HostRule>,
     pub exclusive: bool,
+    provider: Option<bool>,
+    /// The settings by which the user can name a gateway for it.
+    pub base_url: Vec<Entry<Setting>>,
+    pub base_url_args: Vec<String>,
     pub programs: Vec<UserPath>,
     pub from: Option<SecretSource>,
     /// Known once [`Policy::settle_secrets`] has run. `None` if it has no value.
@@ -37,6 +43,11 @@ impl ValueSource {
 }
 
 impl Secret {
+    /// Whether its having a value closes the fallback hosts.
+    pub fn is_provider(&self) -> bool {
+        self.provider.unwrap_or(true)
+    }
+
     pub(super) fn apply(&mut self, table: SecretTable) {
         for entry in table.hosts {
             self.hosts.retain(|rule| *rule != entry.value().0);
@@ -44,6 +55,11 @@ impl Secret {
         }
         super::add_up(&mut self.programs, table.programs);
         self.exclusive = table.exclusive.unwrap_or(self.exclusive);
+        self.provider = table.provider.or(self.provider);
+        self.base_url.extend(table.base_url);
+        if let Some(words) = table.base_url_args {
+            self.base_url_args = words.into_iter().map(|word| word.0).collect();
+        }
         self.from = table.from.or(self.from.take());
     }
 }
@@ -51,14 +67,13 @@ impl Secret {
 impl Policy {
     /// Once all layers are in: finds each secret's source, without reading it, and opens the
     /// hosts of those that have one, or else the fallback hosts.
-    pub fn settle_secrets(
-        &mut self,
-        is_stored: impl Fn(&EnvName) -> bool,
-        is_exported: impl Fn(&EnvName) -> bool,
-    ) -> Result<()> {
+    pub fn settle_secrets(&mut self, user: &dyn Lookup) -> Result<()> {
+        self.find_gateways(user);
         // The global override may say where a secret comes from without this app's having it.
-        self.secrets.retain(|_, secret| !(secret.hosts.is_empty() && secret.programs.is_empty()));
-        let mut layers = Vec::new();
+        self.secrets.retain(|name, secret| {
+            let has_gateway = self.gateways.iter().any(|gateway| gateway.key == *name);
+            !secret.hosts.is_empty() || !secret.programs.is_empty() || has_gateway
+        });
         for (name, secret) in &mut self.secrets {
             if !secret.hosts.is_empty() && !secret.programs.is_empty() {
                 return Err(Error::new(format!(
@@ -66,32 +81,101 @@ impl Policy {
                 ))
                 .hint("a program could read it, so choose one"));
             }
+            let is_exported = user.variable(name).is_some();
+            // A key that is exported beside a gateway is that gateway's.
+            let has_gateway = self.gateways.iter().any(|gateway| gateway.redirects(name));
             secret.source = match (self.env.remove(name), &secret.from) {
                 (Some(EnvValue::Set(value)), _) => {
                     (!value.is_empty()).then_some(ValueSource::Given(value))
                 }
                 (_, Some(from)) => Some(ValueSource::From(from.clone())),
-                _ if is_stored(name) => Some(ValueSource::Store),
-                _ => is_exported(name).then_some(ValueSource::Environment),
+                _ if user.is_stored(name) && !(is_exported && has_gateway) => {
+                    Some(ValueSource::Store)
+                }
+                _ => is_exported.then_some(ValueSource::Environment),
             };
-            let allow =
-                secret.hosts.iter().map(|rule| Entry::Add(HostEntry::Rule(rule.clone()))).collect();
-            layers.extend(secret.source.is_some().then(|| HostLayer {
-                origin: Origin::Secret(name.clone()),
-                allow,
-                deny: Vec::new(),
-            }));
         }
-        if layers.is_empty() {
-            layers.push(HostLayer {
-                origin: Origin::Fallback,
-                allow: self.fallback.clone(),
-                deny: Vec::new(),
-            });
+        self.check_keys_at_gateways(user);
+        self.check_switches(user);
+
+        let layer = |origin, rules: Vec<HostRule>| HostLayer {
+            origin,
+            allow: rules.into_iter().map(|rule| Entry::Add(HostEntry::Rule(rule))).collect(),
+            deny: Vec::new(),
+        };
+        let mut layers = Vec::new();
+        for (name, ..) in self.secrets_with_values() {
+            layers.push(layer(Origin::Secret(name.clone()), self.hosts_of_secret(name)));
+        }
+        for gateway in self.gateways.iter().filter(|gateway| gateway.is_elsewhere) {
+            layers.push(layer(
+                Origin::Gateway(gateway.named_by.to_string()),
+                vec![gateway.rule.clone()],
+            ));
+            if gateway.is_on_loopback() {
+                self.host_ports.insert(gateway.url.target.port);
+            }
+        }
+        if self.providers().next().is_none() {
+            layers.push(self.fallback_layer());
         }
         // Beneath the overrides, so that those can take an entry away.
         self.hosts.splice(..0, layers);
         Ok(())
+    }
+
+    pub(super) fn fallback_layer(&self) -> HostLayer {
+        HostLayer { origin: Origin::Fallback, allow: self.fallback.clone(), deny: Vec::new() }
+    }
+
+    /// The secrets that close the fallback hosts.
+    pub(super) fn providers(&self) -> impl Iterator<Item = (&EnvName, &Secret)> {
+        let with_values = self.secrets_with_values().map(|(name, secret, _)| (name, secret));
+        with_values.filter(|(_, secret)| secret.is_provider())
+    }
+
+    /// Where its value may go: to the user's gateway alone, if it has one.
+    pub fn hosts_of_secret(&self, name: &EnvName) -> Vec<HostRule> {
+        match self.gateway_of(name) {
+            Some(gateway) => vec![gateway.rule.clone()],
+            None => self.secrets.get(name).map(|secret| secret.hosts.clone()).unwrap_or_default(),
+        }
+    }
+
+    /// So that a refusal can say why a host that the manifest names is not open.
+    pub fn closed_hosts(&self) -> Vec<ClosedHost> {
+        let (mut closed, app) = (Vec::new(), &self.app);
+        for (name, secret, _) in self.secrets_with_values() {
+            let Some(gateway) = self.gateway_of(name) else { continue };
+            closed.extend(secret.hosts.iter().map(|rule| ClosedHost {
+                rule: rule.clone(),
+                cause: format!("{name} is for the gateway {} alone", gateway.url.authority()),
+                cure: gateway.way_to_ignore(app),
+            }));
+        }
+        // The likeliest mistake is a secret that is for none of the providers.
+        let fallback = HostRules::from_layers(&[self.fallback_layer()]).allow;
+        let is_for_provider =
+            |secret: &Secret| fallback.iter().any(|listed| secret.hosts.contains(&listed.rule));
+        if let Some((name, secret)) =
+            self.providers().min_by_key(|(_, secret)| is_for_provider(secret))
+        {
+            let cure = match secret.hosts.first() {
+                Some(host) => format!(
+                    "appbox override {app} --secret {}",
+                    shown_word(format!("{name}={host}"))
+                ),
+                None => format!("set `provider = false` under [secrets.{name}]"),
+            };
+            closed.extend(fallback.iter().map(|listed| ClosedHost {
+                rule: listed.rule.clone(),
+                cause: format!(
+                    "it is a fallback host, closed because the secret {name} has a value"
+                ),
+                cure: cure.clone(),
+            }));
+        }
+        closed
     }
 
     pub fn secrets_with_values(&self) -> impl Iterator<Item = (&EnvName, &Secret, &ValueSource)> {

@@ -1,9 +1,11 @@
 //! A policy in plain words, for the user to accept.
 
+use std::collections::BTreeSet;
+
 use super::hosts::{HostRules, ListedRule};
 use super::{EnvValue, Policy, Sourced};
 use crate::manifest::{
-    Entry, GitAccess, HomeMode, NetworkMode, PathPattern, ProjectAccess, Runtime,
+    Entry, GitAccess, HomeMode, HomePart, NetworkMode, PathPattern, ProjectAccess, Runtime,
 };
 use crate::text::shown;
 
@@ -18,15 +20,22 @@ impl Policy {
                 .map(|line| ("Program", line)),
         );
         lines.push(("Home", self.home_in_words()));
-        for (label, paths) in [
-            ("its login: ", &self.login),
-            ("if you run `adopt`, gets copies of your ", &self.adopt),
-        ] {
-            lines.extend(
-                listed(label, paths.iter().map(|path| format!("~/{}", shown(path))))
-                    .map(|line| ("Home", line)),
-            );
-        }
+        let in_home = |path: String| format!("~/{}", shown(path));
+        // A file is named once, however many of its keys are meant.
+        let mut login: Vec<String> = self
+            .login
+            .iter()
+            .map(|part| match part {
+                HomePart::Whole(path) => in_home(path.to_string()),
+                HomePart::InFile(key) => format!("a part of {}", in_home(key.file.clone())),
+            })
+            .collect();
+        login.dedup();
+        let adopted = self.adopt.iter().map(|path| in_home(path.to_string()));
+        lines.extend(listed("its login: ", login.into_iter()).map(|line| ("Home", line)));
+        lines.extend(
+            listed("if you run `adopt`, gets copies of your ", adopted).map(|line| ("Home", line)),
+        );
         lines.extend(self.project_in_words().into_iter().map(|line| ("Project", line)));
         for Sourced { value: grant, .. } in &self.grants {
             let verb = if grant.writable { "read and write" } else { "read" };
@@ -134,8 +143,8 @@ impl Policy {
     fn secrets_in_words(&self) -> Vec<String> {
         let (mut lines, mut unset) = (Vec::new(), Vec::new());
         for (name, secret) in &self.secrets {
-            let places = secret
-                .hosts
+            let hosts = self.hosts_of_secret(name);
+            let places = hosts
                 .iter()
                 .map(ToString::to_string)
                 .chain(secret.programs.iter().map(|path| shown(path.to_string())));
@@ -158,12 +167,27 @@ impl Policy {
             lines.push(format!("{name} (from {}): {usage}", source.describe(name)));
         }
         if !self.fallback.is_empty() {
-            lines.push(match lines.is_empty() {
+            lines.push(match self.providers().next().is_none() {
+                true if !lines.is_empty() => "none of these is a provider's key, so its fallback hosts stay open".into(),
                 true => "none is set, so all its fallback hosts are open, with any key; set one to close the others".into(),
                 false => "one is set, so its fallback hosts are closed".into(),
             });
         }
         lines.extend(listed("not set: ", unset.into_iter()));
+        let in_use = self.gateways.iter().filter(|gateway| gateway.is_elsewhere).map(|gateway| {
+            let plain = if gateway.url.is_secure { "" } else { ", without TLS" };
+            format!(
+                "{} (from your {}{plain})",
+                gateway.url.authority(),
+                shown(gateway.named_by.to_string())
+            )
+        });
+        lines.extend(listed("uses the gateway ", in_use.collect::<BTreeSet<_>>().into_iter()));
+        if self.gateways.is_empty()
+            && self.secrets.values().any(|secret| !secret.base_url.is_empty())
+        {
+            lines.push("if your environment or its own settings name a gateway, the key goes there instead".into());
+        }
         lines
     }
 

@@ -45,15 +45,14 @@ impl Policy {
 
     /// Its rules and its fallback, whichever secrets have a value today.
     fn standing_hosts(&self) -> (HostRules, Vec<ListedRule>) {
-        let is_fixed =
-            |layer: &&HostLayer| !matches!(layer.origin, Origin::Secret(_) | Origin::Fallback);
-        let fallback =
-            HostLayer { origin: Origin::Fallback, allow: self.fallback.clone(), deny: Vec::new() };
+        let is_fixed = |layer: &&HostLayer| {
+            !matches!(layer.origin, Origin::Secret(_) | Origin::Gateway(_) | Origin::Fallback)
+        };
         (
             HostRules::from_layers(
                 &self.hosts.iter().filter(is_fixed).cloned().collect::<Vec<_>>(),
             ),
-            HostRules::from_layers(&[fallback]).allow,
+            HostRules::from_layers(&[self.fallback_layer()]).allow,
         )
     }
 
@@ -94,7 +93,10 @@ impl Policy {
         // A secret also closes doors: the fallback, and its hosts to other keys.
         for (name, secret) in &old.secrets {
             let kept = self.secrets.get(name);
-            if kept.is_none() && !fallback.is_empty() {
+            if secret.is_provider()
+                && !kept.is_some_and(Secret::is_provider)
+                && !fallback.is_empty()
+            {
                 lines.push(format!("keep its fallback hosts open though {name} is set"));
             }
             let is_open = |host: &HostRule| {
@@ -133,11 +135,18 @@ impl Policy {
             needs,
             home,
             login,
+            no_export,
             adopt,
             seeds,
             project,
             grants,
             env,
+            chosen_variables: _,
+            stop_if_set,
+            // These three follow from the rest.
+            gateways: _,
+            unhonoured: _,
+            withdrawn_secrets: _,
             network,
             // These three are compared by what they cover.
             hosts: _,
@@ -175,9 +184,9 @@ impl Policy {
             });
         }
         needs.iter().for_each(|name| may(format!("see your program {name}")));
-        login
-            .iter()
-            .for_each(|path| may(format!("keep ~/{} through `reset --keep-login`", shown(path))));
+        login.iter().for_each(|path| {
+            may(format!("keep ~/{} through `reset --keep-login`", shown(path.to_string())))
+        });
         adopt.iter().for_each(|path| may(format!("get your ~/{} from `adopt`", shown(path))));
         for Sourced { value: grant, .. } in grants {
             let path = shown(grant.path.to_string());
@@ -214,12 +223,26 @@ impl Policy {
                 may(format!("use your {name} at {host}"));
                 (!secret.exclusive).then(|| may(format!("use keys other than {name} at {host}")));
             }
+            for setting in secret.gateway_settings(name) {
+                let setting = shown(setting.to_string());
+                may(format!("use your {name} at a gateway that your {setting} names"));
+            }
+            for word in &secret.base_url_args {
+                may(format!("get {} when it has a gateway", shown_word(word)));
+            }
             secret
                 .programs
                 .iter()
                 .for_each(|path| may(format!("have {name} given to {}", shown(path.to_string()))));
         }
-        terms.limits.extend(login.iter().map(|path| format!("have ~/{} exported", shown(path))));
+        for part in login.iter().chain(no_export) {
+            terms.limits.insert(format!("have ~/{} exported", shown(part.to_string())));
+        }
+        for setting in stop_if_set {
+            terms
+                .limits
+                .insert(format!("start though your {} is dropped", shown(setting.to_string())));
+        }
         let set = env.iter().filter_map(|(name, value)| match value {
             EnvValue::Set(text) => Some(format!("set {name}={}", shown_word(text))),
             EnvValue::Passed => None,

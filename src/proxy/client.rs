@@ -6,10 +6,11 @@ use std::time::{Duration, Instant};
 
 use rustix::event::{PollFd, PollFlags};
 
-use super::protocol::{Registration, Reply, Request, Status};
+use super::protocol::{Registration, Reply, Request, STRICT_VERSION, Status};
 use super::socket::{SocketDir, connect_to_all};
 use crate::dirs::Dirs;
 use crate::error::{Context, Error, Result};
+use crate::manifest::read_override;
 use crate::plan::Door;
 use crate::sys::channel::Channel;
 
@@ -21,7 +22,7 @@ const RETRY_AFTER: Duration = Duration::from_millis(500);
 /// wait, and the first to do so has one started.
 pub struct Link {
     dirs: Dirs,
-    request: Request,
+    registration: Registration,
     doors: Vec<(Door, OwnedFd)>,
     daemon: Option<Channel>,
     /// After a restart has failed.
@@ -36,13 +37,9 @@ impl Link {
         registration: Registration,
         doors: Vec<(Door, OwnedFd)>,
     ) -> Result<Self> {
-        let request = Request::Register(
-            Box::new(registration),
-            doors.iter().map(|(door, _)| *door).collect(),
-        );
         let mut link = Self {
             dirs: dirs.clone(),
-            request,
+            registration,
             doors,
             daemon: None,
             retry_at: None,
@@ -54,9 +51,12 @@ impl Link {
 
     fn connect(&mut self) -> Result<Channel> {
         let fds: Vec<BorrowedFd<'_>> = self.doors.iter().map(|(_, fd)| fd.as_fd()).collect();
+        let request = Request::Register(self.doors.iter().map(|(door, _)| *door).collect());
         for _ in 0..ATTEMPTS {
             let daemon = SocketDir::open(&self.dirs)?.connect_or_start()?;
-            if let Some(Reply::Registered { taken }) = ask(&daemon, &self.request, &fds)? {
+            let sent =
+                daemon.send(&request).and_then(|()| daemon.send_bulky(&self.registration, &fds));
+            if let Some(Reply::Registered { taken }) = reply_to(&daemon, sent)? {
                 self.taken_ports = taken;
                 return Ok(daemon);
             }
@@ -91,7 +91,7 @@ impl Link {
     pub fn open_callback(&mut self, port: u16) -> Result<()> {
         for _ in 0..ATTEMPTS {
             let daemon = self.daemon.take().map_or_else(|| self.connect(), Ok)?;
-            if let Some(reply) = ask(&daemon, &Request::Callback(port), &[]).transpose() {
+            if let Some(reply) = ask(&daemon, &Request::Callback(port)).transpose() {
                 self.daemon = Some(daemon);
                 return reply.map(drop);
             }
@@ -102,7 +102,7 @@ impl Link {
     /// Once the box has ended: waits for its log to be written, and returns the rules that would
     /// have let its refused connections through.
     pub fn finish(self) -> Vec<String> {
-        match self.daemon.map(|daemon| ask(&daemon, &Request::Finish, &[])) {
+        match self.daemon.map(|daemon| ask(&daemon, &Request::Finish)) {
             Some(Ok(Some(Reply::Finished { wanted }))) => wanted,
             _ => Vec::new(),
         }
@@ -110,8 +110,12 @@ impl Link {
 }
 
 /// `None` if the daemon went away instead of answering.
-fn ask(daemon: &Channel, request: &Request, fds: &[BorrowedFd<'_>]) -> Result<Option<Reply>> {
-    match daemon.send_with(request, fds).and_then(|()| daemon.receive()) {
+fn ask(daemon: &Channel, request: &Request) -> Result<Option<Reply>> {
+    reply_to(daemon, daemon.send(request))
+}
+
+fn reply_to(daemon: &Channel, sent: std::io::Result<()>) -> Result<Option<Reply>> {
+    match sent.and_then(|()| daemon.receive()) {
         Ok(Some((Reply::Failed(error), _))) => Err(error.within("the daemon")),
         Ok(reply) => Ok(reply.map(|(reply, _)| reply)),
         Err(error)
@@ -126,10 +130,6 @@ fn ask(daemon: &Channel, request: &Request, fds: &[BorrowedFd<'_>]) -> Result<Op
             Err(Error::new("the daemon does not answer")
                 .hint(format!("end it {cure}; boxes will start another")))
         }
-        Err(error) if error.raw_os_error() == Some(libc::EMSGSIZE) => {
-            Err(Error::new("the host lists are too long to hand to the daemon")
-                .hint("keep them under 4,000 entries"))
-        }
         Err(error) => Err(Error::io("cannot talk to the daemon", error)),
     }
 }
@@ -138,17 +138,39 @@ fn ask_all(dirs: &Dirs, request: &Request) -> Result<Vec<(Channel, Reply)>> {
     let daemons = connect_to_all(dirs)?;
     daemons
         .into_iter()
-        .filter_map(|daemon| {
-            ask(&daemon, request, &[]).map(|reply| Some((daemon, reply?))).transpose()
+        .filter_map(|(_, daemon)| {
+            ask(&daemon, request).map(|reply| Some((daemon, reply?))).transpose()
         })
         .collect()
 }
 
 /// Has running boxes obey the overrides as they now are.
 pub fn reload(dirs: &Dirs) -> Result<()> {
-    let asked: Vec<_> =
-        connect_to_all(dirs)?.iter().map(|daemon| ask(daemon, &Request::Reload, &[])).collect();
-    asked.into_iter().try_for_each(|reply| reply.map(drop))
+    let mut outcome = Ok(());
+    for (version, daemon) in connect_to_all(dirs)? {
+        let readable = match version {
+            Some(STRICT_VERSION) => check_readable_by_first_release(dirs),
+            _ => Ok(()),
+        };
+        outcome = outcome.and(readable.and_then(|()| ask(&daemon, &Request::Reload).map(drop)));
+    }
+    outcome
+}
+
+/// Otherwise its boxes are better off with the rules that they have.
+fn check_readable_by_first_release(dirs: &Dirs) -> Result<()> {
+    let apps = status(dirs)?.into_iter().flat_map(|status| status.boxes);
+    let files = apps.flat_map(|app| [dirs.override_file(None), dirs.override_file(Some(&app))]);
+    for file in files {
+        if read_override(&file).is_ok_and(|layer| layer.has_newer_keys()) {
+            return Err(Error::new(format!(
+                "those that an older appbox started cannot read {}, and keep the hosts that they have",
+                dirs.short(&file)
+            ))
+            .hint("start them again; `appbox ps` shows them"));
+        }
+    }
+    Ok(())
 }
 
 /// Of each daemon that is running, ours first. Usually there is at most one.

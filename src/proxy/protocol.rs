@@ -12,14 +12,17 @@ use super::routes::Routes;
 use crate::error::Error;
 use crate::names::AppName;
 use crate::plan::Door;
-use crate::policy::HostLayer;
+use crate::policy::{ClosedHost, HostLayer};
 
-pub const VERSION: u32 = 2;
+pub const VERSION: u32 = 3;
+/// The first release's. Such a daemon cuts a box off if its override has a key that it doesn't know.
+pub const STRICT_VERSION: u32 = 2;
 
 #[derive(Debug, Serialize, Deserialize)]
 pub enum Request {
-    /// With a descriptor for each door. The box is served until this connection closes.
-    Register(Box<Registration>, Vec<Door>),
+    /// A [`Registration`] follows as a bulky message, with a descriptor for each door. The box is
+    /// served until this connection closes.
+    Register(Vec<Door>),
     /// On a box's connection: lead this port of the host's to the box's for a while.
     Callback(u16),
     /// On a box's connection: it has ended.
@@ -50,6 +53,7 @@ pub enum Reply {
 pub struct Registration {
     pub app: AppName,
     pub hosts: Vec<HostLayer>,
+    pub closed_hosts: Vec<ClosedHost>,
     pub routes: Routes,
     pub callback_ports: Vec<u16>,
     pub ca_files: Vec<OsString>,

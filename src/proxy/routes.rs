@@ -1,6 +1,6 @@
 //! How an allowed host is reached, as the user's config and shell say. None of it allows anything.
 
-use std::net::IpAddr;
+use std::net::{IpAddr, Ipv4Addr, ToSocketAddrs, UdpSocket};
 
 use serde::{Deserialize, Serialize};
 
@@ -72,9 +72,60 @@ impl Routes {
         }
     }
 
+    /// Whether the daemon looks at the addresses of `target`. An upstream proxy resolves names
+    /// itself, but `*` should still not open a company's intranet.
+    pub fn checks_addresses(&self, target: &Target, rule: &ListedRule) -> bool {
+        match self.route(target) {
+            Route::Direct => true,
+            Route::Redirected(_) => false,
+            Route::Through(_) => {
+                rule.rule.is_catch_all() || matches!(target.host, Host::Address(_))
+            }
+        }
+    }
+
+    /// The one address check. Returns those that may be dialled, and the class of one that may not.
+    pub fn sort_addresses(
+        &self,
+        target: &Target,
+        rule: &ListedRule,
+        addresses: Vec<IpAddr>,
+        is_own: impl Fn(IpAddr) -> bool,
+    ) -> (Vec<IpAddr>, Option<AddressClass>) {
+        let (mut allowed, mut refused) = (Vec::new(), None);
+        for address in addresses {
+            let class = match AddressClass::of(address) {
+                AddressClass::Public | AddressClass::Private if is_own(address) => {
+                    AddressClass::Loopback
+                }
+                class => class,
+            };
+            if self.may_dial(target, rule, class) {
+                allowed.push(address);
+            } else {
+                refused.get_or_insert(class);
+            }
+        }
+        (allowed, refused)
+    }
+
+    /// The same outside the daemon, with a look-up that blocks. A name that is not found has none.
+    pub fn look_up_and_sort(
+        &self,
+        target: &Target,
+        rule: &ListedRule,
+    ) -> (Vec<IpAddr>, Option<AddressClass>) {
+        let addresses = match &target.host {
+            Host::Address(address) => vec![*address],
+            host if host.is_loopback() => vec![Ipv4Addr::LOCALHOST.into()],
+            Host::Name(name) => addresses_of(name).unwrap_or_default(),
+        };
+        self.sort_addresses(target, rule, addresses, is_own_address)
+    }
+
     /// Whether `target` may be dialled at an address of this class. A wildcard vouches for a
     /// company's network, but only an exact entry for this machine or its link.
-    pub fn may_dial(&self, target: &Target, rule: &ListedRule, class: AddressClass) -> bool {
+    fn may_dial(&self, target: &Target, rule: &ListedRule, class: AddressClass) -> bool {
         let mut vouching = self
             .private_hosts
             .iter()
@@ -90,6 +141,18 @@ impl Routes {
             }
         }
     }
+}
+
+pub fn addresses_of(name: &str) -> std::io::Result<Vec<IpAddr>> {
+    Ok((name, 0).to_socket_addrs()?.map(|address| address.ip().to_canonical()).collect())
+}
+
+/// Whether it is this machine's. Connecting a datagram socket picks a route and sends nothing.
+pub fn is_own_address(address: IpAddr) -> bool {
+    let any: IpAddr = if address.is_ipv4() { [0; 4].into() } else { [0u8; 16].into() };
+    let source = UdpSocket::bind((any, 0))
+        .and_then(|socket| socket.connect((address, 9)).and_then(|()| socket.local_addr()));
+    source.is_ok_and(|source| source.ip() == address)
 }
 
 /// One entry of `NO_PROXY`: `*`, a domain with all below it, an address or a CIDR range.

@@ -91,7 +91,7 @@ impl SocketDir {
 }
 
 /// A connection to each daemon that the user has running, of whatever version, from whatever shell.
-pub fn connect_to_all(dirs: &Dirs) -> Result<Vec<Channel>> {
+pub fn connect_to_all(dirs: &Dirs) -> Result<Vec<(Option<u32>, Channel)>> {
     let mut channels = Vec::new();
     for dir in dirs.runtime_directories().iter().filter_map(|dir| open_private(dir).ok()) {
         let entries =
@@ -101,7 +101,9 @@ pub fn connect_to_all(dirs: &Dirs) -> Result<Vec<Channel>> {
             .map(|entry| entry.path())
             .filter(|path| path.extension().is_some_and(|ext| ext == "sock"))
         {
-            channels.extend(connect(&socket)?);
+            let name = socket.file_stem().and_then(|name| name.to_str());
+            let version = name.and_then(|name| name.strip_prefix("daemon-")?.parse().ok());
+            channels.extend(connect(&socket)?.map(|daemon| (version, daemon)));
         }
     }
     Ok(channels)

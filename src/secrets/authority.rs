@@ -7,7 +7,7 @@ use rcgen::{
 };
 use rustls::pki_types::{CertificateDer, PrivateKeyDer, PrivatePkcs8KeyDer};
 
-use crate::names::HostRule;
+use crate::names::{Host, HostRule};
 
 fn named(name: &str) -> DistinguishedName {
     let mut distinguished = DistinguishedName::new();
@@ -33,16 +33,26 @@ fn own_params() -> CertificateParams {
 pub fn create(hosts: &[&HostRule]) -> Result<(Vec<u8>, Vec<u8>), Error> {
     let key = new_key()?;
     let mut params = own_params();
+    let mut permitted_subtrees = Vec::new();
+    let mut has_address = false;
+    for rule in hosts {
+        if let Some(name) = rule.domain() {
+            permitted_subtrees.push(GeneralSubtree::DnsName(name.into()));
+        } else if let Some(Host::Address(address)) = rule.exact_host() {
+            let bits = if address.is_ipv4() { 32 } else { 128 };
+            permitted_subtrees
+                .push(GeneralSubtree::IpAddress(CidrSubnet::from_addr_prefix(*address, bits)));
+            has_address = true;
+        }
+    }
     // Names of a kind that no constraint mentions would be unconstrained.
+    if hosts.iter().all(|rule| rule.domain().is_none()) {
+        permitted_subtrees.push(GeneralSubtree::DnsName("invalid".into()));
+    }
     let all_addresses = [CidrSubnet::V4([0; 4], [0; 4]), CidrSubnet::V6([0; 16], [0; 16])];
-    params.name_constraints = Some(NameConstraints {
-        permitted_subtrees: hosts
-            .iter()
-            .filter_map(|rule| rule.domain())
-            .map(|name| GeneralSubtree::DnsName(name.into()))
-            .collect(),
-        excluded_subtrees: all_addresses.map(GeneralSubtree::IpAddress).into(),
-    });
+    let excluded_subtrees =
+        if has_address { Vec::new() } else { all_addresses.map(GeneralSubtree::IpAddress).into() };
+    params.name_constraints = Some(NameConstraints { permitted_subtrees, excluded_subtrees });
     Ok((key.serialize_der(), params.self_signed(&key)?.der().to_vec()))
 }
 

@@ -75,6 +75,8 @@ pub struct Unlocked {
     pub placeholder: String,
     pub hosts: Vec<HostRule>,
     pub exclusive: bool,
+    /// Its one host is a gateway that the user reaches without TLS.
+    pub goes_in_plain: bool,
 }
 
 /// The memory file.
@@ -124,7 +126,7 @@ impl From<OwnedFd> for Vault {
 fn unlock(host: &Host, policy: &Policy, facts: &Facts) -> Result<(Contents, PublicSecrets)> {
     let (mut contents, mut public) = (Contents::default(), PublicSecrets::default());
     for (name, secret, source) in policy.secrets_with_values() {
-        let is_for_hosts = !secret.hosts.is_empty();
+        let is_for_hosts = secret.programs.is_empty();
         let value = sources::fetch(host, name, source, is_for_hosts).map_err(|error| {
             error.within(format!("the secret {name}, from {}", source.describe(name)))
         })?;
@@ -134,7 +136,8 @@ fn unlock(host: &Host, policy: &Policy, facts: &Facts) -> Result<(Contents, Publ
             name: name.clone(),
             value,
             placeholder,
-            hosts: secret.hosts.clone(),
+            hosts: policy.hosts_of_secret(name),
+            goes_in_plain: policy.gateway_of(name).is_some_and(|gateway| !gateway.url.is_secure),
             exclusive: secret.exclusive,
         });
     }
@@ -142,8 +145,10 @@ fn unlock(host: &Host, policy: &Policy, facts: &Facts) -> Result<(Contents, Publ
         EnvValue::Set(text) => Some((name.as_str().into(), text.into())),
         EnvValue::Passed => None,
     });
-    public.cleaned =
-        cleaned(&facts.variables.clone().into_iter().chain(set).collect(), &contents.secrets);
+    let urls = policy.gateways.iter().flat_map(|gateway| &gateway.variables);
+    let urls = urls.map(|(name, url)| (name.as_str().into(), url.into()));
+    let variables = facts.variables.clone().into_iter().chain(set).chain(urls).collect();
+    public.cleaned = cleaned(&variables, &contents.secrets);
     let hosts: Vec<&HostRule> = contents.secrets.iter().flat_map(|secret| &secret.hosts).collect();
     if !hosts.is_empty() && policy.network.value == NetworkMode::Proxy {
         let (key, certificate) = authority::create(&hosts).map_err(|error| {
@@ -168,12 +173,15 @@ fn cleaned(
     variables: &BTreeMap<OsString, OsString>,
     secrets: &[Unlocked],
 ) -> Vec<(OsString, OsString)> {
-    let traceable = secrets.iter().filter(|secret| secret.value.is_traceable());
+    let mut traceable: Vec<&Unlocked> =
+        secrets.iter().filter(|secret| secret.value.is_traceable()).collect();
+    // The longest first, or the rest of a value that holds another would stay.
+    traceable.sort_by_key(|secret| std::cmp::Reverse(secret.value.0.len()));
     let clean = |value: &OsString| {
         let replace = |text: Vec<u8>, secret: &Unlocked| {
             crate::text::replaced(&text, secret.value.0.as_bytes(), secret.placeholder.as_bytes())
         };
-        OsString::from_vec(traceable.clone().fold(value.as_bytes().to_vec(), replace))
+        OsString::from_vec(traceable.iter().copied().fold(value.as_bytes().to_vec(), replace))
     };
     variables
         .iter()

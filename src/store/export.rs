@@ -50,7 +50,12 @@ pub fn write_export(
     };
     let mut tar = begin().context("cannot write")?;
     if let Some(home) = home {
-        tar.tree(home, HOME.as_ref(), |found| !login.holds(found.path))?;
+        tar.tree(&home, HOME.as_ref(), |found| {
+            !login.holds(found.path) && !login.is_mixed(found.path)
+        })?;
+        for (path, text) in login.remainders(&home) {
+            tar.text(Path::new(HOME).join(path), &text).context("cannot write")?;
+        }
     }
     let bytes = tar.bytes;
     let end = || tar.finish()?.into_inner()?.finish()?.flush();

@@ -189,10 +189,8 @@ impl Home {
             .filter(|_| keeps_snapshot && self.has_something_to_lose(|found| login.needs(found)));
         self.replace(command, |new| match login.is_empty() {
             true => Ok(()),
-            false => tree::despite_modes(|| {
-                tree::copy_tree(self.root()?, new, |found| login.needs(found))
-            })
-            .map_err(|error| error.within("cannot keep the login")),
+            false => tree::despite_modes(|| login.copy(self.root()?, None, new))
+                .map_err(|error| error.within("cannot keep the login")),
         })
     }
 

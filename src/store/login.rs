@@ -1,16 +1,19 @@
 //! Where in its home an app's login really is. The app may have put links on the way.
 
 use std::ffi::OsString;
-use std::os::fd::{AsFd, OwnedFd};
+use std::fs::File;
+use std::io::Write;
+use std::os::fd::{AsFd, BorrowedFd};
+use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 
-use rustix::fs::{FileType, OFlags};
+use rustix::fs::{AtFlags, FileType, Mode, OFlags};
 use serde::{Deserialize, Serialize};
 
-use super::Home;
-use crate::error::Result;
-use crate::manifest::RelativePath;
-use crate::tree::{self, Found};
+use crate::error::{Context, Error, Result};
+use crate::manifest::{DOCUMENT_LIMIT, Document, FileKey, HomePart, Syntax};
+use crate::text::{fits_glob, shown};
+use crate::tree::{self, Builder, Copier, Found};
 
 /// The kernel's own limit.
 const MOST_LINKS: usize = 40;
@@ -19,47 +22,163 @@ const MOST_LINKS: usize = 40;
 #[derive(Default, Serialize, Deserialize)]
 pub struct Login {
     places: Vec<OsString>,
+    mixed: Vec<MixedFile>,
     links: Vec<OsString>,
 }
 
+/// A file that holds both a login and other things.
+#[derive(Serialize, Deserialize)]
+struct MixedFile {
+    path: OsString,
+    keys: Vec<FileKey>,
+}
+
 impl Login {
-    /// Links are read, not followed, and count only as far as they stay in the home. A box has that
-    /// at `inside`.
-    pub fn find(home: &Home, inside: &Path, paths: &[RelativePath]) -> Result<Self> {
-        let root = home.root()?;
+    /// Links are read, not followed, and count only as far as they stay in the home at `root`. A
+    /// box has that at `inside`.
+    pub fn find(root: impl AsFd, inside: &Path, parts: &[HomePart]) -> Result<Self> {
+        let root = root.as_fd();
         tree::despite_modes(|| {
             let mut login = Self::default();
-            for (place, links) in
-                paths.iter().filter_map(|path| locate(&root, inside, path.as_path()))
-            {
-                login.places.push(place.into());
-                login.links.extend(links);
+            for part in parts {
+                match part {
+                    HomePart::Whole(path) => {
+                        let Some((place, links)) = locate(root, inside, path.as_path()) else {
+                            continue;
+                        };
+                        login.places.push(place.into());
+                        login.links.extend(links);
+                    }
+                    HomePart::InFile(key) => login.add_keys(root, inside, key),
+                }
             }
+            let places = &login.places;
+            login.mixed.retain(|file| {
+                !places.iter().any(|place| Path::new(&file.path).starts_with(place))
+            });
             Ok(login)
         })
     }
 
-    pub fn is_empty(&self) -> bool {
-        self.places.is_empty()
+    fn add_keys(&mut self, root: BorrowedFd<'_>, inside: &Path, key: &FileKey) {
+        let (dir, pattern) = key.place();
+        let real = locate(root, inside, dir).map(|(place, _)| place).unwrap_or_default();
+        let Ok(opened) = tree::open_below(root, &real, OFlags::DIRECTORY) else { return };
+        for entry in std::fs::read_dir(tree::path_of(&opened)).into_iter().flatten().flatten() {
+            if !fits_glob(pattern.as_bytes(), entry.file_name().as_bytes()) {
+                continue;
+            }
+            let Some((place, links)) = locate(root, inside, &dir.join(entry.file_name())) else {
+                continue;
+            };
+            match read_document(root, &place, key) {
+                Some(document) if document.find(key).is_empty() => continue,
+                Some(_) => match self.mixed.iter_mut().find(|file| file.path == place) {
+                    Some(file) => file.keys.push(key.clone()),
+                    None => {
+                        self.mixed.push(MixedFile { path: place.into(), keys: vec![key.clone()] })
+                    }
+                },
+                // What cannot be taken apart counts whole.
+                None => self.places.push(place.into()),
+            }
+            self.links.extend(links);
+        }
     }
 
+    pub fn is_empty(&self) -> bool {
+        self.places.is_empty() && self.mixed.is_empty()
+    }
+
+    /// For the user.
+    pub fn names(&self) -> Vec<String> {
+        let whole = self.places.iter().map(|place| format!("~/{}", shown(place)));
+        let mixed =
+            self.mixed.iter().map(|file| format!("the credentials in ~/{}", shown(&file.path)));
+        let mut names: Vec<String> = whole.chain(mixed).collect();
+        names.dedup();
+        names
+    }
+
+    /// Whether all of it is the login's.
     pub fn holds(&self, path: &Path) -> bool {
         self.places.iter().any(|place| path.starts_with(place))
     }
 
-    /// Whether it is a part of the login, or on the way there.
+    pub fn is_mixed(&self, path: &Path) -> bool {
+        self.mixed.iter().any(|file| file.path == path)
+    }
+
+    /// Whether it is all the login's, or on the way there.
     pub fn needs(&self, found: &Found<'_>) -> bool {
+        let mut routes =
+            self.places.iter().chain(&self.links).chain(self.mixed.iter().map(|file| &file.path));
         self.holds(found.path)
-            || self
-                .places
-                .iter()
-                .chain(&self.links)
-                .any(|path| Path::new(path).starts_with(found.path))
+            || (!self.is_mixed(found.path)
+                && routes.any(|path| Path::new(path).starts_with(found.path)))
+    }
+
+    /// The path and text of each mixed file, without its login.
+    pub fn remainders(&self, root: impl AsFd) -> Vec<(&Path, String)> {
+        let remainder = |file: &MixedFile| {
+            let mut document = read_document(root.as_fd(), file.path.as_ref(), &file.keys[0])?;
+            for key in &file.keys {
+                document.take(key);
+            }
+            document.to_text()
+        };
+        self.mixed.iter().filter_map(|file| Some((file.path.as_ref(), remainder(file)?))).collect()
+    }
+
+    /// Fills the empty `new` with this login from `home`, and with all of `other` but its own.
+    pub fn copy(&self, home: impl AsFd, other: Option<(&File, &Login)>, new: &File) -> Result<()> {
+        let mut copier = Copier::new(new)?;
+        if let Some((root, theirs)) = other {
+            copier.tree(root, Builder::ROOT, |found| !theirs.holds(found.path))?;
+            for (path, text) in theirs.remainders(root) {
+                replace_file(new, path, &text)?;
+            }
+        }
+        copier.tree(&home, Builder::ROOT, |found| self.needs(found))?;
+        for MixedFile { path, keys } in &self.mixed {
+            let (path, unreadable) =
+                (Path::new(path), || Error::new(format!("cannot read ~/{}", shown(path))));
+            let source = read_document(home.as_fd(), path, &keys[0]).ok_or_else(unreadable)?;
+            let syntax = Syntax::of(&keys[0].file).ok_or_else(unreadable)?;
+            let mut target =
+                read_document(new.as_fd(), path, &keys[0]).unwrap_or(Document::empty(syntax));
+            for member in keys.iter().flat_map(|key| source.find(key)) {
+                target.put(member);
+            }
+            replace_file(new, path, &target.to_text().ok_or_else(unreadable)?)?;
+        }
+        copier.finish()
     }
 }
 
+fn read_document(root: BorrowedFd<'_>, path: &Path, key: &FileKey) -> Option<Document> {
+    let file = tree::open_below(root, path, OFlags::NONBLOCK | OFlags::NOCTTY).ok()?;
+    Document::parse(Syntax::of(&key.file)?, &tree::read_limited(file, DOCUMENT_LIMIT).ok()?)
+}
+
+fn replace_file(root: &File, path: &Path, text: &str) -> Result<()> {
+    let replace = || {
+        let dir = tree::open_below(
+            root,
+            path.parent().unwrap_or(path),
+            OFlags::PATH | OFlags::DIRECTORY,
+        )?;
+        let name = path.file_name().unwrap_or_default();
+        let _ = rustix::fs::unlinkat(&dir, name, AtFlags::empty());
+        let flags = OFlags::WRONLY | OFlags::CREATE | OFlags::EXCL | OFlags::CLOEXEC;
+        File::from(rustix::fs::openat(&dir, name, flags, Mode::RUSR | Mode::WUSR)?)
+            .write_all(text.as_bytes())
+    };
+    replace().with_context(|| format!("cannot write ~/{}", shown(path)))
+}
+
 /// Also returns the links on the way.
-fn locate(root: &OwnedFd, inside: &Path, path: &Path) -> Option<(PathBuf, Vec<OsString>)> {
+fn locate(root: BorrowedFd<'_>, inside: &Path, path: &Path) -> Option<(PathBuf, Vec<OsString>)> {
     let (mut place, mut links) = (PathBuf::new(), Vec::new());
     let mut remaining: Vec<OsString> = path.iter().rev().map(Into::into).collect();
     while let Some(name) = remaining.pop() {

@@ -10,6 +10,20 @@ use crate::manifest::{IsInherited, Layer, Source, merge_into_override, parse_ove
 use crate::text::shown;
 use crate::tree;
 
+/// In `allow` and `deny` together. Each connection is held against them all.
+const MAX_HOSTS: usize = 4000;
+
+fn hosts_in(layer: &Layer) -> usize {
+    layer.network.allow.len() + layer.network.deny.len()
+}
+
+fn too_many_hosts(count: usize) -> Error {
+    Error::new(format!(
+        "nothing was saved: that makes {count} host rules, and an override may have {MAX_HOSTS}"
+    ))
+    .hint("a rule like *.example.com stands for many")
+}
+
 /// Merges `changes` into the override at `path`, or `afresh` into an empty one, unless `check` objects to the outcome.
 pub fn change_override(
     path: &Path,
@@ -27,12 +41,24 @@ pub fn change_override(
         ))
         .hint("pass it as a flag each time"));
     }
+    if hosts_in(changes) > MAX_HOSTS {
+        return Err(too_many_hosts(hosts_in(changes)));
+    }
     let merged = || {
         let existing = if afresh { None } else { Source::read(path)? };
-        existing.as_ref().map(parse_override).transpose()?;
+        let before = existing.as_ref().map(parse_override).transpose()?.unwrap_or_default();
         let text = merge_into_override(existing.as_ref(), changes, is_inherited)?;
         let source = Source { name: shown(path), text };
-        parse_override(&source).map(|layer| (source.text, layer))
+        let layer = parse_override(&source)?;
+        if source.text.len() as u64 > tree::SETTINGS_LIMIT {
+            return Err(Error::new("the override would be larger than 1 MiB")
+                .hint("take entries out of it"));
+        }
+        // One that is over the limit already can still be cut down.
+        if hosts_in(&layer) > MAX_HOSTS.max(hosts_in(&before)) {
+            return Err(too_many_hosts(hosts_in(&layer)));
+        }
+        Ok((source.text, layer))
     };
     check(&merged()?.1)?;
 

@@ -34,7 +34,12 @@ impl Claim {
             DirBuilder::new().mode(0o700).create(&path)?;
             let lock = open(&path)?;
             lock.lock()?;
-            still_there(&path, lock)
+            // A sweep may have removed ours, and another command have made and filled its own.
+            let lock = still_there(&path, lock)?;
+            match std::fs::read_dir(&path)?.next() {
+                None => Ok(lock),
+                Some(_) => Err(io::Error::from(io::ErrorKind::AlreadyExists)),
+            }
         };
         loop {
             match attempt() {

@@ -189,6 +189,48 @@ fn while_an_override_is_broken_its_boxes_reach_nothing() {
 }
 
 #[test]
+fn keys_of_a_later_release_in_an_override_cost_a_running_box_nothing() {
+    let (world, _server) = world_with_echo();
+    let inside = Inside::app(&world, "demo");
+    let later = "[limits]\nmemory = '4G'\n[network]\nask = true\nallow = ['@later', 'b.test']";
+    world.write("~/.config/appbox/overrides/demo.toml", later);
+    world.appbox(&["allow", "exec", "c.test"]).ok();
+    assert_eq!(
+        ["a.test:443", "b.test:443", "c.test:443"].map(|host| inside.verdict(host)),
+        [200, 200, 403]
+    );
+}
+
+#[test]
+fn the_first_releases_daemon_is_not_made_to_read_what_it_would_refuse() {
+    let (world, _server) = world_with_echo();
+    let inside = Inside::app(&world, "demo");
+    world.host("cd $XDG_RUNTIME_DIR/appbox; mv daemon-*.sock daemon-2.sock");
+    world.appbox(&["allow", "demo", "b.test"]).ok();
+    world
+        .appbox(&["override", "demo", "--secret", "A=x.test", "--deny-host", "b.test"])
+        .fails(1, "older appbox");
+    assert_eq!(inside.verdict("b.test:443"), 200);
+}
+
+#[test]
+fn host_rules_are_refused_past_their_limit_and_work_up_to_it() {
+    let (world, _server) = world_with_echo();
+    let allow = |numbers: std::ops::Range<u32>| {
+        let mut command = world.appbox(&["allow", "demo"]);
+        command.args(numbers.map(|number| format!("{}.{number}.test", "x".repeat(60))));
+        command
+    };
+    allow(0..20_000).fails(1, "may have 4000");
+    let hosts: Vec<String> =
+        (0..3999).map(|number| format!("{}.{number}.test", "x".repeat(60))).collect();
+    world.write("~/.config/appbox/overrides/demo.toml", format!("[network]\nallow = {hosts:?}"));
+    allow(4000..4002).fails(1, "nothing was saved");
+    world.appbox(&["allow", "demo", "b.test"]).ok();
+    assert_eq!(Inside::app(&world, "demo").verdict("b.test:443"), 200);
+}
+
+#[test]
 fn an_app_at_its_limits_is_told_so_and_stalls_no_other() {
     let (world, server) = world_with_echo();
     world.resolve(&[("a.test:443", &server)], "[daemon]\nconnections_per_app = 20");

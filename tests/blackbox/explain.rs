@@ -74,3 +74,13 @@ fn the_overview_shows_all_but_values_and_changes_nothing() {
     explain(&["--nested"]).has("no Landlock");
     assert_eq!(world.fingerprint(), before);
 }
+
+#[test]
+fn an_allowed_name_gets_the_verdict_of_its_address() {
+    let world = World::new();
+    world.write("~/hosts", "10.1.2.3 intranet.test\n");
+    let script = "mount --bind ~/hosts /etc/hosts; $APPBOX explain --allow-host intranet.test exec intranet.test";
+    world.staged(script).ok().stdout.has("denied").has("private_hosts");
+    world.configure("[proxy]\nprivate_hosts = ['intranet.test']");
+    world.staged(script).ok().stdout.has(": allowed");
+}

@@ -149,7 +149,7 @@ fn an_install_script_sees_no_home_project_or_secret() {
     world.write_program("~/.local/bin/cargo", "#!/bin/sh\n# PRIVATE");
     world.write(
         "~/.npmrc",
-        "//registry.npmjs.org/:_authToken=PRIVATE\nregistry=https://mirror.test/npm/\n",
+        "//registry.test/:_authToken=PRIVATE\nregistry=https://mirror.test/npm/\n",
     );
     world.host(
         "echo PRIVATE | $APPBOX secret set KEY; $APPBOX override global --read ~/notes --env TOKEN",

@@ -113,6 +113,22 @@ fn a_link_never_leads_to_this_machine_by_a_wildcard() {
 }
 
 #[test]
+#[ignore = "needs ip"]
+fn a_link_never_leads_to_an_address_of_this_machines_own() {
+    let world = with_browser("");
+    world.configure("[proxy]\nprivate_hosts = ['*.login.test']");
+    world.write("~/hosts", "203.0.113.7 own.login.test\n203.0.113.8 other.login.test\n");
+    let script = format!(
+        "mount --bind ~/hosts /etc/hosts
+         unshare --net sh -ec '{0} link set lo up; {0} address add 203.0.113.7/32 dev lo
+             for host in own other; do demo -c \"xdg-open https://$host.login.test/\" || true; done'",
+        program("ip").display()
+    );
+    world.staged(&script).ok().stderr.has("own.login.test is on this machine");
+    assert_eq!(world.read("~/opened"), "https://other.login.test/\n");
+}
+
+#[test]
 fn links_obey_allow_and_deny_at_once_and_open_at_a_limited_rate() {
     let world = with_browser("");
     let mut app = Live::start(world.run("demo", "exec sh"));

@@ -130,3 +130,13 @@ fn a_snapshot_takes_no_space_where_there_are_reflinks() {
     world.host("$APPBOX snapshot demo a; $APPBOX restore demo a -y; cmp ~/.var/app/demo/large ~/.local/share/appbox/snapshots/demo/a/home/large");
     assert!(before - free() < 20);
 }
+
+#[test]
+fn each_of_many_snapshots_at_once_exists() {
+    let world = World::new();
+    world.install("demo", "");
+    let script = "for i in $(seq 30); do $APPBOX snapshot demo --json 2>/dev/null & $APPBOX list >/dev/null & done; wait";
+    let reported: String = (0..4).map(|_| world.host(script)).collect();
+    let existing = world.json(&["snapshot", "demo", "--list"]);
+    assert_eq!((reported.lines().count(), existing.as_array().unwrap().len()), (120, 120));
+}

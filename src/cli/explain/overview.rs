@@ -167,6 +167,13 @@ fn warnings(launch: &Launch) -> Vec<String> {
         .project
         .iter()
         .flat_map(|project| project.warnings(&launch.host.dirs.home))
+        .chain(
+            launch
+                .policy
+                .unhonoured
+                .iter()
+                .map(|error| format!("it would not start: {}", error.message)),
+        )
         .chain(missing)
         .chain(launch.facts.desktop.missing.iter().map(|missing| missing.value.clone()))
         .collect()

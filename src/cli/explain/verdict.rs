@@ -8,7 +8,7 @@ use crate::error::{Context, Result};
 use crate::host::resolve;
 use crate::launch::Launch;
 use crate::manifest::NetworkMode;
-use crate::names::{AddressClass, Host, Target};
+use crate::names::Target;
 use crate::plan::{Access, Content, Covering};
 use crate::policy::{HostRules, Verdict};
 use crate::proxy::Route;
@@ -36,21 +36,14 @@ pub fn on_host(launch: &Launch, target: &Target) -> Result<Answer> {
         Ok(Answer { subject: target.to_string(), verdict, reason, hint })
     };
     let mode = format!("the network is `{}`, from {}", policy.network.value, policy.network.origin);
-    let class = match &target.host {
-        Host::Address(address) => AddressClass::of(*address),
-        Host::Name(name) if name == "localhost" || name.ends_with(".localhost") => {
-            AddressClass::Loopback
-        }
-        Host::Name(_) => AddressClass::Public,
-    };
     let routes = launch.routes()?;
     match (policy.network.value, HostRules::from_layers(&policy.hosts).verdict(target)) {
         (NetworkMode::None, _) => answer("denied", mode, None),
         (NetworkMode::Host, _) => answer("allowed", mode, None),
-        _ if class == AddressClass::Loopback && policy.host_ports.contains(&target.port) => {
+        _ if target.host.is_loopback() && policy.host_ports.contains(&target.port) => {
             answer("allowed", "it is in `host_ports`".into(), None)
         }
-        (_, Verdict::Unlisted) if class == AddressClass::Loopback => {
+        (_, Verdict::Unlisted) if target.host.is_loopback() => {
             let hint = format!(
                 "to reach the host's: appbox override {} --host-port {}",
                 policy.app, target.port
@@ -63,22 +56,27 @@ pub fn on_host(launch: &Launch, target: &Target) -> Result<Answer> {
                 policy.app,
                 shown_word(target.as_rule())
             );
-            answer("denied", "no rule allows it".into(), Some(hint))
+            match policy.closed_hosts().into_iter().find(|closed| closed.rule.allows(target)) {
+                Some(closed) => {
+                    answer("denied", closed.cause, Some(format!("{hint}; or: {}", closed.cure)))
+                }
+                None => answer("denied", "no rule allows it".into(), Some(hint)),
+            }
         }
         (_, Verdict::Denied(rule)) => {
             answer("denied", format!("`{rule}`, from {}", rule.origin), None)
         }
         (_, Verdict::Allowed(rule)) => {
+            if routes.checks_addresses(target, &rule)
+                && let (allowed, Some(class)) = routes.look_up_and_sort(target, &rule)
+                && allowed.is_empty()
+            {
+                let hint = "to allow that, list it under `private_hosts` in config.toml".into();
+                let reason = format!("`{rule}`, from {}, names a {class} address", rule.origin);
+                return answer("denied", reason, Some(hint));
+            }
             let route = match routes.route(target) {
                 Route::Redirected(to) => format!("; config.toml sends it to {to}"),
-                _ if !routes.may_dial(target, &rule, class) => {
-                    let hint = "to allow that, list it under `private_hosts` in config.toml".into();
-                    return answer(
-                        "denied",
-                        format!("`{rule}`, from {}, names a {class} address", rule.origin),
-                        Some(hint),
-                    );
-                }
                 Route::Through(upstream) => format!("; through the proxy at {}", upstream.address),
                 Route::Direct => String::new(),
             };

@@ -81,7 +81,7 @@ impl<'a> Mirrors<'a> {
         let text: String = addresses.collect();
         let clean = |word: &str| {
             let mut word = word.to_owned();
-            // anaconda.org's tokens are a part of the path.
+            // A conda channel's token is a part of its path.
             if let Some((before, rest)) =
                 word.split_once("/t/").filter(|(before, _)| before.contains("://"))
             {

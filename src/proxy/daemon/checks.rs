@@ -70,6 +70,7 @@ pub fn name_query_and_socks_request(bytes: &[u8]) {
 pub fn secret_in_request_and_reply(input: &[u8]) {
     let Some((&size, bytes)) = input.split_first() else { return };
     let secret = Unlocked {
+        goes_in_plain: false,
         name: "KEY".parse().expect("a valid name"),
         value: Value::from_text(REAL.into()).expect("a valid value"),
         placeholder: PLACEHOLDER.into(),

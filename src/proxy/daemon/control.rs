@@ -39,9 +39,15 @@ async fn converse(daemon: &Daemon, channel: &Readable<Channel>) {
     let reply =
         |reply: Result<Reply>| drop(channel.get().send(&reply.unwrap_or_else(Reply::Failed)));
     match receive(channel).await {
-        Ok(Some((Request::Register(registration, doors), fds))) => {
+        Ok(Some((Request::Register(doors), _))) => {
+            let (registration, fds) =
+                match channel.read(Channel::receive_bulky::<Registration>).await {
+                    Ok(Some(message)) => message,
+                    Ok(None) => return,
+                    Err(error) => return reply(Err(Error::io("cannot take the request", error))),
+                };
             let mut taken = registration.callback_ports.clone();
-            match register(daemon, *registration, doors.into_iter().zip(fds).collect()).await {
+            match register(daemon, registration, doors.into_iter().zip(fds).collect()).await {
                 Ok(session) => {
                     taken.retain(|port| daemon.callbacks.open(&session, *port, true).is_err());
                     reply(Ok(Reply::Registered { taken }));

@@ -1,7 +1,7 @@
 //! From an allowed target to a connection: resolve once, check the addresses, dial only those.
 
 use std::io;
-use std::net::{IpAddr, SocketAddr, ToSocketAddrs, UdpSocket};
+use std::net::{IpAddr, SocketAddr};
 use std::pin::Pin;
 use std::sync::Arc;
 use std::task::Poll;
@@ -15,9 +15,9 @@ use tokio::time::timeout;
 
 use super::refusal::Refusal;
 use crate::error::describe;
-use crate::names::{AddressClass, Host, Target, Upstream};
+use crate::names::{Host, Target, Upstream};
 use crate::policy::ListedRule;
-use crate::proxy::routes::{Route, Routes};
+use crate::proxy::routes::{self, Route, Routes, is_own_address};
 
 const DIAL_TIME: Duration = Duration::from_secs(30);
 /// Before the next address is tried beside a slow one, as where IPv6 is broken.
@@ -55,18 +55,13 @@ pub async fn reach<N: Network>(
     rule: &ListedRule,
     mode: Mode,
 ) -> Result<N::Stream, Refusal> {
-    let class_of = |address: IpAddr| match AddressClass::of(address) {
-        AddressClass::Public | AddressClass::Private if network.is_own(address) => {
-            AddressClass::Loopback
+    let checked = |addresses: Vec<IpAddr>| {
+        let (allowed, refused) =
+            routes.sort_addresses(target, rule, addresses, |address| network.is_own(address));
+        match refused {
+            Some(class) if allowed.is_empty() => Err(Refusal::Address(class)),
+            _ => Ok(allowed),
         }
-        class => class,
-    };
-    let checked = |mut addresses: Vec<IpAddr>| {
-        let first = addresses.first().copied().map(class_of);
-        addresses.retain(|&address| routes.may_dial(target, rule, class_of(address)));
-        first
-            .filter(|_| addresses.is_empty())
-            .map_or(Ok(addresses), |class| Err(Refusal::Address(class)))
     };
 
     let attempt = async {
@@ -83,8 +78,7 @@ pub async fn reach<N: Network>(
                 connect_to_any(network, &addresses_of(network, &to.host).await?, to.port).await
             }
             Route::Through(upstream) => {
-                // The upstream resolves the name. Still, `*` should not open a company's intranet.
-                if (rule.rule.is_catch_all() || matches!(target.host, Host::Address(_)))
+                if routes.checks_addresses(target, rule)
                     && let Ok(Ok(addresses)) =
                         timeout(COURTESY_LOOKUP_TIME, addresses_of(network, &target.host)).await
                 {
@@ -206,10 +200,7 @@ impl Network for System {
         let lookup = tokio::task::spawn_blocking(move || {
             // Held by the thread, which goes on even if its caller has given up.
             let _permit = permit;
-            Ok((name.as_str(), 0)
-                .to_socket_addrs()?
-                .map(|address| address.ip().to_canonical())
-                .collect())
+            routes::addresses_of(&name)
         });
         lookup.await?
     }
@@ -222,12 +213,8 @@ impl Network for System {
         Ok(stream)
     }
 
-    /// Connecting a datagram socket picks a route and sends nothing.
     fn is_own(&self, address: IpAddr) -> bool {
-        let any: IpAddr = if address.is_ipv4() { [0; 4].into() } else { [0u8; 16].into() };
-        let source = UdpSocket::bind((any, 0))
-            .and_then(|socket| socket.connect((address, 9)).and_then(|()| socket.local_addr()));
-        source.is_ok_and(|source| source.ip() == address)
+        is_own_address(address)
     }
 }
 

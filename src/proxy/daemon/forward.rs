@@ -87,7 +87,7 @@ impl Forwarder {
         drop_hop_by_hop(&mut head.headers, upgrades);
         guard.check(&head).map_err(refuse)?;
         readdress(&mut head, &ticket.target, is_secure, upstream);
-        let has_secret = is_secure && guard.insert(&mut head, &mut scrubber);
+        let has_secret = guard.fit_for(is_secure).insert(&mut head, &mut scrubber);
         if !scrubber.is_idle() {
             ask_for_plain_reply(&mut head.headers);
         }

@@ -138,7 +138,16 @@ impl Ticket {
             Verdict::Denied(rule) => Err(self.refuse(Refusal::Denied(rule))),
             Verdict::Unlisted => {
                 self.session.want(self.target.as_rule());
-                Err(self.refuse(Refusal::Unlisted))
+                let closed = self
+                    .session
+                    .closed_hosts
+                    .iter()
+                    .find(|closed| closed.rule.allows(&self.target));
+                Err(self.refuse(
+                    closed
+                        .cloned()
+                        .map_or(Refusal::Unlisted, |closed| Refusal::Closed(closed.into())),
+                ))
             }
         }
     }

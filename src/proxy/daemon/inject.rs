@@ -88,7 +88,12 @@ impl Guard<'_> {
         }
     }
 
-    /// Only for a request that goes out over verified TLS. Returns whether anything was put in.
+    /// Those that may go out on a connection with verified TLS, or on one without.
+    pub fn fit_for(&self, is_secure: bool) -> Self {
+        Self(self.0.iter().copied().filter(|secret| is_secure || secret.goes_in_plain).collect())
+    }
+
+    /// Returns whether anything was put in.
     pub fn insert(&self, request: &mut Parts, scrubber: &mut Scrubber) -> bool {
         let filled = |text: &[u8], spell: fn(&str) -> String| {
             let fill = |text: Vec<u8>, secret: &&Unlocked| {
@@ -226,6 +231,7 @@ mod tests {
             placeholder: PLACEHOLDER.into(),
             hosts: Vec::new(),
             exclusive: true,
+            goes_in_plain: false,
         }
     }
 

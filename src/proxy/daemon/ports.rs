@@ -50,7 +50,11 @@ fn localhost(port: u16) -> Target {
 }
 
 pub async fn reach_host(caller: &Caller, inside: TcpStream, port: u16) {
-    if let Ok(ticket) = caller.ticket(localhost(port), Via::HostPort, Some("host_ports")) {
+    if let Some(gateway) = caller.session.gateway_at(port) {
+        if let Ok(passage) = caller.open(&gateway, Via::HostPort).await {
+            return passage.run(caller, inside, Vec::new()).await;
+        }
+    } else if let Ok(ticket) = caller.ticket(localhost(port), Via::HostPort, Some("host_ports")) {
         match connect_to_any(
             &System { lookups: caller.session.account.lookups.clone() },
             &LOOPBACKS,

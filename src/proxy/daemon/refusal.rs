@@ -1,12 +1,13 @@
 //! Why a connection was not made, in words for the app and for the log.
 
 use crate::names::{AddressClass, AppName, EnvName, Target};
-use crate::policy::{ListedRule, Origin};
+use crate::policy::{ClosedHost, ListedRule, Origin};
 use crate::text::shown_word;
 
 #[derive(Debug, Clone)]
 pub enum Refusal {
     Unlisted,
+    Closed(Box<ClosedHost>),
     Denied(ListedRule),
     UnreadableOverride,
     /// The host is allowed, but not the kind of address that it has.
@@ -37,6 +38,7 @@ impl Refusal {
     pub fn cause(&self) -> String {
         match self {
             Self::Unlisted => "no rule allows it".into(),
+            Self::Closed(closed) => closed.cause.clone(),
             Self::Denied(listed) => {
                 format!("the rule `{listed}` in {} denies it", listed.origin.without_path())
             }
@@ -59,6 +61,10 @@ impl Refusal {
         let allow = format!("appbox allow {app} {}", shown_word(target.as_rule()));
         let cure = match self {
             Self::Unlisted => format!(" To allow it, run outside the box: {allow}"),
+            Self::Closed(closed) => format!(
+                " To change that, outside the box: {}; or, for this host alone: {allow}",
+                closed.cure
+            ),
             Self::Denied(ListedRule { origin: Origin::Project(_), .. }) => {
                 format!(" To allow it, remove that rule and run outside the box: {allow}")
             }

@@ -15,7 +15,7 @@ use super::transparent::Steering;
 use crate::error::{Context, Result};
 use crate::names::{AppName, Target};
 use crate::plan::Door;
-use crate::policy::{HostLayer, HostRules, Verdict};
+use crate::policy::{ClosedHost, HostLayer, HostRules, Verdict};
 use crate::proxy::protocol::Registration;
 use crate::proxy::routes::Routes;
 use crate::secrets::{Unlocked, Vault};
@@ -34,6 +34,7 @@ enum Phase {
 pub struct Session {
     pub app: AppName,
     pub routes: Routes,
+    pub closed_hosts: Vec<ClosedHost>,
     pub account: Rc<Account>,
     pub steering: Steering,
     pub tls: Tls,
@@ -73,6 +74,7 @@ impl Session {
         Ok(Self {
             app: registration.app,
             routes: registration.routes,
+            closed_hosts: registration.closed_hosts,
             account,
             steering: steering.context("cannot read the box's names")?,
             tls: Tls::new(registration.ca_files, vault.authority_key),
@@ -120,6 +122,16 @@ impl Session {
                 .filter(|secret| secret.hosts.iter().any(|rule| rule.allows(target)))
                 .collect(),
         )
+    }
+
+    /// The user's gateway on this port of the host's loopback, if a secret is for it.
+    pub fn gateway_at(&self, port: u16) -> Option<Target> {
+        let rules = self.secrets.iter().flat_map(|secret| &secret.hosts);
+        let mut targets = rules.filter_map(|rule| {
+            let target = Target { host: rule.exact_host()?.clone(), port };
+            rule.allows(&target).then_some(target)
+        });
+        targets.find(|target| target.host.is_loopback())
     }
 
     pub fn rules(&self) -> watch::Ref<'_, HostRules> {

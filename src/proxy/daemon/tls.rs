@@ -84,7 +84,8 @@ impl Tls {
         if let Some(config) = kept.get(host) {
             return Ok(config.clone());
         }
-        let (certificate, key) = authority::issue(&self.authority_key, &host.to_string())?;
+        let (certificate, key) =
+            authority::issue(&self.authority_key, host.to_string().trim_matches(['[', ']']))?;
         let builder = ServerConfig::builder_with_provider(provider())
             .with_safe_default_protocol_versions()?;
         let mut config = builder.with_no_client_auth().with_single_cert(vec![certificate], key)?;

@@ -1,0 +1,123 @@
+//! Reading the user's own variables and settings files, for a policy.
+
+use std::cell::RefCell;
+use std::collections::HashMap;
+use std::os::unix::ffi::OsStrExt;
+use std::path::{Path, PathBuf};
+use std::rc::Rc;
+
+use crate::error::{Error, Result};
+use crate::host::{Host, read_real, resolve};
+use crate::manifest::{DOCUMENT_LIMIT, Document, FileKey, Syntax};
+use crate::names::{AppName, EnvName};
+use crate::policy::Lookup;
+use crate::text::{fits_glob, shown};
+
+/// Files that exist, with their content.
+type Files = Rc<Vec<(PathBuf, Vec<u8>)>>;
+
+pub struct UserSettings<'a> {
+    host: &'a Host,
+    app: AppName,
+    /// Several settings are looked for in each.
+    read: RefCell<HashMap<String, Files>>,
+}
+
+impl<'a> UserSettings<'a> {
+    pub fn new(host: &'a Host, app: AppName) -> Self {
+        Self { host, app, read: RefCell::default() }
+    }
+
+    fn users_files(&self, key: &FileKey) -> Files {
+        let read = || {
+            let (dir, pattern) = key.place();
+            let dir = match key.is_in_home() {
+                true => Ok(self.host.dirs.home.join(dir)),
+                false => dir
+                    .to_string_lossy()
+                    .parse()
+                    .and_then(|dir| self.host.expansions().expand(&dir)),
+            };
+            let paths = dir.map(|dir| files_in(&dir, pattern)).unwrap_or_default().into_iter();
+            let with_content = |path: PathBuf| {
+                let bytes = read_real(&resolve(&path).ok()?.real, DOCUMENT_LIMIT).ok()?;
+                Some((path, bytes))
+            };
+            Rc::new(paths.filter_map(with_content).collect())
+        };
+        self.read.borrow_mut().entry(key.file.clone()).or_insert_with(read).clone()
+    }
+}
+
+impl Lookup for UserSettings<'_> {
+    fn is_stored(&self, name: &EnvName) -> bool {
+        crate::secrets::store::has(&self.host.dirs, name)
+    }
+
+    fn variable(&self, name: &EnvName) -> Option<String> {
+        let value = std::env::var_os(name.as_str())?;
+        Some(value.to_string_lossy().trim_ascii().to_owned()).filter(|value| !value.is_empty())
+    }
+
+    fn in_file(&self, key: &FileKey) -> Result<Vec<String>> {
+        let mut values = Vec::new();
+        for (path, bytes) in self.users_files(key).iter() {
+            let found = values_in(bytes, key).ok_or_else(|| {
+                Error::new(format!("{} is malformed, and may name a gateway", shown(path)))
+                    .hint("mend it")
+            })?;
+            if !found.is_empty() && !self.host.is_out_of_boxes_reach(path) {
+                return Err(Error::new(format!(
+                    "{} is where a box has been able to write, so an app may have chosen `{}` in it",
+                    shown(path),
+                    shown(key.key.join("."))
+                ))
+                .hint("look it over, and put a copy in its place that is outside every project"));
+            }
+            values.extend(found);
+        }
+        Ok(values)
+    }
+
+    fn is_adopted(&self, key: &FileKey) -> bool {
+        let (home, users) =
+            (self.host.app_homes.join(self.app.as_str()), self.in_file(key).unwrap_or_default());
+        // By the user's names, so that nothing in the app's home is listed. No link there is followed.
+        let copy_of = |path: &Path| {
+            let copy = home.join(path.strip_prefix(&self.host.dirs.home).ok()?);
+            values_in(&read_real(&copy, DOCUMENT_LIMIT).ok()?, key)
+        };
+        let apps: Vec<String> =
+            self.users_files(key).iter().filter_map(|(path, _)| copy_of(path)).flatten().collect();
+        users.iter().all(|value| apps.contains(value))
+    }
+}
+
+fn files_in(dir: &Path, pattern: &str) -> Vec<PathBuf> {
+    if !pattern.contains('*') {
+        return vec![dir.join(pattern)];
+    }
+    let entries = std::fs::read_dir(dir).into_iter().flatten().flatten();
+    let fitting =
+        entries.filter(|entry| fits_glob(pattern.as_bytes(), entry.file_name().as_bytes()));
+    fitting.map(|entry| entry.path()).collect()
+}
+
+/// `None` if the file is malformed. Most never mention the key, and are not parsed at all.
+fn values_in(bytes: &[u8], key: &FileKey) -> Option<Vec<String>> {
+    let mentions = |text: &str| {
+        key.key.iter().flat_map(|part| part.split('*')).all(|piece| text.contains(piece))
+    };
+    if str::from_utf8(bytes).is_ok_and(|text| !mentions(text)) {
+        return Some(Vec::new());
+    }
+    let members = Document::parse(Syntax::of(&key.file)?, bytes)?.find(key);
+    let as_text = |value: serde_json::Value| match value {
+        serde_json::Value::Null => None,
+        serde_json::Value::String(text) => {
+            Some(text.trim().to_owned()).filter(|text| !text.is_empty())
+        }
+        other => Some(other.to_string()),
+    };
+    Some(members.into_iter().filter_map(|(_, value)| as_text(value)).collect())
+}

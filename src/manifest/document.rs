@@ -1,0 +1,98 @@
+//! An app's own settings file, as a tree of values whatever its syntax.
+
+use serde_json::{Map, Value};
+
+use super::setting::{FileKey, Syntax};
+use super::source::Source;
+use crate::text::fits_glob;
+
+/// Some apps keep their history in the file with their settings.
+pub const DOCUMENT_LIMIT: u64 = 64 << 20;
+
+pub struct Document {
+    syntax: Syntax,
+    root: Value,
+}
+
+/// A value, with the keys that lead to it.
+pub type Member = (Vec<String>, Value);
+
+impl Document {
+    pub fn empty(syntax: Syntax) -> Self {
+        Self { syntax, root: Map::new().into() }
+    }
+
+    /// `None` if it is malformed. A parser's own message might quote a key.
+    pub fn parse(syntax: Syntax, bytes: &[u8]) -> Option<Self> {
+        let text = Source::decode(String::new(), bytes).ok()?.text;
+        let root = match syntax {
+            Syntax::Json => jsonc_parser::parse_to_serde_value(&text, &Default::default()).ok()?,
+            Syntax::Toml => toml::from_str(&text).ok()?,
+            Syntax::Yaml => serde_saphyr::from_str(&text).ok()?,
+            Syntax::Dotenv => {
+                let lines = dotenvy::from_read_iter(text.as_bytes());
+                lines.flatten().collect()
+            }
+        };
+        Some(Self { syntax, root })
+    }
+
+    /// All that `wanted` names.
+    pub fn find(&self, wanted: &FileKey) -> Vec<Member> {
+        let mut found = vec![(Vec::new(), &self.root)];
+        for pattern in &wanted.key {
+            let mut below = Vec::new();
+            for (path, value) in found {
+                for (name, inner) in value.as_object().into_iter().flatten() {
+                    if fits_glob(pattern.as_bytes(), name.as_bytes()) {
+                        below.push(([&path[..], std::slice::from_ref(name)].concat(), inner));
+                    }
+                }
+            }
+            found = below;
+        }
+        found.retain(|(_, value)| {
+            !wanted.default.as_deref().is_some_and(|default| *value == default)
+        });
+        found.into_iter().map(|(path, value)| (path, value.clone())).collect()
+    }
+
+    /// Removes and returns all that `wanted` names.
+    pub fn take(&mut self, wanted: &FileKey) -> Vec<Member> {
+        let members = self.find(wanted);
+        for (path, _) in &members {
+            if let Some((table, name)) = self.table_for(path) {
+                table.remove(name);
+            }
+        }
+        members
+    }
+
+    pub fn put(&mut self, (path, value): Member) {
+        if let Some((table, name)) = self.table_for(&path) {
+            table.insert(name.clone(), value);
+        }
+    }
+
+    /// The table that holds the last of `path`, made if need be.
+    fn table_for<'p>(
+        &mut self,
+        path: &'p [String],
+    ) -> Option<(&mut Map<String, Value>, &'p String)> {
+        let (name, above) = path.split_last()?;
+        let mut table = self.root.as_object_mut()?;
+        for name in above {
+            table = table.entry(name).or_insert_with(|| Map::new().into()).as_object_mut()?;
+        }
+        Some((table, name))
+    }
+
+    /// Without the comments that it had. JSON is YAML too.
+    pub fn to_text(&self) -> Option<String> {
+        match self.syntax {
+            Syntax::Json | Syntax::Yaml => Some(format!("{:#}\n", self.root)),
+            Syntax::Toml => toml::to_string(&self.root).ok(),
+            Syntax::Dotenv => None,
+        }
+    }
+}
