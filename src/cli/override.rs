@@ -7,7 +7,7 @@ use super::output;
 use crate::dirs::Dirs;
 use crate::error::{Error, ErrorKind, Result};
 use crate::host::Host;
-use crate::launch::{Subject, check_policy, policy_with_override};
+use crate::launch::{Subject, anchor_patterns, check_policy, policy_with_override};
 use crate::manifest::{HostEntry, Layer, Source, parse_override};
 use crate::names::AppName;
 use crate::policy::{HostRules, ListedRule, Policy};
@@ -90,11 +90,12 @@ pub fn run(dirs: &Dirs, args: Args) -> Result<()> {
     if has_flags || !file.exists() {
         let chosen = Override::of(dirs, &args.app)?;
         if has_flags {
-            let changes = args.flags.into_layer(dirs)?;
+            let (host, mut changes) = (Host::survey(dirs)?, args.flags.into_layer(dirs)?);
+            anchor_patterns(&host, &chosen.subject, &mut changes)?;
             if changes.command.is_some() && matches!(chosen.subject, Subject::OneShot) {
                 return Err(Error::new("--command is for one installed app").kind(ErrorKind::Usage));
             }
-            chosen.change(&Host::survey(dirs)?, &changes, args.reset)?;
+            chosen.change(&host, &changes, args.reset)?;
             output::say(&format!("Saved in {}.", dirs.short(&file)));
         }
     }

@@ -72,6 +72,14 @@ pub struct GitLayer {
 }
 
 impl Record {
+    fn write(&self, layer: &Path) -> Result<()> {
+        tree::write_atomically(
+            &layer.join(RECORD),
+            &serde_json::to_vec(self).context(RECORD)?,
+            0o600,
+        )
+    }
+
     pub fn read(file: &Path) -> Result<Self> {
         let bytes = std::fs::read(file).with_context(|| format!("cannot read {}", shown(file)))?;
         serde_json::from_slice(&bytes)
@@ -142,6 +150,20 @@ impl GitLayer {
         std::fs::write(layer.join(RECORD), serde_json::to_vec(&record).context(RECORD)?)
             .context("cannot make the box's repository")?;
         Ok(Self { claim, record })
+    }
+
+    /// For secrets that turn up while a box has the layer at `dir`.
+    pub fn hide_during_run(dir: &Path, paths: &[&Path]) -> Result<()> {
+        let mut record = Record::read(&dir.join(RECORD))?;
+        record.hidden.extend(paths.iter().map(Into::into));
+        record.write(dir)?;
+        // The app can spoil this file, and then only has its branch kept aside.
+        let flags = OFlags::WRONLY | OFlags::APPEND | OFlags::NONBLOCK | OFlags::NOCTTY;
+        if let Ok(excludes) = tree::open_real(&dir.join("git/info/exclude"), flags) {
+            let patterns: Vec<u8> = paths.iter().flat_map(|path| exact_pattern(path)).collect();
+            let _ = File::from(excludes).write_all(&patterns);
+        }
+        Ok(())
     }
 
     /// Those of runs that crashed, or whose commits could not be brought across.

@@ -19,7 +19,7 @@ pub fn git_files_and_program(bytes: &[u8]) {
 
     for hash_bytes in [20, 32] {
         let mut paths = 0;
-        index::for_each_path(bytes, hash_bytes, |path| {
+        index::for_each_path(bytes, hash_bytes, |path, _| {
             assert!(path.len() <= index::LONGEST_PATH && !path.contains(&0));
             paths += 1;
         });

@@ -12,16 +12,17 @@ use super::desktop::DesktopFacts;
 use super::git::UserConfig;
 use super::grants::GrantedPath;
 use super::project::Project;
-use super::resolve::{read_real, resolve, resolve_existing};
+use super::resolve::{read_real, resolve_existing};
 use super::rootfs::RootParts;
 use super::runtime::RuntimeFacts;
 use super::shares::{FetchedTree, Share};
 use super::tools::{ToolFinder, Toolchains, Tools};
 use super::wanted::{DEFAULT_SHELL, Wanted};
 use crate::error::{Error, Result};
-use crate::manifest::{Config, Entry, NetworkMode, ProjectAccess, SecretSource};
+use crate::manifest::{Config, Entry, NetworkMode, PathPattern, ProjectAccess, SecretSource};
 use crate::names::{EnvName, UserPath};
-use crate::policy::Policy;
+use crate::policy::{Policy, Sourced};
+use crate::text::stable_hash;
 use crate::tree::SETTINGS_LIMIT;
 
 /// What a box may know of its secrets.
@@ -42,7 +43,7 @@ pub struct Facts {
     pub grants: Vec<GrantedPath>,
     /// Real paths outside the project that `hide` names, and files that secrets are read from.
     pub hidden: Vec<PathBuf>,
-    /// Real paths of sops files, which say where the host's sops is to send its requests.
+    /// Likewise for `protect`, and sops files, which say where the host's sops is to send its requests.
     pub protected: Vec<PathBuf>,
     /// The real path of each program that a secret is for.
     pub secret_programs: Vec<(EnvName, PathBuf)>,
@@ -97,7 +98,8 @@ impl Facts {
         let root = project.as_ref().map(|project| project.root.as_path());
         let granted = grants.iter().map(|grant| grant.resolved.real.as_path());
         let mut finder = ToolFinder::new(host, granted.chain(root).collect());
-        let mut facts = Self { hidden: hidden_elsewhere(host, policy, &grants), ..Self::default() };
+        let [hidden, protected] = covered_in_grants(host, policy, project.as_ref(), &grants)?;
+        let mut facts = Self { hidden, protected, ..Self::default() };
         match &wanted.rootfs {
             Some(tree) => facts.find_program_in(tree, host, &wanted)?,
             None => facts.find_programs(host, policy, &wanted, &mut finder)?,
@@ -224,8 +226,11 @@ impl Facts {
         let mut is_news = false;
         host.records.update(&project.root, |record| {
             is_news = !causes.is_subset(&record.warned);
-            record.warned = causes;
+            record.warned.clone_from(&causes);
             record.searched.extend(project.directories_with_covers());
+            record.hidden.extend(
+                project.survey.suspects.keys().filter(|path| project.hides(path)).map(stable_hash),
+            );
         })?;
         Ok(if is_news { project.warnings(&host.dirs.home) } else { Vec::new() })
     }
@@ -265,28 +270,32 @@ fn paths_in_view<'a>(
         .map(PathBuf::as_path)
 }
 
-/// A `hide` entry that spells out a path in a granted directory hides that too.
-fn hidden_elsewhere(host: &Host, policy: &Policy, grants: &[GrantedPath]) -> Vec<PathBuf> {
-    let mut hidden = Vec::new();
-    for entry in &policy.project.hide {
-        let path = entry
-            .value
-            .value()
-            .as_str()
-            .parse::<UserPath>()
-            .and_then(|path| host.expansions().expand(&path));
-        let Some(real) =
-            path.ok().and_then(|path| resolve(&path).ok()).map(|resolved| resolved.real)
-        else {
-            continue;
-        };
-        hidden.retain(|old| *old != real);
-        let is_granted = grants.iter().any(|grant| real.starts_with(&grant.resolved.real));
-        if is_granted && matches!(entry.value, Entry::Add(_)) {
-            hidden.push(real);
-        }
-    }
-    hidden
+/// What `hide` and `protect` name in granted directories.
+fn covered_in_grants(
+    host: &Host,
+    policy: &Policy,
+    project: Option<&Project>,
+    grants: &[GrantedPath],
+) -> Result<[Vec<PathBuf>; 2]> {
+    let limits =
+        || project.into_iter().flat_map(|project| &project.files).map(|file| &file.value.project);
+    let named = |entries: &[Sourced<Entry<PathPattern>>], of_project: Vec<PathPattern>| {
+        let entries = entries
+            .iter()
+            .map(|entry| entry.value.clone())
+            .chain(of_project.into_iter().map(Entry::Add));
+        host.named_in_grants(entries, grants, project.map(|project| project.root.as_path()))
+    };
+    Ok([
+        named(
+            &policy.project.hide,
+            limits().flat_map(|limits| &limits.hide).map(|entry| entry.0.clone()).collect(),
+        )?,
+        named(
+            &policy.project.protect,
+            limits().flat_map(|limits| &limits.protect).map(|entry| entry.0.clone()).collect(),
+        )?,
+    ])
 }
 
 fn own_terminfo(host: &Host) -> Option<(PathBuf, Vec<u8>)> {

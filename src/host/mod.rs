@@ -1,5 +1,6 @@
 //! Facts about this machine and this project: all that a plan needs beyond its policy.
 
+mod case;
 mod certificates;
 #[cfg(any(test, fuzzing))]
 pub mod checks;
@@ -8,6 +9,7 @@ mod facts;
 mod git;
 mod grants;
 mod own;
+mod patterns;
 mod project;
 mod records;
 mod resolve;
@@ -21,11 +23,12 @@ mod wanted;
 
 use std::path::{Path, PathBuf};
 
+pub use case::refuse_ignored_case;
 pub use certificates::Certificates;
 pub use desktop::{Bus, Compositor, Wayland};
 pub use facts::{Facts, PublicSecrets};
 pub use git::Repository;
-pub use project::{Aftermath, Committing, Project};
+pub use project::{Aftermath, Committing, Project, holds_secret};
 pub use resolve::{Link, Resolved, read_real, resolve};
 pub use rootfs::{ROOTFS_PATH, RootParts, RootTree};
 pub use search::{Program, is_runnable};

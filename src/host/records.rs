@@ -3,7 +3,7 @@
 //! That a record exists matters most: any link below such a directory may be an app's work, also
 //! when the next launch is somewhere else.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 use std::path::{Path, PathBuf};
 
 use serde::{Deserialize, Serialize};
@@ -23,6 +23,9 @@ pub struct Record {
     pub searched: BTreeSet<u64>,
     /// Hashes of the warnings that have been given.
     pub warned: BTreeSet<u64>,
+    /// Hashes of the files that have been hidden for being untracked.
+    #[serde(default)]
+    pub hidden: BTreeSet<u64>,
 }
 
 #[derive(Debug, Clone)]
@@ -58,16 +61,33 @@ impl Records {
     }
 
     /// Creates or changes a record. Most launches change nothing, and write nothing.
-    pub fn update(&self, real: &Path, change: impl FnOnce(&mut Record)) -> Result<()> {
-        let old = self.load(real)?;
-        let mut new =
-            old.clone().unwrap_or_else(|| Record { path: shown(real), ..Record::default() });
-        change(&mut new);
-        if old.as_ref() == Some(&new) {
+    pub fn update(&self, real: &Path, mut change: impl FnMut(&mut Record)) -> Result<()> {
+        let mut changed = || {
+            let old = self.load(real)?;
+            let mut new =
+                old.clone().unwrap_or_else(|| Record { path: shown(real), ..Record::default() });
+            change(&mut new);
+            Ok::<_, Error>(Some(new).filter(|new| old.as_ref() != Some(new)))
+        };
+        if changed()?.is_none() {
             return Ok(());
         }
+        // Other boxes in this project may be adding to it too, so it is read again under a lock.
+        let _lock = tree::lock_directory(&self.dir)?;
+        let Some(new) = changed()? else { return Ok(()) };
         let bytes = serde_json::to_vec(&new).map_err(|error| Error::new(error.to_string()))?;
         tree::write_atomically(&self.file(real), &bytes, 0o600)
+    }
+
+    /// Each directory that has a record, by the hash that its files go by. One whose name has a
+    /// control character or is no UTF-8 comes out escaped.
+    pub fn paths(&self) -> BTreeMap<String, PathBuf> {
+        let read = |file: PathBuf| {
+            let record: Record = serde_json::from_slice(&tree::read_trusted(&file).ok()??).ok()?;
+            Some((file.file_stem()?.to_str()?.to_owned(), record.path.into()))
+        };
+        let files = std::fs::read_dir(&self.dir).into_iter().flatten().flatten();
+        files.filter_map(|file| read(file.path())).collect()
     }
 
     /// The outermost directory around `real`, or `real` itself, that a box has been able to write.

@@ -36,7 +36,7 @@ impl Launch {
         let tracked = repository.tracked(&hidden, &self.host.dirs.home);
         if !tracked.is_empty() {
             let names: Vec<u8> = tracked
-                .iter()
+                .keys()
                 .flat_map(|path| [path.as_os_str().as_bytes(), b"\0"].concat())
                 .collect();
             std::fs::write(layer.path("hidden"), names).context("cannot list the hidden files")?;

@@ -5,7 +5,7 @@ use std::os::unix::ffi::{OsStrExt, OsStringExt};
 use std::path::{Path, PathBuf};
 
 use crate::error::{Error, Result};
-use crate::host::{Facts, Host, resolve};
+use crate::host::{Facts, Host, holds_secret, resolve};
 use crate::manifest::{FileAccess, HomeMode, ProjectAccess};
 use crate::names::UserPath;
 use crate::plan::{LENT_FILES, Plan};
@@ -138,7 +138,8 @@ fn loan_of(host: &Host, policy: &Policy, facts: &Facts, path: &Path) -> Result<L
     let caught = |rules: PathRules| {
         let kind = |part| if part == below { Kind::File } else { Kind::Directory };
         let mut parts = below.ancestors().filter(|part| part.file_name().is_some());
-        parts.find_map(|part| rules.matched(part, kind(part), false))
+        let applies = |(rule, condition)| holds_secret(condition, &source).then_some(rule);
+        parts.find_map(|part| rules.matched(part, kind(part), false).and_then(applies))
     };
     if let Some(rule) = caught(PathRules::hidden(&policy.project.hide, &spellings)?) {
         return Err(refuse(&format!(

@@ -13,15 +13,20 @@ mod settings;
 mod supervisor;
 mod visit;
 
+use std::path::Path;
+
 pub use errand::{Errand, Online};
 pub use links::ask_to_open;
 pub use prepare::{Request, Start};
-pub use settings::{Subject, check_policy, policy_of, policy_with_override, settle_secrets};
+pub use settings::{
+    Subject, anchor_patterns, check_policy, policy_of, policy_with_override, settle_secrets,
+};
 pub use visit::enter;
 
 use self::join::Joined;
 use self::links::Links;
 use self::supervisor::{Duties, Ending, Supervisor};
+use crate::commits::GitLayer;
 use crate::dirs::create_private;
 use crate::error::{Error, ErrorKind, Result};
 use crate::host::{Facts, Host};
@@ -30,9 +35,10 @@ use crate::plan::{Covering, Door, Plan};
 use crate::policy::Policy;
 use crate::proxy::{self, Link, Registration, Routes};
 use crate::review::Review;
-use crate::runtime::{Loan, Sandbox, Watcher, lend};
+use crate::runtime::{Loan, NewSecrets, Sandbox, WatchProcess, Watcher, lend};
 use crate::secrets::Vault;
 use crate::store::{Home, Joining, Listing, Registered, Turn, Use, note_use};
+use crate::text::stable_hash;
 use crate::tty::{Relay, Terminal};
 
 /// All that is decided about a run. Making one changes nothing but a cache.
@@ -84,6 +90,10 @@ impl Launch {
         }
         let home =
             is_persistent.then(|| Home::open(&host.dirs, &policy.app, Use::Shared)).transpose()?;
+        let _mount_points = match &home {
+            Some(home) => Some(home.hold_mount_points(host, &plan.made_in_home())?),
+            None => None,
+        };
         let warnings = facts.record_launch(host)?;
         self.create_own_directories_in_view()?;
         notices::before(self, home.as_ref())
@@ -146,7 +156,11 @@ impl Launch {
         let is_watched = terminal.is_some();
         let pty = terminal.as_ref().map(Terminal::request);
         let mut the_box = Sandbox::begin(plan, pty.as_ref())?;
-        let mut watcher = Watcher::new(plan);
+        let witness = |paths: &[&Path]| self.note_new_secrets(paths);
+        let project = self.facts.project.as_ref();
+        let new_secrets = project
+            .map(|project| NewSecrets::new(plan, project, self.facts.review.is_some(), &witness));
+        let mut watcher = Watcher::new(plan, new_secrets);
         let registered = Registered::new(&host.dirs, &self.listing())?;
         drop(turn);
         self.is_installed.then(|| note_use(&host.dirs, &policy.app));
@@ -161,6 +175,7 @@ impl Launch {
         let taken = link.iter().flat_map(|link| &link.taken_ports).map(notices::of_taken_port);
         built.notices.iter().cloned().chain(taken).for_each(|notice| notify(&notice));
         watcher.check_anchors(&built.handles)?;
+        let watcher = WatchProcess::start(watcher, &built.handles, &the_box.pidfd()?)?;
         lend(&self.loans, built.handles.for_lending())?;
         let services = self.start_services(&built)?;
         let links = policy.desktop.open_urls.then(|| Links::listen(self, &built.handles.root));
@@ -180,6 +195,23 @@ impl Launch {
         let ending = built.spool.finish().and(ending);
         let wanted = link.map(Link::finish).filter(|_| is_watched).unwrap_or_default();
         Ok((ending?, wanted))
+    }
+
+    /// In the watcher's process, once it has covered them.
+    fn note_new_secrets(&self, paths: &[&Path]) -> Result<()> {
+        let Some(project) = &self.facts.project else { return Ok(()) };
+        if let Some(layer) = &self.facts.review {
+            Review::hide_during_run(layer, &project.root, paths)?;
+        }
+        if let Some(committing) = &project.committing {
+            GitLayer::hide_during_run(&committing.layer, paths)?;
+        }
+        // A full disk is no reason to stop the box.
+        let _ = self
+            .host
+            .records
+            .update(&project.root, |record| record.hidden.extend(paths.iter().map(stable_hash)));
+        Ok(())
     }
 
     fn listing(&self) -> Listing {

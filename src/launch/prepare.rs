@@ -5,7 +5,7 @@ use std::ffi::OsString;
 use super::{Launch, Subject, files, join, policy_of, settings};
 use crate::dirs::Dirs;
 use crate::error::{Error, ErrorKind, Result};
-use crate::host::{Facts, Host, Program, Wanted};
+use crate::host::{Facts, Host, Program, Wanted, refuse_ignored_case};
 use crate::manifest::{Config, Entry, HomeMode, Layer, NetworkMode};
 use crate::plan::Plan;
 use crate::policy::Policy;
@@ -34,9 +34,10 @@ pub struct Request {
 
 impl Launch {
     pub fn prepare(dirs: &Dirs, request: Request) -> Result<Self> {
-        let Request { subject, flags, start, mut arguments, first_file, is_dry } = request;
+        let Request { subject, mut flags, start, mut arguments, first_file, is_dry } = request;
         let config = Config::read(&dirs.config_file())?;
         let mut host = Host::survey(dirs)?;
+        settings::anchor_patterns(&host, &subject, &mut flags)?;
         let (names_command, asks_yolo) = (flags.command.is_some(), flags.always_yolo == Some(true));
         let mut ports = flags.network.host_ports.iter().chain(&flags.network.publish);
         let asks_ports = ports.any(|entry| matches!(entry, Entry::Add(_)));
@@ -78,6 +79,7 @@ impl Launch {
             if is_dry { None } else { Vault::fill(&host, &policy, &facts)? }.unzip();
         facts.learn(public.unwrap_or_default())?;
         let mut plan = Plan::new(&host, &policy, &facts, &fixed, &arguments)?;
+        refuse_ignored_case(plan.covered_names())?;
         let loans = files::lend(&host, &policy, &facts, &mut plan, passed)?;
         let is_installed = matches!(subject, Subject::App(_));
         let shares_home = start == Start::App && policy.home == HomeMode::Persistent;

@@ -5,7 +5,7 @@ use std::path::{Path, PathBuf};
 use super::lookup::UserSettings;
 use crate::dirs::Dirs;
 use crate::error::{Error, Result};
-use crate::host::Host;
+use crate::host::{Host, Project};
 use crate::manifest::{HomeMode, Layer, NetworkMode, Runtime, Socket, Source, read_override};
 use crate::names::AppName;
 use crate::policy::{Origin, Policy};
@@ -48,6 +48,19 @@ impl Subject {
             Self::OneShot => None,
         }
     }
+}
+
+/// Makes the patterns among `flags` mean what they do in the current directory.
+pub fn anchor_patterns(host: &Host, subject: &Subject, flags: &mut Layer) -> Result<()> {
+    if flags.project.hide.is_empty() && flags.project.protect.is_empty() {
+        return Ok(());
+    }
+    if let Some(dir) =
+        Project::current_directory(host, &policy_of(host, subject, flags.clone())?.project)
+    {
+        flags.read_patterns_from(&dir);
+    }
+    Ok(())
 }
 
 pub fn policy_of(host: &Host, subject: &Subject, flags: Layer) -> Result<Policy> {

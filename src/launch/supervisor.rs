@@ -10,7 +10,7 @@ use rustix::event::{PollFd, PollFlags, Timespec};
 use super::links::Links;
 use crate::error::{Context, Result};
 use crate::proxy::Link;
-use crate::runtime::{Handles, Order, Report, Sandbox, Watcher};
+use crate::runtime::{Handles, Order, Report, Sandbox, WatchProcess};
 use crate::store::{Call, Registered};
 use crate::sys::channel::Channel;
 use crate::sys::signals::{Received, Signals, restore_default};
@@ -62,7 +62,7 @@ impl Ending {
 /// What a box's own supervisor sees to, and a visitor's doesn't.
 #[derive(Default)]
 pub struct Duties<'a> {
-    pub covers: Option<(Handles, Watcher<'a>)>,
+    pub covers: Option<(Handles, WatchProcess)>,
     pub link: Option<&'a mut Link>,
     pub calls: Option<&'a Registered>,
     pub links: Option<Links<'a>>,
@@ -90,8 +90,7 @@ impl<'a> Supervisor<'a> {
     pub fn intercept_signals() -> Result<Signals> {
         // If our parent ignored it, no child could be waited for.
         restore_default(Signal::SIGCHLD);
-        let all = [&FORWARDED[..], &STOPPING, &[Signal::SIGCONT, Signal::SIGWINCH, Signal::SIGIO]]
-            .concat();
+        let all = [&FORWARDED[..], &STOPPING, &[Signal::SIGCONT, Signal::SIGWINCH]].concat();
         Signals::intercept(&all).context("cannot take over signals")
     }
 
@@ -128,8 +127,6 @@ impl<'a> Supervisor<'a> {
             .context("cannot let go of the app's streams")?;
         self.relay.iter_mut().for_each(Relay::engage);
         self.the_box.order(&Order::Start);
-        // For a file that was replaced before the watches were set.
-        self.notice_change();
         loop {
             if let Some(ending) = self.step()? {
                 return Ok(Ending { to_repeat: std::mem::take(&mut self.to_repeat), ..ending });
@@ -139,12 +136,13 @@ impl<'a> Supervisor<'a> {
 
     fn step(&mut self) -> Result<Option<Ending>> {
         self.settle_terminal();
-        let [box_is_ready, is_called, has_links, link_is_ready] = self.wait()?;
+        let [box_is_ready, is_called, has_links, link_is_ready, watcher_has_failed] =
+            self.wait()?;
+        if let Some((_, watcher)) = self.duties.covers.as_ref().filter(|_| watcher_has_failed) {
+            watcher.answer()?;
+        }
         while let Some(received) = self.signals.pending() {
             self.on_signal(&received);
-        }
-        if self.check_is_due().is_some_and(|due| due <= Instant::now()) {
-            self.check_covers()?;
         }
         match self.duties.calls.filter(|_| is_called).and_then(Registered::next_call) {
             Some((Call::End, _)) => return Ok(Some(Ending::by(Signal::SIGKILL))),
@@ -214,21 +212,9 @@ impl<'a> Supervisor<'a> {
         }
     }
 
-    fn notice_change(&mut self) {
-        self.duties.covers.iter_mut().for_each(|(_, watcher)| watcher.notice_change());
-    }
-
-    fn check_is_due(&self) -> Option<Instant> {
-        self.duties.covers.as_ref().and_then(|(_, watcher)| watcher.due())
-    }
-
-    fn check_covers(&mut self) -> Result<()> {
-        self.duties.covers.iter_mut().try_for_each(|(handles, watcher)| watcher.check(handles))
-    }
-
-    /// Returns whether the box has something to say, there is a call, there are links to see to, and
-    /// the daemon needs tending.
-    fn wait(&self) -> Result<[bool; 4]> {
+    /// Returns whether the box has something to say, there is a call, there are links to see to, the
+    /// daemon needs tending, and the watcher has failed.
+    fn wait(&self) -> Result<[bool; 5]> {
         let mut fds = vec![
             PollFd::new(&self.the_box, PollFlags::IN),
             PollFd::new(&self.signals, PollFlags::IN),
@@ -240,9 +226,12 @@ impl<'a> Supervisor<'a> {
         fds.extend(self.duties.links.iter().flat_map(Links::interests));
         let daemon_start = fds.len();
         fds.extend(self.duties.link.iter().flat_map(|link| link.interests()));
+        let watcher_start = fds.len();
+        fds.extend(
+            self.duties.covers.iter().map(|(_, watcher)| PollFd::new(watcher, PollFlags::IN)),
+        );
 
         let dues = [
-            self.check_is_due(),
             self.relay.as_ref().and_then(Relay::due),
             self.duties.link.as_ref().and_then(|link| link.due()),
         ];
@@ -256,7 +245,8 @@ impl<'a> Supervisor<'a> {
             &fds[..1],
             &fds[calls_start..links_start],
             &fds[links_start..daemon_start],
-            &fds[daemon_start..],
+            &fds[daemon_start..watcher_start],
+            &fds[watcher_start..],
         ];
         Ok(groups.map(|group| group.iter().any(|fd| !fd.revents().is_empty())))
     }
@@ -275,7 +265,6 @@ impl<'a> Supervisor<'a> {
     fn on_signal(&mut self, &Received { signal, from_terminal }: &Received) {
         self.saw_interrupt_key |= from_terminal && signal == Signal::SIGINT;
         match signal {
-            Signal::SIGIO => self.notice_change(),
             Signal::SIGWINCH => match &self.relay {
                 Some(relay) => relay.resize(),
                 None => self.the_box.order(&Order::signal(signal, true)),
@@ -324,7 +313,9 @@ impl<'a> Supervisor<'a> {
         if !was_stopped && signal != Signal::SIGTSTP {
             self.relay.iter_mut().for_each(Relay::hang_up);
         }
-        self.check_covers()?;
+        if let Some((_, watcher)) = &self.duties.covers {
+            watcher.check_now()?;
+        }
         self.settle_terminal();
         self.the_box.order(&Order::Thaw);
         Ok(())

@@ -1,6 +1,7 @@
 //! The tables and keys that manifests, overrides and flags share.
 
 use std::collections::BTreeMap;
+use std::path::Path;
 use std::str::FromStr;
 
 use serde::{Deserialize, Serialize};
@@ -41,6 +42,21 @@ pub struct Layer {
 }
 
 impl Layer {
+    /// For flags that were typed in the project's directory `dir`. A relative path that is to be
+    /// covered may be meant from there or from the top, so it counts for both.
+    pub fn read_patterns_from(&mut self, dir: &Path) {
+        for entries in [&mut self.project.hide, &mut self.project.protect] {
+            for entry in std::mem::take(entries) {
+                match (entry.value().typed_in(dir), entry) {
+                    (Some(here), Entry::Remove(_)) => entries.push(Entry::Remove(here)),
+                    (here, entry) => {
+                        entries.extend(here.map(Entry::Add).into_iter().chain([entry]))
+                    }
+                }
+            }
+        }
+    }
+
     /// Whether it has a key that the first release refuses.
     pub fn has_newer_keys(&self) -> bool {
         let is_newer = |secret: &SecretTable| {

@@ -11,11 +11,36 @@ use crate::text::shown;
 
 /// One line in gitignore syntax.
 #[derive(Debug, Clone, PartialEq, Eq)]
-pub struct PathPattern(String);
+pub struct PathPattern {
+    line: String,
+    /// It was written as a path from some directory, like `./key` or `config/key`.
+    is_relative_path: bool,
+}
 
 impl PathPattern {
     pub fn as_str(&self) -> &str {
-        &self.0
+        &self.line
+    }
+
+    /// One for `rest`, which is a pattern itself, below the literal `dir`.
+    pub fn below(dir: &Path, rest: &str) -> Self {
+        let mut line = String::new();
+        for name in dir.iter().filter(|name| *name != "/") {
+            line.push('/');
+            for c in name.to_string_lossy().chars() {
+                match c {
+                    '*' | '?' | '[' | '{' | '}' | '\\' => line.extend(['\\', c]),
+                    char::REPLACEMENT_CHARACTER => line.push('*'),
+                    _ => line.push(c),
+                }
+            }
+        }
+        Self { line: format!("{line}/{}", rest.trim_start_matches('/')), is_relative_path: false }
+    }
+
+    /// What it means to somebody who types it in the project's directory `dir`, if that differs.
+    pub fn typed_in(&self, dir: &Path) -> Option<Self> {
+        (self.is_relative_path && dir.file_name().is_some()).then(|| Self::below(dir, &self.line))
     }
 }
 
@@ -42,13 +67,16 @@ impl FromStr for PathPattern {
             .allow_unclosed_class(false)
             .add_line(None, &line)
             .map_err(|error| refuse("is not in gitignore syntax").hint(shown(error.to_string())))?;
-        Ok(Self(line))
+        let is_relative_path = text.trim_end_matches('/').contains('/')
+            && !text.starts_with(['/', '~', '$'])
+            && !text.starts_with("**/");
+        Ok(Self { line, is_relative_path })
     }
 }
 
 impl fmt::Display for PathPattern {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str(&self.0)
+        f.write_str(&self.line)
     }
 }
 

@@ -56,7 +56,7 @@ fn ordered(mut mounts: Vec<Mount>, links: Vec<Link>) -> Vec<Mount> {
 }
 
 /// `None` where the box doesn't see the host's file in the first place.
-fn placed((path, how, why): (PathBuf, Covering, String), mounts: &[Mount]) -> Option<Cover> {
+pub fn placed((path, how, why): (PathBuf, Covering, String), mounts: &[Mount]) -> Option<Cover> {
     let around = mounts
         .iter()
         .rev()

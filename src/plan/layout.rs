@@ -65,6 +65,12 @@ impl Layout {
         self.covers.push((path.into(), how, why.into()));
     }
 
+    fn redact(&mut self, path: &Path, content: Vec<u8>, why: &str) {
+        let staged = Path::new(STAGE).join(format!("redacted/{}", self.covers.len()));
+        self.add(&staged, Content::File { content, executable: false }, "generated");
+        self.cover(path, Covering::Redacted(staged), why);
+    }
+
     fn system(&mut self, inputs: &Inputs<'_>) {
         let system = &inputs.host.system;
         let etc = Path::new("/etc");
@@ -190,7 +196,13 @@ impl Layout {
             self.add(Path::new(generated::CACHES).join(name), content, "the host's downloads");
         }
         for path in &tools.hidden {
-            self.cover(path, Covering::Hidden, "a toolchain's credentials or data");
+            let why = "a toolchain's credentials or data";
+            // conda fails on an empty one.
+            if path.ends_with("conda-meta/state") {
+                self.redact(path, b"{}".into(), why);
+            } else {
+                self.cover(path, Covering::Hidden, why);
+            }
         }
         self.links.extend(tools.links.iter().cloned());
     }
@@ -221,11 +233,12 @@ impl Layout {
             (&project.survey.hidden, Covering::Hidden),
         ] {
             for (path, Sourced { value: rule, origin }) in caught {
-                self.cover(
-                    &project.root.join(path),
-                    how.clone(),
-                    &format!("`{}`, from {origin}", shown(rule)),
-                );
+                let (real, why) =
+                    (project.root.join(path), format!("`{}`, from {origin}", shown(rule)));
+                match project.survey.redacted.get(path).filter(|_| how == Covering::Hidden) {
+                    Some(content) => self.redact(&real, content.clone(), &why),
+                    None => self.cover(&real, how.clone(), &why),
+                }
             }
         }
         self.links.extend(project.links.iter().cloned());
@@ -292,7 +305,7 @@ impl Layout {
             self.cover(path, Covering::Hidden, "named in `hide`, or a secret's source");
         }
         for path in &facts.protected {
-            self.cover(path, Covering::ReadOnly, "a secret's source");
+            self.cover(path, Covering::ReadOnly, "named in `protect`, or a secret's source");
         }
     }
 

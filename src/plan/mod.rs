@@ -154,6 +154,8 @@ pub struct Cover {
 pub enum Covering {
     ReadOnly,
     Hidden,
+    /// By a generated copy without its secrets.
+    Redacted(PathBuf),
     /// By a generated file.
     Replaced(PathBuf),
 }
@@ -225,10 +227,43 @@ impl Plan {
 
     /// The hidden paths below `root`, from there.
     pub fn hidden_in<'a>(&'a self, root: &'a Path) -> impl Iterator<Item = &'a Path> {
-        let hidden = self.covers.iter().filter(|cover| cover.how == Covering::Hidden);
+        let hidden = self
+            .covers
+            .iter()
+            .filter(|cover| matches!(cover.how, Covering::Hidden | Covering::Redacted(_)));
         hidden
             .filter_map(move |cover| cover.path.strip_prefix(root).ok())
             .filter(|path| path.file_name().is_some())
+    }
+
+    /// The host's paths that are covered, and the directories on the way to them.
+    pub fn covered_names(&self) -> impl Iterator<Item = &Path> {
+        let below = self.covers.iter().filter(|cover| {
+            cover.path != cover.root && !matches!(cover.how, Covering::Replaced(_))
+        });
+        below.flat_map(|cover| cover.parents().into_iter().chain([cover.path.as_path()]))
+    }
+
+    /// For a secret that turns up during the run. `None` if the box cannot see it anyway.
+    pub fn cover_to_hide(&self, path: PathBuf) -> Option<Cover> {
+        arrange::placed((path, Covering::Hidden, "a new secret file".into()), &self.mounts)
+    }
+
+    /// The mount points and links that are made in the app's home, from there. A link has its target.
+    pub fn made_in_home(&self) -> Vec<(&Path, Option<&Path>)> {
+        let home = self.mounts.iter().find(|mount| matches!(mount.content, Content::Home { .. }));
+        let mut made = Vec::new();
+        for mount in self.mounts.iter().filter(|mount| !mount.on_host) {
+            let Some(path) = home.and_then(|home| mount.path.strip_prefix(&home.path).ok()) else {
+                continue;
+            };
+            match &mount.content {
+                Content::Link { target } => made.push((path, Some(target.as_path()))),
+                content if content.shows_the_hosts() => made.push((path, None)),
+                _ => {}
+            }
+        }
+        made
     }
 
     /// Whether the box has the host's `real` at that same path, be it covered.

@@ -1,5 +1,6 @@
 //! Layers of settings, folded into what one run may do.
 
+mod built_in;
 mod desktop;
 mod gateways;
 mod hosts;
@@ -13,11 +14,12 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::ffi::OsString;
 use std::path::{Path, PathBuf};
 
+pub use built_in::{Condition, Kind};
 pub use desktop::DesktopPolicy;
 pub use gateways::{Gateway, Lookup};
 pub use hosts::{ClosedHost, HostLayer, HostRules, ListedRule, Verdict};
 pub use origin::{Origin, Sourced};
-pub use paths::{Kind, PROJECT_FILE, PathRules, is_secret_directory};
+pub use paths::{PROJECT_FILE, PathRules, is_secret_directory};
 pub use secrets::{Secret, ValueSource};
 pub use summary::Permission;
 

@@ -2,17 +2,17 @@
 
 use std::ffi::OsStr;
 use std::fmt;
-use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 use std::sync::LazyLock;
 
 use ignore::Match;
 use ignore::gitignore::{Gitignore, GitignoreBuilder};
 
+use super::built_in::{BuiltIn, Condition, Kind};
 use super::origin::{Origin, Sourced};
 use crate::error::{Error, Result};
 use crate::manifest::{Entry, PathPattern};
-use crate::text::{list_entries, shown};
+use crate::text::shown;
 
 pub const PROJECT_FILE: &str = ".appbox.toml";
 
@@ -20,14 +20,6 @@ static HIDDEN: LazyLock<BuiltIn> =
     LazyLock::new(|| BuiltIn::parse(include_str!("../../share/hide.txt")));
 static PROTECTED: LazyLock<BuiltIn> =
     LazyLock::new(|| BuiltIn::parse(include_str!("../../share/protect.txt")));
-
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub enum Kind {
-    File,
-    Directory,
-    /// Could stand for either.
-    Link,
-}
 
 pub fn is_secret_directory(path: &Path) -> bool {
     HIDDEN.matched(path, Kind::Directory).is_some()
@@ -38,6 +30,7 @@ pub fn is_secret_directory(path: &Path) -> bool {
 #[derive(Debug)]
 pub struct PathRules {
     built_in: &'static BuiltIn,
+    matches_backups: bool,
     /// May overrule the built-in list.
     layered: Option<Patterns>,
     /// From `.appbox.toml` files. Nothing overrules these.
@@ -54,7 +47,7 @@ struct Tightening {
 
 impl PathRules {
     pub fn hidden(entries: &[Sourced<Entry<PathPattern>>], roots: &[&Path]) -> Result<Self> {
-        Self::new(&HIDDEN, entries, roots)
+        Ok(Self { matches_backups: true, ..Self::new(&HIDDEN, entries, roots)? })
     }
 
     pub fn protected(entries: &[Sourced<Entry<PathPattern>>], roots: &[&Path]) -> Result<Self> {
@@ -71,34 +64,42 @@ impl PathRules {
         for Sourced { value: entry, origin } in entries {
             let pattern = entry.value().as_str();
             let sign = if matches!(entry, Entry::Remove(_)) { "!" } else { "" };
-            let anchored = roots
-                .iter()
-                .filter_map(|root| pattern.strip_prefix(root.to_str()?))
-                .filter(|rest| rest.starts_with('/') && rest.len() > 1);
-            lines.extend(
-                [pattern]
-                    .into_iter()
-                    .chain(anchored)
-                    .map(|line| origin.of(format!("{sign}{line}"))),
-            );
+            let anchored = roots.iter().filter_map(|root| below(pattern, root, sign.is_empty()));
+            for line in [pattern.to_owned()].into_iter().chain(anchored) {
+                lines.push(origin.of(format!("{sign}{line}")));
+            }
         }
-        Ok(Self { built_in, layered: Patterns::compile(lines)?, tightening: Vec::new() })
+        Ok(Self {
+            built_in,
+            matches_backups: false,
+            layered: Patterns::compile(lines)?,
+            tightening: Vec::new(),
+        })
     }
 
-    pub fn tighten<'a>(
+    /// For the `.appbox.toml` in `dir`. `roots` are as for [`Self::new`].
+    pub fn tighten(
         &mut self,
-        patterns: impl Iterator<Item = &'a PathPattern>,
-        dir: &Path,
-        project: &Path,
+        patterns: &[PathPattern],
+        (dir, project): (&Path, &Path),
+        roots: &[&Path],
         origin: &Origin,
     ) -> Result<()> {
-        let compiled =
-            Patterns::compile(patterns.map(|line| origin.of(line.to_string())).collect())?;
-        self.tightening.extend(compiled.map(|patterns| Tightening {
-            dir: dir.into(),
-            project: project.into(),
-            patterns,
-        }));
+        let written = patterns.iter().map(|line| origin.of(line.to_string())).collect();
+        let anchored = patterns
+            .iter()
+            .flat_map(|line| roots.iter().filter_map(|root| below(line.as_str(), root, true)));
+        for (dir, lines) in
+            [(dir, written), (project, anchored.map(|line| origin.of(line)).collect())]
+        {
+            if let Some(patterns) = Patterns::compile(lines)? {
+                self.tightening.push(Tightening {
+                    dir: dir.into(),
+                    project: project.into(),
+                    patterns,
+                });
+            }
+        }
         Ok(())
     }
 
@@ -108,21 +109,25 @@ impl PathRules {
         path: &Path,
         kind: Kind,
         in_dependencies: bool,
-    ) -> Option<Sourced<String>> {
+    ) -> Option<(Sourced<String>, Condition)> {
         for Tightening { dir, project, patterns } in &self.tightening {
             if let Ok(below) = project.join(path).strip_prefix(dir)
                 && below.file_name().is_some()
                 && let Match::Ignore(rule) = patterns.matched(below, kind)
             {
-                return Some(rule);
+                return Some((rule, Condition::Always));
             }
         }
         match self.layered.as_ref().map_or(Match::None, |patterns| patterns.matched(path, kind)) {
-            Match::Ignore(rule) => Some(rule),
+            Match::Ignore(rule) => Some((rule, Condition::Always)),
             Match::Whitelist(_) => None,
             Match::None if in_dependencies => None,
             Match::None => {
-                self.built_in.matched(path, kind).map(|line| Origin::BuiltIn.of(line.into()))
+                let mut found = self.built_in.matched(path, kind);
+                if found.is_none() && self.matches_backups {
+                    found = self.built_in.matched_backup(path, kind);
+                }
+                found.map(|(line, condition)| (Origin::BuiltIn.of(line.into()), condition))
             }
         }
     }
@@ -143,8 +148,32 @@ impl PathRules {
 
     /// Whether built-in rules name files in a directory called `name`, as with `.vscode`.
     pub fn names_files_in(&self, name: &OsStr) -> bool {
-        self.built_in.rules.iter().any(|rule| rule.parent.is_some_and(|parent| name == parent))
+        self.built_in.names_files_in(name)
     }
+}
+
+/// What a pattern that spells out a whole path says of the directory `root`, as a pattern from there.
+fn below(pattern: &str, root: &Path, takes_globs: bool) -> Option<String> {
+    let mut rest = pattern;
+    for name in root.to_str()?.split('/') {
+        let (part, after) = rest.split_once('/')?;
+        // Only an absolute pattern starts with an empty part, or with the home.
+        let is_first = rest.len() == pattern.len();
+        if part == "**" && takes_globs && !is_first {
+            break;
+        }
+        let fits = || {
+            let mut builder = GitignoreBuilder::new(".");
+            builder.add_line(None, &format!("/{part}")).is_ok()
+                && builder.build().is_ok_and(|glob| glob.matched(name, true).is_ignore())
+        };
+        let is_glob = takes_globs && !is_first && part.contains(['*', '?', '[', '\\']);
+        if part != name && !(is_glob && fits()) {
+            return None;
+        }
+        rest = after;
+    }
+    (!rest.is_empty()).then(|| format!("/{rest}"))
 }
 
 struct Patterns {
@@ -177,77 +206,5 @@ impl Patterns {
             let line = self.lines.iter().rfind(|line| line.value == glob.original());
             line.cloned().unwrap_or_else(|| Origin::BuiltIn.of(glob.original().into()))
         })
-    }
-}
-
-/// A list from `share/`. Every launch meets these, so they have a syntax that needs no regex.
-struct BuiltIn {
-    rules: Vec<BuiltInRule>,
-    /// By the first byte of a name, the rules that could match it: a bit for each.
-    candidates: [u128; 256],
-}
-
-struct BuiltInRule {
-    line: &'static str,
-    exception: bool,
-    directory: bool,
-    parent: Option<&'static str>,
-    start: &'static [u8],
-    /// What follows the `*`, if there is one.
-    end: Option<&'static [u8]>,
-}
-
-impl fmt::Debug for BuiltIn {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_list().entries(self.rules.iter().map(|rule| rule.line)).finish()
-    }
-}
-
-impl BuiltIn {
-    fn parse(list: &'static str) -> Self {
-        let rule = |line: &'static str| {
-            let path = line.trim_start_matches(['!', '\\']).trim_end_matches('/');
-            let (parent, name) =
-                path.split_once('/').map_or((None, path), |(dir, name)| (Some(dir), name));
-            let (start, end) =
-                name.split_once('*').map_or((name, None), |(start, end)| (start, Some(end)));
-            BuiltInRule {
-                line,
-                exception: line.starts_with('!'),
-                directory: line.ends_with('/'),
-                parent,
-                start: start.as_bytes(),
-                end: end.map(str::as_bytes),
-            }
-        };
-        let rules: Vec<BuiltInRule> = list_entries(list).map(rule).collect();
-        assert!(rules.len() <= u128::BITS as usize);
-        let mut candidates = [0; 256];
-        for (at, rule) in rules.iter().enumerate() {
-            let firsts = rule.start.first().map_or(0..=255, |&byte| byte.into()..=byte.into());
-            candidates[firsts].iter_mut().for_each(|bits| *bits |= 1 << at);
-        }
-        Self { rules, candidates }
-    }
-
-    fn matched(&self, path: &Path, kind: Kind) -> Option<&'static str> {
-        let mut parts = path.as_os_str().as_bytes().rsplit(|&byte| byte == b'/');
-        let (name, parent) = (parts.next()?, parts.next());
-        let mut candidates = self.candidates[usize::from(*name.first()?)];
-        let mut last_first = std::iter::from_fn(|| {
-            let at = candidates.checked_ilog2()?;
-            candidates ^= 1 << at;
-            self.rules.get(at as usize)
-        });
-        let rule = last_first.find(|rule| {
-            let name_matches = match rule.end {
-                Some(end) => name.strip_prefix(rule.start).is_some_and(|rest| rest.ends_with(end)),
-                None => name == rule.start,
-            };
-            name_matches
-                && (kind == Kind::Link || rule.directory == (kind == Kind::Directory))
-                && rule.parent.is_none_or(|wanted| parent == Some(wanted.as_bytes()))
-        })?;
-        (!rule.exception).then_some(rule.line)
     }
 }

@@ -7,31 +7,35 @@ use std::io;
 use std::os::fd::OwnedFd;
 use std::path::{Path, PathBuf};
 
-use rustix::fs::{FileType, OFlags, XattrFlags};
+use rustix::fs::{FileType, Mode, OFlags, XattrFlags};
+use rustix::io::Errno;
 
 use super::scan::OPAQUE;
-use crate::tree::{Attributes, Builder, open_below};
+use crate::tree::{Attributes, open_below};
 
-pub fn build<'a>(
+/// What is there already stays.
+pub fn add<'a>(
     mask: &Path,
     project: &OwnedFd,
     hidden: impl Iterator<Item = &'a Path>,
 ) -> io::Result<()> {
-    let root = File::open(mask)?;
-    let mut builder = Builder::new(&root)?;
+    let (root, mut made) = (File::open(mask)?, Vec::new());
     let stat_of =
         |path: &Path| open_below(project, path, OFlags::PATH).and_then(rustix::fs::fstat).ok();
+    let unless_there = |made: rustix::io::Result<()>| match made {
+        Err(Errno::EXIST) => Ok(false),
+        made => made.map(|()| true),
+    };
     for (path, stat) in hidden.filter_map(|path| Some((path, stat_of(path)?))) {
-        let (mut place, mut so_far) = (Builder::ROOT, PathBuf::new());
+        let mut so_far = PathBuf::new();
         for name in path.parent().into_iter().flatten() {
             so_far.push(name);
-            // The box sees a directory's mode and times as the topmost layer has them.
-            place =
-                builder.directory(place, name, stat_of(&so_far).as_ref().map(Attributes::of))?;
+            if unless_there(rustix::fs::mkdirat(&root, &so_far, Mode::RWXU))? {
+                made.push(so_far.clone());
+            }
         }
-        let name = path.file_name().unwrap_or_default();
         if FileType::from_raw_mode(stat.st_mode) == FileType::Directory {
-            builder.directory(place, name, None)?;
+            unless_there(rustix::fs::mkdirat(&root, path, Mode::RWXU))?;
             rustix::fs::fsetxattr(
                 open_below(&root, path, OFlags::DIRECTORY)?,
                 OPAQUE,
@@ -39,8 +43,18 @@ pub fn build<'a>(
                 XattrFlags::empty(),
             )?;
         } else {
-            builder.file(place, name)?;
+            unless_there(rustix::fs::mknodat(
+                &root,
+                path,
+                FileType::RegularFile,
+                Mode::RUSR | Mode::WUSR,
+                0,
+            ))?;
         }
     }
-    builder.finish()
+    // The box sees a directory's mode and times as the topmost layer has them.
+    for (path, stat) in made.iter().rev().filter_map(|path| Some((path, stat_of(path)?))) {
+        Attributes::of(&stat).apply_to(&open_below(&root, path, OFlags::DIRECTORY)?.into())?;
+    }
+    Ok(())
 }

@@ -81,10 +81,23 @@ impl Review {
         let mode = project.metadata().context("cannot look at the project")?.permissions().mode();
         std::fs::set_permissions(dir.join(UPPER), PermissionsExt::from_mode(mode & 0o777))
             .context("cannot make the layer")?;
-        mask::build(&dir.join(MASK), &review.sides()?.project, hidden)
+        mask::add(&dir.join(MASK), &review.sides()?.project, hidden)
             .context("cannot hide the project's secrets in the layer")?;
         Ledger::open_run(dir, since, names)?;
         Ok(review)
+    }
+
+    /// For secrets that turn up while a box has the layer. It may have looked for one before, and
+    /// then cannot be given a cover there until the kernel has forgotten that.
+    pub fn hide_during_run(dir: &Path, project: &Path, paths: &[&Path]) -> Result<()> {
+        let hide = || {
+            mask::add(
+                &dir.join(MASK),
+                &tree::open_real(project, OFlags::PATH)?,
+                paths.iter().copied(),
+            )
+        };
+        hide().context("cannot hide a new secret file in the layer")
     }
 
     pub fn sides(&self) -> Result<Sides> {

@@ -120,7 +120,7 @@ impl Handles {
                 Path::new(EMPTY_DIRECTORY)
             }
             Covering::Hidden => Path::new(EMPTY_FILE),
-            Covering::Replaced(staged) => staged,
+            Covering::Redacted(staged) | Covering::Replaced(staged) => staged,
         };
         attach(&copy_of(open_below(&self.root, staged, OFlags::PATH)?, READ_ONLY)?, target)
     }

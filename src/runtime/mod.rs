@@ -10,11 +10,13 @@ mod lend;
 mod mounts;
 mod native;
 mod network;
+mod new_secrets;
 mod oci;
 mod places;
 mod sandbox;
 mod spool;
 mod watch;
+mod watch_process;
 
 use std::ffi::OsString;
 
@@ -22,11 +24,13 @@ pub use bwrap::command_line as bwrap_command_line;
 pub use covers::Handles;
 pub use inside::{arrive, landlock_has_scopes, landlock_version};
 pub use lend::{Loan, lend};
+pub use new_secrets::NewSecrets;
 use nix::sys::signal::Signal;
 pub use oci::{command_line as oci_command_line, config as oci_config};
 pub use sandbox::{Built, Sandbox};
 use serde::{Deserialize, Serialize};
 pub use watch::Watcher;
+pub use watch_process::WatchProcess;
 
 use crate::error::{Error, Result};
 use crate::plan::Door;

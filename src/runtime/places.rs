@@ -32,7 +32,7 @@ impl<'a> Places<'a> {
 
     pub fn mount(&mut self, detached: &OwnedFd, path: &Path, kind: FileType) -> io::Result<()> {
         let (dir, name) = self.parent_of(path)?;
-        match create(&dir, path, kind) {
+        match create_mount_point(&dir, name, kind) {
             // This follows no link either, should one have taken its place.
             Ok(()) => rustix::mount::move_mount(
                 detached,
@@ -121,6 +121,14 @@ impl<'a> Places<'a> {
             shown(moved)
         ));
         Ok(())
+    }
+}
+
+/// In a home, the app's other boxes see it bare, and must not take it for the real thing and write there.
+fn create_mount_point(dir: &OwnedFd, name: &OsStr, kind: FileType) -> rustix::io::Result<()> {
+    match kind {
+        FileType::Directory => rustix::fs::mkdirat(dir, name, Mode::from_raw_mode(0o555)),
+        _ => rustix::fs::mknodat(dir, name, kind, Mode::from_raw_mode(0o444), 0),
     }
 }
 

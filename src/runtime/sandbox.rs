@@ -6,7 +6,7 @@ use std::io::{Read, Seek, Write};
 use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 
 use rustix::fs::MemfdFlags;
-use rustix::process::{Pid, Signal};
+use rustix::process::{Pid, PidfdFlags, Signal};
 
 use super::covers::Handles;
 use super::inside::{Arrival, Charter, setup};
@@ -145,6 +145,18 @@ impl Sandbox {
         let visited = Self::over(channel);
         let (report, mut fds) = visited.receive()?;
         Ok(matches!(report, Report::Built { .. }).then(|| (visited, fds.pop())))
+    }
+
+    /// A pidfd of the process that all in the box dies with.
+    pub fn pidfd(&self) -> Result<OwnedFd> {
+        let opened = match (&self.init, self.child) {
+            (Some(init), _) => init.try_clone(),
+            (None, Some(child)) => {
+                rustix::process::pidfd_open(child, PidfdFlags::empty()).map_err(Into::into)
+            }
+            (None, None) => Err(std::io::ErrorKind::NotFound.into()),
+        };
+        opened.context("cannot take hold of the box")
     }
 
     pub fn admit(&self, visitor: BorrowedFd<'_>, is_awaited: bool) {

@@ -1,17 +1,20 @@
-//! Noticing when the host replaces a covered file, which takes the cover away with it, and
-//! when a mount point goes from the app's home.
+//! Noticing when the host replaces a covered file, which takes the cover away with it, when a new
+//! secret file turns up, and when a mount point goes from the app's home.
 
 use std::collections::BTreeMap;
-use std::os::fd::{AsFd, OwnedFd};
+use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 use std::os::unix::fs::MetadataExt;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::time::{Duration, Instant};
 
 use rustix::fs::OFlags;
+use rustix::fs::inotify::{self, CreateFlags, WatchFlags};
 use rustix::io::Errno;
+use rustix::process::{Resource, getrlimit};
 
 use super::anchors::Anchor;
 use super::covers::Handles;
+use super::new_secrets::NewSecrets;
 use crate::error::Result;
 use crate::plan::{Cover, Plan};
 use crate::sys::fs::signal_on_new_names;
@@ -20,40 +23,70 @@ use crate::tree;
 /// For when a directory cannot be watched, and the longest that a check is ever put off.
 const POLL_INTERVAL: Duration = Duration::from_millis(20);
 const SHORTEST_REST: Duration = Duration::from_millis(2);
-/// Leaves room for everything else under the usual limit of 1024 descriptors.
-const MOST_WATCHES: usize = 768;
 
-/// Call [`Self::notice_change`] on SIGIO, and [`Self::check`] once [`Self::due`] has passed.
+#[derive(Default)]
+struct Watch {
+    inode: Option<u64>,
+    /// For dnotify. A directory that inotify watches has none.
+    dir: Option<OwnedFd>,
+}
+
+/// Call [`Self::notice_change`] on SIGIO or when [`Self::overflow`] is readable, and
+/// [`Self::check`] once [`Self::due`] has passed.
 pub struct Watcher<'a> {
     plan: &'a Plan,
     anchors: Vec<Anchor<'a>>,
-    /// Each directory above a cover or an anchor, and if it is being watched, its inode.
-    watches: BTreeMap<PathBuf, Option<(u64, OwnedFd)>>,
+    new_secrets: Option<NewSecrets<'a>>,
+    /// Each directory above a cover or an anchor.
+    watches: BTreeMap<PathBuf, Watch>,
+    /// inotify, for those that there are no descriptors for. Closing it is slow, so it comes second.
+    overflow: Option<OwnedFd>,
     due: Option<Instant>,
     rests_until: Instant,
+    /// Something has changed since the last check.
+    has_news: bool,
 }
 
 impl<'a> Watcher<'a> {
-    /// Start it before the covers are laid, so that no change falls in between.
-    pub fn new(plan: &'a Plan) -> Self {
-        let above = plan.covers.iter().filter(|cover| cover.path != cover.root);
-        let directories =
-            above.flat_map(|cover| cover.parents().into_iter().chain([cover.root.as_path()]));
-        let anchors = Anchor::all(plan);
-        let in_home = anchors.iter().flat_map(|anchor| anchor.directories.clone());
-        let watches =
-            directories.map(PathBuf::from).chain(in_home).map(|dir| (dir, None)).collect();
-        let mut watcher = Self { plan, anchors, watches, due: None, rests_until: Instant::now() };
-        watcher.renew_watches();
-        watcher
+    pub fn new(plan: &'a Plan, new_secrets: Option<NewSecrets<'a>>) -> Self {
+        let (anchors, now) = (Anchor::all(plan), Instant::now());
+        Self {
+            plan,
+            anchors,
+            new_secrets,
+            watches: BTreeMap::new(),
+            overflow: None,
+            due: None,
+            rests_until: now,
+            has_news: false,
+        }
     }
 
-    pub fn due(&self) -> Option<Instant> {
+    /// In the process that is to get the signals.
+    pub(super) fn start(&mut self) {
+        let in_home = self.anchors.iter().flat_map(|anchor| anchor.directories.clone());
+        let top = self.new_secrets.iter().map(|secrets| secrets.root().to_owned());
+        self.watches.extend(in_home.chain(top).map(|dir| (dir, Watch::default())));
+        for cover in &self.plan.covers {
+            watch_above(cover, &mut self.watches);
+        }
+        // For what has changed since the project was searched.
+        self.due = Some(Instant::now());
+    }
+
+    pub(super) fn due(&self) -> Option<Instant> {
         self.due
     }
 
-    pub fn notice_change(&mut self) {
-        self.due = Some(self.rests_until);
+    pub(super) fn overflow(&self) -> Option<BorrowedFd<'_>> {
+        self.overflow.as_ref().map(AsFd::as_fd)
+    }
+
+    pub(super) fn notice_change(&mut self) {
+        if let Some(events) = &self.overflow {
+            while rustix::io::read(events, &mut [0; 4096]).is_ok() {}
+        }
+        (self.due, self.has_news) = (Some(self.rests_until), true);
     }
 
     /// Fails if a mount has gone. The first time must be before the app starts.
@@ -61,39 +94,97 @@ impl<'a> Watcher<'a> {
         self.anchors.iter_mut().try_for_each(|anchor| anchor.check(handles))
     }
 
-    /// Puts back every cover that has gone.
-    pub fn check(&mut self, handles: &Handles) -> Result<()> {
+    /// Puts back every cover that has gone, and lays those that are new.
+    pub(super) fn check(&mut self, handles: &Handles) -> Result<()> {
         let started = Instant::now();
-        self.due = None;
-        self.renew_watches();
+        let moves = self.follow_moves();
+        let is_complete = self.renew_watches();
         self.check_anchors(handles)?;
+        let watched = self.watches.len();
+        if let Some(secrets) = &mut self.new_secrets {
+            for cover in secrets.look(self.watches.keys(), moves)? {
+                watch_above(cover, &mut self.watches);
+            }
+        }
+        let late = self.new_secrets.iter().flat_map(NewSecrets::covers);
         let bare: Vec<&Cover> =
-            self.plan.covers.iter().filter(|cover| handles.is_bare(cover)).collect();
+            self.plan.covers.iter().chain(late).filter(|cover| handles.is_bare(cover)).collect();
         // A build can change a watched directory thousands of times a second.
         self.rests_until =
             Instant::now() + (started.elapsed() * 4).clamp(SHORTEST_REST, POLL_INTERVAL);
-        if bare.is_empty() { Ok(()) } else { handles.lay_from_outside(self.plan, &bare) }
+        // A file is empty when its name appears, so a change gets a second look.
+        let looks_again = std::mem::take(&mut self.has_news) || self.watches.len() > watched;
+        self.due = (looks_again || !is_complete).then(|| Instant::now() + POLL_INTERVAL);
+        if !bare.is_empty() {
+            handles.lay_from_outside(self.plan, &bare)?;
+        }
+        self.new_secrets.as_mut().map_or(Ok(()), NewSecrets::tell_witness)
     }
 
-    fn renew_watches(&mut self) {
-        let mut complete = self.watches.len() <= MOST_WATCHES;
-        for (path, watch) in self.watches.iter_mut().take(MOST_WATCHES) {
+    /// Watches each directory that has been moved within the project at its new place too. Returns
+    /// the old and the new paths.
+    fn follow_moves(&mut self) -> Vec<(PathBuf, PathBuf)> {
+        let Some(root) = self.new_secrets.as_ref().map(NewSecrets::root) else { return Vec::new() };
+        let mut moves = Vec::new();
+        for (path, watch) in self.watches.iter().filter(|(path, _)| path.starts_with(root)) {
+            let now = watch.dir.as_ref().and_then(tree::place_of);
+            moves.extend(
+                now.filter(|now| now != path && now.starts_with(root))
+                    .map(|now| (path.clone(), now)),
+            );
+        }
+        for dir in
+            moves.iter().flat_map(|(_, new)| new.ancestors()).filter(|dir| dir.starts_with(root))
+        {
+            self.watches.entry(dir.into()).or_default();
+        }
+        moves
+    }
+
+    /// Returns whether all that exist are watched.
+    fn renew_watches(&mut self) -> bool {
+        // Under review, each hidden file takes a descriptor as well.
+        let affordable = getrlimit(Resource::Nofile).current.unwrap_or(u64::MAX) / 4;
+        let mut is_complete = true;
+        for (at, (path, watch)) in self.watches.iter_mut().enumerate() {
             let inode = path.symlink_metadata().ok().map(|meta| meta.ino());
-            if inode.is_some() && inode == watch.as_ref().map(|(inode, _)| *inode) {
+            // Only an open descriptor keeps the inode's number from being used again.
+            if inode.is_some() && inode == watch.inode && watch.dir.is_some() {
                 continue;
             }
-            *watch = None;
+            *watch = Watch::default();
             match tree::open_real(path, OFlags::DIRECTORY) {
-                Ok(dir) if signal_on_new_names(dir.as_fd()).is_ok() => {
-                    *watch = rustix::fs::fstat(&dir).ok().map(|stat| (stat.st_ino, dir));
+                Ok(dir) if (at as u64) < affordable && signal_on_new_names(dir.as_fd()).is_ok() => {
+                    *watch = Watch {
+                        inode: rustix::fs::fstat(&dir).ok().map(|stat| stat.st_ino),
+                        dir: Some(dir),
+                    };
+                }
+                Ok(dir) => {
+                    is_complete &= add_to_inotify(&mut self.overflow, &tree::path_of(&dir)).is_ok()
                 }
                 // The watch on its parent tells when it is back.
                 Err(Errno::NOENT | Errno::NOTDIR | Errno::LOOP) => {}
-                _ => complete = false,
+                Err(_) => is_complete = false,
             }
         }
-        if !complete {
-            self.due = Some(Instant::now() + POLL_INTERVAL);
+        is_complete
+    }
+}
+
+fn watch_above(cover: &Cover, watches: &mut BTreeMap<PathBuf, Watch>) {
+    if cover.path != cover.root {
+        for dir in cover.parents().into_iter().chain([cover.root.as_path()]) {
+            watches.entry(dir.into()).or_default();
         }
     }
+}
+
+fn add_to_inotify(instance: &mut Option<OwnedFd>, dir: &Path) -> rustix::io::Result<()> {
+    let instance = match instance {
+        Some(instance) => instance,
+        None => instance.insert(inotify::init(CreateFlags::CLOEXEC | CreateFlags::NONBLOCK)?),
+    };
+    inotify::add_watch(instance, dir, WatchFlags::CREATE | WatchFlags::DELETE | WatchFlags::MOVE)
+        .map(drop)
 }

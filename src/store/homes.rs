@@ -11,12 +11,13 @@ use std::time::{Duration, Instant};
 use rustix::fs::{FileType, Mode, OFlags};
 use rustix::io::Errno;
 
-use super::Login;
 use super::boxes::RunningBox;
 use super::snapshots::{self, Snapshot};
 use super::workshop::{self, Workshop};
+use super::{Login, mount_points};
 use crate::dirs::{Dirs, create_private};
 use crate::error::{Context, Error, Result};
+use crate::host::Host;
 use crate::names::AppName;
 use crate::text::shown;
 use crate::tree::{self, Found};
@@ -158,6 +159,15 @@ impl Home {
             .with_context(|| format!("cannot open {}", shown(self.dirs.app_home(&self.app))))
     }
 
+    /// Clears away earlier launches' mount points. `wanted` stay for as long as the result is open.
+    pub fn hold_mount_points(
+        &self,
+        host: &Host,
+        wanted: &[(&Path, Option<&Path>)],
+    ) -> Result<File> {
+        mount_points::hold(host, &self.app, &self.root()?, wanted)
+    }
+
     /// Whether it holds more than directories and what `is_kept` accepts. A snapshot of nothing
     /// else would only push out a real one.
     fn has_something_to_lose(&self, is_kept: impl Fn(&Found<'_>) -> bool) -> bool {
@@ -178,6 +188,7 @@ impl Home {
     ) -> Result<Replaced> {
         let workshop = Workshop::open(&self.dirs, &self.app)?;
         fill(&workshop.new_home()?)?;
+        mount_points::distrust(&self.dirs, &self.app)?;
         let oldest = Snapshot::next_to_expire(&self.dirs, &self.app);
         let kept = workshop.swap(command.filter(|_| self.has_something_to_lose(|_| false)))?;
         Ok(Replaced { expired: oldest.filter(|_| kept.is_some()), kept })
@@ -202,6 +213,7 @@ impl Home {
 
     pub fn delete_leaving_snapshots(self) -> Result<()> {
         Workshop::open(&self.dirs, &self.app)?.discard_home()?;
+        mount_points::forget(&self.dirs, &self.app)?;
         tree::remove_if_present(&marker(&self.dirs, &self.app))
     }
 }

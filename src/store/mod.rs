@@ -6,6 +6,7 @@ mod boxes;
 mod export;
 mod homes;
 mod login;
+mod mount_points;
 mod overrides;
 mod programs;
 pub mod roots;

@@ -1,11 +1,9 @@
 //! Changing override files, which are the user's own to edit as well.
 
-use std::fs::File;
 use std::os::unix::fs::PermissionsExt;
 use std::path::Path;
 
-use crate::dirs::create_private;
-use crate::error::{Context, Error, Result};
+use crate::error::{Error, Result};
 use crate::manifest::{IsInherited, Layer, Source, merge_into_override, parse_override};
 use crate::text::shown;
 use crate::tree;
@@ -62,10 +60,7 @@ pub fn change_override(
     };
     check(&merged()?.1)?;
 
-    let dir = path.parent().unwrap_or(path);
-    create_private(dir)?;
-    let lock = File::open(dir).and_then(|dir| dir.lock().map(|()| dir));
-    let _lock = lock.with_context(|| format!("cannot lock {}", shown(dir)))?;
+    let _lock = tree::lock_directory(path.parent().unwrap_or(path))?;
     // Through a dotfile manager's link, not over it.
     let real = path.canonicalize().unwrap_or(path.into());
     let mode = real.metadata().map_or(0o600, |meta| meta.permissions().mode() & 0o777);

@@ -108,6 +108,13 @@ pub fn answer_of<T: Serialize + DeserializeOwned>(work: impl FnOnce() -> T) -> i
     answer?.map(|(answer, _)| answer).ok_or(io::Error::other("a helper process died"))
 }
 
+/// As far as it may go without privileges.
+pub fn raise_descriptor_limit() {
+    let mut limit = rustix::process::getrlimit(rustix::process::Resource::Nofile);
+    limit.current = limit.maximum;
+    let _ = rustix::process::setrlimit(rustix::process::Resource::Nofile, limit);
+}
+
 /// Lets go of standard input and output, and `also_errors`, so that when the app closes a pipe
 /// the other end sees it.
 pub fn release_streams(also_errors: bool) -> io::Result<()> {

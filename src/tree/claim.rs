@@ -136,6 +136,14 @@ impl Drop for Claim {
     }
 }
 
+/// Makes one of appbox's own directories, and locks it for as long as the result is open.
+pub fn lock_directory(dir: &Path) -> Result<File> {
+    let open = || File::open(dir).with_context(|| format!("cannot open {}", shown(dir)));
+    let file = open().or_else(|_| crate::dirs::create_private(dir).and_then(|()| open()))?;
+    file.lock().with_context(|| format!("cannot lock {}", shown(dir)))?;
+    Ok(file)
+}
+
 /// Removes the entries of `dir` that are waste and that nobody holds. What can't go now stays for
 /// the next time.
 pub fn sweep(dir: &Path, is_waste: impl Fn(&Path) -> bool) {

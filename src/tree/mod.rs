@@ -13,7 +13,7 @@ use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 
 pub use build::{Attributes, Builder, Place};
-pub use claim::{Claim, remove_path, sweep, sweep_unlinked};
+pub use claim::{Claim, lock_directory, remove_path, sweep, sweep_unlinked};
 pub use copy::{ContentCopier, Copier, copy_tree};
 pub use file::{
     DraftFile, SETTINGS_LIMIT, open_trusted, read_limited, read_trusted, remove_if_present, sha256,
@@ -69,6 +69,16 @@ pub fn type_at(dir: impl AsFd, name: impl AsRef<Path>) -> Result<FileType> {
 /// A short path to exactly this open file, for calls that take no descriptor.
 pub fn path_of(file: &impl AsFd) -> PathBuf {
     format!("/proc/self/fd/{}", file.as_fd().as_raw_fd()).into()
+}
+
+/// Where an open file is by now. `None` if it has been deleted.
+pub fn place_of(file: &OwnedFd) -> Option<PathBuf> {
+    let path = path_of(file).read_link().ok()?;
+    // The kernel adds " (deleted)" to such a path, which then leads elsewhere or nowhere.
+    let is_same = !path.as_os_str().as_bytes().ends_with(b" (deleted)")
+        || identity_of(&rustix::fs::lstat(&path).ok()?)
+            == identity_of(&rustix::fs::fstat(file).ok()?);
+    is_same.then_some(path)
 }
 
 /// Does `work` in a process that modes don't hinder, so that an app cannot spoil a copy of its home

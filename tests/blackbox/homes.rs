@@ -173,7 +173,7 @@ fn boxes_share_a_home_and_one_that_loses_a_mount_point_is_stopped() {
     let from_other =
         |script: &str| world.run("demo", script).current_dir(world.path("~/src/other")).ok().stdout;
     for harm in
-        ["rmdir ~/src/shop", "mv ~/src/shop ~/moved; mkdir ~/src/shop", "mv ~/src ~/renamed"]
+        ["rmdir ~/src/shop", "mv ~/src/shop ~/src/moved; mkdir ~/src/shop", "mv ~/src ~/renamed"]
     {
         let mut shop = Live::start(world.run("demo", "exec sh"));
         assert_eq!(from_other("cat file; ls ~/src/shop; echo shared > ~/note"), "other\n");
@@ -223,4 +223,34 @@ fn list_shows_sizes_and_last_use() {
     let usage = &world.json(&["list"])[0]["usage"];
     assert_eq!(usage["home_bytes"].as_u64().unwrap() >> 20, 6);
     usage["last_used"].as_str().unwrap().has(world.host("date -u +%Y").trim());
+}
+
+#[test]
+fn earlier_projects_neither_show_in_the_home_nor_take_writes() {
+    let world = World::new();
+    world.install("demo", "");
+    world.write("~/.toolrc", "mine");
+    world.host("mkdir -p ~/src/a ~/src/kept ~/far/down/b; ln -s src/a ~/alias");
+    let from = |dir: &str, script: &str| {
+        let mut command = world.appbox(&["run", "--read", "~/.toolrc", "demo", "-c", script]);
+        command.current_dir(world.path(dir)).env("PWD", world.path(dir));
+        command
+    };
+    let mut running = Live::start(from("~/alias", "exec sh"));
+    from("~/far/down/b", "true").ok();
+    world.run("demo", "echo x > ~/src/a/f").fails(2, "Permission denied");
+    assert_eq!(running.ask("echo x > f; cat ~/.toolrc"), "mine");
+    running.ask("mkdir ~/src/own");
+    running.0.finish();
+    assert_eq!(
+        world.run("demo", "cd; find . | sort; ! echo x > src/a/f").ok().stdout,
+        ".\n./src\n./src/own\n./src/shop\n"
+    );
+
+    // As the first release left them, or an old snapshot brings them back.
+    world.host("cd ~/.var/app/demo; mkdir -p src/a far/down/b; touch far/down/b/own; $APPBOX snapshot demo; $APPBOX restore -y demo");
+    assert_eq!(
+        world.run("demo", "ls ~/src ~/far/down/b | grep -v :").ok().stdout,
+        "own\n\nown\nshop\n"
+    );
 }

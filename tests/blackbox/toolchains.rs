@@ -318,3 +318,23 @@ fn a_virtualenv_made_inside_works_inside_and_out() {
         [world.text(".venv") + "\n", world.text(".venv") + "\n"]
     );
 }
+
+#[test]
+fn no_environments_variables_or_logins_come_along() {
+    let world = World::new();
+    for prefix in ["~/miniforge3", "~/miniforge3/envs/other", "~/elsewhere/env"] {
+        world.write_program(format!("{prefix}/bin/tool"), "#!/bin/sh\ncd ~; grep -rl PRIV[A]TE .; cat $(find . -name state); find . -name x.json | wc -l");
+        world.write(format!("{prefix}/conda-meta/x.json"), "{}");
+        for file in [
+            "conda-meta/state",
+            "conda-meta/history",
+            ".condarc",
+            "etc/conda/activate.d/env_vars.sh",
+            "pip.conf",
+        ] {
+            world.write(format!("{prefix}/{file}"), "PRIVATE");
+        }
+    }
+    let path = world.path_with("~/elsewhere/env/bin:~/miniforge3/bin");
+    assert_eq!(world.appbox(&["exec", "tool"]).env("PATH", path).ok().stdout, "{}{}{}3\n");
+}

@@ -153,6 +153,7 @@ pub fn covering_in_words(how: &Covering) -> &'static str {
     match how {
         Covering::ReadOnly => "read-only",
         Covering::Hidden => "hidden",
+        Covering::Redacted(_) => "redacted",
         Covering::Replaced(_) => "replaced",
     }
 }

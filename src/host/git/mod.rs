@@ -4,7 +4,7 @@ pub(super) mod config;
 pub(super) mod index;
 mod user;
 
-use std::collections::{BTreeSet, HashSet};
+use std::collections::{BTreeMap, BTreeSet, HashSet};
 use std::ffi::OsStr;
 use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
@@ -152,9 +152,10 @@ impl Repository {
     }
 
     /// The tracked files that are, or lie in, one of `paths`. All are relative to the work tree.
-    pub fn tracked(&self, paths: &BTreeSet<&Path>, home: &Path) -> BTreeSet<PathBuf> {
+    /// Each comes with its object's id.
+    pub fn tracked(&self, paths: &BTreeSet<&Path>, home: &Path) -> BTreeMap<PathBuf, Vec<u8>> {
         if paths.is_empty() {
-            return BTreeSet::new();
+            return BTreeMap::new();
         }
         let wanted: HashSet<&[u8]> = paths.iter().map(|path| path.as_os_str().as_bytes()).collect();
         let lengths: BTreeSet<usize> = wanted.iter().map(|path| path.len()).collect();
@@ -167,14 +168,14 @@ impl Repository {
             entry.file_name() == "index"
                 || entry.file_name().as_bytes().starts_with(b"sharedindex.")
         });
-        let mut tracked = BTreeSet::new();
+        let mut tracked = BTreeMap::new();
         for bytes in indexes.filter_map(|entry| read_real(&entry.path(), INDEX_LIMIT).ok()) {
-            index::for_each_path(&bytes, if sha256 { 32 } else { 20 }, |path| {
+            index::for_each_path(&bytes, if sha256 { 32 } else { 20 }, |path, object| {
                 let mut ends = lengths
                     .range(..=path.len())
                     .filter(|&&end| path.get(end).is_none_or(|&next| next == b'/'));
                 if ends.any(|&end| wanted.contains(&path[..end])) {
-                    tracked.insert(OsStr::from_bytes(path).into());
+                    tracked.insert(OsStr::from_bytes(path).into(), object.into());
                 }
             });
         }

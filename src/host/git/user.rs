@@ -14,7 +14,7 @@ const SHARED_SETTINGS: [&str; 5] =
 
 #[derive(Debug, Clone)]
 pub struct UserConfig {
-    pub(super) home: PathBuf,
+    pub home: PathBuf,
     config_dir: PathBuf,
     pub(super) config: GitConfig,
 }

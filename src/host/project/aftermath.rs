@@ -5,12 +5,15 @@ use std::path::PathBuf;
 use super::{Project, identity_of};
 use crate::error::Result;
 use crate::host::records::Records;
+use crate::policy::Origin;
 
 /// Paths relative to the project.
 #[derive(Debug, Default)]
 pub struct Aftermath {
     pub new_runnable: Vec<PathBuf>,
     pub changed_runnable: Vec<PathBuf>,
+    /// Those that the built-in list hides. Shells and agents load some of them.
+    pub new_secrets: Vec<PathBuf>,
     pub new_repositories: Vec<PathBuf>,
     /// Directories that could not be checked, and were not there before.
     pub unsearched: Vec<PathBuf>,
@@ -40,6 +43,17 @@ impl Project {
             after.work_trees.difference(&before.work_trees).map(|dir| dir.join(".git"));
         let bare = after.bare_repositories.difference(&before.bare_repositories).cloned();
         aftermath.new_repositories = work_trees.chain(bare).collect();
+        aftermath
+            .new_repositories
+            .extend(after.other_repositories.difference(&before.other_repositories).cloned());
+        for (path, rule) in after.hidden {
+            let is_known = before.hidden.contains_key(&path)
+                || after.unsearched.contains(&path)
+                || aftermath.new_runnable.contains(&path);
+            if rule.origin == Origin::BuiltIn && !is_known {
+                aftermath.new_secrets.push(path);
+            }
+        }
         aftermath.unsearched = after.unsearched.difference(&before.unsearched).cloned().collect();
         aftermath.displaced = (self.identities.iter())
             .filter(|(path, identity)| identity_of(&self.root.join(path)) != Some(*identity))

@@ -6,7 +6,7 @@ use std::path::{Path, PathBuf};
 
 use rustix::fs::AtFlags;
 
-use crate::policy::Sourced;
+use crate::policy::{Condition, Sourced};
 
 /// Paths, relative to the project, with the rule that caught each.
 pub type Caught = BTreeMap<PathBuf, Sourced<String>>;
@@ -18,7 +18,13 @@ pub type Stamp = (u64, i64, i64, u64);
 pub struct Survey {
     pub hidden: Caught,
     pub protected: Caught,
-    /// Those of the above that are links, and whose targets need the same treatment.
+    /// Files whose names say that they may be secret. Those that turn out so are in `hidden` too.
+    pub suspects: BTreeMap<PathBuf, (Sourced<String>, Condition)>,
+    /// What a box gets of the hidden files that hold settings beside their tokens.
+    pub redacted: BTreeMap<PathBuf, Vec<u8>>,
+    /// Directories of other version control systems.
+    pub other_repositories: BTreeSet<PathBuf>,
+    /// Those that are hidden or protected and are links, and whose targets need the same treatment.
     pub links: BTreeSet<PathBuf>,
     /// Files that the host would run.
     pub runnable: BTreeMap<PathBuf, Stamp>,
@@ -49,6 +55,9 @@ impl Survey {
         let Self {
             hidden,
             protected,
+            suspects,
+            redacted,
+            other_repositories,
             links,
             runnable,
             work_trees,
@@ -62,6 +71,9 @@ impl Survey {
         } = other;
         self.hidden.extend(hidden);
         self.protected.extend(protected);
+        self.suspects.extend(suspects);
+        self.redacted.extend(redacted);
+        self.other_repositories.extend(other_repositories);
         self.links.extend(links);
         self.runnable.extend(runnable);
         self.work_trees.extend(work_trees);

@@ -3,10 +3,12 @@
 mod aftermath;
 mod committing;
 mod findings;
+mod hard_links;
 mod listings;
 mod locate;
 pub(super) mod scan;
 mod survey;
+mod suspects;
 mod warnings;
 
 use std::collections::BTreeSet;
@@ -17,12 +19,13 @@ pub use aftermath::Aftermath;
 pub use committing::Committing;
 use findings::Survey;
 use locate::{is_system, locate};
+pub use suspects::holds_secret;
 
 use super::Host;
 use super::git::{Repository, UserConfig};
 use super::resolve::{Link, Resolved, read_real, resolve_existing};
 use crate::error::{Context, Error, Result};
-use crate::manifest::{GitAccess, ProjectAccess, ProjectFile, Source};
+use crate::manifest::{Entry, GitAccess, PathPattern, ProjectAccess, ProjectFile, Source};
 use crate::policy::{Kind, Origin, PROJECT_FILE, PathRules, ProjectPolicy, Sourced};
 use crate::text::{shown, stable_hash};
 use crate::tree::SETTINGS_LIMIT;
@@ -53,6 +56,10 @@ pub struct Project {
     repositories: Vec<Repository>,
     /// Of each covered path at launch.
     identities: Vec<(PathBuf, Identity)>,
+    /// From its record.
+    once_hidden: BTreeSet<u64>,
+    /// Hidden directories that are too large to be searched for hard links.
+    unchecked_for_links: Vec<PathBuf>,
     hide: PathRules,
     protect: PathRules,
 }
@@ -69,6 +76,12 @@ impl Project {
         }
     }
 
+    /// From the project's top, if it is in one.
+    pub fn current_directory(host: &Host, policy: &ProjectPolicy) -> Option<PathBuf> {
+        let root = locate(host, policy).ok()?.ok()?.real;
+        host.cwd.as_ref()?.real.strip_prefix(root).ok().map(Into::into)
+    }
+
     fn examine(host: &Host, policy: &ProjectPolicy, located: Resolved) -> Result<Self> {
         let root = located.real;
         let in_home = root.strip_prefix(&host.home.real).ok();
@@ -77,8 +90,9 @@ impl Project {
             .flat_map(|rest| [Path::new("~").join(rest), host.dirs.home.join(rest)]);
         let spellings: Vec<PathBuf> = spellings.chain([root.clone()]).collect();
         let spellings: Vec<&Path> = spellings.iter().map(PathBuf::as_path).collect();
-        let mut hide = PathRules::hidden(&policy.hide, &spellings)?;
-        let mut protect = PathRules::protected(&policy.protect, &spellings)?;
+        let mut hide = PathRules::hidden(&with_real_paths(host, &policy.hide), &spellings)?;
+        let mut protect =
+            PathRules::protected(&with_real_paths(host, &policy.protect), &spellings)?;
 
         // All from the current directory up. Those above the project count too: an app could
         // plant a `.git` to make a subdirectory the project.
@@ -96,20 +110,21 @@ impl Project {
             let Some(file) = read_project_file(&dir.join(PROJECT_FILE))? else { continue };
 
             let limits = &file.value.project;
-            hide.tighten(limits.hide.iter().map(|entry| &entry.0), dir, &root, &file.origin)?;
-            protect.tighten(
-                limits.protect.iter().map(|entry| &entry.0),
-                dir,
-                &root,
-                &file.origin,
-            )?;
+            for (rules, entries) in [(&mut hide, &limits.hide), (&mut protect, &limits.protect)] {
+                let patterns: Vec<_> =
+                    entries.iter().flat_map(|entry| host.spellings_of(&entry.0)).collect();
+                rules.tighten(&patterns, (dir, &root), &spellings, &file.origin)?;
+            }
             files.push(file);
         }
 
         let repository =
             Repository::at(&root, &root).filter(|repo| !host.own.is_private(&repo.common_dir));
         let start_inside = start.strip_prefix(&root).unwrap_or(start).to_owned();
+        let record = host.records.load(&root)?.unwrap_or_default();
         let mut project = Self {
+            once_hidden: record.hidden,
+            unchecked_for_links: Vec::new(),
             links: located.links,
             writable: policy.access == ProjectAccess::Write,
             git_writable: policy.access == ProjectAccess::Write && policy.git == GitAccess::Write,
@@ -128,9 +143,9 @@ impl Project {
             protect,
             root,
         };
-        let record = host.records.load(&project.root)?.unwrap_or_default();
         (project.survey, project.repositories) =
             project.survey(&|hash| record.searched.contains(&hash), &|_| false)?;
+        project.cover_hard_links()?;
         let outside =
             project.repositories.iter().filter(|repo| !host.own.is_private(&repo.common_dir));
         let outside: BTreeSet<PathBuf> =
@@ -210,6 +225,8 @@ impl Project {
         };
         path.ancestors().filter(|part| part.file_name().is_some()).any(is_caught)
             || name == PROJECT_FILE
+            // Agents and shells load these.
+            || (name.as_encoded_bytes().starts_with(b".env") && self.hide.matched(path, Kind::File, false).is_some())
             || (is_link && self.protect.names_files_in(name))
             || self.survey.obeyed.iter().any(is_obeyed)
     }
@@ -220,6 +237,23 @@ impl Project {
         let parents = covered.flat_map(|path| path.ancestors().skip(1)).map(stable_hash);
         parents.filter(|hash| self.survey.has_searched(*hash))
     }
+}
+
+/// A link that an app has made must not steer an exception, so those stay as they are written.
+fn with_real_paths(
+    host: &Host,
+    entries: &[Sourced<Entry<PathPattern>>],
+) -> Vec<Sourced<Entry<PathPattern>>> {
+    let mut all = Vec::new();
+    for entry in entries {
+        match &entry.value {
+            Entry::Add(pattern) => all.extend(
+                host.spellings_of(pattern).into_iter().map(|it| entry.origin.of(Entry::Add(it))),
+            ),
+            Entry::Remove(_) => all.push(entry.clone()),
+        }
+    }
+    all
 }
 
 /// An inode's number is reused at once, so with it go its birth and a file's last change.

@@ -15,7 +15,7 @@ use walkdir::cursor::{Dir, ReadDirBuffer};
 use super::findings::{Survey, stamp};
 use super::listings::{Entries, Listing, Notes, Saved, Version};
 use crate::error::{Context, Error, Result};
-use crate::policy::{Kind, Origin, PROJECT_FILE, PathRules};
+use crate::policy::{Condition, Kind, Origin, PROJECT_FILE, PathRules};
 use crate::sys::cores;
 use crate::text::{shown, stable_hash};
 use crate::tree;
@@ -27,8 +27,23 @@ const LONGEST_PATH: usize = 3800;
 const FEW_DIRECTORIES: usize = 200;
 const SIGNS_OF_GIT: [&str; 5] = [".git", "HEAD", "commondir", "objects", "refs"];
 /// What makes a directory a dependency tree: its own name, or one of two files in it.
-const PACKAGES: &str = "node_modules";
+const PACKAGES: [&str; 2] = ["node_modules", "site-packages"];
 const VIRTUALENV_FILE: &str = "pyvenv.cfg";
+/// A directory with anything else in it was something else before it was a virtualenv.
+const VIRTUALENV_PARTS: [&str; 11] = [
+    VIRTUALENV_FILE,
+    CACHE_FILE,
+    ".gitignore",
+    ".lock",
+    "bin",
+    "etc",
+    "include",
+    "lib",
+    "lib64",
+    "man",
+    "share",
+];
+const OTHER_REPOSITORIES: [&str; 3] = [".hg", ".jj", ".sl"];
 const CACHE_FILE: &str = "CACHEDIR.TAG";
 const CACHE_TAG: &[u8; 43] = b"Signature: 8a477f597d28d172789f06886806bc55";
 
@@ -54,6 +69,8 @@ struct Place {
     depth: usize,
     protected: bool,
     in_dependencies: bool,
+    /// It is a dependency tree by a file in it, and may have held secrets before it got that.
+    has_marker: bool,
 }
 
 impl Place {
@@ -151,7 +168,7 @@ impl<'a> Walk<'a> {
             }
             None => (self.list(&dir).map_err(|error| self.failure(error))?, version),
         };
-        let is_unmarked = !self.path.ends_with(PACKAGES)
+        let is_unmarked = !PACKAGES.iter().any(|name| self.path.ends_with(name))
             && !entries.iter().any(|(name, _)| name == VIRTUALENV_FILE || name == CACHE_FILE);
         let place = self.classify(dir.as_fd(), place, &mut entries);
 
@@ -184,10 +201,13 @@ impl<'a> Walk<'a> {
         }
 
         let hash = stable_hash(&self.path);
-        let is_virtualenv = has(VIRTUALENV_FILE);
-        let marked = is_virtualenv
-            || self.path.ends_with(PACKAGES)
-            || (has(CACHE_FILE) && has_cache_tag(dir));
+        let has_marker = match has(VIRTUALENV_FILE) {
+            true => {
+                entries.iter().all(|(name, _)| VIRTUALENV_PARTS.iter().any(|part| name == part))
+            }
+            false => has(CACHE_FILE) && has_cache_tag(dir),
+        };
+        let marked = has_marker || PACKAGES.iter().any(|name| self.path.ends_with(name));
         let Scanner { hide, protect, is_ordinary, is_new_tree, .. } = self.scanner;
         // An app could plant a marker to have the next launch pass over a secret or a hook.
         let holds_hooks = || protect.names_files_in(self.path.file_name().unwrap_or_default());
@@ -196,13 +216,15 @@ impl<'a> Walk<'a> {
                 self.survey.disbelieved.push(hash);
             } else {
                 place.in_dependencies = true;
+                place.has_marker = has_marker;
                 self.survey.dependency_trees.insert(hash);
                 if !(is_new_tree(hash)
                     || hide.reaches_into(&self.path)
                     || protect.reaches_into(&self.path))
                 {
-                    // That is where pip clones what it installs from git.
-                    entries.retain(|(name, _)| is_virtualenv && name == "src");
+                    entries.retain(|(name, kind)| {
+                        has_marker && hide.matched(&self.path.join(name), *kind, false).is_some()
+                    });
                 }
             }
         }
@@ -245,7 +267,15 @@ impl<'a> Walk<'a> {
         pending: &mut Vec<Pending>,
     ) -> bool {
         let Scanner { hide, protect, .. } = self.scanner;
-        let hiding = hide.matched(&self.path, kind, place.in_dependencies);
+        let (hiding, is_suspect) =
+            match hide.matched(&self.path, kind, place.in_dependencies && !place.has_marker) {
+                Some((rule, Condition::Always)) => (Some(rule), false),
+                Some(suspicion) => {
+                    self.survey.suspects.insert(self.path.clone(), suspicion);
+                    (None, true)
+                }
+                None => (None, false),
+            };
         if name == ".git" && hiding.is_none() {
             return true;
         }
@@ -254,8 +284,11 @@ impl<'a> Walk<'a> {
             _ if kind == Kind::Link && protect.names_files_in(name) => {
                 Some(Origin::BuiltIn.of(shown(name)))
             }
-            _ => protect.matched(&self.path, kind, place.in_dependencies),
+            _ => protect.matched(&self.path, kind, place.in_dependencies).map(|(rule, _)| rule),
         };
+        // As with .git, what is in it changes all the time, and is read-only as a whole.
+        let is_repository =
+            protecting.is_some() && OTHER_REPOSITORIES.iter().any(|other| name == *other);
         let protected = place.protected || protecting.is_some();
         let is_runnable =
             kind != Kind::Directory && (protected || protect.has_exception_for(&self.path, kind));
@@ -277,10 +310,17 @@ impl<'a> Walk<'a> {
         if let Some(rule) = protecting.filter(|_| !place.protected) {
             self.survey.protected.insert(self.path.clone(), rule);
         }
-        if kind == Kind::Directory {
-            self.descend(dir, name, Place { depth: place.depth + 1, protected, ..place }, pending);
+        if is_repository {
+            self.survey.other_repositories.insert(self.path.clone());
+        } else if kind == Kind::Directory {
+            self.descend(
+                dir,
+                name,
+                Place { depth: place.depth + 1, protected, has_marker: false, ..place },
+                pending,
+            );
         }
-        is_runnable || kind == Kind::Directory
+        is_runnable || is_suspect || kind == Kind::Directory
     }
 
     fn descend(

@@ -28,6 +28,7 @@ impl Project {
             listings: Some(&self.listings),
         };
         let mut survey = scanner.survey()?;
+        self.judge_suspects(&mut survey);
 
         for link in std::mem::take(&mut survey.links) {
             let path = self.root.join(&link);

@@ -1,9 +1,10 @@
-//! Secrets that git shows in spite of the hiding.
+//! Secrets that show in spite of the hiding.
 
 use std::collections::BTreeSet;
 use std::path::Path;
 
 use super::Project;
+use super::hard_links::MAX_ENTRIES;
 use crate::text::{shown, some_of, stable_hash};
 
 impl Project {
@@ -15,11 +16,26 @@ impl Project {
                 .map(|key| stable_hash(repo.git_dir.join(key)))
         });
         let mode = (self.git_writable && !self.survey.hidden.is_empty()).then_some(0);
-        self.survey.hidden.keys().map(stable_hash).chain(settings).chain(mode).collect()
+        let unchecked = self.unchecked_for_links.iter().map(|path| !stable_hash(path));
+        self.survey
+            .hidden
+            .keys()
+            .map(stable_hash)
+            .chain(unchecked)
+            .chain(settings)
+            .chain(mode)
+            .collect()
     }
 
     pub fn warnings(&self, home: &Path) -> Vec<String> {
         let mut warnings = Vec::new();
+        if !self.unchecked_for_links.is_empty() {
+            let names: Vec<String> = self.unchecked_for_links.iter().map(shown).collect();
+            warnings.push(format!(
+                "a hard link from elsewhere in the project to a file in these would show it, as they have more than {MAX_ENTRIES} entries: {}",
+                some_of(&names, 5)
+            ));
+        }
         for repository in &self.repositories {
             let prefix = repository.work_tree.strip_prefix(&self.root).unwrap_or(&self.root);
             let hidden: BTreeSet<&Path> = self
@@ -31,7 +47,7 @@ impl Project {
             if !hidden.is_empty() {
                 let tracked: Vec<String> = repository
                     .tracked(&hidden, home)
-                    .iter()
+                    .keys()
                     .map(|path| shown(prefix.join(path)))
                     .collect();
                 if !tracked.is_empty() {

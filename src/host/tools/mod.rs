@@ -4,13 +4,14 @@ pub(super) mod executable;
 mod program;
 mod table;
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::ffi::OsString;
 use std::path::{Path, PathBuf};
 
-use table::{Table, Toolchain, matching};
+use table::{Table, Toolchain};
 
 use super::Host;
+use super::patterns::matching;
 use super::resolve::{Link, Resolved, resolve_existing};
 use crate::error::Result;
 use crate::names::UserPath;
@@ -46,11 +47,19 @@ pub struct ToolFinder<'a> {
     tools: Tools,
     /// Real paths of the program and what it needs, and the directories that they were found in.
     pieces: Vec<PathBuf>,
+    /// The virtualenvs, conda environments and the like that are in view.
+    environments: BTreeSet<PathBuf>,
 }
 
 impl<'a> ToolFinder<'a> {
     pub fn new(host: &'a Host, granted: Vec<&'a Path>) -> Self {
-        Self { host, granted, tools: Tools::default(), pieces: Vec::new() }
+        Self {
+            host,
+            granted,
+            tools: Tools::default(),
+            pieces: Vec::new(),
+            environments: BTreeSet::new(),
+        }
     }
 
     pub fn is_visible(&self, real: &Path) -> bool {
@@ -86,9 +95,33 @@ impl<'a> ToolFinder<'a> {
             {
                 self.tools.path.push(written.clone());
                 self.tools.links.extend(resolved.links);
+                // It may lie in a system directory, as /opt/conda does.
+                let prefix = resolved.real.parent().filter(|dir| dir.join("conda-meta").exists());
+                self.environments.extend(prefix.map(Into::into));
             }
         }
+        self.hide_in_environments(&table);
         Ok(self.tools)
+    }
+
+    /// conda keeps further environments in its first, which each of those shows in turn.
+    fn hide_in_environments(&mut self, table: &Table) {
+        let mut all = self.environments.clone();
+        for prefix in &self.environments {
+            let base = prefix
+                .parent()
+                .filter(|dir| dir.ends_with("envs"))
+                .and_then(Path::parent)
+                .unwrap_or(prefix);
+            all.extend(matching(&base.join("envs/*")).into_iter().chain([base.into()]));
+        }
+        let paths = all.iter().flat_map(|prefix| {
+            table.hide_in_environments.iter().flat_map(|path| matching(&prefix.join(path)))
+        });
+        // An app can write its project's, and must not have other files hidden by a link there.
+        let hidden: Vec<PathBuf> =
+            paths.filter_map(|path| self.trusted(&path)).map(|resolved| resolved.real).collect();
+        self.tools.hidden.extend(hidden);
     }
 
     fn existing(&self, table: &Table, path: &UserPath) -> Option<Resolved> {
@@ -124,6 +157,11 @@ impl<'a> ToolFinder<'a> {
         self.tools.hidden.extend(
             hidden.filter_map(|path| resolve_existing(&path)).map(|resolved| resolved.real),
         );
+
+        let environments =
+            toolchain.environments.iter().filter_map(|path| table.expand(path, home));
+        self.environments
+            .extend(environments.flat_map(|path| matching(&path)).filter(|path| path.is_dir()));
 
         for (variable, excerpt) in &toolchain.excerpts {
             let text = self.existing(table, &excerpt.file).and_then(|file| excerpt.of(&file.real));

@@ -7,6 +7,7 @@ use std::path::{Path, PathBuf};
 use super::ToolFinder;
 use super::executable::needs_of;
 use crate::error::{Error, ErrorKind, Result};
+use crate::host::project::holds_secret;
 use crate::host::project::scan::Scanner;
 use crate::host::resolve::{Link, resolve_existing};
 use crate::policy::PathRules;
@@ -48,6 +49,7 @@ impl ToolFinder<'_> {
             |dir: &PathBuf| root.as_ref().is_none_or(|root| dir.starts_with(root) && dir != root);
         for package in packages.into_iter().filter(stays_inside) {
             self.show(&package, why);
+            self.environments.insert(package.clone());
             if package.join("pyvenv.cfg").exists()
                 && root.is_none()
                 && !self.pieces.contains(&package)
@@ -173,9 +175,12 @@ impl ToolFinder<'_> {
             }
             .survey()?;
             let histories = survey.work_trees.iter().map(|dir| dir.join(".git"));
-            self.tools
-                .hidden
-                .extend(survey.hidden.into_keys().chain(histories).map(|path| package.join(path)));
+            let suspects = survey
+                .suspects
+                .iter()
+                .filter(|(path, (_, condition))| holds_secret(*condition, &package.join(path)));
+            let hidden = survey.hidden.keys().chain(suspects.map(|(path, _)| path)).cloned();
+            self.tools.hidden.extend(hidden.chain(histories).map(|path| package.join(path)));
         }
         Ok(())
     }

@@ -16,6 +16,7 @@ const WRAPPERS: &[(&str, &str)] = include!(concat!(env!("OUT_DIR"), "/wrappers.r
 #[serde(deny_unknown_fields)]
 pub struct Table {
     defaults: BTreeMap<String, UserPath>,
+    pub hide_in_environments: Vec<PathBuf>,
     pub toolchains: BTreeMap<String, Toolchain>,
 }
 
@@ -28,6 +29,7 @@ pub struct Toolchain {
     pub commands: Vec<String>,
     pub also_commands: Vec<String>,
     pub hide: Vec<UserPath>,
+    pub environments: Vec<UserPath>,
     pub pass: Vec<String>,
     pub set: BTreeMap<String, UserPath>,
     pub caches: BTreeMap<String, UserPath>,
@@ -70,16 +72,6 @@ impl Toolchain {
     pub fn wrapper(&self) -> Option<(&'static str, &'static str)> {
         WRAPPERS.iter().copied().find(|(name, _)| Some(*name) == self.wrapper.as_deref())
     }
-}
-
-/// The paths that `pattern` stands for, where one of its parts may be `*`.
-pub fn matching(pattern: &Path) -> Vec<PathBuf> {
-    let Some(star) = pattern.ancestors().find(|path| path.ends_with("*")) else {
-        return vec![pattern.into()];
-    };
-    let rest = pattern.strip_prefix(star).unwrap_or(pattern);
-    let entries = star.parent().and_then(|dir| std::fs::read_dir(dir).ok());
-    entries.into_iter().flatten().flatten().map(|entry| entry.path().join(rest)).collect()
 }
 
 #[cfg(test)]

@@ -36,7 +36,7 @@ use std::rc::{Rc, Weak};
 use std::time::Duration;
 
 use rustix::net::SocketFlags;
-use rustix::process::{Resource, getrlimit, setrlimit};
+use rustix::process::Resource;
 use tokio::signal::unix::{SignalKind, signal};
 use tokio::sync::{Notify, watch};
 
@@ -79,9 +79,7 @@ pub fn run(dirs: &Dirs, on_demand: bool) -> Result<()> {
     };
     let inode = dir.socket_inode();
 
-    let mut descriptors = getrlimit(Resource::Nofile);
-    descriptors.current = descriptors.maximum;
-    let _ = setrlimit(Resource::Nofile, descriptors);
+    crate::sys::process::raise_descriptor_limit();
     // Secrets are in its memory.
     let _ = rustix::process::setrlimit(
         Resource::Core,

@@ -1,0 +1,112 @@
+//! The other names of hidden and protected files. A cover lies on one name only.
+
+use std::collections::HashMap;
+use std::os::unix::fs::MetadataExt;
+use std::path::Path;
+
+use rustix::fs::{Access, AtFlags, FileType, OFlags};
+
+use super::Project;
+use crate::error::{Context, Result};
+use crate::policy::Origin;
+use crate::text::shown;
+use crate::tree;
+
+/// In one hidden directory.
+pub const MAX_ENTRIES: usize = 2000;
+
+/// Files with several names, by device and inode: one of the names, and whether that is hidden.
+type Linked = HashMap<(u64, u64), (String, bool)>;
+
+impl Project {
+    /// The project is searched only if some covered file has more than one name.
+    pub(super) fn cover_hard_links(&mut self) -> Result<()> {
+        let linked = self.linked_files();
+        if linked.is_empty() {
+            return Ok(());
+        }
+        let root =
+            tree::open_real(&self.root, OFlags::DIRECTORY).context("cannot open the project")?;
+        let survey = &mut self.survey;
+        tree::walk(root, |found| {
+            if survey.hidden.contains_key(found.path) {
+                return Ok(false);
+            }
+            if let Some((name, is_hidden)) =
+                found.shared_identity().and_then(|identity| linked.get(&identity))
+            {
+                let rule = Origin::BuiltIn.of(format!("a hard link to {name}"));
+                if *is_hidden {
+                    survey.hidden.insert(found.path.into(), rule);
+                } else if !found.path.ancestors().any(|path| survey.protected.contains_key(path)) {
+                    survey.protected.insert(found.path.into(), rule);
+                }
+            }
+            let may_list = || {
+                rustix::fs::accessat(
+                    found.dir,
+                    found.name,
+                    Access::READ_OK | Access::EXEC_OK,
+                    AtFlags::empty(),
+                )
+            };
+            Ok(found.kind() == FileType::Directory && may_list().is_ok())
+        })
+        .map_err(|error| error.within("cannot search for hard links to hidden or read-only files"))
+    }
+
+    fn linked_files(&mut self) -> Linked {
+        let (mut linked, survey) = (Linked::new(), &self.survey);
+        let is_protected = |path: &&std::path::PathBuf| {
+            path.ancestors().any(|path| survey.protected.contains_key(path))
+        };
+        let files = survey.runnable.keys().filter(is_protected).map(|path| self.root.join(path));
+        // A bare repository's hooks are neither among those nor among what this repository obeys.
+        let of_bare = survey
+            .bare_repositories
+            .iter()
+            .flat_map(|dir| ["hooks", "config"].map(|part| self.root.join(dir).join(part)));
+        let obeyed = survey.obeyed.iter().filter(|_| !self.git_writable).cloned();
+        for real in files.chain(obeyed) {
+            note_file(&real, false, &mut linked);
+        }
+        for real in of_bare {
+            note_all(&real, false, &mut linked);
+        }
+        for path in survey.hidden.keys() {
+            if !note_all(&self.root.join(path), true, &mut linked) {
+                self.unchecked_for_links.push(path.clone());
+            }
+        }
+        linked
+    }
+}
+
+/// Returns whether it is a directory instead.
+fn note_file(real: &Path, is_hidden: bool, linked: &mut Linked) -> bool {
+    let Ok(meta) = real.symlink_metadata() else { return false };
+    if meta.is_file() && meta.nlink() > 1 {
+        linked.insert(
+            (meta.dev(), meta.ino()),
+            (shown(real.file_name().unwrap_or_default()), is_hidden),
+        );
+    }
+    meta.is_dir()
+}
+
+/// Also what is in it. Returns whether that was little enough to look at.
+fn note_all(real: &Path, is_hidden: bool, linked: &mut Linked) -> bool {
+    if !note_file(real, is_hidden, linked) {
+        return true;
+    }
+    let Ok(dir) = tree::open_real(real, OFlags::DIRECTORY) else { return true };
+    let mut entries = 0;
+    let _ = tree::walk(dir, |found| {
+        entries += 1;
+        if let Some(identity) = found.shared_identity() {
+            linked.insert(identity, (shown(found.name), is_hidden));
+        }
+        if entries > MAX_ENTRIES { Err(std::io::ErrorKind::FileTooLarge.into()) } else { Ok(true) }
+    });
+    entries <= MAX_ENTRIES
+}
