@@ -93,8 +93,12 @@ impl Dirs {
         self.data.join("commits")
     }
 
+    pub fn all_review_layers(&self) -> PathBuf {
+        self.data.join("reviews")
+    }
+
     pub fn review_layers(&self, app: &AppName) -> PathBuf {
-        self.data.join("reviews").join(app.as_str())
+        self.all_review_layers().join(app.as_str())
     }
 
     /// A link to appbox's program by the path that shims use.

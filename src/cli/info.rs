@@ -11,7 +11,7 @@ use crate::desktop::{self, Reach};
 use crate::dirs::Dirs;
 use crate::error::Result;
 use crate::host::{Host, Program};
-use crate::launch::{Subject, policy_of};
+use crate::launch::{Subject, Waiting, policy_of};
 use crate::manifest::{Entry, HomeMode, Layer, Manifest, PathPattern};
 use crate::names::AppName;
 use crate::policy::{EnvValue, HostRules, ListedRule, Permission, Policy, Secret, Sourced};
@@ -104,6 +104,9 @@ impl Description {
     pub fn json(&self, host: &Host) -> Value {
         let Self { policy, program, fetched, manifest_file } = self;
         let text = |path: &Path| path.to_string_lossy().into_owned();
+        let waiting = Waiting::all(host).into_iter().filter(|waiting| waiting.app == policy.app).map(|waiting| {
+            json!({ "kind": waiting.kind(), "project": text(&waiting.project), "project_is_gone": waiting.is_orphaned() })
+        });
         json!({
             "name": policy.app,
             "summary": policy.summary,
@@ -116,6 +119,7 @@ impl Description {
             "home": (policy.home == HomeMode::Persistent).then(|| text(&host.dirs.app_home(&policy.app))),
             "shim": manifest_file.as_ref().map(|_| text(&desktop::shim_file(&host.dirs, &policy.app))),
             "shim_on_path": matches!(desktop::reach(host, &policy.app), Reach::Shim),
+            "waiting": waiting.collect::<Vec<_>>(),
             "policy": policy_json(policy),
         })
     }

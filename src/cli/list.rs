@@ -8,6 +8,7 @@ use super::usage::Usage;
 use crate::dirs::Dirs;
 use crate::error::Result;
 use crate::host::Host;
+use crate::launch::Waiting;
 use crate::manifest::{HomeMode, Manifest};
 use crate::names::AppName;
 use crate::store::{Home, Installed};
@@ -25,6 +26,10 @@ pub fn run(dirs: &Dirs, args: &Args) -> Result<()> {
     let host = Host::survey(dirs)?;
     let names = Installed::names(dirs);
     let apps = names.iter().map(|name| (name, Description::of(&host, name)));
+    for waiting in Waiting::all(&host) {
+        let (what, cure) = waiting.in_words(dirs);
+        output::notice(&format!("{what}. To get them, {cure}"));
+    }
     if args.json {
         let describe = |(name, app): (_, Result<Description>)| {
             app.map_or_else(

@@ -25,6 +25,7 @@ mod output;
 mod r#override;
 mod progress;
 mod proposal;
+mod recover;
 mod reset;
 mod review;
 mod rootfs;
@@ -97,6 +98,8 @@ enum Command {
     Apply(review::ApplyArgs),
     /// Drop those changes
     Discard(review::DiscardArgs),
+    /// Get the commits of a box that was killed, or work that waits for a project that has moved
+    Recover(recover::Args),
     /// List the running boxes
     Ps(boxes::PsArgs),
     /// Run a shell or a command in a running box, behind the same walls
@@ -236,6 +239,7 @@ fn dispatch(command: Command) -> Result<u8> {
         Command::Diff(args) => review::diff(dirs, &args),
         Command::Apply(args) => review::apply(dirs, &args),
         Command::Discard(args) => review::discard(dirs, &args),
+        Command::Recover(args) => recover::run(dirs, &args),
         Command::GitStep(args) => git_step::run(&args),
         Command::BoxInit | Command::OpenLink(_) => Ok(()),
         Command::Rootfs(args) => rootfs::run(dirs, args),

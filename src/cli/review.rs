@@ -8,6 +8,7 @@ use std::path::{Path, PathBuf};
 use serde_json::json;
 
 use super::output::{self, Colour};
+use super::recover;
 use crate::commits::GitLayer;
 use crate::dirs::Dirs;
 use crate::error::{Context, Error, Result};
@@ -21,6 +22,7 @@ use crate::text::{shown, some_of};
 
 const MOST_NAMED: usize = 20;
 const RUNS: &str = "THE HOST WOULD RUN THIS";
+const CRASHED: &str = "the machine went down before these changes were all on the disk, so files may be cut short or empty";
 const CONFLICTS: &str = "YOU HAVE CHANGED THIS TOO";
 
 #[derive(clap::Args)]
@@ -60,6 +62,9 @@ pub struct ApplyArgs {
     /// Where you have changed a file too, take the app's and lose yours
     #[arg(long)]
     force: bool,
+    /// Go ahead though the machine went down during a run, which may have cut files short
+    #[arg(long)]
+    despite_crash: bool,
 }
 
 #[derive(clap::Args)]
@@ -101,6 +106,10 @@ impl<'a> Pending<'a> {
 
     fn changes(&self) -> Result<Vec<Change>> {
         self.review.as_ref().map_or(Ok(Vec::new()), Review::settle)
+    }
+
+    fn may_be_cut(&self) -> bool {
+        self.review.as_ref().is_some_and(Review::may_be_cut)
     }
 
     /// With the directories that they need.
@@ -181,11 +190,15 @@ pub fn diff(dirs: &Dirs, args: &DiffArgs) -> Result<()> {
     let pending = Pending::find(dirs, &args.which)?;
     let all = pending.changes()?;
     let changes = pending.chosen(&all, &args.paths)?;
+    let may_be_cut = pending.may_be_cut() && !changes.is_empty();
+    if may_be_cut {
+        output::notice(CRASHED);
+    }
     if args.json {
         let describe = |change: &&Change| {
             let kind = change.entry.new.or(change.entry.old).map(|node| node.kind);
             let (path, runs) = (change.entry.path.to_string_lossy(), pending.would_run(change));
-            json!({ "path": path, "change": verb(change), "kind": kind, "host_would_run": runs, "conflict": change.is_conflict })
+            json!({ "path": path, "change": verb(change), "kind": kind, "host_would_run": runs, "conflict": change.is_conflict, "may_be_cut": may_be_cut })
         };
         return output::json(&listed(&changes).iter().map(describe).collect::<Vec<_>>());
     }
@@ -266,6 +279,14 @@ pub fn apply(dirs: &Dirs, args: &ApplyArgs) -> Result<()> {
     };
     refuse_conflicts(&shown_changes)?;
     output::say(&pending.summary(&shown_changes));
+    if pending.may_be_cut() && !args.despite_crash {
+        if args.yes {
+            return Err(Error::new(format!("nothing was applied: {CRASHED}")).hint(format!(
+                "look at `appbox diff {app}`, then apply without -y, or with --despite-crash"
+            )));
+        }
+        output::notice(CRASHED);
+    }
     output::confirm(&format!("Apply these changes of {app}?"), args.yes)?;
     if !args.yes {
         // The user may have saved a file while the question was open.
@@ -291,6 +312,11 @@ pub fn apply(dirs: &Dirs, args: &ApplyArgs) -> Result<()> {
 }
 
 pub fn discard(dirs: &Dirs, args: &DiscardArgs) -> Result<()> {
+    if let Some(dir) = &args.which.project
+        && recover::discard_for_missing_project(dirs, &args.which.app, dir, args.yes)?
+    {
+        return Ok(());
+    }
     let pending = Pending::find(dirs, &args.which)?;
     pending.refuse_if_in_use()?;
     let repository = pending.project.repository.as_ref();

@@ -9,15 +9,20 @@ use rustix::fs::{AtFlags, FileType};
 use super::git::{Git, in_memory};
 use super::layer::Skeleton;
 use super::traces::Traces;
-use super::{Record, Wish, Wishes};
+use super::verify::check_pack;
+use super::{Outcome, Record, Wish, Wishes};
 use crate::error::{Context, Result};
-use crate::plan::git_paths::{BASE, EXCHANGE, LAYER, OBJECTS};
+use crate::plan::git_paths::{BASE, EXCHANGE, LAYER, OBJECTS, PINNED};
 use crate::tree;
 
 const MOST_OTHER_REFS: usize = 100;
 const CLEAN: &str = "/tmp/repository";
 
-pub fn run(record: &Record, at: impl Fn(&Path) -> Git) -> Result<()> {
+pub fn run(
+    record: &Record,
+    at: impl Fn(&Path) -> Git,
+    leaves_out_unsound: bool,
+) -> Result<Outcome> {
     let step = "cannot read the box's repository";
     // Only its refs and objects count. Its config, hooks and grafts are left where they are.
     let (config, objects) =
@@ -35,21 +40,79 @@ pub fn run(record: &Record, at: impl Fn(&Path) -> Git) -> Result<()> {
     clean.copy_refs(&layer)?;
     clean.finish()?;
 
-    let (base, clean) = (at(BASE.as_ref()), at(CLEAN.as_ref()));
-    let traces = Traces { layer: &layer, own_part: record.own_part.as_ref() };
-    let (wishes, known) = wishes(&base, &clean, &traces)?;
-    let wanted = wishes.changed.iter().map(|wish| format!("{}\n", wish.after));
-    let revisions: String =
-        wanted.chain(known.iter().map(|object| format!("^{object}\n"))).collect();
-    let step = "cannot write the pack";
-    let pack = File::create(Path::new(EXCHANGE).join("pack")).context(step)?;
-    clean.pipe(
-        &["pack-objects", "--revs", "--stdout", "--quiet"],
-        in_memory(revisions.as_bytes())?.into(),
-        pack.into(),
-    )?;
+    // Only `host` goes without the objects that the host has dropped since the launch.
+    let (host, mut base, mut clean) = (at(BASE.as_ref()), at(BASE.as_ref()), at(CLEAN.as_ref()));
+    (base.alternate, clean.alternate) = (Some(PINNED.into()), Some(PINNED.into()));
+    let traces =
+        Traces { layer: &layer, own_part: record.own_part.as_ref(), before: &base, after: &clean };
+    let (mut wishes, known) = wishes(&base, &clean, &traces)?;
+    if !record.delivered.is_empty() {
+        wishes.changed.retain(|wish| !record.delivered.contains(&wish.name));
+        let head = wishes.head_before.clone();
+        wishes = Wishes {
+            deleted: Vec::new(),
+            unfinished: None,
+            passed_over: 0,
+            head_after: head,
+            ..wishes
+        };
+    }
+    let packer = Packer { clean: &clean, host: &host, excluded: still_there(&host, &known)? };
+
+    let mut outcome = Outcome::default();
+    if leaves_out_unsound {
+        packer.find_unsound(&wishes.changed, &mut outcome.unsound);
+        wishes.changed.retain(|wish| !outcome.unsound.contains(&wish.name));
+    }
+    packer.write(&wishes.changed)?;
+    let step = "cannot list the box's refs";
     std::fs::write(Path::new(EXCHANGE).join("wishes"), serde_json::to_vec(&wishes).context(step)?)
-        .context(step)
+        .context(step)?;
+    outcome.packed = wishes.changed.into_iter().map(|wish| wish.name).collect();
+    Ok(outcome)
+}
+
+/// Those of `objects` that the host still has, as revisions to leave out.
+fn still_there(host: &Git, objects: &BTreeSet<String>) -> Result<String> {
+    let asked: String = objects.iter().map(|object| format!("{object}\n")).collect();
+    let answers = host.feed(&["cat-file", "--batch-check=^%(objectname)"], asked.as_bytes())?;
+    Ok(String::from_utf8_lossy(&answers)
+        .split_inclusive('\n')
+        .filter(|line| line.starts_with('^'))
+        .collect())
+}
+
+struct Packer<'a> {
+    clean: &'a Git,
+    host: &'a Git,
+    excluded: String,
+}
+
+impl Packer<'_> {
+    fn write(&self, wishes: &[Wish]) -> Result<()> {
+        let wanted: String = wishes.iter().map(|wish| format!("{}\n", wish.after)).collect();
+        let revisions = in_memory((wanted + &self.excluded).as_bytes())?;
+        let pack =
+            File::create(Path::new(EXCHANGE).join("pack")).context("cannot write the pack")?;
+        self.clean
+            .pipe(&["pack-objects", "--revs", "--stdout", "--quiet"], revisions.into(), pack.into())
+            .map(drop)
+    }
+
+    /// By halving, since git says only that something in a pack is wrong.
+    fn find_unsound(&self, wishes: &[Wish], unsound: &mut Vec<String>) {
+        if wishes.is_empty()
+            || self.write(wishes).and_then(|()| check_pack(self.host, wishes)).is_ok()
+        {
+            return;
+        }
+        if let [wish] = wishes {
+            return unsound.push(wish.name.clone());
+        }
+        let (first, second) = wishes.split_at(wishes.len() / 2);
+        self.find_unsound(first, unsound);
+        self.find_unsound(second, unsound);
+    }
 }
 
 /// Also returns the objects that the host had at launch.
@@ -70,8 +133,12 @@ fn wishes(base: &Git, now: &Git, traces: &Traces<'_>) -> Result<(Wishes, BTreeSe
     let mut changed: Vec<Wish> =
         lasting.map(wish).filter(|wish| wish.before.as_ref() != Some(&wish.after)).collect();
 
-    // A fetch can bring thousands of tags.
-    changed.sort_by_key(|wish| !wish.name.starts_with("refs/heads/"));
+    // The branches that matter most come first. A fetch can bring thousands of tags.
+    let (head_before, head_after) = (base.head(), now.head());
+    let is_current = |name: &String| {
+        [&head_before, &head_after].iter().any(|head| head.branch.as_ref() == Some(name))
+    };
+    changed.sort_by_key(|wish| (!wish.name.starts_with("refs/heads/"), !is_current(&wish.name)));
     let most =
         changed.partition_point(|wish| wish.name.starts_with("refs/heads/")) + MOST_OTHER_REFS;
     let passed_over = changed.len().saturating_sub(most);
@@ -83,7 +150,6 @@ fn wishes(base: &Git, now: &Git, traces: &Traces<'_>) -> Result<(Wishes, BTreeSe
     let (old_stashes, new_stashes) = (stashes(base), stashes(now));
     let new_stashes =
         new_stashes.lines().filter(|stash| !old_stashes.contains(stash)).map(String::from);
-    let (head_before, head_after) = (base.head(), now.head());
     let detached = head_after
         .commit
         .clone()

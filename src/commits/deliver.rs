@@ -11,20 +11,21 @@ use std::process::Stdio;
 use serde::{Deserialize, Serialize};
 
 use super::git::{Git, Ref, differences, is_object_id};
+use super::verify::{check_pack, open_pack};
 use super::{Head, Record, Wish, Wishes, index, lfs};
-use crate::dirs::create_private;
 use crate::error::{Context, Error, Result};
 use crate::plan::git_paths::EXCHANGE;
 use crate::text::shown_briefly;
 use crate::tree;
 
+/// Each takes several runs of git. The rest are kept aside in one.
 const MOST_WISHES: usize = 1000;
-const QUARANTINE: &str = "/tmp/quarantine";
 /// As git's own `unpackLimit`: fewer objects are not worth a pack of their own.
 const FEWEST_IN_A_PACK: u32 = 100;
 const BRANCHES: &str = "refs/heads/";
-const UNFINISHED: [&str; 5] =
-    ["rebase-merge", "rebase-apply", "CHERRY_PICK_HEAD", "REVERT_HEAD", "BISECT_LOG"];
+const UNFINISHED_FILES: [&str; 4] = ["rebase-merge", "rebase-apply", "sequencer", "BISECT_LOG"];
+/// With the reftable backend these are no files.
+const UNFINISHED_REFS: [&str; 2] = ["CHERRY_PICK_HEAD", "REVERT_HEAD"];
 
 /// Every text is ready for a terminal.
 #[derive(Default, Serialize, Deserialize)]
@@ -35,6 +36,9 @@ pub struct Outcome {
     pub remarks: Vec<String>,
     /// The files that the moved branches have got, each with whether it is a link. Not for a terminal.
     pub written: BTreeSet<(String, bool)>,
+    /// From collecting, and not for a terminal either: the refs that are in the pack, and those that cannot be.
+    pub packed: Vec<String>,
+    pub unsound: Vec<String>,
 }
 
 struct Delivery<'a> {
@@ -43,11 +47,12 @@ struct Delivery<'a> {
     refs: BTreeMap<String, Ref>,
     head: Head,
     merging: Option<String>,
+    is_unfinished: bool,
 }
 
 pub fn run(record: &Record, git: &Git) -> Result<Outcome> {
     let wishes = read_wishes()?;
-    receive_objects(record, git, &wishes)?;
+    receive_objects(git, &wishes)?;
     lfs::receive(Path::new(&record.common_dir))?;
 
     let delivery = Delivery {
@@ -56,13 +61,18 @@ pub fn run(record: &Record, git: &Git) -> Result<Outcome> {
         refs: git.refs()?,
         head: git.head(),
         merging: git.resolve("MERGE_HEAD"),
+        is_unfinished: UNFINISHED_FILES.iter().any(|name| git.dir.join(name).exists())
+            || UNFINISHED_REFS.iter().any(|name| git.resolve(name).is_some()),
     };
-    let pending =
+    let mut pending =
         wishes.changed.iter().filter(|wish| delivery.value_of(&wish.name) != Some(&wish.after));
-    let verdicts: Vec<(&Wish, Option<&str>)> =
-        pending.map(|wish| Ok((wish, delivery.objection(wish)?))).collect::<Result<_>>()?;
+    let verdicts: Vec<(&Wish, Option<&str>)> = pending
+        .by_ref()
+        .take(MOST_WISHES)
+        .map(|wish| Ok((wish, delivery.objection(wish)?)))
+        .collect::<Result<_>>()?;
     let mut outcome = Outcome::default();
-    let head = delivery.next_head(&wishes, &verdicts, &mut outcome);
+    let mut head = delivery.next_head(&wishes, &verdicts, &mut outcome);
     // First: should a crash come between, the index is merely ahead, and the next run catches up.
     if head.commit != delivery.head.commit {
         let staged = index::advance(
@@ -89,10 +99,21 @@ pub fn run(record: &Record, git: &Git) -> Result<Outcome> {
                 outcome.written.extend(delivery.written_by(wish)?);
             }
             Some(why) => {
-                outcome.kept.push(format!("{} ({why})", shown_briefly(delivery.keep(wish)?)))
+                outcome.kept.push(format!("{} ({why})", shown_briefly(delivery.keep(wish)?)));
+                // The user has committed just now, and the index has gone ahead for nothing.
+                if objection.is_none() && head.branch.as_ref() == Some(&wish.name) {
+                    index::advance(
+                        git,
+                        head.commit.as_deref(),
+                        git.head().commit.as_deref(),
+                        false,
+                    )?;
+                    head = delivery.head.clone();
+                }
             }
         }
     }
+    outcome.kept.extend(delivery.keep_all(pending.collect())?);
     if let Some(branch) = head.branch.as_ref().filter(|_| head.branch != delivery.head.branch) {
         git.bytes(&["symbolic-ref", "-m", &delivery.reason(), "HEAD", branch])?;
         outcome
@@ -128,11 +149,8 @@ fn read_wishes() -> Result<Wishes> {
         .and_then(|file| tree::read_limited(file, 16 << 20))
         .context("cannot read the box's refs")?;
     let wishes: Wishes = serde_json::from_slice(&bytes).context("cannot read the box's refs")?;
-    if wishes.changed.len() > MOST_WISHES {
-        return Err(Error::new(format!(
-            "it changed {} refs, and the limit is {MOST_WISHES}",
-            wishes.changed.len()
-        )));
+    if wishes.changed.iter().any(|wish| wish.name.contains(char::is_control)) {
+        return Err(Error::new("one of the box's refs has a name that none can have"));
     }
     if !wishes
         .changed
@@ -145,31 +163,16 @@ fn read_wishes() -> Result<Wishes> {
 }
 
 /// Nothing enters the repository until all of it is known to be well-formed and complete.
-fn receive_objects(record: &Record, git: &Git, wishes: &Wishes) -> Result<()> {
-    let open = || File::open(Path::new(EXCHANGE).join("pack")).context("cannot read the pack");
-    let (quarantine, objects) =
-        (Path::new(QUARANTINE), Path::new(&record.common_dir).join("objects"));
-    ["info", "pack"].into_iter().try_for_each(|dir| create_private(&quarantine.join(dir)))?;
-    std::os::unix::fs::symlink(objects, quarantine.join("host"))
-        .and_then(|()| std::fs::write(quarantine.join("info/alternates"), "host\n"))
-        .context("cannot make a quarantine")?;
-    let mut apart = git.clone();
-    apart.quarantine = Some(quarantine.into());
-    apart.pipe(&["index-pack", "--stdin", "--strict"], open()?.into(), Stdio::null())?;
-    let tips: String = wishes.changed.iter().map(|wish| format!("{}\n", wish.after)).collect();
-    apart.feed(
-        &["rev-list", "--objects", "--quiet", "--stdin", "--not", "--all"],
-        tips.as_bytes(),
-    )?;
-
+fn receive_objects(git: &Git, wishes: &Wishes) -> Result<()> {
+    check_pack(git, &wishes.changed)?;
     let mut count = [0; 4];
-    open()?.read_exact_at(&mut count, 8).context("cannot read the pack")?;
+    open_pack()?.read_exact_at(&mut count, 8).context("cannot read the pack")?;
     let store = if u32::from_be_bytes(count) < FEWEST_IN_A_PACK {
         ["unpack-objects", "-q"]
     } else {
         ["index-pack", "--stdin"]
     };
-    git.pipe(&store, open()?.into(), Stdio::null()).map(drop)
+    git.pipe(&store, open_pack()?.into(), Stdio::null()).map(drop)
 }
 
 impl Delivery<'_> {
@@ -185,10 +188,6 @@ impl Delivery<'_> {
         self.refs.get(name).is_some_and(|known| {
             known.is_symbolic || (known.is_checked_out && !self.is_current(name))
         })
-    }
-
-    fn is_unfinished(&self) -> bool {
-        UNFINISHED.iter().any(|name| self.git.dir.join(name).exists())
     }
 
     /// Why the ref cannot simply be moved.
@@ -207,7 +206,7 @@ impl Delivery<'_> {
                 "its name could be taken for something else"
             }
             _ if self.is_in_use_elsewhere(name) => "checked out in another worktree",
-            (_, Some(_)) if self.is_unfinished() => "you are in the middle of a rebase or the like",
+            (_, Some(_)) if self.is_unfinished => "you are in the middle of a rebase or the like",
             _ if self.is_current(name) && !concludes_merge() => "you are in the middle of a merge",
             _ if self.empties_hidden_file(after)? => "it empties a hidden file",
             _ => return Ok(None),
@@ -276,9 +275,8 @@ impl Delivery<'_> {
             name.starts_with(BRANCHES) && after.branch != before.branch && !self.is_current(name)
         });
         if let Some(branch) = switched.filter(|_| self.record.moves_branches) {
-            let is_calm = self.head.branch == before.branch
-                && self.merging.is_none()
-                && !self.is_unfinished();
+            let is_calm =
+                self.head.branch == before.branch && self.merging.is_none() && !self.is_unfinished;
             let has_stayed = self.head.commit == before.commit || verdicts.is_empty();
             if is_calm
                 && has_stayed
@@ -330,6 +328,24 @@ impl Delivery<'_> {
                 before.unwrap_or_default(),
             ])
             .map(drop)
+    }
+
+    /// Says where, if there are any.
+    fn keep_all(&self, wishes: Vec<&Wish>) -> Result<Option<String>> {
+        if wishes.is_empty() {
+            return Ok(None);
+        }
+        let Record { app, label, .. } = self.record;
+        let place =
+            format!("refs/appbox/{app}/{label}-{}", jiff::Timestamp::now().subsec_microsecond());
+        let command = |wish: &&Wish| {
+            format!("create {place}/{}\0{}\0", wish.name.trim_start_matches("refs/"), wish.after)
+        };
+        self.git.feed(
+            &["update-ref", "--no-deref", "-z", "--stdin"],
+            wishes.iter().map(command).collect::<String>().as_bytes(),
+        )?;
+        Ok(Some(format!("{place}/ (the {} refs after the first {MOST_WISHES})", wishes.len())))
     }
 
     fn keep(&self, wish: &Wish) -> Result<String> {

@@ -19,6 +19,8 @@ pub struct Git {
     pub dir: PathBuf,
     /// Where new objects go instead of into the repository.
     pub quarantine: Option<PathBuf>,
+    /// One more place to find objects in.
+    pub alternate: Option<PathBuf>,
 }
 
 pub struct Ref {
@@ -29,7 +31,7 @@ pub struct Ref {
 
 impl Git {
     pub fn new(program: &Path, dir: PathBuf) -> Self {
-        Self { program: program.into(), dir, quarantine: None }
+        Self { program: program.into(), dir, quarantine: None, alternate: None }
     }
 
     pub fn pipe(&self, args: &[impl AsRef<OsStr>], input: Stdio, output: Stdio) -> Result<Vec<u8>> {
@@ -39,7 +41,10 @@ impl Git {
             ["GIT_CONFIG_NOSYSTEM", "GIT_NO_REPLACE_OBJECTS", "GIT_LITERAL_PATHSPECS"]
                 .map(|name| (name, "1")),
         );
+        // Otherwise one dangling or misnamed ref stops every command that lists them. None of ours prunes.
+        git.env("GIT_REF_PARANOIA", "0");
         git.env("GIT_DIR", &self.dir)
+            .envs(self.alternate.iter().map(|dir| ("GIT_ALTERNATE_OBJECT_DIRECTORIES", dir)))
             .envs(self.quarantine.iter().map(|dir| ("GIT_OBJECT_DIRECTORY", dir)));
         let outcome = git.stdin(input).stdout(output).output().context("cannot run git")?;
         if outcome.status.success() {

@@ -24,8 +24,19 @@ pub fn advance(
 ) -> Result<Option<String>> {
     let nothing = git.text(&["hash-object", "-t", "tree", "--stdin"])?;
     let (from, to) = (from.unwrap_or(&nothing), to.unwrap_or(&nothing));
-    let staged_against =
-        |commit| git.bytes(&["diff-index", "--cached", "--raw", "--no-abbrev", "-z", commit, "--"]);
+    // With `git add -N` the user has staged no content.
+    let staged_against = |commit| {
+        git.bytes(&[
+            "diff-index",
+            "--cached",
+            "--ita-invisible-in-index",
+            "--raw",
+            "--no-abbrev",
+            "-z",
+            commit,
+            "--",
+        ])
+    };
     let (committed, staged, unlike) = (
         git.bytes(&["diff-tree", "-r", "--raw", "--no-abbrev", "-z", from, to])?,
         staged_against(from)?,

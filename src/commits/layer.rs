@@ -1,7 +1,8 @@
 //! One run's private git directory, as the host keeps it in `commits/<repository>-<time>/`.
 //!
-//! `git/` is the box's to write. `base/` has the refs as they were at launch, and `record.json`,
-//! which comes last, says where the commits belong. A layer that nobody holds is from a crash.
+//! `git/` is the box's to write. `base/` has the refs as they were at launch, `pinned/` has hard
+//! links to the objects, and `record.json`, which comes last, says where the commits belong.
+//! A layer that nobody holds is from a crash.
 
 use std::collections::BTreeSet;
 use std::ffi::OsString;
@@ -15,6 +16,7 @@ use std::path::{Path, PathBuf};
 use rustix::fs::{FileType, OFlags};
 use serde::{Deserialize, Serialize};
 
+use super::pinned;
 use crate::dirs::{Dirs, create_private};
 use crate::error::{Context, Error, Result};
 use crate::host::{Committing, Repository};
@@ -29,11 +31,12 @@ const RECORD: &str = "record.json";
 const REF_PARTS: [&str; 6] =
     ["HEAD", "refs", "packed-refs", "reftable", "shallow", "logs/refs/stash"];
 /// Where git notes commits that no ref has, and what it has not finished.
-const TRACE_PARTS: [&str; 7] = [
+const TRACE_PARTS: [&str; 8] = [
     "logs/HEAD",
     "MERGE_HEAD",
     "MERGE_AUTOSTASH",
     "CHERRY_PICK_HEAD",
+    "REVERT_HEAD",
     "rebase-merge",
     "rebase-apply",
     "worktrees",
@@ -64,6 +67,14 @@ pub struct Record {
     pub moves_branches: bool,
     /// Of the refs, as the app got them.
     fingerprint: u64,
+    #[serde(default)]
+    work_tree: Option<OsString>,
+    /// In place of `own_part` on the host, once the commits are to go to another worktree.
+    #[serde(default)]
+    host_part: Option<OsString>,
+    /// The refs that have come across already, while others could not.
+    #[serde(default)]
+    pub delivered: BTreeSet<String>,
 }
 
 pub struct GitLayer {
@@ -72,6 +83,16 @@ pub struct GitLayer {
 }
 
 impl Record {
+    /// The host's git directory that the commits are for.
+    pub fn git_dir(&self) -> PathBuf {
+        Path::new(&self.common_dir).join(self.host_part.as_ref().unwrap_or(&self.own_part))
+    }
+
+    pub fn project(&self) -> &Path {
+        let common = Path::new(&self.common_dir);
+        self.work_tree.as_ref().map(Path::new).or(common.parent()).unwrap_or(common)
+    }
+
     fn write(&self, layer: &Path) -> Result<()> {
         tree::write_atomically(
             &layer.join(RECORD),
@@ -109,6 +130,7 @@ impl GitLayer {
         )?;
         base.copy(&source, &REF_PARTS)?;
         base.finish()?;
+        pinned::link_objects(&repository.common_dir.join("objects"), &layer.join("pinned"))?;
 
         let mut own = Skeleton::new(
             &layer.join("git"),
@@ -146,6 +168,9 @@ impl GitLayer {
             hidden: hidden.iter().map(Into::into).collect(),
             moves_branches,
             fingerprint: fingerprint(layer, own_part)?,
+            work_tree: Some(repository.work_tree.clone().into()),
+            host_part: None,
+            delivered: BTreeSet::new(),
         };
         std::fs::write(layer.join(RECORD), serde_json::to_vec(&record).context(RECORD)?)
             .context("cannot make the box's repository")?;
@@ -199,6 +224,25 @@ impl GitLayer {
     /// From now on it may hold work, and outlasts a failure.
     pub fn keep(&mut self) {
         self.claim.keep();
+    }
+
+    pub fn note_delivered(&mut self, names: Vec<String>) -> Result<()> {
+        // The watcher may have added to it.
+        self.record = Record::read(&self.record_file())?;
+        self.record.delivered.extend(names);
+        self.record.write(self.claim.path())
+    }
+
+    /// For a repository that has moved. It can then be found among that one's abandoned layers.
+    pub fn redirect(mut self, repository: &Repository) -> Result<()> {
+        self.record.common_dir = repository.common_dir.clone().into();
+        self.record.host_part = Some(repository.own_part().into());
+        self.record.work_tree = Some(repository.work_tree.clone().into());
+        self.record.write(self.claim.path())?;
+        let (old, name) = (self.claim.path(), self.claim.name());
+        let rest = name.split_once('-').map_or(&*name, |(_, rest)| rest);
+        std::fs::rename(old, old.with_file_name(repository.layer_prefix() + rest))
+            .context("cannot move the commits")
     }
 
     pub fn has_changed(&self) -> bool {
@@ -315,8 +359,9 @@ impl<'a> Skeleton<'a> {
             .map_err(|error| error.within("cannot copy from the repository"))
     }
 
+    /// Also those of the worktrees that the app has added.
     pub fn copy_refs(&mut self, source: impl AsFd) -> Result<()> {
-        self.copy(source, &REF_PARTS)
+        self.copy(source, &[&REF_PARTS[..], &["worktrees"]].concat())
     }
 
     pub fn finish(self) -> Result<()> {

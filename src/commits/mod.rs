@@ -10,7 +10,9 @@ mod git;
 mod index;
 mod layer;
 mod lfs;
+mod pinned;
 mod traces;
+mod verify;
 
 use std::path::Path;
 
@@ -31,6 +33,8 @@ pub enum Step {
     /// Before the app starts: have git pass over the tracked files that are hidden.
     Prepare,
     Collect,
+    /// The same, after a failure: without the refs whose objects are unsound.
+    CollectSound,
     Deliver,
 }
 
@@ -71,12 +75,16 @@ impl Step {
             Self::Prepare => {
                 let paths = std::fs::read(git_paths::EXCHANGE)
                     .context("cannot read the hidden files' names")?;
-                at(git_paths::LAYER.as_ref())
-                    .feed(&["update-index", "--skip-worktree", "-z", "--stdin"], &paths)?;
+                // A sparse checkout sets and clears the first of these as it likes.
+                for flag in ["--skip-worktree", "--assume-unchanged"] {
+                    at(git_paths::LAYER.as_ref())
+                        .feed(&["update-index", flag, "-z", "--stdin"], &paths)?;
+                }
                 Ok(Outcome::default())
             }
-            Self::Collect => collect::run(&record, at).map(|()| Outcome::default()),
-            Self::Deliver => deliver::run(&record, &at(record.common_dir.as_ref())),
+            Self::Collect => collect::run(&record, at, false),
+            Self::CollectSound => collect::run(&record, at, true),
+            Self::Deliver => deliver::run(&record, &Git::new(git, record.git_dir())),
         }
     }
 }

@@ -1,4 +1,6 @@
 //! What the app's git directory holds besides refs, and would take with it when it goes.
+//!
+//! With the reftable backend some of that is in no file of its own, so git is asked as well.
 
 use std::collections::BTreeSet;
 use std::fs::File;
@@ -6,7 +8,7 @@ use std::path::Path;
 
 use rustix::fs::OFlags;
 
-use super::git::is_object_id;
+use super::git::{Git, is_object_id};
 use crate::tree;
 
 const LARGEST_REFLOG: u64 = 16 << 20;
@@ -15,6 +17,8 @@ const MOST_HEADS: usize = 100;
 pub struct Traces<'a> {
     pub layer: &'a File,
     pub own_part: &'a Path,
+    pub before: &'a Git,
+    pub after: &'a Git,
 }
 
 impl Traces<'_> {
@@ -24,28 +28,42 @@ impl Traces<'_> {
         String::from_utf8_lossy(&bytes.unwrap_or_default()).trim().into()
     }
 
+    /// Unless the host had it already.
+    fn new_ref(&self, name: &str) -> Option<String> {
+        self.after.resolve(name).filter(|object| self.before.resolve(name).as_ref() != Some(object))
+    }
+
     /// They may hold the user's own uncommitted work.
     pub fn autostashes(&self) -> impl Iterator<Item = String> {
         let files = ["MERGE_AUTOSTASH", "rebase-merge/autostash", "rebase-apply/autostash"];
         files
             .into_iter()
             .map(|file| self.read(&self.own_part.join(file)))
+            .chain(self.new_ref("MERGE_AUTOSTASH"))
             .filter(|id| is_object_id(id))
     }
 
     /// Those that it checked out something else from, and those of the worktrees that it added.
     pub fn detached_heads(&self) -> BTreeSet<String> {
         let reflog = self.read(&self.own_part.join("logs/HEAD"));
-        let left = reflog
-            .lines()
-            .filter_map(|line| line.split_once("\tcheckout: moving from ")?.1.split(' ').next())
+        let in_tables = |git: &Git| {
+            git.text(&["log", "--walk-reflogs", "--format=%gs", "HEAD", "--"]).unwrap_or_default()
+        };
+        let (old, new) = (in_tables(self.before), in_tables(self.after));
+        let old: BTreeSet<&str> = old.lines().collect();
+        let messages = reflog.lines().filter_map(|line| Some(line.split_once('\t')?.1));
+        let left = messages
+            .chain(new.lines().filter(|message| !old.contains(message)))
+            .filter_map(|message| message.strip_prefix("checkout: moving from ")?.split(' ').next())
             .map(String::from);
         let worktrees = std::fs::read_dir(tree::path_of(self.layer).join("worktrees"))
             .into_iter()
             .flatten()
             .flatten();
-        let of_worktrees = worktrees
-            .map(|entry| self.read(&Path::new("worktrees").join(entry.file_name()).join("HEAD")));
+        let of_worktrees = worktrees.take(MOST_HEADS).flat_map(|entry| {
+            let head = Path::new("worktrees").join(entry.file_name()).join("HEAD");
+            [self.read(&head)].into_iter().chain(self.after.resolve(&head.to_string_lossy()))
+        });
         left.chain(of_worktrees).filter(|id| is_object_id(id)).take(MOST_HEADS).collect()
     }
 
@@ -55,10 +73,14 @@ impl Traces<'_> {
             ("rebase-apply", "rebase"),
             ("MERGE_HEAD", "merge"),
             ("CHERRY_PICK_HEAD", "cherry-pick"),
+            ("REVERT_HEAD", "revert"),
         ];
         marks
             .into_iter()
-            .find(|(file, _)| tree::type_at(self.layer, self.own_part.join(file)).is_ok())
+            .find(|(name, _)| {
+                tree::type_at(self.layer, self.own_part.join(name)).is_ok()
+                    || (name.ends_with("_HEAD") && self.new_ref(name).is_some())
+            })
             .map(|(_, what)| what)
     }
 }

@@ -13,20 +13,30 @@ use crate::error::{Context, Error, Result};
 use crate::host::{Repository, Share};
 use crate::manifest::{ProjectAccess, Runtime};
 use crate::plan::git_paths;
-use crate::text::{shown, some_of};
+use crate::text::{shown, shown_briefly, some_of, stable_hash};
 use crate::tree;
 
 const MOST_NAMED: usize = 5;
 
 impl Launch {
+    /// Brings across what crashed runs have left for this project. Returns whether all of it came.
+    pub fn recover_commits(&self, notify: &dyn Fn(&str)) -> bool {
+        let repository =
+            self.facts.project.as_ref().and_then(|project| project.repository.as_ref());
+        let Some(repository) = repository else { return true };
+        let mut all_came = true;
+        for layer in GitLayer::abandoned(&self.host.dirs, Some(repository)) {
+            let record = layer.record_file();
+            self.finish_commits(layer, true).inspect(|notice| notify(notice));
+            all_came &= !record.exists();
+        }
+        all_came
+    }
+
     /// Recovers what crashed runs left, and makes this run's layer, if it is to have one.
     pub(super) fn begin_commits(&self, notify: &dyn Fn(&str)) -> Result<Option<GitLayer>> {
         let Some(project) = &self.facts.project else { return Ok(None) };
-        if let Some(repository) = &project.repository {
-            for layer in GitLayer::abandoned(&self.host.dirs, Some(repository)) {
-                self.finish_commits(layer, true).inspect(|notice| notify(notice));
-            }
-        }
+        self.recover_commits(notify);
         let Some(committing) = &project.committing else { return Ok(None) };
         let repository = &committing.repository;
         let hidden: BTreeSet<&Path> = self.plan.hidden_in(&project.root).collect();
@@ -54,19 +64,20 @@ impl Launch {
     }
 
     /// Returns what the user should know, in one line.
-    pub(super) fn finish_commits(&self, layer: GitLayer, is_recovery: bool) -> Option<String> {
-        let app = layer.record.app.clone();
-        let outcome = match layer.has_changed().then(|| self.bring_across(&layer)).transpose() {
-            Ok(outcome) => outcome.unwrap_or_default(),
-            Err(error) => {
-                let place = self.host.dirs.short(&layer.path("git"));
-                return Some(format!(
-                    "the commits of {app} were NOT brought across: {}. They stay in {place}, and the next run here tries again. To drop them: appbox discard {app}",
-                    error.message
-                ));
-            }
+    pub(super) fn finish_commits(&self, mut layer: GitLayer, is_recovery: bool) -> Option<String> {
+        let (app, place) = (layer.record.app.clone(), self.host.dirs.short(&layer.path("git")));
+        let stay = |what: &str, error: Error| {
+            format!(
+                "{what} were NOT brought across: {}. They stay in {place}, and the next run here tries again. To drop them: appbox discard {app}",
+                error.message
+            )
         };
-        let Outcome { moved, kept, mut remarks, written } = outcome;
+        let (outcome, failure) =
+            match layer.has_changed().then(|| self.bring_across(&mut layer)).transpose() {
+                Ok(outcome) => outcome.unwrap_or_default(),
+                Err(error) => return Some(stay(&format!("the commits of {app}"), error)),
+            };
+        let Outcome { moved, kept, mut remarks, written, unsound, .. } = outcome;
         // A commit can hold what the work tree could not be made to, and a checkout would write it.
         let would_run = |(path, is_link): &&(String, bool)| {
             self.facts.project.iter().any(|project| project.host_would_run(path.as_ref(), *is_link))
@@ -79,7 +90,14 @@ impl Launch {
                 some_of(&runnable, 4 * MOST_NAMED)
             ));
         }
-        remarks.extend(layer.remove().err().map(|error| error.message));
+        match failure {
+            Some(error) => {
+                let names: Vec<String> = unsound.iter().map(shown_briefly).collect();
+                remarks
+                    .push(stay(&format!("its commits on {}", some_of(&names, MOST_NAMED)), error));
+            }
+            None => remarks.extend(layer.remove().err().map(|error| error.message)),
+        }
         let recovered = (is_recovery && !moved.is_empty()).then(|| {
             format!("its commits from an earlier run are now on {}", some_of(&moved, MOST_NAMED))
         });
@@ -88,21 +106,54 @@ impl Launch {
         (!parts.is_empty()).then(|| format!("{app} and git: {}", parts.join("; ")))
     }
 
-    fn bring_across(&self, layer: &GitLayer) -> Result<Outcome> {
+    /// If some refs had to stay behind, it also returns why.
+    fn bring_across(&self, layer: &mut GitLayer) -> Result<(Outcome, Option<Error>)> {
         let project = self.facts.project.as_ref();
         let repository = project
             .and_then(|project| project.repository.as_ref())
             .filter(|repository| repository.common_dir == layer.record.common_dir);
         let repository = repository.ok_or(Error::new("the repository is another one now"))?;
+        if !repository.git_dir.exists() {
+            return Err(Error::new(
+                "the project has been moved or removed; `appbox list` says how to get them",
+            ));
+        }
+        let error = match self
+            .collect(Step::Collect, layer, repository)
+            .and_then(|_| self.deliver(layer, repository))
+        {
+            Ok(outcome) => return Ok((outcome, None)),
+            Err(error) => error,
+        };
+        match self.collect(Step::CollectSound, layer, repository) {
+            Ok(Outcome { packed, unsound, .. }) if !packed.is_empty() && !unsound.is_empty() => {
+                let outcome = self.deliver(layer, repository)?;
+                layer.note_delivered(packed)?;
+                Ok((Outcome { unsound, ..outcome }, Some(error)))
+            }
+            _ => Err(error),
+        }
+    }
+
+    fn collect(&self, step: Step, layer: &GitLayer, repository: &Repository) -> Result<Outcome> {
         let exchange = layer.path("exchange");
         tree::remove_path(&exchange)?;
         create_private(&exchange)?;
+        // A layer of the first release has none.
+        create_private(&layer.path("pinned"))?;
         let shares = vec![
             Share::writable(layer.path("git"), git_paths::LAYER),
             Share::readable(layer.path("base"), git_paths::BASE),
+            Share::readable(layer.path("pinned"), git_paths::PINNED),
             Share::writable(&exchange, git_paths::EXCHANGE),
         ];
-        self.perform(Step::Collect, layer, repository, shares)?;
+        self.perform(step, layer, repository, shares)
+    }
+
+    fn deliver(&self, layer: &GitLayer, repository: &Repository) -> Result<Outcome> {
+        // One box at a time, since each reads the branch and the index before it changes them.
+        let name = format!("{:016x}", stable_hash(&repository.common_dir));
+        let _turn = tree::lock_directory(&self.host.dirs.data.join("deliveries").join(name))?;
 
         // The repository's own config may name programs, and some earlier box may have written it.
         let common = &repository.common_dir;
@@ -116,7 +167,7 @@ impl Launch {
         let mut shares = vec![
             Share::writable(common, common),
             Share::readable(layer.path("git"), git_paths::LAYER),
-            Share::readable(&exchange, git_paths::EXCHANGE),
+            Share::readable(layer.path("exchange"), git_paths::EXCHANGE),
         ];
         shares.extend(
             configs.into_iter().map(|file| Share::readable(layer.path("base/config"), file)),

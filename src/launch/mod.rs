@@ -12,6 +12,7 @@ mod services;
 mod settings;
 mod supervisor;
 mod visit;
+mod waiting;
 
 use std::path::Path;
 
@@ -22,6 +23,7 @@ pub use settings::{
     Subject, anchor_patterns, check_policy, policy_of, policy_with_override, settle_secrets,
 };
 pub use visit::enter;
+pub use waiting::Waiting;
 
 use self::join::Joined;
 use self::links::Links;

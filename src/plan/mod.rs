@@ -37,6 +37,8 @@ pub mod git_paths {
     /// The real repository's, read-only. git-lfs looks for its own beside them.
     pub const OBJECTS: &str = "/.appbox/git/host/objects";
     pub const LFS_OBJECTS: &str = "/.appbox/git/host/lfs/objects";
+    /// Hard links to the objects that it had at launch.
+    pub const PINNED: &str = "/.appbox/git/pinned";
     pub const POINTER: &str = "/.appbox/git/pointer";
     pub const BASE: &str = "/.appbox/git/base";
     pub const RECORD: &str = "/.appbox/git/record";

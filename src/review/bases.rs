@@ -11,17 +11,19 @@ use std::os::unix::ffi::{OsStrExt, OsStringExt};
 use std::path::{Path, PathBuf};
 
 use jiff::Timestamp;
+use rustix::fs::OFlags;
 use serde::{Deserialize, Serialize};
 
 use super::scan::{self, Entry, Kind, Node, Sides, is_directory};
 use crate::error::{Context, Error, Result};
+use crate::host::directory_hashes;
 use crate::manifest::Format;
 use crate::text::{percent_decoded, percent_encoded, shown, stable_hash};
 use crate::tree;
 
 const LEDGER: &str = "ledger.json";
 /// The time at which a run began in microseconds, and the hash of each path that the project then
-/// had, all as 64-bit little-endian numbers.
+/// had and of each directory's inode, all as 64-bit little-endian numbers.
 const RUN: &str = "run";
 /// Of a larger file, a mere `touch` counts as a change.
 const LARGEST_HASHED: u64 = 16 << 20;
@@ -74,6 +76,26 @@ fn as_it_is(sides: &Sides, entry: &Entry) -> Was {
     entry.old.map_or(Was::Absent, |node| Was::There {
         node,
         sha256: is_hashed.then(|| digest(sides, entry)).flatten(),
+    })
+}
+
+/// Whether a directory above `path` is another than at the start of the run. Its files keep their
+/// old times when it is moved.
+fn was_moved_in(sides: &Sides, path: &Path, since: (i64, i64), names: &HashSet<u64>) -> bool {
+    path.ancestors().skip(1).any(|dir| {
+        let Ok(stat) =
+            tree::open_below(&sides.project, dir, OFlags::PATH).and_then(rustix::fs::fstat)
+        else {
+            return true;
+        };
+        let [was_searched, is_same] =
+            directory_hashes(dir, stat.st_ino).map(|hash| names.contains(&hash));
+        // Of a new one, or one in a dependency tree, only the time is known.
+        if was_searched {
+            !is_same
+        } else {
+            dir.file_name().is_some() && Node::of(&stat).changed > since
+        }
     })
 }
 
@@ -158,6 +180,12 @@ impl Ledger {
                 Was::Absent
             }
             Some(old) if old.changed > *since && old.kind != Kind::Directory => Was::Unknown,
+            Some(old)
+                if old.kind != Kind::Directory
+                    && was_moved_in(sides, &entry.path, *since, names) =>
+            {
+                Was::Unknown
+            }
             _ => as_it_is(sides, entry),
         }
     }

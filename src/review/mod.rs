@@ -5,6 +5,7 @@
 
 mod apply;
 mod bases;
+mod durability;
 mod mask;
 mod patch;
 mod scan;
@@ -52,6 +53,28 @@ impl Review {
         self.claim.is_none()
     }
 
+    /// Whether the machine went down before all of it was on the disk. Ask after [`Self::settle`].
+    pub fn may_be_cut(&self) -> bool {
+        durability::may_be_cut(&self.dir)
+    }
+
+    /// Whether it holds anything, and no box has it.
+    pub fn is_waiting(dir: &Path) -> bool {
+        std::fs::read_dir(dir.join(UPPER)).is_ok_and(|mut entries| entries.next().is_some())
+            && Claim::take(dir).is_some()
+    }
+
+    /// For a project that has moved, and whose layer is to be at `dir` from now on.
+    pub fn move_to(self, dir: &Path) -> Result<()> {
+        if self.is_in_use() || dir.join(UPPER).exists() {
+            return Err(Error::new(
+                "the app has other changes in this project, or is still at work",
+            )
+            .hint("apply or discard those first"));
+        }
+        std::fs::rename(&self.dir, dir).context("cannot move the layer")
+    }
+
     /// For a box. `names` are the hashes of the paths that the project has, as of `since`.
     pub fn begin<'a>(
         dir: &Path,
@@ -83,6 +106,7 @@ impl Review {
             .context("cannot make the layer")?;
         mask::add(&dir.join(MASK), &review.sides()?.project, hidden)
             .context("cannot hide the project's secrets in the layer")?;
+        durability::mark_unsynced(dir)?;
         Ledger::open_run(dir, since, names)?;
         Ok(review)
     }
@@ -136,7 +160,11 @@ impl Review {
                 let is_pruned = entry.is_only_a_copy() && prune(&sides, entry).is_ok();
                 ledger.note_alike(&sides, entry, is_pruned);
             }
+            if Ledger::has_open_run(&self.dir) {
+                durability::mark_unknown(&self.dir)?;
+            }
             ledger.save(&self.dir)?;
+            durability::sync(&self.dir, &sides, changes.iter().map(|change| &change.entry))?;
         }
         Ok(changes)
     }

@@ -8,6 +8,7 @@ use std::fs::File;
 use std::io::{self, Read};
 use std::os::fd::{AsFd, OwnedFd};
 use std::os::unix::ffi::OsStringExt;
+use std::os::unix::fs::FileExt;
 use std::path::{Path, PathBuf};
 
 use rustix::fs::{FileType, OFlags, Stat};
@@ -61,7 +62,7 @@ pub struct Entry {
 
 impl Node {
     #[allow(clippy::unnecessary_cast, reason = "the fields' types differ between architectures")]
-    fn of(stat: &Stat) -> Self {
+    pub fn of(stat: &Stat) -> Self {
         let kind = match FileType::from_raw_mode(stat.st_mode) {
             FileType::RegularFile => Kind::File,
             FileType::Symlink => Kind::Link,
@@ -184,23 +185,41 @@ pub fn content(root: &OwnedFd, path: &Path, kind: Kind) -> io::Result<Box<dyn Re
     if kind != Kind::Link {
         return Ok(Box::new(open_file(root, path)?.0));
     }
-    let (dir, name) = parent_in(root, path)?;
-    Ok(Box::new(io::Cursor::new(
-        Found::at(dir.as_fd(), name)?.link_target()?.into_os_string().into_vec(),
-    )))
+    Ok(Box::new(io::Cursor::new(link_target(root, path)?)))
 }
 
+fn link_target(root: &OwnedFd, path: &Path) -> io::Result<Vec<u8>> {
+    let (dir, name) = parent_in(root, path)?;
+    Ok(Found::at(dir.as_fd(), name)?.link_target()?.into_os_string().into_vec())
+}
+
+/// Takes time in step with the data, however large the holes.
 pub fn has_same_content(sides: &Sides, path: &Path, kind: Kind) -> io::Result<bool> {
-    let mut streams = [content(&sides.upper, path, kind)?, content(&sides.project, path, kind)?];
-    loop {
-        let [ours, theirs] = streams.each_mut().map(|stream| {
-            let mut chunk = Vec::new();
-            stream.take(1 << 18).read_to_end(&mut chunk).map(|_| chunk)
-        });
-        match (ours?, theirs?) {
-            (ours, theirs) if ours != theirs => return Ok(false),
-            (ours, _) if ours.is_empty() => return Ok(true),
-            _ => {}
+    if kind == Kind::Link {
+        return Ok(link_target(&sides.upper, path)? == link_target(&sides.project, path)?);
+    }
+    let ((ours, our_stat), (theirs, their_stat)) =
+        (open_file(&sides.upper, path)?, open_file(&sides.project, path)?);
+    if our_stat.st_size != their_stat.st_size {
+        return Ok(false);
+    }
+    let mut extents =
+        [tree::extents(&ours, &our_stat)?, tree::extents(&theirs, &their_stat)?].concat();
+    extents.sort_by_key(|extent| extent.start);
+    let mut compared = 0;
+    for extent in extents {
+        compared = compared.max(extent.start);
+        while compared < extent.end {
+            let length = (extent.end - compared).min(1 << 18);
+            let [a, b] = [&ours, &theirs].map(|file| {
+                let mut chunk = vec![0; length as usize];
+                file.read_exact_at(&mut chunk, compared).map(|()| chunk)
+            });
+            if a? != b? {
+                return Ok(false);
+            }
+            compared += length;
         }
     }
+    Ok(true)
 }

@@ -256,8 +256,8 @@ fn a_hidden_file_is_never_committed_as_emptied() {
         );
 
         for forced in [
-            "git update-index --no-skip-worktree .env",
-            "git update-index --no-skip-worktree .secrets/key",
+            "git update-index --no-skip-worktree .env; git update-index --no-assume-unchanged .env",
+            "git update-index --no-skip-worktree .secrets/key; git update-index --no-assume-unchanged .secrets/key",
             "git add -f odd*",
             "mkdir -p copy; cp .env copy/; git add copy; rm -r copy; git update-index --skip-worktree copy/.env",
         ] {
@@ -342,12 +342,173 @@ fn the_layer_holds_none_of_the_history() {
     world.host("head -c 5M /dev/urandom > large; git add large; git commit -qm large; git rm -q large; git commit -qm gone");
     let mut live = world.live(COMMIT);
     assert_eq!(live.ask("git cat-file -s HEAD~:large; seq 200 | xargs -I{} sh -c 'echo {} > f{}'; git add .; git commit -qm many"), "5242880\n");
-    assert!(
-        world.host("du -sm ~/.local/share/appbox/commits | cut -f1").trim().parse::<u32>().unwrap()
-            <= 2
-    );
+    // du counts a file with two names once.
+    let beyond_the_repository =
+        world.host("du -sm .git ~/.local/share/appbox/commits | tail -1 | cut -f1");
+    assert!(beyond_the_repository.trim().parse::<u32>().unwrap() <= 2);
     live.0.finish();
     assert_eq!(state(&world, "."), "main|many|gone|large|first");
+}
+
+#[test]
+fn nothing_that_the_host_does_to_its_refs_or_objects_keeps_a_commit_from_arriving() {
+    let stash = "echo stashed >> README; git stash -q";
+    let fetched =
+        "git update-ref refs/remotes/origin/x $(git commit-tree -p HEAD -m fetched HEAD^{tree})";
+    let prune = "git stash clear; git update-ref -d refs/remotes/origin/x; git gc -q --prune=now";
+    let dangling = "echo 0123456789012345678901234567890123456789 > .git/refs/heads/dangling";
+    let stray = "cp .git/refs/heads/main '.git/refs/heads/main 2'";
+    for (before, inside, meanwhile, log) in [
+        (stash, "true", prune, "second\nfirst\n"),
+        (stash, "git stash apply -q; git add README", prune, "second\nfirst\n"),
+        (fetched, "git merge -q origin/x", prune, "second\nfetched\nfirst\n"),
+        (dangling, "true", "true", "second\nfirst\n"),
+        (stray, "true", "true", "second\nfirst\n"),
+        ("true", "true", &format!("{dangling}; {stray}"), "second\nfirst\n"),
+    ] {
+        let world = World::with_git();
+        world.host(before);
+        let mut live = world.live(COMMIT);
+        live.ask(&format!("{inside}; touch second; git add second; git commit -qm second"));
+        world.host(meanwhile);
+        assert_eq!(live.0.finish().stderr, "", "{before}; {inside}");
+        let check = "rm -f .git/refs/heads/dangling .git/refs/heads/main?2; git fsck --no-dangling; git log --format=%s; git status --short";
+        assert_eq!(world.host(check), log);
+    }
+}
+
+#[test]
+fn one_unsound_branch_blocks_no_other() {
+    let world = World::with_git();
+    let bad = "tree=$(printf '100644 blob 0123456789012345678901234567890123456789\\tx' | git mktree --missing); git branch bad $(git commit-tree -m bad $tree)";
+    work(&world, ".", &format!("{}; git branch good; {bad}", commit("second")))
+        .has("refs/heads/bad were NOT brought across");
+    assert_eq!(
+        world.host("git fsck; git log --format=%s; git branch --format='%(refname:short)'"),
+        "second\nfirst\ngood\nmain\n"
+    );
+
+    // What has arrived doesn't come again.
+    world.host("git reset -q --hard HEAD~; git branch -qD good");
+    world.boxed(&[], "true").ok().stderr.has("NOT brought across");
+    world.appbox(&["discard", "exec", "-y"]).ok();
+    assert_eq!(state(&world, "."), "main|first");
+}
+
+#[test]
+fn a_flood_of_branches_keeps_no_commit_from_arriving() {
+    let world = World::with_git();
+    let flood = "seq 1001 | sed 's|.*|create refs/heads/a& HEAD|' | git update-ref --stdin";
+    work(&world, ".", &format!("{flood}; {}", commit("second")))
+        .has("the 2 refs after the first 1000");
+    assert_eq!(
+        world.host("git log --format=%s; git for-each-ref | wc -l"),
+        "second\nfirst\n1002\n"
+    );
+}
+
+#[test]
+#[ignore = "needs git 2.45 or later, linked as git-with-reftable"]
+fn a_reftable_repository_loses_nothing_either() {
+    let world = World::with_git();
+    let git = program("git-with-reftable").canonicalize().unwrap();
+    let host = |script: &str| {
+        world.host(&format!("PATH={}:$PATH; {script}", git.parent().unwrap().display()))
+    };
+    let work = |script: &str| {
+        let path = world.path_with(git.parent().unwrap().to_str().unwrap());
+        world.boxed(COMMIT, &format!("exec 2>&1; set -e; {script}")).env("PATH", path).ok().stderr
+    };
+    host(
+        "rm -rf .git; git init -qb main --ref-format=reftable; git add .; git commit -qm first
+          git checkout -q --detach; git commit -q --allow-empty -m users; git checkout -q main",
+    );
+    work(&format!("git checkout -q --detach; {}; git checkout -q main", commit("detached")))
+        .has("kept as");
+    work("git worktree add -q --detach /tmp/w; git -C /tmp/w commit -q --allow-empty -m added")
+        .has("kept as");
+    assert_eq!(
+        host("git for-each-ref --format='%(subject)' refs/appbox | sort"),
+        "added\ndetached\n"
+    );
+
+    host("git checkout -qb other; echo a > README; git commit -qam a; git checkout -q main; echo b > README; git commit -qam b
+          ! git cherry-pick other");
+    work("echo c > README; git commit -qam c").has("in the middle of");
+    assert_eq!(host("git log -1 --format=%s"), "b\n");
+}
+
+#[test]
+fn the_index_is_clean_after_an_intent_to_add_and_after_many_boxes_at_once() {
+    let world = World::with_git();
+    world.host("echo i > i; git add -N i");
+    assert_eq!(work(&world, ".", "git commit -qam second"), "");
+    assert_eq!(state(&world, "."), "main|second|first");
+
+    let mut boxes: Vec<Live> = (0..12).map(|_| world.live(COMMIT)).collect();
+    for (number, live) in boxes.iter_mut().enumerate() {
+        live.ask(&commit(&format!("file{number}")));
+    }
+    boxes.iter_mut().for_each(|live| drop(live.0.child.stdin.take()));
+    boxes.iter_mut().for_each(|live| drop(live.0.finish()));
+    let counts =
+        "git status --short -uno; git rev-list --count HEAD; git for-each-ref refs/appbox | wc -l";
+    assert_eq!(world.host(counts), "3\n11\n");
+}
+
+#[test]
+fn a_hidden_file_is_unchanged_in_a_sparse_checkout_too() {
+    for flag in ["--no-sparse-index", "--sparse-index"] {
+        let world = World::with_git();
+        for file in [".env", "in/.env", "out/file"] {
+            world.write(file, "SECRET");
+        }
+        world.host(&format!("git add .; git commit -qm env; git sparse-checkout set {flag} in"));
+        let script = "git checkout -qb x; git checkout -q main; git branch -qd x; test -z \"$(git status --short)\"; echo more >> README; git commit -qam more";
+        work(&world, ".", script).lacks("and git");
+        assert_eq!(state(&world, "."), "main|more|env|first");
+    }
+}
+
+#[test]
+fn work_that_waits_for_a_renamed_project_is_named_and_can_be_had() {
+    let world = World::with_git();
+    world.inside(&["--review"], "echo reviewed >> README");
+    world.host("git clone -q . ../dropped; cd ../dropped; $APPBOX exec --review touch x; cd ..; rm -rf dropped");
+    let mut live = world.live(COMMIT);
+    live.ask(&commit("second"));
+    world
+        .appbox(&["list"])
+        .ok()
+        .stderr
+        .has("changes of exec wait for ~/src/shop.")
+        .lacks("commits of");
+    live.0.signal(Signal::KILL);
+    live.0.finish();
+    world.host("mv ~/src/shop ~/src/store");
+
+    let in_store = |args: &[&str]| {
+        let mut command = world.appbox(args);
+        command.current_dir(world.path("~/src/store"));
+        command
+    };
+    let cure = format!("appbox recover --from {}", world.project.display());
+    for said in [in_store(&["list"]).ok().stderr, in_store(&["doctor"]).run().stdout] {
+        said.has("commits of exec wait for ~/src/shop, which is gone")
+            .has("changes of exec wait for ~/src/shop,")
+            .has(&cure);
+    }
+    in_store(&["recover", "--from", "../nowhere"]).fails(1, "no work waits");
+    in_store(&["recover", "--from", "../shop"])
+        .ok()
+        .stderr
+        .has("now on main")
+        .has("appbox diff exec");
+    in_store(&["apply", "exec", "-y"]).ok();
+    in_store(&["discard", "exec", "--project", "../dropped", "-y"]).ok();
+    in_store(&["list"]).ok().stderr.lacks("wait");
+    std::fs::rename(world.path("~/src/store"), &world.project).unwrap();
+    world.host("git log --format=%s; cat README").has("second\nfirst\nhello\nreviewed\n");
 }
 
 #[test]

@@ -306,3 +306,53 @@ fn where_overlayfs_is_not_to_be_had_the_refusal_says_so() {
         assert!(!world.exists("ran"));
     }
 }
+
+#[test]
+fn a_directory_that_the_host_swaps_during_the_run_is_a_conflict() {
+    for dir in ["lib", "node_modules/lib"] {
+        let world = World::new();
+        for (file, text) in
+            [(&*format!("{dir}/a"), "old"), ("other/b", "old"), ("../lib2/a", "users")]
+        {
+            world.write(file, text);
+        }
+        let mut live = world.live(REVIEW);
+        live.ask(&format!("echo apps | tee {dir}/a other/b"));
+        world.host(&format!("mv {dir} ../lib0; mv ../lib2 {dir}; touch other/c"));
+        live.0.finish();
+        apply(&world, &[]).fails(1, &format!("got them: {dir}/a\n"));
+        assert_eq!(world.read(&format!("{dir}/a")), "users");
+    }
+}
+
+#[test]
+fn after_a_power_cut_diff_and_apply_say_so_and_ask() {
+    let world = World::new();
+    world.write("~/boot", "another\n");
+    let after_reboot = |line: &str| {
+        world
+            .staged(&format!("mount --bind ~/boot /proc/sys/kernel/random/boot_id; $APPBOX {line}"))
+    };
+    world.inside(REVIEW, "echo whole > file");
+    after_reboot("diff exec").ok().stderr.lacks("went down");
+
+    let mut live = world.live(REVIEW);
+    live.ask("echo more >> file");
+    live.0.signal(Signal::KILL);
+    live.0.finish();
+    after_reboot("diff exec").ok().stderr.has("went down");
+    after_reboot("apply exec -y").fails(1, "--despite-crash");
+    assert!(!world.exists("file"));
+    after_reboot("apply exec -y --despite-crash").ok();
+    assert_eq!(world.read("file"), "whole\nmore\n");
+}
+
+#[test]
+fn a_vast_sparse_file_is_compared_by_its_data() {
+    let world = World::new();
+    world.host("truncate -s 4T same changed");
+    world.inside(REVIEW, "touch same; printf x | dd of=changed bs=1M seek=4000000 conv=notrunc");
+    assert_eq!(waiting(&world), "c:changed:");
+    world.appbox(&["diff", "exec"]).ok().stdout.has("Binary files");
+    apply(&world, &[]).ok();
+}

@@ -5,7 +5,7 @@ use crate::cli::info::Description;
 use crate::desktop::{self, Reach, Shell};
 use crate::error::Result;
 use crate::host::Host;
-use crate::launch::check_policy;
+use crate::launch::{Waiting, check_policy};
 use crate::manifest::{Config, read_override};
 use crate::names::AppName;
 use crate::proxy::{self, Routes};
@@ -18,6 +18,10 @@ pub fn check(host: &Host) -> Vec<Finding> {
     let mut findings: Vec<Finding> =
         findings.into_iter().map(|finding| finding.unwrap_or_else(Finding::of_error)).collect();
     findings.extend(homes(host));
+    for waiting in Waiting::all(host) {
+        let (what, cure) = waiting.in_words(&host.dirs);
+        findings.push(Finding::note(what, cure));
+    }
     if let Some(root) = host.records.writable_root(&host.own.executable) {
         findings.push(Finding::note(
             format!("this binary is in {}, which has been an app's project", host.dirs.short(root)),

@@ -1,12 +1,15 @@
 //! What a search of a project finds.
 
 use std::collections::{BTreeMap, BTreeSet, HashSet};
+use std::ffi::OsStr;
 use std::os::fd::BorrowedFd;
+use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 
 use rustix::fs::AtFlags;
 
 use crate::policy::{Condition, Sourced};
+use crate::text::stable_hash;
 
 /// Paths, relative to the project, with the rule that caught each.
 pub type Caught = BTreeMap<PathBuf, Sourced<String>>;
@@ -40,7 +43,7 @@ pub struct Survey {
     pub dependency_trees: HashSet<u64>,
     /// Those of the ordinary ones that claim to be dependency trees.
     pub disbelieved: Vec<u64>,
-    /// Hashes of all the paths that were met, if those were asked for.
+    /// Hashes of all the paths that were met, if those were asked for, and [`directory_hashes`].
     pub names: Vec<u64>,
     /// Real paths that git or a protected link leads to, whether they exist or not.
     pub obeyed: BTreeSet<PathBuf>,
@@ -93,4 +96,11 @@ pub fn stamp(dir: BorrowedFd<'_>, name: &Path) -> Option<Stamp> {
     let stat =
         rustix::fs::statat(dir, name, AtFlags::SYMLINK_NOFOLLOW | AtFlags::EMPTY_PATH).ok()?;
     Some((stat.st_ino as u64, stat.st_size as i64, stat.st_ctime as i64, stat.st_ctime_nsec as u64))
+}
+
+/// One says that a directory was searched, and the other which it was. Review layers store them.
+pub fn directory_hashes(path: &Path, inode: u64) -> [u64; 2] {
+    let name = path.as_os_str().as_encoded_bytes();
+    [b"//".to_vec(), format!("//{inode}").into_bytes()]
+        .map(|end| stable_hash(OsStr::from_bytes(&[name, &end].concat())))
 }

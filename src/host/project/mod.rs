@@ -18,6 +18,7 @@ use std::path::{Component, Path, PathBuf};
 pub use aftermath::Aftermath;
 pub use committing::Committing;
 use findings::Survey;
+pub use findings::directory_hashes;
 use locate::{is_system, locate};
 pub use suspects::holds_secret;
 

@@ -12,7 +12,7 @@ use rustix::fs::OFlags;
 use rustix::io::Errno;
 use walkdir::cursor::{Dir, ReadDirBuffer};
 
-use super::findings::{Survey, stamp};
+use super::findings::{Survey, directory_hashes, stamp};
 use super::listings::{Entries, Listing, Notes, Saved, Version};
 use crate::error::{Context, Error, Result};
 use crate::policy::{Condition, Kind, Origin, PROJECT_FILE, PathRules};
@@ -171,6 +171,10 @@ impl<'a> Walk<'a> {
         let is_unmarked = !PACKAGES.iter().any(|name| self.path.ends_with(name))
             && !entries.iter().any(|(name, _)| name == VIRTUALENV_FILE || name == CACHE_FILE);
         let place = self.classify(dir.as_fd(), place, &mut entries);
+        if self.scanner.lists_names {
+            let inode = rustix::fs::fstat(&dir).map_err(|error| self.failure(error.into()))?.st_ino;
+            self.survey.names.extend(directory_hashes(&self.path, inode));
+        }
 
         let (dir, names) = (Arc::new(dir), entries.len());
         entries.retain(|(name, kind)| {

@@ -1,0 +1,88 @@
+//! `recover`.
+
+use std::path::{Path, PathBuf};
+
+use super::{flags, output};
+use crate::dirs::Dirs;
+use crate::error::{Error, Result};
+use crate::host::{Host, resolve};
+use crate::launch::{Launch, Request, Start, Subject, Waiting};
+use crate::manifest::Layer;
+use crate::names::AppName;
+use crate::text::shown;
+
+#[derive(clap::Args)]
+pub struct Args {
+    /// Where this project was before you moved or renamed it, as `list` shows it
+    #[arg(long, value_name = "DIR")]
+    from: Option<PathBuf>,
+}
+
+pub fn run(dirs: &Dirs, args: &Args) -> Result<()> {
+    let request = Request {
+        subject: Subject::OneShot,
+        flags: Layer::default(),
+        start: Start::Shell,
+        arguments: Vec::new(),
+        first_file: None,
+        is_dry: true,
+    };
+    let launch = Launch::prepare(dirs, request)?;
+    let (host, facts) = (&launch.host, &launch.facts);
+    let project = facts.project.as_ref().ok_or_else(|| {
+        Error::new(format!(
+            "there is no project here: {}",
+            facts.no_project_because.as_deref().unwrap_or("none is granted")
+        ))
+    })?;
+    if let Some(old) = &args.from {
+        let moved = waiting_for(host, old)?;
+        if moved.is_empty() {
+            return Err(Error::new(format!("no work waits for {}", shown(old)))
+                .hint("`appbox list` names all that does"));
+        }
+        // By its record, `list` knows where a layer belongs.
+        host.records.update(&project.root, |_| {})?;
+        for waiting in moved.into_iter().filter(|waiting| waiting.project != project.root) {
+            waiting.move_to(host, project)?;
+        }
+    }
+
+    let had_work = !waiting_for(host, &project.root)?.is_empty();
+    if !launch.recover_commits(&output::notice) {
+        return Err(Error::new("some commits are still waiting"));
+    }
+    for waiting in waiting_for(host, &project.root)? {
+        output::say(&format!("The changes of {0} wait here: appbox diff {0}", waiting.app));
+    }
+    if !had_work {
+        output::say("No work waits for this project. `appbox list` names what waits for others.");
+    }
+    Ok(())
+}
+
+/// Returns whether `dir` is gone, and had work of the app's waiting for it.
+pub fn discard_for_missing_project(
+    dirs: &Dirs,
+    app: &AppName,
+    dir: &Path,
+    yes: bool,
+) -> Result<bool> {
+    let mut orphans = waiting_for(&Host::survey(dirs)?, dir)?;
+    orphans.retain(|waiting| waiting.app == *app && waiting.is_orphaned());
+    if orphans.is_empty() {
+        return Ok(false);
+    }
+    output::confirm(&format!("Discard the work of {app} in {} for good?", shown(dir)), yes)?;
+    orphans.into_iter().try_for_each(Waiting::discard)?;
+    output::say("Discarded it.");
+    Ok(true)
+}
+
+fn waiting_for(host: &Host, project: &Path) -> Result<Vec<Waiting>> {
+    let typed = host.expansions().expand(&flags::path(&host.dirs, project.as_ref())?)?;
+    let real = resolve(&typed).map_or(typed.clone(), |resolved| resolved.real);
+    let mut all = Waiting::all(host);
+    all.retain(|waiting| waiting.project == typed || waiting.project == real);
+    Ok(all)
+}
