@@ -25,6 +25,11 @@ stop_if_current() {
     fi
 }
 
+# Writes the text $2, if there is any, to the file $1.
+put() {
+    [ -z "$2" ] || { mkdir -p "${1%/*}" && printf '%s\n' "$2" >"$1"; }
+}
+
 with_npm() {
     printf '%s\n' "$NPMRC" >~/.npmrc
     export npm_config_cache="$scratch/npm" npm_config_logs_max=0 npm_config_loglevel=http
@@ -32,7 +37,7 @@ with_npm() {
     export npm_config_fetch_retries=1 npm_config_fetch_retry_mintimeout=1000
     # npm's own `ca` lines would be overruled by a file.
     [ -z "${SSL_CERT_FILE-}" ] || grep -q '^ca' ~/.npmrc || export npm_config_cafile="$SSL_CERT_FILE"
-    wanted=$PACKAGE@${VERSION:-latest}
+    wanted=$PACKAGE${VERSION:+@$VERSION}
     [ -z "$CURRENT" ] || stop_if_current "$("$1" view "$wanted" version)"
     if [ -n "$LOGGED_IN" ]; then
         # Git is kept out of it too, since npm builds what it clones.
@@ -49,6 +54,12 @@ note_python_version() {
         "${PACKAGE%%\[*}" >"$TREE/version"
 }
 
+# pip passes over an index that it cannot read, and takes the package from another.
+check_indexes() {
+    skipped=$(grep 'Could not fetch URL' "$PIP_LOG" | grep -v ': 404 ' | sed -n '1s/.*Could not/could not/p')
+    [ -z "$skipped" ] || fail "pip $skipped"
+}
+
 with_python() {
     found=$("$1" -c 'import sys; print("%d.%d" % sys.version_info[:2])')
     case " ${PYTHONS:-$found} " in
@@ -58,6 +69,8 @@ with_python() {
     # By its versioned name, which an upgrade of the system doesn't turn into another Python.
     python=$("$1" -c 'import os, sys; print(os.path.realpath(sys.executable))')
     export PIP_DISABLE_PIP_VERSION_CHECK=1 PIP_NO_INPUT=1 PIP_NO_CACHE_DIR=1 PIP_ROOT_USER_ACTION=ignore PIP_RETRIES=2
+    export PIP_LOG=/tmp/pip.log
+    put ~/.netrc "${NETRC_TEXT-}"
     wanted=$PACKAGE${VERSION:+==$VERSION}
     if "$python" -m venv --clear "$prefix" >/dev/null; then
         set -- "$prefix/bin/python" -m pip
@@ -66,24 +79,45 @@ with_python() {
         "$python" -m venv --clear --without-pip "$prefix"
         set -- "$python" -m pip --python "$prefix/bin/python"
     fi
+    # A virtualenv's pip may be older than the user's, and would ignore a setting that it doesn't know.
+    known=$("$@" install --help)
+    for option in $OPTIONS_OF_PIP; do
+        case $known in
+        *"--$option"[[:space:]]*) ;;
+        *) fail "this Python's pip is too old to follow your $option; use uv, or a newer Python" ;;
+        esac
+    done
     [ -z "$CURRENT" ] || stop_if_current "$("$@" index versions "${PACKAGE%%\[*}" | sed -n '1s/.*(\(.*\)).*/\1/p')"
     if [ -n "$LOGGED_IN" ]; then
         # Reading a source package's metadata already runs its code.
+        [ -z "${PIP_NO_BINARY-}" ] || fail "no-binary would have packages built where they can read your login"
         "$@" download --only-binary :all: --dest "$scratch/wheels" "$wanted"
+        check_indexes
         touch "$scratch/wheels/complete"
         exit
     elif [ -e "$scratch/wheels/complete" ]; then
-        "$@" install --no-index --find-links "$scratch/wheels" "$wanted"
+        PIP_FIND_LINKS=$scratch/wheels "$@" install --no-index "$wanted"
     else
         "$@" install "$wanted"
+        check_indexes
     fi
     note_python_version
 }
 
 with_uv() {
+    if [ -e "$scratch/installed" ]; then
+        # A file that cannot be compiled is no fault: a package may hold tests for other versions.
+        "$prefix/bin/python" -m compileall -qq -j 0 "$prefix/lib" || true
+        note_python_version
+        return
+    fi
     # Either the system's Python, or one that lives with the program.
-    export UV_PYTHON_INSTALL_DIR="$TREE/python" UV_LINK_MODE=copy UV_COMPILE_BYTECODE=1 PATH=/usr/local/bin:/usr/bin:/bin
-    export UV_NATIVE_TLS=1
+    export UV_PYTHON_INSTALL_DIR="$TREE/python" UV_LINK_MODE=copy PATH=/usr/local/bin:/usr/bin:/bin
+    export UV_NATIVE_TLS=1 XDG_CONFIG_HOME=~/user XDG_CONFIG_DIRS=~/system UV_CREDENTIALS_DIR=~/logins
+    put ~/user/uv/uv.toml "$USER_UV_TOML"
+    put ~/system/uv/uv.toml "${SYSTEM_UV_TOML:-#}"
+    put ~/logins/credentials.toml "${UV_CREDENTIALS-}"
+    put ~/.netrc "${NETRC_TEXT-}"
     chosen=${PYTHONS%% *}
     for version in $PYTHONS; do
         if "$1" python find --no-python-downloads "$version" >/dev/null 2>&1; then
@@ -91,15 +125,25 @@ with_uv() {
             break
         fi
     done
+    # No cache, which the next box could read.
+    [ -z "$LOGGED_IN" ] || export UV_NO_CACHE=1
+    rm -rf "$prefix"
     "$1" venv --python "${chosen:-3}" "$prefix"
-    "$1" pip install ${PIP_NO_INDEX:+--no-index} --python "$prefix/bin/python" "$PACKAGE${VERSION:+==$VERSION}"
+    set -- "$1" pip install ${NO_INDEX:+--no-index} --python "$prefix/bin/python" "$PACKAGE${VERSION:+==$VERSION}"
+    if [ -n "$LOGGED_IN" ]; then
+        # Unpacking a wheel runs none of its code. Starting its Python would.
+        "$@" --no-build
+        touch "$scratch/installed"
+        exit
+    fi
+    "$@" --compile-bytecode
     note_python_version
 }
 
 with_conda() {
     printf '%s\n' "$CONDA_SETTINGS" >~/.condarc
     export MAMBA_ROOT_PREFIX="$scratch/mamba" CONDA_PKGS_DIRS="$scratch/packages" CONDA_REGISTER_ENVS=false
-    [ -z "${SSL_CERT_FILE-}" ] || grep -q '^ssl_verify' ~/.condarc || export CONDA_SSL_VERIFY="$SSL_CERT_FILE" MAMBA_SSL_VERIFY="$SSL_CERT_FILE"
+    [ -z "${SSL_CERT_FILE-}" ] || grep -q ssl_verify ~/.condarc || export CONDA_SSL_VERIFY="$SSL_CERT_FILE" MAMBA_SSL_VERIFY="$SSL_CERT_FILE"
     "$1" create --yes --prefix "$prefix" --override-channels --channel "$CHANNEL" "$PACKAGE${VERSION:+==$VERSION}"
     # Each record is called NAME-VERSION-BUILD.json.
     for record in "$prefix/conda-meta/"*.json; do

@@ -92,7 +92,10 @@ impl Manager {
         let Some((function, program)) = self.parts() else { return Ok(()) };
         let (package, pythons, mirrors) = match &source.place {
             Place::Npm(name) => (name, &[][..], Mirrors::of_npm(wish.host)?),
-            Place::Pypi(name, versions) => (name, &versions[..], Mirrors::of_pypi(wish.host)?),
+            Place::Pypi(name, versions) if matches!(self, Self::Uv(_)) => {
+                (name, &versions[..], Mirrors::of_uv(wish.host)?)
+            }
+            Place::Pypi(name, versions) => (name, &versions[..], Mirrors::of_pip(wish.host)?),
             Place::Conda(name) => (name, &[][..], Mirrors::of_conda(wish.host)?),
             Place::Archive { .. } => return Ok(()),
         };
@@ -109,7 +112,7 @@ impl Manager {
             .map(|(name, value)| (name.to_owned(), value.to_owned()));
             let words = ["/bin/sh", "-c", SCRIPT, "fetch", function].map(Into::into);
             let errand = Errand {
-                shares: vec![share.clone()],
+                shares: [std::slice::from_ref(share), &mirrors.shares].concat(),
                 programs: vec![program.into()],
                 command: words.into_iter().chain([program.into()]).collect(),
                 variables: settings.clone().into_iter().chain(variables).collect(),
@@ -118,10 +121,12 @@ impl Manager {
             };
             errand::run(wish, &errand)
         };
-        let logged_in =
-            mirrors.with_logins().filter(|_| matches!(self, Self::Npm(_) | Self::Python(_)));
-        let downloaded = match logged_in.map(|settings| run(&settings, "yes")) {
+        let downloaded = match mirrors.with_logins().map(|settings| run(&settings, "yes")) {
             Some(Err(Failure::Fatal(error))) => return Err(error.into()),
+            Some(Err(Failure::OfSource(why))) if mirrors.has_several_indexes => {
+                let limit = "\nWith a login and more than one index, only wheels are installed";
+                return Err(Failure::OfSource(why + limit + &mirrors.remark()));
+            }
             Some(Ok(())) if share.source.join("version").exists() => return Ok(()),
             // What failed may be a package that has to be built, at a mirror that doesn't insist.
             downloaded => downloaded.unwrap_or(Ok(())),

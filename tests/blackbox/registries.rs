@@ -1,7 +1,7 @@
 //! The real package managers, against mirrors of our own.
 
 use base64::Engine;
-use serde_json::json;
+use serde_json::{Value, json};
 
 use crate::support::*;
 
@@ -18,7 +18,7 @@ fn built(world: &World, kind: &str) -> Vec<u8> {
     Server::response("200 OK", kind, std::fs::read(world.path("~/build/out")).unwrap())
 }
 
-fn publish_on_npm(world: &World, mirror: &Releases, version: &str, login: &str) {
+fn publish_on_npm(world: &World, mirror: &Releases, version: &str, login: &str) -> Value {
     let manifest = json!({
         "name": "@makers/tool", "version": version, "bin": { "tool": "cli.js" }, "hasInstallScript": true,
         "scripts": { "postinstall": "(env; cat ~/.npmrc; grep -ras made-up.TOKEN ~ /tmp /.appbox /proc/*/environ; echo ran) > seen" },
@@ -36,6 +36,7 @@ fn publish_on_npm(world: &World, mirror: &Releases, version: &str, login: &str) 
         &format!("{login} /npm/@makers%2ftool"),
         Server::response("200 OK", "application/json", listing.to_string()),
     );
+    manifest
 }
 
 #[test]
@@ -68,29 +69,88 @@ fn npm_follows_a_mirror_whose_login_no_install_script_sees() {
     world.host("tool").has("1.2.0 ").lacks(TOKEN).lacks(&encoded);
 }
 
-fn publish_on_pypi(world: &World, mirror: &Releases, login: &str) {
-    for (name, text) in [
-        ("METADATA", "Metadata-Version: 2.1\nName: tool\nVersion: 2.0\n"),
-        ("WHEEL", "Wheel-Version: 1.0\nRoot-Is-Purelib: true\nTag: py3-none-any\n"),
-        ("entry_points.txt", "[console_scripts]\ntool = tool:main\n"),
+#[test]
+#[ignore = "needs npm"]
+fn npm_installs_the_users_tag() {
+    let world = World::new();
+    let mirror = mirror(&world);
+    let stable = publish_on_npm(&world, &mirror, "1.0.0", "");
+    let latest = publish_on_npm(&world, &mirror, "2.0.0", "");
+    let tags = json!({ "stable": "1.0.0", "latest": "2.0.0" });
+    let listing = json!({ "name": "@makers/tool", "dist-tags": tags, "versions": { "1.0.0": stable, "2.0.0": latest } });
+    let listing = Server::response("200 OK", "application/json", listing.to_string());
+    mirror.reply(" /npm/@makers%2ftool", listing);
+    let settings = format!("registry={}/npm/\ncafile=~/ca.pem\n", Releases::SITE);
+    world.write("~/.npmrc", settings.clone() + "tag=stable");
+    Releases::install(&world, "[[source]]\nnpm = \"@makers/tool\"").ok().stderr.has("tool 1.0.0");
+    world.write("~/.npmrc", settings);
+    world.appbox(&["update"]).ok().stderr.has("from 1.0.0 to 2.0.0");
+}
+
+/// Makes `~/build/out` a wheel of `tool`, and returns the name that it must go by. Whenever its
+/// Python starts, it notes what it can find of a login.
+fn build_wheel(world: &World, version: &str) -> String {
+    let info = format!("tool-{version}.dist-info");
+    let search =
+        "(env; grep -ras made-up.TOKEN ~ /tmp /.appbox; echo ran) 2>&1 >>$TREE/program/seen";
+    let mut files = vec![
         (
-            "RECORD",
-            "tool.py,,\ntool-2.0.dist-info/METADATA,,\ntool-2.0.dist-info/WHEEL,,\ntool-2.0.dist-info/entry_points.txt,,\ntool-2.0.dist-info/RECORD,,\n",
+            "tool.py".to_owned(),
+            format!(
+                "import shutil\ndef main(): print('{version} from a wheel', shutil.which('python3'))"
+            ),
         ),
-    ] {
-        world.write(format!("~/build/tool-2.0.dist-info/{name}"), text);
+        ("tool.pth".into(), format!("import os; os.getenv('TREE') and os.system('{search}')")),
+        (
+            format!("{info}/METADATA"),
+            format!("Metadata-Version: 2.1\nName: tool\nVersion: {version}\n"),
+        ),
+        (
+            format!("{info}/WHEEL"),
+            "Wheel-Version: 1.0\nRoot-Is-Purelib: true\nTag: py3-none-any\n".into(),
+        ),
+        (format!("{info}/entry_points.txt"), "[console_scripts]\ntool = tool:main\n".into()),
+    ];
+    let record: String = files.iter().map(|(name, _)| format!("{name},,\n")).collect();
+    files.push((format!("{info}/RECORD"), format!("{record}{info}/RECORD,,\n")));
+    for (name, text) in files {
+        world.write(format!("~/build/{name}"), text);
     }
-    world.write(
-        "~/build/tool.py",
-        "import shutil\ndef main(): print('from a wheel', shutil.which('python3'))",
-    );
-    world.host("cd ~/build; python3 -m zipfile -c out tool.py tool-2.0.dist-info");
-    let wheel = "tool-2.0-py3-none-any.whl";
-    mirror.reply(&format!("{login}/simple/tool/{wheel}"), built(world, "application/zip"));
-    mirror.reply(
-        &format!("{login}/simple/tool/"),
-        Server::response("200 OK", "text/html", format!("<a href=\"{wheel}\">{wheel}</a>")),
-    );
+    world.host(&format!("cd ~/build; python3 -m zipfile -c out tool.py tool.pth {info}"));
+    format!("tool-{version}-py3-none-any.whl")
+}
+
+/// `index` is a path, after the `Authorization` that it wants. Each release has its age in days.
+fn publish_on_pypi(world: &World, mirror: &Releases, index: &str, releases: &[(&str, i64)]) {
+    let mut files = Vec::new();
+    for (version, days) in releases {
+        let wheel = build_wheel(world, version);
+        mirror.reply(&format!("{index}/tool/{wheel}"), built(world, "application/zip"));
+        let time = jiff::Timestamp::now() - jiff::SignedDuration::from_hours(24 * days);
+        files.push(json!({ "filename": wheel, "url": wheel, "hashes": {}, "upload-time": time }));
+    }
+    let listing = json!({ "meta": { "api-version": "1.1" }, "name": "tool", "files": files });
+    let kind = "application/vnd.pypi.simple.v1+json";
+    mirror.reply(&format!("{index}/tool/"), Server::response("200 OK", kind, listing.to_string()));
+}
+
+fn basic_login() -> String {
+    format!("Basic {}", base64::engine::general_purpose::STANDARD.encode(format!("me:{TOKEN}")))
+}
+
+fn install_from_pypi(world: &World, with_uv: bool) -> std::process::Command {
+    let mut install = Releases::install(world, "[[source]]\npypi = \"tool\"");
+    if with_uv {
+        install.env("PATH", world.path_with(program("uv").parent().unwrap().to_str().unwrap()));
+    }
+    install.arg("--fetch").env("SSL_CERT_FILE", world.path("~/ca.pem"));
+    install
+}
+
+/// The package's own code has run, and found no login then or since.
+fn assert_login_unseen(world: &World) {
+    world.host("cat ~/.local/share/appbox/programs/*/*/program/seen").has("ran");
+    assert_eq!(world.host(&format!("grep -rl {TOKEN} ~/.local/share/appbox || true")), "");
 }
 
 #[test]
@@ -98,8 +158,7 @@ fn publish_on_pypi(world: &World, mirror: &Releases, login: &str) {
 fn pip_follows_a_mirror_with_a_login_and_a_wrong_python_is_named() {
     let world = World::new();
     let mirror = mirror(&world);
-    let login = base64::engine::general_purpose::STANDARD.encode(format!("me:{TOKEN}"));
-    publish_on_pypi(&world, &mirror, &format!("Basic {login} "));
+    publish_on_pypi(&world, &mirror, &format!("{} /simple", basic_login()), &[("2.0", 0)]);
     world.write(
         "~/.config/pip/pip.conf",
         format!("[global]\nindex-url = https://me:{TOKEN}@releases.test/simple\ncert = ~/ca.pem\n"),
@@ -109,7 +168,7 @@ fn pip_follows_a_mirror_with_a_login_and_a_wrong_python_is_named() {
         .lacks(TOKEN);
     Releases::install(&world, "[[source]]\npypi = \"tool\"").ok().stderr.has("Installed tool 2.0.");
     world.host("tool").has("from a wheel /usr/");
-    assert_eq!(world.host(&format!("grep -rl {TOKEN} ~/.local || true")), "");
+    assert_login_unseen(&world);
 }
 
 #[test]
@@ -117,39 +176,132 @@ fn pip_follows_a_mirror_with_a_login_and_a_wrong_python_is_named() {
 fn uv_follows_its_own_mirror() {
     let world = World::new();
     let mirror = mirror(&world);
-    publish_on_pypi(&world, &mirror, "");
-    world.write(
-        "~/.config/uv/uv.toml",
-        format!("[[index]]\nurl = \"{}/simple\"\ndefault = true\n", Releases::SITE),
-    );
-    let mut install = Releases::install(&world, "[[source]]\npypi = \"tool\"");
-    install.env("PATH", world.path_with(program("uv").parent().unwrap().to_str().unwrap()));
-    install
-        .env("SSL_CERT_FILE", world.path("~/ca.pem"))
-        .ok()
-        .stderr
-        .has("/uv\nInstalled tool 2.0.");
+    publish_on_pypi(&world, &mirror, "/simple", &[("2.0", 0)]);
+    world.write("~/.config/uv/uv.toml", default_index());
+    install_from_pypi(&world, true).ok().stderr.has("/uv\nInstalled tool 2.0.");
     world.host("tool").has("from a wheel");
+    install_from_pypi(&world, false).ok().stderr.has("python3\n").has("tool 2.0");
+}
+
+fn default_index() -> String {
+    format!("[[index]]\nurl = \"{}/simple\"\ndefault = true\n", Releases::SITE)
+}
+
+#[test]
+#[ignore = "needs uv and the system's python3 with venv"]
+fn uvs_private_index_wins_over_a_higher_public_version_wherever_its_login_is_kept() {
+    let world = World::new();
+    let mirror = mirror(&world);
+    publish_on_pypi(&world, &mirror, "/simple", &[("9.0", 0)]);
+    publish_on_pypi(&world, &mirror, &format!("{} /private", basic_login()), &[("1.0", 0)]);
+    let configure = |login: &str, more: &str| {
+        let private = format!("name = \"corp\"\nurl = \"https://{login}releases.test/private\"");
+        world.write(
+            "~/.config/uv/uv.toml",
+            format!("{more}\n[[index]]\n{private}\n{}", default_index()),
+        );
+    };
+    let check = |install: &mut std::process::Command| {
+        install.ok().stderr.has("/uv\nInstalled tool 1.0.");
+        assert_login_unseen(&world);
+        world.appbox(&["uninstall", "tool", "-y"]).ok();
+    };
+
+    configure(&format!("me:{TOKEN}@"), "");
+    check(&mut install_from_pypi(&world, true));
+    install_from_pypi(&world, false).fails(1, "pip cannot follow your uv's order of indexes");
+
+    configure("", "keyring-provider = \"subprocess\"");
+    install_from_pypi(&world, true).fails(1, "cannot log in by your keyring-provider");
+
+    configure("", "");
+    let variables = [("UV_INDEX_CORP_USERNAME", "me"), ("UV_INDEX_CORP_PASSWORD", TOKEN)];
+    check(install_from_pypi(&world, true).envs(variables));
+    let store = "~/.local/share/uv/credentials/credentials.toml";
+    world.write(store, format!("[[credential]]\nservice = \"https://releases.test/private\"\nscheme = \"basic\"\nusername = \"me\"\npassword = \"{TOKEN}\"\n"));
+    check(&mut install_from_pypi(&world, true));
+    world.write(store, "");
+    world.write("~/.netrc", format!("machine releases.test login me password {TOKEN}\n"));
+    check(&mut install_from_pypi(&world, true));
+}
+
+#[test]
+#[ignore = "needs uv and the system's python3 with venv"]
+fn settings_that_choose_a_python_release_hold_or_stop_the_fetch() {
+    let world = World::new();
+    let mirror = mirror(&world);
+    publish_on_pypi(&world, &mirror, "/simple", &[("1.0", 90), ("2.0", 30), ("3.0", 0)]);
+    let installs = |install: &mut std::process::Command, version: &str| {
+        install.ok().stderr.has(&format!("Installed tool {version}."));
+        world.appbox(&["uninstall", "tool", "-y"]).ok();
+    };
+    let configure =
+        |text: &str| world.write("~/.config/uv/uv.toml", format!("{text}\n{}", default_index()));
+    world.write("~/pins.txt", "tool<2\n");
+    let pins = world.path("~/pins.txt");
+
+    configure("");
+    installs(&mut install_from_pypi(&world, true), "3.0");
+    installs(install_from_pypi(&world, true).env("UV_CONSTRAINT", &pins), "1.0");
+    configure("[pip]\nresolution = \"lowest\"");
+    installs(&mut install_from_pypi(&world, true), "1.0");
+    configure("exclude-newer = \"7 days\"");
+    installs(&mut install_from_pypi(&world, true), "2.0");
+    install_from_pypi(&world, false).fails(1, "pip cannot follow your uv's exclude-newer");
+    configure("exclude-newer = ");
+    install_from_pypi(&world, true).fails(1, "uv.toml:1");
+
+    world.write("~/.config/uv/uv.toml", "");
+    let pip = |text: &str| {
+        let index = format!("index-url = {}/simple", Releases::SITE);
+        world.write("~/.config/pip/pip.conf", format!("[global]\n{index}\n[install]\n{text}\n"));
+        install_from_pypi(&world, true)
+    };
+    installs(&mut pip(&format!("constraint = {}", pins.display())), "1.0");
+    pip("constraint = pins.txt").fails(1, "pins.txt, which is a relative path");
+    let wheel = build_wheel(&world, "4.0");
+    world.host(&format!("mkdir ~/wheels; cp ~/build/out ~/wheels/{wheel}"));
+    installs(&mut pip(&format!("find-links = {}", world.text("~/wheels"))), "4.0");
+    pip(&format!("find-links = {}", world.text("~"))).fails(1, "more than install scripts may see");
+}
+
+#[test]
+#[ignore = "needs the system's python3 with venv"]
+fn pip_does_not_pass_over_an_index_that_refuses_it() {
+    let world = World::new();
+    let mirror = mirror(&world);
+    publish_on_pypi(&world, &mirror, "/simple", &[("1.0", 0)]);
+    let site = Releases::SITE;
+    let settings = format!("[global]\nindex-url = {site}/simple\nextra-index-url = {site}/private");
+    world.write("~/.config/pip/pip.conf", settings);
+    mirror.reply("/private/tool/", Server::response("403 Forbidden", "text/plain", ""));
+    install_from_pypi(&world, false).fails(1, "could not fetch URL").has("403");
+
+    mirror.reply("/private/tool/", Server::response("404 Not Found", "text/plain", ""));
+    install_from_pypi(&world, false).ok().stderr.has("Installed tool 1.0.");
 }
 
 #[test]
 #[ignore = "needs micromamba in a system directory"]
-fn conda_follows_a_mirror() {
+fn conda_follows_a_mirror_and_a_pin() {
     let world = World::new();
     let mirror = mirror(&world);
-    let mut record = json!({ "name": "tool", "version": "3.0", "build": "0", "build_number": 0, "depends": [], "noarch": "generic", "subdir": "noarch" });
-    world.write("~/build/info/index.json", record.to_string());
-    world.write("~/build/info/files", "bin/tool\n");
-    world.write_program("~/build/bin/tool", "#!/bin/sh\necho from conda");
-    let sum = world.host("cd ~/build; tar cjf out info bin; sha256sum out");
-    record["sha256"] = sum[..64].into();
-    mirror.reply(
-        "/conda/conda-forge/noarch/tool-3.0-0.tar.bz2",
-        built(&world, "application/x-bzip2"),
-    );
-    for (subdir, packages) in
-        [("noarch", json!({ "tool-3.0-0.tar.bz2": record })), ("linux-64", json!({}))]
-    {
+    let mut packages = json!({});
+    for version in ["3.0", "4.0"] {
+        let mut record = json!({ "name": "tool", "version": version, "build": "0", "build_number": 0, "depends": [], "noarch": "generic", "subdir": "noarch" });
+        world.write("~/build/info/index.json", record.to_string());
+        world.write("~/build/info/files", "bin/tool\n");
+        world.write_program("~/build/bin/tool", "#!/bin/sh\necho from conda");
+        let sum = world.host("cd ~/build; tar cjf out info bin; sha256sum out");
+        record["sha256"] = sum[..64].into();
+        let name = format!("tool-{version}-0.tar.bz2");
+        mirror.reply(
+            &format!("/conda/conda-forge/noarch/{name}"),
+            built(&world, "application/x-bzip2"),
+        );
+        packages[name] = record;
+    }
+    for (subdir, packages) in [("noarch", packages), ("linux-64", json!({}))] {
         let index = json!({ "info": { "subdir": subdir }, "packages": packages }).to_string();
         mirror.reply(
             &format!("/conda/conda-forge/{subdir}/repodata.json"),
@@ -157,16 +309,16 @@ fn conda_follows_a_mirror() {
         );
     }
     let trust = format!("ssl_verify: {}\n", world.text("~/ca.pem"));
-    for settings in [
-        "channel_alias: https://releases.test/conda",
-        "channels:\n  - \"https://releases.test/conda/conda-forge\" # ours",
+    for (settings, version) in [
+        ("channel_alias: https://releases.test/conda\npinned_packages: [\"tool<4\"]", "3.0"),
+        ("channels:\n  - \"https://releases.test/conda/conda-forge\" # ours", "4.0"),
     ] {
         world.write("~/.condarc", format!("{settings}\n{trust}"));
         Releases::install(&world, "[[source]]\nconda = \"tool\"")
             .arg("--fetch")
             .ok()
             .stderr
-            .has("Installed tool 3.0.");
+            .has(&format!("Installed tool {version}."));
         assert_eq!(world.host("tool"), "from conda\n");
     }
 }

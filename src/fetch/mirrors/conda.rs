@@ -1,15 +1,34 @@
 //! conda's and mamba's settings: a channel, and the text of a `.condarc`.
 
-use std::collections::BTreeMap;
 use std::path::PathBuf;
 
-use super::{Mirrors, ends_word, variable};
-use crate::error::Result;
+use serde_json::{Map, Value};
+
+use super::{Mirrors, variable};
+use crate::error::{Error, Result};
 use crate::host::Host;
 
 const CHANNEL: &str = "conda-forge";
-const MIRROR_KEYS: [&str; 4] =
-    ["channel_alias", "custom_channels", "custom_multichannels", "mirrored_channels"];
+/// What chooses a version or a download.
+const FOLLOWED: [&str; 17] = [
+    "channel_alias",
+    "custom_channels",
+    "custom_multichannels",
+    "mirrored_channels",
+    "allowlist_channels",
+    "whitelist_channels",
+    "denylist_channels",
+    "exclude_newer",
+    "exclude_newer_package",
+    "pinned_packages",
+    "disallowed_packages",
+    "track_features",
+    "channel_priority",
+    "offline",
+    "use_only_tar_bz2",
+    "repodata_fns",
+    "verify_artifacts",
+];
 const SYSTEM_FILES: [&str; 3] =
     ["/etc/conda/.condarc", "/etc/conda/condarc", "/etc/conda/.mambarc"];
 const USER_FILES: [&str; 4] = [".config/conda/.condarc", ".conda/.condarc", ".condarc", ".mambarc"];
@@ -17,64 +36,67 @@ const USER_FILES: [&str; 4] = [".config/conda/.condarc", ".conda/.condarc", ".co
 impl<'a> Mirrors<'a> {
     pub fn of_conda(host: &'a Host) -> Result<Self> {
         let mut mirrors = Self::of_archive(host);
-        let named = ["CONDARC", "MAMBARC"].into_iter().filter_map(variable).map(Into::into);
-        let mut blocks = BTreeMap::new();
-        for file in SYSTEM_FILES
-            .map(PathBuf::from)
-            .into_iter()
-            .chain(USER_FILES.map(|name| host.dirs.home.join(name)))
-            .chain(named)
-        {
-            blocks.extend(yaml_blocks(&mirrors.read(&file)?));
-        }
-        for key in ["channel_alias", "channels", "ssl_verify"] {
-            let value = ["CONDA", "MAMBA"]
-                .iter()
-                .find_map(|tool| variable(&format!("{tool}_{}", key.to_uppercase())));
-            blocks.extend(value.map(|value| (key.into(), format!(" {value}\n"))));
+        let mut files = Vec::from(SYSTEM_FILES.map(PathBuf::from));
+        files.extend(USER_FILES.map(|name| host.dirs.home.join(name)));
+        files.extend(["CONDARC", "MAMBARC"].into_iter().filter_map(variable).map(Into::into));
+        let mut settings = Map::new();
+        for file in files {
+            let source = mirrors.read(&file)?;
+            // The parser's own message might quote a token.
+            let more: Option<Map<String, Value>> = serde_saphyr::from_str(&source.text)
+                .map_err(|_| Error::new(format!("{} is not a YAML mapping", source.name)))?;
+            for (key, value) in more.into_iter().flatten() {
+                merge(settings.entry(key).or_insert(Value::Null), value);
+            }
         }
 
-        let channels = mirrors.without_logins(blocks.get("channels").map_or("", String::as_str));
-        let is_a_copy = |url: &&str| {
-            url.contains("://")
-                && url
-                    .trim_end_matches('/')
-                    .rsplit('/')
-                    .next()
-                    .is_some_and(|name| name.contains(CHANNEL))
-        };
-        let channel = channels
-            .split(ends_word)
-            .map(|word| word.trim_matches(['[', ']']))
-            .find(is_a_copy)
-            .unwrap_or(CHANNEL);
-        let kept = blocks.iter().filter(|(key, _)| MIRROR_KEYS.contains(&key.as_str()));
-        let mut text: String =
-            kept.map(|(key, block)| format!("{key}:{}", mirrors.without_logins(block))).collect();
-        match blocks.get("ssl_verify").map(|value| value.trim().trim_matches(['"', '\''])) {
-            Some("false" | "False" | "no") => text += "ssl_verify: false\n",
-            file => file.into_iter().for_each(|file| mirrors.trust(file)),
+        let mut channels = vec![settings.remove("channels").unwrap_or_default()];
+        let mut verify = settings.remove("ssl_verify").unwrap_or_default();
+        settings.retain(|key, value| FOLLOWED.contains(&key.as_str()) && !value.is_null());
+        for tool in ["MAMBA", "CONDA"] {
+            let of = |key: &str| variable(&format!("{tool}_{}", key.to_uppercase()));
+            if let Some(list) = of("channels") {
+                channels.insert(0, list.split(',').map(str::trim).collect());
+            }
+            verify = of("ssl_verify").map_or(verify, Into::into);
+            settings.extend(of("channel_alias").map(|url| ("channel_alias".into(), url.into())));
+            for key in FOLLOWED {
+                if let Some(value) = of(key) {
+                    let value = mirrors.without_logins(&value);
+                    mirrors.variables.insert(format!("{tool}_{}", key.to_uppercase()), value);
+                }
+            }
         }
-        mirrors
-            .variables
-            .extend([("CHANNEL".into(), channel.into()), ("CONDA_SETTINGS".into(), text)]);
+        match verify {
+            Value::Bool(false) => drop(settings.insert("ssl_verify".into(), false.into())),
+            Value::String(word) if ["false", "no"].contains(&&*word.to_lowercase()) => {
+                settings.insert("ssl_verify".into(), false.into());
+            }
+            Value::String(file) => mirrors.trust(&file),
+            _ => {}
+        }
+
+        let is_a_copy = |url: &&str| {
+            let name = url.trim_end_matches('/').rsplit('/').next().unwrap_or_default();
+            url.contains("://") && name.contains(CHANNEL)
+        };
+        let listed = channels.iter().filter_map(Value::as_array).flatten();
+        let channel = listed.filter_map(Value::as_str).find(is_a_copy).unwrap_or(CHANNEL);
+        // JSON is YAML too.
+        let text = format!("{:#}", Value::from(settings));
+        for (name, value) in [("CHANNEL", channel), ("CONDA_SETTINGS", &text)] {
+            let value = mirrors.without_logins(value);
+            mirrors.variables.insert(name.into(), value);
+        }
         Ok(mirrors)
     }
 }
 
-/// Each key at the top level, with all that follows its colon.
-fn yaml_blocks(text: &str) -> Vec<(String, String)> {
-    let mut blocks: Vec<(String, String)> = Vec::new();
-    for line in text.lines().filter(|line| !line.trim_start().starts_with('#')) {
-        let line = line.split(" #").next().unwrap_or(line);
-        match (
-            line.split_once(':').filter(|_| line.starts_with(char::is_alphabetic)),
-            blocks.last_mut(),
-        ) {
-            (Some((key, rest)), _) => blocks.push((key.trim().into(), format!("{rest}\n"))),
-            (None, Some((_, block))) => *block += &format!("{line}\n"),
-            (None, None) => {}
-        }
+/// As conda does: a later file's list goes before an earlier one's, and tables are joined.
+fn merge(earlier: &mut Value, later: Value) {
+    match (earlier, later) {
+        (Value::Array(earlier), Value::Array(later)) => drop(earlier.splice(..0, later)),
+        (Value::Object(earlier), Value::Object(later)) => earlier.extend(later),
+        (earlier, later) => *earlier = later,
     }
-    blocks
 }

@@ -1,23 +1,30 @@
-//! The user's mirror and CA settings, picked out of the package managers' own files.
+//! The user's settings for mirrors, CAs and versions, picked out of the package managers' own files.
 //!
 //! Those files also hold tokens, so nothing is passed on that is not named here.
 
 mod conda;
 mod npm;
+mod pip;
 mod pypi;
+mod uv;
 
 use std::collections::BTreeMap;
+use std::ffi::OsString;
+use std::fs::File;
+use std::os::unix::ffi::OsStringExt;
 use std::path::{Path, PathBuf};
 
 use crate::error::{Error, Result};
-use crate::host::{Certificates, Host};
+use crate::host::{Certificates, Host, Share};
 use crate::launch::Online;
 use crate::manifest::Source;
 use crate::names::{self, AddressClass, Target, WebUrl};
-use crate::text::shown;
+use crate::text::{percent_decoded, shown};
 
 const CA_VARIABLES: [&str; 5] =
     ["SSL_CERT_FILE", "CURL_CA_BUNDLE", "NODE_EXTRA_CA_CERTS", "REQUESTS_CA_BUNDLE", "PIP_CERT"];
+
+const REVIEW: &str = "look it over, and put a copy in its place that is outside every project";
 
 pub struct Mirrors<'a> {
     host: &'a Host,
@@ -25,6 +32,10 @@ pub struct Mirrors<'a> {
     pub variables: BTreeMap<String, String>,
     /// Those that differ with their logins.
     logins: BTreeMap<String, String>,
+    /// Whether one index may supply a package that another withholds for want of a login.
+    pub has_several_indexes: bool,
+    /// The directories of packages and the files of constraints that the settings name.
+    pub shares: Vec<Share>,
     pub online: Online,
 }
 
@@ -38,6 +49,8 @@ impl<'a> Mirrors<'a> {
             host,
             variables: BTreeMap::new(),
             logins: BTreeMap::new(),
+            has_several_indexes: false,
+            shares: Vec::new(),
             online: Online::default(),
         };
         CA_VARIABLES.into_iter().filter_map(variable).for_each(|file| mirrors.trust(&file));
@@ -118,20 +131,72 @@ impl<'a> Mirrors<'a> {
             .extend(real.filter(|real| !self.online.ca_files.contains(real) && adds(real)));
     }
 
-    /// Empty if it is missing. The box gets what is picked out of it, and not the file.
-    fn read(&mut self, file: &Path) -> Result<String> {
-        let Some(real) = file.canonicalize().ok().filter(|real| real.is_file()) else {
-            return Ok(String::new());
+    /// Shows the box what `place` names on this machine. The tools would pass over one that is missing.
+    fn share_if_local(&mut self, place: &str) -> Result<()> {
+        let path = match place.strip_prefix("file://") {
+            Some(path) => PathBuf::from(OsString::from_vec(percent_decoded(path))),
+            None if place.contains("://") => return Ok(()),
+            None => match place.strip_prefix("~/") {
+                Some(rest) => self.host.dirs.home.join(rest),
+                None => place.into(),
+            },
+        };
+        let refusal = |why: &str, cure: &str| {
+            let message = format!("your package manager's settings name {}, {why}", shown(place));
+            Err(Error::new(message).hint(cure))
+        };
+        if path.is_relative() {
+            return refusal("which is a relative path", "give the whole path");
+        }
+        let Ok(real) = path.canonicalize() else { return Ok(()) };
+        if self.host.home.real.starts_with(&real) || self.host.is_own(&real) {
+            let why = "which holds more than install scripts may see";
+            return refusal(why, "keep the packages in a directory of their own");
+        }
+        if !self.host.is_out_of_boxes_reach(&path) {
+            return refusal("where a box has been able to write", REVIEW);
+        }
+        if real.is_file() {
+            let text = Source::read_required(&real)?.text;
+            if self.without_logins(&text) != text {
+                let why = "which holds a login that install scripts could read";
+                return refusal(why, "move the login to ~/.netrc");
+            }
+        }
+        if !self.shares.iter().any(|share| share.inside == path) {
+            self.shares.push(Share::readable(real, path));
+        }
+        Ok(())
+    }
+
+    /// Gives the first box a file of logins as the variable `name`, if it mentions a mirror.
+    fn add_logins_from(&mut self, name: &str, file: &Path) -> Result<()> {
+        let text = Source::read(file).ok().flatten().map(|source| source.text).unwrap_or_default();
+        if self.online.servers.iter().any(|server| text.contains(&server.host.to_string())) {
+            self.logins.insert(name.into(), text);
+        }
+        Ok(())
+    }
+
+    fn config_home(&self) -> PathBuf {
+        self.host.dirs.config.with_file_name("")
+    }
+
+    /// Empty if it is missing or not this user's to read. The box gets what is picked out of it.
+    fn read(&mut self, file: &Path) -> Result<Source> {
+        let is_readable = |real: &PathBuf| real.is_file() && File::open(real).is_ok();
+        let Some(real) = file.canonicalize().ok().filter(is_readable) else {
+            return Source::decode(shown(file), b"");
         };
         if !self.host.is_out_of_boxes_reach(file) {
             return Err(Error::new(format!(
                 "{} is where a box has been able to write, so an app may have chosen your mirror",
                 shown(file)
             ))
-            .hint("look it over, and put a copy in its place that is outside every project"));
+            .hint(REVIEW));
         }
         self.online.hidden.push(real);
-        Ok(Source::read(file).ok().flatten().map(|source| source.text).unwrap_or_default())
+        Source::read_required(file)
     }
 }
 

@@ -11,8 +11,31 @@ use crate::host::Host;
 use crate::names::WebUrl;
 use crate::text::percent_decoded;
 
-const HARMLESS: [&str; 5] =
-    ["strict-ssl", "replace-registry-host", "before", "min-release-age", "ca"];
+/// What chooses a version or a download, and holds no login.
+const FOLLOWED: [&str; 22] = [
+    "strict-ssl",
+    "ca",
+    "replace-registry-host",
+    "offline",
+    "before",
+    "min-release-age",
+    "min-release-age-exclude",
+    "tag",
+    "omit",
+    "include",
+    "optional",
+    "legacy-peer-deps",
+    "strict-peer-deps",
+    "engine-strict",
+    "prefer-dedupe",
+    "os",
+    "cpu",
+    "libc",
+    "allow-git",
+    "allow-remote",
+    "allow-file",
+    "allow-directory",
+];
 const LOGIN: [&str; 4] = ["_authToken", "_auth", "username", "_password"];
 
 impl<'a> Mirrors<'a> {
@@ -36,13 +59,16 @@ impl<'a> Mirrors<'a> {
             .map(PathBuf::from)
             .into_iter()
             .chain(beside_npm);
+        let global = global.chain(from_shell.get("globalconfig").map(Into::into));
         let own = from_shell.get("userconfig").map_or(host.dirs.home.join(".npmrc"), Into::into);
         let (mut settings, mut plain) = (BTreeMap::new(), String::new());
         for file in global.chain([own]) {
-            for (key, value) in mirrors.read(&file)?.lines().filter_map(|line| line.split_once('='))
-            {
+            let text = mirrors.read(&file)?.text;
+            for (key, value) in text.lines().filter_map(|line| line.split_once('=')) {
                 match key.trim() {
-                    "ca[]" => plain += &format!("ca[]={value}\n"),
+                    key if key.strip_suffix("[]").is_some_and(|list| FOLLOWED.contains(&list)) => {
+                        plain += &format!("{key}={value}\n");
+                    }
                     key if key.starts_with(['#', ';']) => {}
                     key => settings.extend([(key.to_owned(), with_variables(value.trim()))]),
                 }
@@ -56,7 +82,7 @@ impl<'a> Mirrors<'a> {
             if key == "registry" || key.ends_with(":registry") {
                 plain += &format!("{key}={}\n", mirrors.without_logins(bare));
                 logins += &logins_for(bare, key == "registry", &settings);
-            } else if HARMLESS.contains(&key.as_str()) {
+            } else if FOLLOWED.contains(&key.as_str()) {
                 plain += &format!("{key}={value}\n");
             } else if key == "cafile" {
                 mirrors.trust(bare);

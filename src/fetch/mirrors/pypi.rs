@@ -1,120 +1,112 @@
-//! pip's and uv's settings, each as variables for both.
+//! The settings for pip and for uv. Each gets its own, and the other's mirror if it has none.
+//! Neither stands in for the other where it might choose another release.
 
-use std::collections::BTreeMap;
-use std::path::PathBuf;
-
-use toml::Value;
-
+use super::pip::{self, PipSettings};
+use super::uv::{self, UvSettings};
 use super::{Mirrors, variable};
 use crate::error::Result;
+use crate::fetch::errand::Failure;
 use crate::host::Host;
 
-/// pip's key, its variable, and uv's variables.
-const SETTINGS: [(&str, &str, &[&str]); 5] = [
-    ("index-url", "PIP_INDEX_URL", &["UV_DEFAULT_INDEX", "UV_INDEX_URL"]),
-    ("extra-index-url", "PIP_EXTRA_INDEX_URL", &["UV_INDEX", "UV_EXTRA_INDEX_URL"]),
-    ("trusted-host", "PIP_TRUSTED_HOST", &["UV_INSECURE_HOST"]),
-    ("find-links", "PIP_FIND_LINKS", &["UV_FIND_LINKS"]),
-    ("no-index", "PIP_NO_INDEX", &[]),
-];
+/// What means the same to both. Not so a second index: uv takes a package from the first index that
+/// has it, and pip from the one with the highest version.
+const COMMON: [&str; 4] = ["index-url", "find-links", "no-index", "trusted-host"];
+/// Logins that cannot be had in a box.
+const LEFT_OUT: [&str; 2] = ["keyring-provider", "client-cert"];
+const PATHS: [&str; 5] =
+    ["index-url", "extra-index-url", "find-links", "constraint", "build-constraint"];
 
 impl<'a> Mirrors<'a> {
-    pub fn of_pypi(host: &'a Host) -> Result<Self> {
+    pub fn of_pip(host: &'a Host) -> Result<Self, Failure> {
         let mut mirrors = Self::of_archive(host);
-        let config = host.dirs.config.parent().unwrap_or(&host.dirs.config);
-        let mut settings = BTreeMap::new();
-        for file in ["/etc/uv/uv.toml".into(), config.join("uv/uv.toml")] {
-            settings.extend(of_uv(&mirrors.read(&file)?.parse().unwrap_or_default()));
+        let (mut settings, of_uv) = (pip::read(&mut mirrors)?, UvSettings::read(&mut mirrors)?);
+        let (uvs_places, mut choices) = (of_uv.places(), of_uv.choices());
+        let second = uvs_places.get("extra-index-url");
+        if second.is_some() && second != settings.get("extra-index-url") {
+            choices.insert("order of indexes".into());
         }
-        let files = ["/etc/xdg/pip/pip.conf", "/etc/pip.conf"].map(PathBuf::from).into_iter();
-        let files =
-            files.chain([host.dirs.home.join(".pip/pip.conf"), config.join("pip/pip.conf")]);
-        let mut entries = Vec::new();
-        for file in files.chain(variable("PIP_CONFIG_FILE").map(Into::into)) {
-            entries.extend(ini(&mirrors.read(&file)?));
+        if !choices.is_empty() {
+            return Err(Failure::OfSource(format!(
+                "pip cannot follow your uv's {}, and might install another release. Use uv, or set UV_NO_CONFIG=1 and unset its variables",
+                Vec::from_iter(choices).join(", ")
+            )));
         }
-        for wanted in ["global", "install"] {
-            let of_section = entries.iter().filter(|(section, ..)| section == wanted);
-            settings
-                .extend(of_section.map(|(_, key, value)| (key.replace('_', "-"), value.clone())));
-        }
-
-        for (key, pips, uvs) in SETTINGS {
-            let value =
-                [pips].iter().chain(uvs).find_map(|name| variable(name)).or(settings.remove(key));
-            let is_off =
-                |value: &String| ["0", "false", "no", "off"].contains(&&*value.to_lowercase());
-            let Some(value) = value.filter(|value| !is_off(value)) else { continue };
-            // uv lets an index have a name: `corp=https://…`.
-            let unnamed = |word| {
-                str::split_once(word, '=')
-                    .filter(|(name, _)| !name.contains('/'))
-                    .map_or(word, |(_, url)| url)
-            };
-            let words: Vec<&str> = value.split_whitespace().map(unnamed).collect();
-            for (name, separator) in [(pips, " ")]
-                .into_iter()
-                .chain(uvs.first().map(|name| (*name, if key == "find-links" { "," } else { " " })))
-            {
-                let plain: Vec<String> =
-                    words.iter().map(|word| mirrors.without_logins(word)).collect();
-                mirrors.set(name, plain.join(separator), words.join(separator));
+        for (key, words) in uvs_places {
+            if COMMON.contains(&key) {
+                settings.entry(key).or_insert(words);
             }
         }
-        settings.get("cert").inspect(|file| mirrors.trust(file));
+
+        mirrors.take_certificate_and_logins(&mut settings)?;
+        for (key, words) in &settings {
+            if PATHS.contains(key) {
+                words.iter().try_for_each(|word| mirrors.share_if_local(word))?;
+            }
+            mirrors.set_words(&pip::variable_for(key), words, " ");
+        }
+        let keys = Vec::from_iter(settings.into_keys());
+        mirrors.variables.insert("OPTIONS_OF_PIP".into(), keys.join(" "));
+        mirrors.add_netrc()?;
         Ok(mirrors)
     }
-}
 
-/// Under pip's keys.
-fn of_uv(top: &toml::Table) -> Vec<(String, String)> {
-    let tables = [Some(top), top.get("pip").and_then(Value::as_table)];
-    let texts = |key: &str| -> Vec<&str> {
-        let values = tables.iter().flatten().filter_map(|table| table.get(key));
-        values
-            .flat_map(|value| value.as_array().map_or(std::slice::from_ref(value), Vec::as_slice))
-            .filter_map(Value::as_str)
-            .collect()
-    };
-    let is_set = |index: &Value, key: &str| index.get(key) == Some(&true.into());
-    let indexes = |is_default: bool| {
-        let all = top.get("index").and_then(Value::as_array).into_iter().flatten();
-        all.filter(move |index| {
-            is_set(index, "default") == is_default && !is_set(index, "explicit")
-        })
-        .filter_map(|index| index.get("url")?.as_str())
-    };
-    let lists = [
-        ("index-url", indexes(true).chain(texts("index-url")).take(1).collect()),
-        ("extra-index-url", indexes(false).chain(texts("extra-index-url")).collect()),
-        ("trusted-host", texts("allow-insecure-host")),
-        ("find-links", texts("find-links")),
-    ];
-    lists
-        .into_iter()
-        .filter(|(_, list)| !list.is_empty())
-        .map(|(key, list)| (key.into(), list.join(" ")))
-        .collect()
-}
+    pub fn of_uv(host: &'a Host) -> Result<Self, Failure> {
+        let mut mirrors = Self::of_archive(host);
+        let (of_pip, settings) = (pip::read(&mut mirrors)?, UvSettings::read(&mut mirrors)?);
+        let mut places = settings.places();
+        let is_set_up = !places.is_empty() || !settings.choices().is_empty();
+        settings.pass_on(&mut mirrors)?;
 
-/// The section, key and value of each setting. An indented line goes on with the value before it.
-fn ini(text: &str) -> Vec<(String, String, String)> {
-    let (mut section, mut entries) = ("", Vec::<(String, String, String)>::new());
-    for line in text.lines().filter(|line| !line.trim_start().starts_with(['#', ';'])) {
-        let pair = line.split_once(['=', ':']).filter(|(_, value)| !value.starts_with("//"));
-        let goes_on = line.starts_with([' ', '\t']) && (pair.is_none() || !line.contains('='));
-        match (
-            line.trim().strip_prefix('[').and_then(|rest| rest.strip_suffix(']')),
-            pair,
-            entries.last_mut(),
-        ) {
-            (Some(name), ..) => section = name.trim(),
-            (_, _, Some((.., value))) if goes_on => *value += &format!(" {}", line.trim()),
-            (_, Some((key, value)), _) => {
-                entries.push((section.into(), key.trim().into(), value.trim().into()))
+        let mut choices = Vec::new();
+        for (key, words) in of_pip {
+            if places.contains_key(key) {
+                continue;
             }
-            _ => {}
+            if let Some((_, names)) = uv::EQUIVALENTS.iter().find(|(pips, _)| *pips == key) {
+                if PATHS.contains(&key) {
+                    words.iter().try_for_each(|word| mirrors.share_if_local(word))?;
+                }
+                mirrors.set_words(names[0], &words, if key == "find-links" { "," } else { " " });
+            } else if key == "no-index" {
+                mirrors.variables.insert("NO_INDEX".into(), "1".into());
+            } else if key != "cert" && !LEFT_OUT.contains(&key) {
+                choices.push(key);
+            }
+            places.insert(key, words);
         }
+        if !is_set_up && !choices.is_empty() {
+            let keys = choices.join(", ");
+            return Err(Failure::OfSource(format!("uv does not follow your pip's {keys}")));
+        }
+        mirrors.take_certificate_and_logins(&mut places)?;
+        mirrors.add_netrc()?;
+        Ok(mirrors)
     }
-    entries
+
+    /// An index may hide its packages from strangers, and then the next one would supply them.
+    fn take_certificate_and_logins(&mut self, settings: &mut PipSettings) -> Result<(), Failure> {
+        if let Some(words) = settings.remove("cert") {
+            self.trust(&words.join(" "));
+        }
+        self.has_several_indexes =
+            settings.contains_key("extra-index-url") || settings.contains_key("find-links");
+        for key in LEFT_OUT {
+            if settings.remove(key).is_some() && self.has_several_indexes {
+                return Err(Failure::OfSource(format!(
+                    "a box cannot log in by your {key}, and another of your indexes might supply the package. Put the login in ~/.netrc, and turn {key} off for this command"
+                )));
+            }
+        }
+        Ok(())
+    }
+
+    fn set_words(&mut self, name: &str, words: &[String], separator: &str) {
+        let plain: Vec<String> = words.iter().map(|word| self.without_logins(word)).collect();
+        self.set(name, plain.join(separator), words.join(separator));
+    }
+
+    fn add_netrc(&mut self) -> Result<()> {
+        let file = variable("NETRC").map_or(self.host.dirs.home.join(".netrc"), Into::into);
+        self.add_logins_from("NETRC_TEXT", &file)
+    }
 }
