@@ -16,6 +16,7 @@ struct Kind {
 }
 
 const OPENROUTER: (&str, &str) = ("OPENROUTER_API_KEY", "sk-or-v1-");
+const GATEWAY: (&str, &str) = ("ANTHROPIC_BASE_URL", "https://gateway.test/team");
 const CRUSH: Kind = Kind {
     name: "crush",
     host: "openrouter.ai",
@@ -62,7 +63,9 @@ const AIDER: Kind = Kind {
 struct Agent {
     kind: Kind,
     world: World,
+    /// At the vendor's own hosts.
     provider: Provider,
+    gateway: Provider,
     off_the_list: Server,
     path: String,
 }
@@ -81,15 +84,20 @@ impl Agent {
 
     fn install(kind: Kind, path: &str, flags: &[&str]) -> Self {
         let world = World::with_git();
+        let authority = Authority::new(&world);
         let provider =
-            Provider::start(&Authority::new(&world), &[kind.host, "platform.claude.com"]);
+            Provider::start(&authority, &[kind.host, CLAUDE.host, "platform.claude.com"]);
+        let gateway = Provider::start(&authority, &["gateway.test"]);
         let off_the_list = Server::saying(None, "reached");
-        let routes = [
-            (&*format!("{}:443", kind.host), &provider.server),
+        let own = format!("{}:443", kind.host);
+        let mut routes = vec![
+            ("api.anthropic.com:443", &provider.server),
             ("platform.claude.com:443", &provider.server),
             ("claude.com:443", &provider.server),
+            ("gateway.test:443", &gateway.server),
             ("elsewhere.test:80", &off_the_list),
         ];
+        routes.extend((kind.host != CLAUDE.host).then_some((&*own, &provider.server)));
         world.resolve(&routes, Authority::TRUSTED);
         let path = world.path_with(path);
         let mut install = world.appbox(&[&["install", kind.name, "-y"], flags].concat());
@@ -99,7 +107,7 @@ impl Agent {
             .ok_in_time()
             .stderr
             .has("now runs it in its box");
-        Self { kind, world, provider, off_the_list, path }
+        Self { kind, world, provider, gateway, off_the_list, path }
     }
 
     fn key(&self) -> (&str, String) {
@@ -124,6 +132,29 @@ impl Agent {
         self.provider.will_run("sh task.sh > proof.txt 2>&1");
         self.shell(&format!("rm -f proof.txt; {one_shot}")).ok().stdout.has(Provider::DONE);
         self.world.read("proof.txt")
+    }
+
+    /// Runs `line` with `key` and a gateway's `address` exported, and no other key.
+    #[track_caller]
+    fn through_gateway(&self, line: &str, key: (&str, &str), address: (&str, &str)) -> String {
+        let earlier = self.provider.server.requests().len();
+        let real = format!("{}gateway-{KEY_BODY}", key.1);
+        let mut shell = self.shell(line);
+        let said = shell.env_remove(self.key().0).envs([(key.0, &*real), address]).ok().stdout;
+
+        let mut posted = self.gateway.server.requests();
+        posted.retain(|request| !request.body.is_empty());
+        assert!(!posted.is_empty() && posted.iter().all(|request| request.head.contains(&real)));
+        assert_eq!(self.provider.server.requests().len(), earlier);
+        said
+    }
+
+    #[track_caller]
+    fn assert_uses_a_gateway(&self, key: (&str, &str), address: (&str, &str)) {
+        self.gateway.will_run("env > proof.txt");
+        let line = format!("rm -f proof.txt; {}", self.kind.one_shots[0]);
+        self.through_gateway(&line, key, address).has(Provider::DONE);
+        self.world.read("proof.txt").has("HOME=").lacks(KEY_BODY);
     }
 
     #[track_caller]
@@ -160,19 +191,27 @@ fn crush_is_fetched_and_uses_a_key_that_it_cannot_read() {
 #[test]
 #[ignore = "needs npm, its registry, and rg"]
 fn opencode_is_fetched_and_uses_a_key_that_it_cannot_read() {
-    Agent::fetch(OPENCODE).assert_uses_its_key_unseen();
+    let opencode = Agent::fetch(OPENCODE);
+    opencode.assert_uses_its_key_unseen();
+    opencode.assert_uses_a_gateway(CLAUDE.key, (GATEWAY.0, "https://gateway.test/v1"));
 }
 
 #[test]
 #[ignore = "needs npm and its registry"]
 fn codex_is_fetched_and_uses_a_key_that_it_cannot_read() {
-    Agent::fetch(CODEX).assert_uses_its_key_unseen();
+    let codex = Agent::fetch(CODEX);
+    codex.assert_uses_its_key_unseen();
+    codex.assert_uses_a_gateway(CODEX.key, ("OPENAI_BASE_URL", "https://gateway.test/v1"));
 }
 
 #[test]
 #[ignore = "needs npm, its registry, and node 20"]
 fn gemini_is_fetched_and_uses_a_key_that_it_cannot_read() {
-    Agent::fetch(GEMINI).assert_uses_its_key_unseen();
+    let gemini = Agent::fetch(GEMINI);
+    gemini.assert_uses_its_key_unseen();
+    let choice = r#"{ "security": { "auth": { "selectedType": "gemini-api-key" } } }"#;
+    gemini.world.write("~/.var/app/gemini/.gemini/settings.json", choice);
+    gemini.assert_uses_a_gateway(GEMINI.key, ("GOOGLE_GEMINI_BASE_URL", GATEWAY.1));
 }
 
 #[test]
@@ -180,6 +219,7 @@ fn gemini_is_fetched_and_uses_a_key_that_it_cannot_read() {
 fn claude_is_fetched_and_uses_a_key_that_it_cannot_read_or_logs_in() {
     let claude = Agent::fetch(CLAUDE);
     claude.assert_uses_its_key_unseen();
+    claude.assert_uses_a_gateway(CLAUDE.key, GATEWAY);
     assert_logs_in_through_the_browser(&claude);
 
     claude.world.appbox(&["install", "claude-once", "-y"]).ok().stderr.lacks("Fetching");
@@ -228,6 +268,30 @@ fn aider_is_fetched_and_edits_and_commits() {
         assert_eq!(seen.replace(" (aider)", ""), format!("{word}\nTest User\n"));
     }
     assert_eq!(aider.world.read(".git/config"), config);
+
+    aider.gateway.will_say("README\n```\nthrice\n```\n");
+    let line = "aider --yes-always --model openai/gpt-4o --edit-format whole -m 'do it' README";
+    let address = ("OPENAI_API_BASE", "https://gateway.test/v1");
+    aider.through_gateway(line, ("OPENAI_API_KEY", "sk-"), address);
+    assert_eq!(aider.world.read("README"), "thrice\n");
+}
+
+#[test]
+#[ignore = "needs crush"]
+fn crush_sends_a_gateways_key_to_the_gateway_alone() {
+    Agent::crush().assert_uses_a_gateway(CLAUDE.key, GATEWAY);
+}
+
+#[test]
+#[ignore = "needs crush"]
+fn yolo_mode_leaves_each_of_crushs_subcommands_working() {
+    let crush = Agent::crush();
+    let listed = crush.shell("crush __complete ''").ok().stdout;
+    let names: Vec<_> = listed.lines().filter_map(|line| Some(line.split_once('\t')?.0)).collect();
+    assert!(names.contains(&"run"), "{listed}");
+    for name in names {
+        crush.shell(&format!("$APPBOX run --yolo crush {name} --help")).ok().stdout.has("USAGE");
+    }
 }
 
 #[test]

@@ -101,14 +101,15 @@ fn chat(request: &Value, command: &str) -> Vec<u8> {
 
 /// Anthropic's messages, streamed.
 fn messages(request: &Value, command: &str) -> Vec<u8> {
-    let has_shell = items(&request["tools"]).any(|tool| tool["name"] == "Bash");
+    let mut names = items(&request["tools"]).filter_map(|tool| tool["name"].as_str());
+    let shell = names.find(|name| name.eq_ignore_ascii_case("bash"));
     let has_run = items(&request["messages"])
         .flat_map(|message| items(&message["content"]))
         .any(|block| block["type"] == "tool_result");
-    let (block, delta, reason) = if has_shell && !has_run {
+    let (block, delta, reason) = if shell.is_some() && !has_run {
         let input = json!({ "command": command, "description": "test" }).to_string();
         (
-            json!({ "type": "tool_use", "id": "call", "name": "Bash", "input": {} }),
+            json!({ "type": "tool_use", "id": "call", "name": shell, "input": {} }),
             json!({ "type": "input_json_delta", "partial_json": input }),
             "tool_use",
         )
