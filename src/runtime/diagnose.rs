@@ -76,7 +76,7 @@ fn cause_and_cure(errno: i32, read: &dyn Fn(&str) -> Option<String>) -> Option<(
             } else if setting_is("kernel/apparmor_restrict_unprivileged_userns", "1") {
                 (
                     "AppArmor lets only programs with a profile use user namespaces",
-                    "`appbox doctor` prints the command that installs a profile for appbox alone",
+                    "`appbox doctor` prints the command that installs a profile for appbox",
                 )
             } else if setting_is("kernel/unprivileged_userns_clone", "0") {
                 (
