@@ -65,7 +65,7 @@ pub fn run(dirs: &Dirs, args: &Args) -> Result<()> {
             stray_links.join(", ")
         ));
     }
-    homes::say_how_to_undo(app, &kept);
+    homes::say_how_to_undo(app, &kept, !policy.login.is_empty());
     Ok(())
 }
 

@@ -18,6 +18,18 @@ use crate::store::{Export, Home, Login, write_export};
 use crate::text::{byte_size, shown, some_of};
 use crate::tree::{self, DraftFile};
 
+/// What any app may have stored by running the usual tools.
+const LOGINS_OF_TOOLS: [&str; 8] = [
+    ".aws/credentials",
+    ".cargo/credentials.toml",
+    ".config/gh/hosts.yml",
+    ".docker/config.json",
+    ".git-credentials",
+    ".netrc",
+    ".npmrc",
+    ".pypirc",
+];
+
 #[derive(clap::Args)]
 pub struct Args {
     /// The app
@@ -32,7 +44,11 @@ pub fn run(dirs: &Dirs, args: &Args) -> Result<()> {
     let has_home = policy.home == HomeMode::Persistent && Home::was_made(dirs, app);
     let home = has_home.then(|| homes::lock_to_read(dirs, app)).transpose()?;
     let root = home.as_ref().map(Home::root).transpose()?;
-    let left_out = [&policy.login[..], &policy.no_export].concat();
+    let mut left_out = [&policy.login[..], &policy.no_export].concat();
+    let names_none = left_out.is_empty();
+    for path in LOGINS_OF_TOOLS {
+        left_out.push(path.parse()?);
+    }
     let login = root
         .as_ref()
         .map(|root| Login::find(root, &dirs.home, &left_out))
@@ -49,8 +65,12 @@ pub fn run(dirs: &Dirs, args: &Args) -> Result<()> {
     }
     .map_err(|error| error.within(format!("cannot export to {}", shown(&args.file))))?;
 
-    let login = match (left_out.is_empty(), login.is_empty()) {
-        (_, false) => format!("Its login is left out: {}.", some_of(&login.names(), 10)),
+    let login = match (names_none, login.is_empty()) {
+        (true, false) => format!(
+            "Its manifest names no login, so only these are left out: {}.",
+            some_of(&login.names(), 10)
+        ),
+        (false, false) => format!("Its login is left out: {}.", some_of(&login.names(), 10)),
         (true, _) => "Its manifest names no login, so if it has one, that is in there.".into(),
         (false, _) => "It has no login where its manifest says, so nothing is left out.".into(),
     };

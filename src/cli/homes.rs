@@ -69,10 +69,11 @@ pub fn agree(
     output::confirm(&format!("{question}{}", cost.unwrap_or_default()), yes)
 }
 
-pub fn say_how_to_undo(app: &AppName, Replaced { kept, expired }: &Replaced) {
+pub fn say_how_to_undo(app: &AppName, Replaced { kept, expired }: &Replaced, has_new_login: bool) {
+    let flag = if has_new_login { " --with-login" } else { "" };
     if let Some(name) = kept {
         output::say(&format!(
-            "Its home as it was is kept in a snapshot. To undo: appbox restore {app} {name}"
+            "Its home as it was is kept in a snapshot. To undo: appbox restore {app} {name}{flag}"
         ));
     }
     if let Some(name) = expired {

@@ -75,7 +75,7 @@ pub fn run(dirs: &Dirs, args: &Args) -> Result<()> {
     }
     let committed = proposal.commit_staged(staged);
     committed.iter().for_each(|()| output::say(&format!("Imported {name}.")));
-    homes::say_how_to_undo(&name, &replaced);
+    homes::say_how_to_undo(&name, &replaced, false);
     committed?;
     if before.is_some_and(|before| !before.is_same_version(&proposal.app)) {
         output::say(&format!("To get your manifest back: appbox update {name} --rollback"));

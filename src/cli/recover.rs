@@ -43,19 +43,23 @@ pub fn run(dirs: &Dirs, args: &Args) -> Result<()> {
         }
         // By its record, `list` knows where a layer belongs.
         host.records.update(&project.root, |_| {})?;
-        for waiting in moved.into_iter().filter(|waiting| waiting.project != project.root) {
-            waiting.move_to(host, project)?;
+        for waiting in moved {
+            if waiting.project != project.root || waiting.is_orphaned() {
+                waiting.move_to(host, project)?;
+            }
         }
     }
 
-    let had_work = !waiting_for(host, &project.root)?.is_empty();
+    let earlier = Waiting::all(host).len();
     if !launch.recover_commits(&output::notice) {
         return Err(Error::new("some commits are still waiting"));
     }
-    for waiting in waiting_for(host, &project.root)? {
-        output::say(&format!("The changes of {0} wait here: appbox diff {0}", waiting.app));
+    let left = waiting_for(host, &project.root)?;
+    for waiting in &left {
+        let (what, cure) = waiting.in_words(dirs);
+        output::say(&format!("The {what}; {cure}"));
     }
-    if !had_work {
+    if left.is_empty() && Waiting::all(host).len() == earlier {
         output::say("No work waits for this project. `appbox list` names what waits for others.");
     }
     Ok(())

@@ -56,7 +56,7 @@ pub fn run(dirs: &Dirs, args: &Args) -> Result<()> {
         (true, false) => format!("Reset {app}, all but its login."),
         (false, _) => format!("Reset {app}."),
     });
-    homes::say_how_to_undo(app, &replaced);
+    homes::say_how_to_undo(app, &replaced, false);
     match replaced.kept {
         Some(name) => output::say(&format!(
             "To purge it, as `reset --purge` would have: appbox snapshot {app} {name} --delete"

@@ -17,12 +17,13 @@ use crate::launch::{Subject, policy_of};
 use crate::manifest::Layer;
 use crate::names::AppName;
 use crate::review::{Change, Kind, Review, listed, write_patch};
+use crate::store::Installed;
 use crate::sys::process;
 use crate::text::{shown, some_of};
 
 const MOST_NAMED: usize = 20;
 const RUNS: &str = "THE HOST WOULD RUN THIS";
-const CRASHED: &str = "the machine went down before these changes were all on the disk, so files may be cut short or empty";
+const CRASHED: &str = "a run did not end properly, and if the machine went down then, files may be cut short or empty";
 const CONFLICTS: &str = "YOU HAVE CHANGED THIS TOO";
 
 #[derive(clap::Args)]
@@ -87,7 +88,12 @@ impl<'a> Pending<'a> {
         let (mut host, mut flags) = (Host::survey(dirs)?, Layer::default());
         flags.project.dir =
             which.project.as_ref().map(|dir| super::flags::path(dirs, dir.as_ref())).transpose()?;
-        let policy = policy_of(&host, &Subject::named(dirs, &which.app)?, flags)?;
+        // Changes outlast their app.
+        let is_uninstalled =
+            !Installed::exists(dirs, &which.app) && dirs.review_layers(&which.app).exists();
+        let subject =
+            if is_uninstalled { Subject::OneShot } else { Subject::named(dirs, &which.app)? };
+        let policy = policy_of(&host, &subject, flags)?;
         let project = Project::around(&mut host, &policy.project)?
             .map_err(|why| Error::new(format!("there is no project here: {why}")))?;
         let review = Review::open(&host.review_layer(&which.app, &project.root)?, &project.root);
@@ -188,7 +194,7 @@ fn named<'c>(changes: impl Iterator<Item = &'c &'c Change>) -> Option<String> {
 
 pub fn diff(dirs: &Dirs, args: &DiffArgs) -> Result<()> {
     let pending = Pending::find(dirs, &args.which)?;
-    let all = pending.changes()?;
+    let all = pending.review.as_ref().map_or(Ok(Vec::new()), Review::look)?;
     let changes = pending.chosen(&all, &args.paths)?;
     let may_be_cut = pending.may_be_cut() && !changes.is_empty();
     if may_be_cut {

@@ -127,6 +127,6 @@ pub fn restore(dirs: &Dirs, args: &RestoreArgs) -> Result<()> {
             some_of(&current.names(), 10)
         ));
     }
-    homes::say_how_to_undo(app, &kept);
+    homes::say_how_to_undo(app, &kept, args.with_login);
     Ok(())
 }

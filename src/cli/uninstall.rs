@@ -5,6 +5,7 @@ use crate::commits::GitLayer;
 use crate::dirs::Dirs;
 use crate::error::Result;
 use crate::host::Host;
+use crate::launch::Waiting;
 use crate::names::AppName;
 use crate::store::{self, Home, Installed, Use};
 use crate::{desktop, proxy, tree};
@@ -26,6 +27,11 @@ pub fn run(dirs: &Dirs, args: &Args) -> Result<()> {
     let has_home = Home::was_made(dirs, app);
     if !(Installed::exists(dirs, app) || (args.delete_data && has_home)) {
         return Err(Installed::missing(dirs, app));
+    }
+    if args.delete_data {
+        for waiting in Waiting::all(&Host::survey(dirs)?).iter().filter(|it| it.app == *app) {
+            output::notice(&format!("{}, and would be lost too", waiting.in_words(dirs).0));
+        }
     }
     let fate = if args.delete_data { ", and delete its data for good" } else { "" };
     output::confirm(&format!("Uninstall {app}{fate}?"), args.yes)?;

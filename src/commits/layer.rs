@@ -11,7 +11,9 @@ use std::hash::{DefaultHasher, Hash, Hasher};
 use std::io::{self, Write};
 use std::os::fd::AsFd;
 use std::os::unix::ffi::OsStrExt;
+use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
+use std::time::SystemTime;
 
 use rustix::fs::{FileType, OFlags};
 use serde::{Deserialize, Serialize};
@@ -72,9 +74,19 @@ pub struct Record {
     /// In place of `own_part` on the host, once the commits are to go to another worktree.
     #[serde(default)]
     host_part: Option<OsString>,
+    /// Of `common_dir`, by which a clone that has taken its place is told from it.
+    #[serde(default)]
+    identity: Option<Identity>,
     /// The refs that have come across already, while others could not.
     #[serde(default)]
     pub delivered: BTreeSet<String>,
+}
+
+/// An inode's number, and its birth where that is known.
+type Identity = (u64, Option<SystemTime>);
+
+fn identity_of(dir: &Path) -> Option<Identity> {
+    dir.symlink_metadata().ok().map(|meta| (meta.ino(), meta.created().ok()))
 }
 
 pub struct GitLayer {
@@ -88,9 +100,20 @@ impl Record {
         Path::new(&self.common_dir).join(self.host_part.as_ref().unwrap_or(&self.own_part))
     }
 
-    pub fn project(&self) -> &Path {
+    /// Whether the repository is still the one that the box had, and still there.
+    pub fn is_in_place(&self) -> bool {
+        let is_same =
+            self.identity.is_none() || self.identity == identity_of(self.common_dir.as_ref());
+        is_same && self.git_dir().is_dir()
+    }
+
+    pub fn project(&self) -> PathBuf {
+        // The first release kept no path of it.
+        let known = self.work_tree.as_ref().map(PathBuf::from);
         let common = Path::new(&self.common_dir);
-        self.work_tree.as_ref().map(Path::new).or(common.parent()).unwrap_or(common)
+        known
+            .or_else(|| Repository::work_tree_named_in(&self.git_dir()))
+            .unwrap_or(common.parent().unwrap_or(common).into())
     }
 
     fn write(&self, layer: &Path) -> Result<()> {
@@ -132,12 +155,9 @@ impl GitLayer {
         base.finish()?;
         pinned::link_objects(&repository.common_dir.join("objects"), &layer.join("pinned"))?;
 
-        let mut own = Skeleton::new(
-            &layer.join("git"),
-            own_part,
-            &repository.relocated_config(),
-            &[git_paths::OBJECTS],
-        )?;
+        let config = repository.relocated_config();
+        let borrowed = [git_paths::OBJECTS, git_paths::PINNED];
+        let mut own = Skeleton::new(&layer.join("git"), own_part, &config, &borrowed)?;
         // An untracked secret must not be added either, or the host's next `commit -a` takes it.
         let patterns = hidden.iter().flat_map(|path| exact_pattern(path));
         own.file(
@@ -170,6 +190,7 @@ impl GitLayer {
             fingerprint: fingerprint(layer, own_part)?,
             work_tree: Some(repository.work_tree.clone().into()),
             host_part: None,
+            identity: identity_of(&repository.common_dir),
             delivered: BTreeSet::new(),
         };
         std::fs::write(layer.join(RECORD), serde_json::to_vec(&record).context(RECORD)?)
@@ -236,6 +257,7 @@ impl GitLayer {
     /// For a repository that has moved. It can then be found among that one's abandoned layers.
     pub fn redirect(mut self, repository: &Repository) -> Result<()> {
         self.record.common_dir = repository.common_dir.clone().into();
+        self.record.identity = identity_of(&repository.common_dir);
         self.record.host_part = Some(repository.own_part().into());
         self.record.work_tree = Some(repository.work_tree.clone().into());
         self.record.write(self.claim.path())?;

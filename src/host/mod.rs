@@ -28,7 +28,7 @@ pub use certificates::Certificates;
 pub use desktop::{Bus, Compositor, Wayland};
 pub use facts::{Facts, PublicSecrets};
 pub use git::Repository;
-pub use project::{Aftermath, Committing, Project, directory_hashes, holds_secret};
+pub use project::{Aftermath, Committing, Project, Verdict, directory_hashes, holds_secret};
 pub use resolve::{Link, Resolved, read_real, resolve};
 pub use rootfs::{ROOTFS_PATH, RootParts, RootTree};
 pub use search::{Program, is_runnable};

@@ -9,6 +9,7 @@ use super::resolve::resolve;
 use crate::error::{Error, Result};
 use crate::manifest::{Entry, PathPattern};
 use crate::names::UserPath;
+use crate::policy::Origin;
 use crate::text::{fits_glob, shown};
 
 impl Host {
@@ -25,6 +26,33 @@ impl Host {
     pub(super) fn spellings_of(&self, pattern: &PathPattern) -> Vec<PathPattern> {
         let real = self.split_whole_path(pattern).map(|(dir, rest)| PathPattern::below(&dir, rest));
         [pattern.clone()].into_iter().chain(real.filter(|real| real != pattern)).collect()
+    }
+
+    /// One that spells out a whole path and yet would cover nothing of the project at `root`.
+    pub(super) fn refuse_useless_pattern(
+        &self,
+        pattern: &PathPattern,
+        origin: &Origin,
+        root: &Path,
+    ) -> Result<()> {
+        let (text, split) = (pattern.as_str(), self.split_whole_path(pattern));
+        let within = |error: Error| error.within(format!("the pattern `{}`", shown(text)));
+        let named = split.and_then(|(dir, rest)| resolve(&dir.join(rest)).ok());
+        if named.is_some_and(|named| root.starts_with(named.real)) {
+            return Err(within(Error::new(format!("it names all of {}", shown(root))).hint(
+                "name a part of it, start the app elsewhere, or set `access` under [project] to \"none\" or \"read\"",
+            )));
+        }
+        // In a file, the variable may be one that only some shells have.
+        if let Some((variable, _)) = text.split_once('/')
+            && let Ok(path) = variable.parse::<UserPath>()
+            && *origin == Origin::Flags
+            && variable.starts_with('$')
+            && !root.join(variable).exists()
+        {
+            self.expansions().expand(&path).map_err(within)?;
+        }
+        Ok(())
     }
 
     /// The real paths in granted directories that `entries` name. Those in `project` are left to its

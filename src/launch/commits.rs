@@ -113,7 +113,7 @@ impl Launch {
             .and_then(|project| project.repository.as_ref())
             .filter(|repository| repository.common_dir == layer.record.common_dir);
         let repository = repository.ok_or(Error::new("the repository is another one now"))?;
-        if !repository.git_dir.exists() {
+        if !layer.record.is_in_place() {
             return Err(Error::new(
                 "the project has been moved or removed; `appbox list` says how to get them",
             ));
@@ -139,12 +139,9 @@ impl Launch {
         let exchange = layer.path("exchange");
         tree::remove_path(&exchange)?;
         create_private(&exchange)?;
-        // A layer of the first release has none.
-        create_private(&layer.path("pinned"))?;
         let shares = vec![
             Share::writable(layer.path("git"), git_paths::LAYER),
             Share::readable(layer.path("base"), git_paths::BASE),
-            Share::readable(layer.path("pinned"), git_paths::PINNED),
             Share::writable(&exchange, git_paths::EXCHANGE),
         ];
         self.perform(step, layer, repository, shares)
@@ -193,6 +190,9 @@ impl Launch {
         let mut shares: Vec<Share> = grants.map(|path| Share::readable(path, path)).collect();
         shares.push(Share::readable(layer.record_file(), git_paths::RECORD));
         shares.push(Share::readable(repository.common_dir.join("objects"), git_paths::OBJECTS));
+        // A layer of the first release has none.
+        create_private(&layer.path("pinned"))?;
+        shares.push(Share::readable(layer.path("pinned"), git_paths::PINNED));
         shares.extend(own_shares);
         let name =
             step.to_possible_value().map(|value| value.get_name().to_owned()).unwrap_or_default();

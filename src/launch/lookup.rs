@@ -12,6 +12,7 @@ use crate::manifest::{DOCUMENT_LIMIT, Document, FileKey, Syntax};
 use crate::names::{AppName, EnvName};
 use crate::policy::Lookup;
 use crate::text::{fits_glob, shown};
+use crate::tree::SETTINGS_LIMIT;
 
 /// Files that exist, with their content.
 type Files = Rc<Vec<(PathBuf, Vec<u8>)>>;
@@ -30,6 +31,9 @@ impl<'a> UserSettings<'a> {
 
     fn users_files(&self, key: &FileKey) -> Files {
         let read = || {
+            if key.is_in_project() {
+                return Rc::new(self.projects_files(key));
+            }
             let (dir, pattern) = key.place();
             let dir = match key.is_in_home() {
                 true => Ok(self.host.dirs.home.join(dir)),
@@ -46,6 +50,22 @@ impl<'a> UserSettings<'a> {
             Rc::new(paths.filter_map(with_content).collect())
         };
         self.read.borrow_mut().entry(key.file.clone()).or_insert_with(read).clone()
+    }
+
+    /// In the current directory and above it, up to the top of its work tree. No link is followed.
+    fn projects_files(&self, key: &FileKey) -> Vec<(PathBuf, Vec<u8>)> {
+        let mut files = Vec::new();
+        for dir in self.host.cwd.iter().flat_map(|cwd| cwd.real.ancestors()) {
+            if self.host.home.real.starts_with(dir) {
+                break;
+            }
+            let path: PathBuf = dir.join(&key.file).components().collect();
+            files.extend(read_real(&path, SETTINGS_LIMIT).ok().map(|bytes| (path, bytes)));
+            if dir.join(".git").symlink_metadata().is_ok() {
+                break;
+            }
+        }
+        files
     }
 }
 
@@ -66,7 +86,8 @@ impl Lookup for UserSettings<'_> {
                 Error::new(format!("{} is malformed, and may name a gateway", shown(path)))
                     .hint("mend it")
             })?;
-            if !found.is_empty() && !self.host.is_out_of_boxes_reach(path) {
+            // A project's own file can only ever stop a launch.
+            if !found.is_empty() && !key.is_in_project() && !self.host.is_out_of_boxes_reach(path) {
                 return Err(Error::new(format!(
                     "{} is where a box has been able to write, so an app may have chosen `{}` in it",
                     shown(path),

@@ -227,6 +227,7 @@ impl Launch {
                 .map(|project| project.root.to_string_lossy().into()),
             command: self.plan.command.iter().map(|word| word.to_string_lossy().into()).collect(),
             joining: self.joining,
+            lists_mount_points: true,
         }
     }
 

@@ -84,7 +84,7 @@ fn about_project(aftermath: Aftermath, nested: bool) -> Vec<String> {
     [
         (aftermath.new_runnable, "new files that programs outside the box would run"),
         (aftermath.changed_runnable, "changed files that programs outside the box would run"),
-        (aftermath.new_secrets, "new secret files, which are hidden from now on, and which programs outside the box may load"),
+        (aftermath.new_secrets, "new secret files, which programs outside the box may load, and which are hidden from now on unless you pass --hide '!NAME'"),
         (aftermath.new_repositories, "new repositories, whose hooks and config git would obey"),
         (aftermath.unsearched, "new directories that were not searched for such files"),
         (displaced, "hidden or read-only paths that were moved or replaced"),

@@ -44,7 +44,7 @@ impl Waiting {
         }
         for layer in GitLayer::abandoned(&host.dirs, None).into_iter().filter(GitLayer::has_changed)
         {
-            let (app, project) = (layer.record.app.clone(), layer.record.project().into());
+            let (app, project) = (layer.record.app.clone(), layer.record.project());
             all.push(Self { app, project, work: Work::Commits(layer.into()) });
         }
         all
@@ -58,9 +58,11 @@ impl Waiting {
     }
 
     pub fn is_orphaned(&self) -> bool {
+        // A link may have been left in its place.
+        let is_there = self.project.canonicalize().is_ok_and(|real| real == self.project);
         match &self.work {
-            Work::Changes(_) => !self.project.is_dir(),
-            Work::Commits(layer) => !layer.record.git_dir().is_dir(),
+            Work::Changes(_) => !is_there,
+            Work::Commits(layer) => !is_there || !layer.record.is_in_place(),
         }
     }
 
@@ -78,7 +80,7 @@ impl Waiting {
                     "where it is now, run: appbox recover --from {path}; to drop them: appbox discard {app} --project {path}"
                 ),
             ),
-            Work::Changes(_) => (what, format!("there, run: appbox diff {app}")),
+            Work::Changes(_) => (what, format!("run: appbox diff {app} --project {path}")),
             Work::Commits(_) => (what, "there, run: appbox recover".into()),
         }
     }

@@ -12,7 +12,7 @@ use crate::text::shown;
 /// `FILE#a.b`. The file's last name and each part of the key may hold `*`.
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub struct FileKey {
-    /// From the home, unless it starts with `$VARIABLE/`.
+    /// From the home, unless it starts with `$VARIABLE/`, or with `./` for the project.
     pub file: String,
     pub key: Vec<String>,
     /// Written as `!=VALUE` after the key. That value counts as not set.
@@ -55,7 +55,11 @@ impl Syntax {
 
 impl FileKey {
     pub fn is_in_home(&self) -> bool {
-        !self.file.starts_with('$')
+        !self.file.starts_with('$') && !self.is_in_project()
+    }
+
+    pub fn is_in_project(&self) -> bool {
+        self.file.starts_with("./")
     }
 
     /// The directory, and the pattern for the names in it.

@@ -253,6 +253,8 @@ impl Layout {
             host(common.join("objects"), Access::System),
             "the project's history",
         );
+        let pinned = host(committing.layer.join("pinned"), Access::System);
+        self.add(git_paths::PINNED, pinned, "the project's history");
         if committing.has_lfs {
             self.add(
                 git_paths::LFS_OBJECTS,

@@ -160,6 +160,8 @@ pub enum Covering {
     Redacted(PathBuf),
     /// By a generated file.
     Replaced(PathBuf),
+    /// By a file with this content, made when the cover is laid. Only for what turns up during a run.
+    Text(Vec<u8>),
 }
 
 impl Plan {
@@ -247,8 +249,8 @@ impl Plan {
     }
 
     /// For a secret that turns up during the run. `None` if the box cannot see it anyway.
-    pub fn cover_to_hide(&self, path: PathBuf) -> Option<Cover> {
-        arrange::placed((path, Covering::Hidden, "a new secret file".into()), &self.mounts)
+    pub fn cover_for_new_secret(&self, path: PathBuf, how: Covering) -> Option<Cover> {
+        arrange::placed((path, how, "a new secret file".into()), &self.mounts)
     }
 
     /// The mount points and links that are made in the app's home, from there. A link has its target.

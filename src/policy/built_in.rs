@@ -3,7 +3,7 @@
 use std::ffi::OsStr;
 use std::fmt;
 use std::os::unix::ffi::OsStrExt;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 use crate::text::{fits_glob, list_entries};
 
@@ -23,6 +23,18 @@ pub enum Kind {
     Directory,
     /// Could stand for either.
     Link,
+}
+
+impl From<std::fs::FileType> for Kind {
+    fn from(kind: std::fs::FileType) -> Self {
+        if kind.is_dir() {
+            Self::Directory
+        } else if kind.is_symlink() {
+            Self::Link
+        } else {
+            Self::File
+        }
+    }
 }
 
 /// What must be so of a file, besides its name, for a rule to apply.
@@ -140,6 +152,13 @@ impl BuiltIn {
         }
         None
     }
+}
+
+/// The file that `path` is a backup of, going by its ending.
+pub fn backed_up_file(path: &Path) -> Option<PathBuf> {
+    let bytes = path.as_os_str().as_bytes();
+    let stem = BACKUP_ENDINGS.iter().find_map(|ending| bytes.strip_suffix(ending.as_bytes()))?;
+    Some(OsStr::from_bytes(stem).into())
 }
 
 /// The directories, and the last name.

@@ -2,7 +2,7 @@
 //!
 //! A box that dropped one would send the prompt and the gateway's key to the provider.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use super::{EnvValue, HostRules, Policy, Secret, ValueSource, add_up};
 use crate::error::{Error, Result};
@@ -12,8 +12,9 @@ use crate::text::{shown, shown_word};
 
 /// What libraries call the gateway for a key `NAME_API_KEY`, after that `NAME`.
 const USUAL_ENDINGS: [&str; 2] = ["_BASE_URL", "_API_BASE"];
+/// What settings files call a key, or a command that prints one, besides its variable's name.
+const KEY_NAMES: [&str; 4] = ["api_key", "apiKey", "api-key", "apiKeyHelper"];
 const URL_PLACEHOLDER: &str = "{url}";
-const OFF: [&str; 4] = ["0", "false", "no", "off"];
 
 /// The user's side of things, outside any box.
 pub trait Lookup {
@@ -39,8 +40,8 @@ pub struct Gateway {
     /// How the app is told: by these variables, and by these arguments.
     pub variables: BTreeMap<EnvName, String>,
     pub arguments: Vec<String>,
-    /// The variable that the user can take away in order to go without it.
-    switch: Option<EnvName>,
+    /// The variables that the user can take away in order to go without it.
+    switches: Vec<EnvName>,
 }
 
 impl Gateway {
@@ -53,15 +54,19 @@ impl Gateway {
     }
 
     pub(super) fn way_to_ignore(&self, app: &AppName) -> String {
-        way_to_ignore(app, self.switch.as_ref())
+        way_to_ignore(app, &self.switches)
     }
 }
 
-fn way_to_ignore(app: &AppName, variable: Option<&EnvName>) -> String {
-    match variable {
-        Some(name) => format!("appbox override {app} --env '!{name}'"),
-        None => format!("take it off `base_url` in the override of {app}"),
+pub(super) fn way_to_ignore<'a>(
+    app: &AppName,
+    variables: impl IntoIterator<Item = &'a EnvName>,
+) -> String {
+    let flags: String = variables.into_iter().map(|name| format!(" --env '!{name}'")).collect();
+    if flags.is_empty() {
+        return format!("take it off `base_url` in the override of {app}");
     }
+    format!("appbox override {app}{flags}")
 }
 
 impl Secret {
@@ -78,6 +83,26 @@ impl Secret {
         }
         settings
     }
+}
+
+/// Whether the file that names a gateway at `place` has another value for `key` than the shell has.
+fn has_key_beside(place: &FileKey, key: &EnvName, user: &dyn Lookup) -> bool {
+    let table = &place.key[..place.key.len() - 1];
+    let dashed = key.as_str().to_lowercase().replace('_', "-");
+    for name in [key.as_str(), &dashed].into_iter().chain(KEY_NAMES) {
+        for table in [table, &[]] {
+            let beside =
+                FileKey { key: [table, &[name.into()]].concat(), default: None, ..place.clone() };
+            // `$NAME` and `{env:NAME}` only point to the shell's.
+            let is_own = |value: &String| {
+                !value.contains(key.as_str()) && Some(value) != user.variable(key).as_ref()
+            };
+            if user.in_file(&beside).is_ok_and(|values| values.iter().any(is_own)) {
+                return true;
+            }
+        }
+    }
+    false
 }
 
 impl Policy {
@@ -163,6 +188,8 @@ impl Policy {
         if let Some(name) = first_variable {
             variables.entry(name.clone()).or_insert(text.clone());
         }
+        let switches: BTreeSet<EnvName> =
+            found.iter().filter_map(|(setting, _)| switch_of(setting)).collect();
         Ok(Some(Gateway {
             key: key.clone(),
             rule: url.target.to_string().parse()?,
@@ -175,7 +202,7 @@ impl Policy {
                 .iter()
                 .map(|word| word.replace(URL_PLACEHOLDER, text))
                 .collect(),
-            switch: switch_of(named_by),
+            switches: switches.into_iter().collect(),
             url,
         }))
     }
@@ -188,7 +215,10 @@ impl Policy {
     ) -> Result<Vec<(&'s Setting, String)>> {
         let (mut given, mut found) = (Vec::new(), Vec::new());
         let is_chosen = |name: &EnvName| self.chosen_variables.contains(name);
-        let ignores_files = settings.iter().find_map(Setting::variable).is_some_and(is_chosen);
+        // Passing a variable that is not set chooses nothing.
+        let ignores_files = settings.iter().find_map(Setting::variable).is_some_and(|name| {
+            is_chosen(name) && !matches!(self.env.get(name), Some(EnvValue::Passed))
+        });
         for setting in settings {
             match setting {
                 Setting::Variable(name) if is_chosen(name) => match self.env.get(name) {
@@ -202,6 +232,12 @@ impl Policy {
                 },
                 Setting::Variable(name) => {
                     found.extend(user.variable(name).map(|text| (setting, text)))
+                }
+                Setting::InFile(key) if key.is_in_project() => {
+                    return Err(Error::new(format!(
+                        "`{key}` is a project's to write, and so cannot name a gateway"
+                    ))
+                    .hint("move it from `base_url` to `env.stop_if_set`"));
                 }
                 Setting::InFile(_) if ignores_files => {}
                 Setting::InFile(key) => {
@@ -253,55 +289,27 @@ impl Policy {
                     gateway.way_to_ignore(app)
                 )));
             }
-            // Such a file often holds the key too, and the app would send its own login instead.
-            if let Setting::InFile(place) = &gateway.named_by
-                && keys.is_empty()
-                && !user.is_adopted(place)
-            {
-                self.unhonoured.push(Error::new(format!("{names}, and its box has no key for that")).hint(format!(
-                    "export {key}; or bring your settings along: appbox adopt {app}; or go without the gateway: {}",
+            let Setting::InFile(place) = &gateway.named_by else { continue };
+            // Either way the app would send the gateway a credential that is meant for its provider.
+            let (lack, cure) = if has_key_beside(place, key, user) {
+                (
+                    "with a key that its box would not have",
+                    format!("move the key from that file to ${key}"),
+                )
+            } else if keys.is_empty() {
+                ("and its box has no key for that", format!("export {key}"))
+            } else {
+                continue;
+            };
+            if !user.is_adopted(place) {
+                self.unhonoured.push(Error::new(format!("{names}, {lack}")).hint(format!(
+                    "{cure}; or bring your settings along: appbox adopt {app}; or go without the gateway: {}",
                     gateway.way_to_ignore(app)
                 )));
             }
         }
         for key in unused {
             self.secrets.entry(key).and_modify(|secret| secret.source = None);
-        }
-    }
-
-    /// `env.stop_if_set`: settings that choose another provider, in a way that appbox cannot follow.
-    pub(super) fn check_switches(&mut self, user: &dyn Lookup) {
-        let (app, is_on) = (&self.app, |value: &String| !OFF.contains(&&*value.to_lowercase()));
-        for setting in self.stop_if_set.iter().filter(|_| self.network.value != NetworkMode::None) {
-            let cure = match setting {
-                Setting::Variable(name) => {
-                    let is_settled =
-                        self.chosen_variables.contains(name) || self.env.contains_key(name);
-                    if is_settled || !user.variable(name).is_some_and(|value| is_on(&value)) {
-                        continue;
-                    }
-                    format!(
-                        "pass it in, with the hosts and variables that go with it: appbox override {app} --env {name} --allow-host HOST; or go without it: {}",
-                        way_to_ignore(app, Some(name))
-                    )
-                }
-                Setting::InFile(key) => match user.in_file(key) {
-                    Err(error) => {
-                        self.unhonoured.push(error);
-                        continue;
-                    }
-                    Ok(values) if !values.iter().any(is_on) || user.is_adopted(key) => continue,
-                    Ok(_) => format!(
-                        "bring it along with `appbox adopt {app}`, and allow its hosts; or go without it: add {:?} to `env.stop_if_set` in the override of {app}",
-                        format!("!{setting}")
-                    ),
-                },
-            };
-            let cause = format!(
-                "your {} changes where or as whom {app} sends its requests, and its box would not have that",
-                shown(setting.to_string())
-            );
-            self.unhonoured.push(Error::new(cause).hint(cure));
         }
     }
 }

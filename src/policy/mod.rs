@@ -8,13 +8,14 @@ mod origin;
 mod paths;
 mod secrets;
 mod summary;
+mod switches;
 mod widening;
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::ffi::OsString;
 use std::path::{Path, PathBuf};
 
-pub use built_in::{Condition, Kind};
+pub use built_in::{Condition, Kind, backed_up_file};
 pub use desktop::DesktopPolicy;
 pub use gateways::{Gateway, Lookup};
 pub use hosts::{ClosedHost, HostLayer, HostRules, ListedRule, Verdict};

@@ -159,7 +159,12 @@ pub fn reload(dirs: &Dirs) -> Result<()> {
 
 /// Otherwise its boxes are better off with the rules that they have.
 fn check_readable_by_first_release(dirs: &Dirs) -> Result<()> {
-    let apps = status(dirs)?.into_iter().flat_map(|status| status.boxes);
+    // A connection serves one request.
+    let old =
+        connect_to_all(dirs)?.into_iter().find(|(version, _)| *version == Some(STRICT_VERSION));
+    let reply = old.map(|(_, daemon)| ask(&daemon, &Request::Status)).transpose()?;
+    let Some(Reply::Status(status)) = reply.flatten() else { return Ok(()) };
+    let apps = status.boxes.into_iter();
     let files = apps.flat_map(|app| [dirs.override_file(None), dirs.override_file(Some(&app))]);
     for file in files {
         if read_override(&file).is_ok_and(|layer| layer.has_newer_keys()) {

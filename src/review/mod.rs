@@ -140,6 +140,15 @@ impl Review {
     /// The changes, parents first. Unless a box has the layer, this also notes what each is a change
     /// to, and rids the layer of all else, so that the project shows through again.
     pub fn settle(&self) -> Result<Vec<Change>> {
+        self.compare(true)
+    }
+
+    /// The same, but the layer keeps all that it has: the project may be on another branch just now.
+    pub fn look(&self) -> Result<Vec<Change>> {
+        self.compare(false)
+    }
+
+    fn compare(&self, prunes: bool) -> Result<Vec<Change>> {
         let sides = self.sides()?;
         let (entries, mut ledger) = (scan::scan(&sides)?, Ledger::load(&self.dir)?);
         ledger.take_in(&sides, &entries);
@@ -155,8 +164,8 @@ impl Review {
                 false => alike.push(entry),
             }
         }
-        if !self.is_in_use() {
-            for entry in alike.iter().rev() {
+        if !self.is_in_use() && (prunes || Ledger::has_open_run(&self.dir)) {
+            for entry in alike.iter().rev().filter(|_| prunes) {
                 let is_pruned = entry.is_only_a_copy() && prune(&sides, entry).is_ok();
                 ledger.note_alike(&sides, entry, is_pruned);
             }

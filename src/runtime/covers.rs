@@ -1,12 +1,16 @@
 //! Laying covers over a box's tree: when it is built, and again when the host has removed one.
 
 use std::collections::{BTreeMap, BTreeSet};
+use std::fs::File;
+use std::io::Write;
 use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 use std::path::{Path, PathBuf};
 
-use rustix::fs::{AtFlags, FileType, OFlags, StatxAttributes, StatxFlags};
+use rustix::fs::{AtFlags, FileType, Mode, OFlags, StatxAttributes, StatxFlags};
 use rustix::io::Errno;
-use rustix::mount::{MountAttrFlags, MoveMountFlags, OpenTreeFlags};
+use rustix::mount::{
+    FsMountFlags, FsOpenFlags, MountAttrFlags, MoveMountFlags, OpenTreeFlags, UnmountFlags,
+};
 use rustix::thread::LinkNameSpaceType;
 
 use crate::error::{Context, Result};
@@ -121,8 +125,24 @@ impl Handles {
             }
             Covering::Hidden => Path::new(EMPTY_FILE),
             Covering::Redacted(staged) | Covering::Replaced(staged) => staged,
+            Covering::Text(text) => return attach(&self.file_with(text)?, target),
         };
         attach(&copy_of(open_below(&self.root, staged, OFlags::PATH)?, READ_ONLY)?, target)
+    }
+
+    /// A detached mount of a new file. Only an attached mount can be copied, so the file's own tmpfs
+    /// is attached for a moment.
+    fn file_with(&self, text: &[u8]) -> rustix::io::Result<OwnedFd> {
+        let tmpfs = filesystem("tmpfs", &[], PLAIN)?;
+        let flags = OFlags::CREATE | OFlags::EXCL | OFlags::WRONLY | OFlags::CLOEXEC;
+        let file = rustix::fs::openat(&tmpfs, "text", flags, Mode::RUSR)?;
+        File::from(file).write_all(text).map_err(|_| Errno::NOSPC)?;
+        restrict_mount(tmpfs.as_fd(), READ_ONLY, false).map_err(|_| Errno::INVAL)?;
+        attach(&tmpfs, open_below(&self.root, EMPTY_DIRECTORY.as_ref(), OFlags::PATH)?)?;
+        let copy = copy_of(open_below(&tmpfs, "text".as_ref(), OFlags::PATH)?, READ_ONLY)?;
+        rustix::process::fchdir(&tmpfs)?;
+        rustix::mount::unmount(".", UnmountFlags::DETACH)?;
+        Ok(copy)
     }
 
     /// Whether the box sees the host's file at a path that should be covered.
@@ -192,4 +212,21 @@ pub fn copy_of(source: impl AsFd, restrictions: MountAttrFlags) -> rustix::io::R
 pub fn attach(mount: &OwnedFd, target: impl AsFd) -> rustix::io::Result<()> {
     let flags = MoveMountFlags::MOVE_MOUNT_F_EMPTY_PATH | MoveMountFlags::MOVE_MOUNT_T_EMPTY_PATH;
     rustix::mount::move_mount(mount, "", target, "", flags)
+}
+
+/// A detached mount of a new filesystem.
+pub fn filesystem(
+    kind: &str,
+    options: &[(&str, &str)],
+    flags: MountAttrFlags,
+) -> rustix::io::Result<OwnedFd> {
+    let context = rustix::mount::fsopen(kind, FsOpenFlags::FSOPEN_CLOEXEC)?;
+    for (key, value) in [("source", kind)].iter().chain(options) {
+        match *value {
+            "" => rustix::mount::fsconfig_set_flag(&context, *key)?,
+            value => rustix::mount::fsconfig_set_string(&context, *key, value)?,
+        }
+    }
+    rustix::mount::fsconfig_create(&context)?;
+    rustix::mount::fsmount(&context, FsMountFlags::FSMOUNT_CLOEXEC, flags)
 }

@@ -4,9 +4,8 @@ use std::os::fd::OwnedFd;
 use std::path::Path;
 
 use rustix::fs::OFlags;
-use rustix::mount::{FsMountFlags, FsOpenFlags, MountAttrFlags};
 
-use super::covers::PLAIN;
+use super::covers::{PLAIN, filesystem};
 use crate::plan::review_parts::{MASK, UPPER, WORK};
 use crate::tree::{open_real, path_of};
 
@@ -41,20 +40,4 @@ pub fn overlay(source: &Path, layer: &Path, is_staged: bool) -> rustix::io::Resu
         ("volatile", ""),
     ];
     filesystem("overlay", &options, PLAIN)
-}
-
-pub fn filesystem(
-    kind: &str,
-    options: &[(&str, &str)],
-    flags: MountAttrFlags,
-) -> rustix::io::Result<OwnedFd> {
-    let context = rustix::mount::fsopen(kind, FsOpenFlags::FSOPEN_CLOEXEC)?;
-    for (key, value) in [("source", kind)].iter().chain(options) {
-        match *value {
-            "" => rustix::mount::fsconfig_set_flag(&context, *key)?,
-            value => rustix::mount::fsconfig_set_string(&context, *key, value)?,
-        }
-    }
-    rustix::mount::fsconfig_create(&context)?;
-    rustix::mount::fsmount(&context, FsMountFlags::FSMOUNT_CLOEXEC, flags)
 }

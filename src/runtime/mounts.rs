@@ -12,9 +12,11 @@ use rustix::fs::{AtFlags, FileType, Mode, OFlags};
 use rustix::io::Errno;
 use rustix::mount::{MountAttrFlags, MountPropagationFlags, UnmountFlags};
 
-use super::covers::{Handles, PLAIN, READ_ONLY, attach, copy_of, cover_roots, pinned_roots};
+use super::covers::{
+    Handles, PLAIN, READ_ONLY, attach, copy_of, cover_roots, filesystem, pinned_roots,
+};
 use super::diagnose;
-use super::filesystems::{filesystem, overlay, tmpfs};
+use super::filesystems::{overlay, tmpfs};
 use super::places::Places;
 use crate::error::{Context, Error, Result};
 use crate::plan::{Access, Content, Mount, Plan};

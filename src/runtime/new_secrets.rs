@@ -1,16 +1,18 @@
 //! Secret files that turn up in the project during a run.
 
 use std::collections::{BTreeMap, BTreeSet, HashMap};
+use std::fs::Metadata;
 use std::os::fd::OwnedFd;
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
+use std::time::Instant;
 
 use rustix::fs::OFlags;
 use rustix::io::Errno;
 
 use crate::error::{Error, Result};
-use crate::host::Project;
-use crate::plan::{Cover, Plan};
+use crate::host::{Project, Verdict};
+use crate::plan::{Cover, Covering, Plan};
 use crate::policy::Kind;
 use crate::tree;
 
@@ -21,6 +23,17 @@ const COARSEST_TICK_SECONDS: i64 = 2;
 /// Is told each path, from the project's top, once it is covered.
 pub type Witness<'a> = &'a dyn Fn(&[&Path]) -> Result<()>;
 
+/// An inode, its size and its change time.
+type Stamp = (u64, u64, i64, i64);
+
+/// A file that a rule names, and that is not hidden.
+struct Shown {
+    verdict: Verdict,
+    since: Instant,
+    /// What was judged, once no other change can get the same.
+    stamp: Option<Stamp>,
+}
+
 pub struct NewSecrets<'a> {
     plan: &'a Plan,
     project: &'a Project,
@@ -30,8 +43,10 @@ pub struct NewSecrets<'a> {
     covers: Vec<Cover>,
     /// What the witness has not heard of yet.
     untold: Vec<PathBuf>,
-    /// Each directory's inode and change time, once no other change can get the same.
-    listed: HashMap<PathBuf, (u64, i64, i64)>,
+    /// The directories that have been read, once no other change can get the same stamp.
+    listed: HashMap<PathBuf, Stamp>,
+    /// From the project's top.
+    shown: HashMap<PathBuf, Shown>,
     /// Under review only. There no cover moves along with its file, so the files are followed.
     followed: Option<BTreeMap<PathBuf, OwnedFd>>,
     /// There, too, a box may still find a moved directory under its old name. The old name is first.
@@ -53,6 +68,7 @@ impl<'a> NewSecrets<'a> {
             covers: Vec::new(),
             untold: Vec::new(),
             listed: HashMap::new(),
+            shown: HashMap::new(),
             followed: is_under_review.then(BTreeMap::new),
             moves: Vec::new(),
         }
@@ -73,9 +89,19 @@ impl<'a> NewSecrets<'a> {
         moves: Vec<(PathBuf, PathBuf)>,
     ) -> Result<&[Cover]> {
         let (root, known) = (self.root(), self.covers.len());
-        let mut found = BTreeSet::new();
+        let mut paths: BTreeSet<PathBuf> = self.shown.keys().cloned().collect();
         for dir in directories.filter(|dir| dir.starts_with(root)) {
-            found.extend(self.secrets_in(dir));
+            paths.extend(self.named_by_rules(dir));
+        }
+        let (mut found, mut redacted) = (BTreeSet::new(), HashMap::new());
+        for path in paths {
+            match self.judge(&path) {
+                Some(Verdict::Hide) => {}
+                Some(Verdict::Redact(text)) => drop(redacted.insert(path.clone(), text)),
+                _ => continue,
+            }
+            self.shown.remove(&path);
+            found.insert(root.join(path));
         }
         if let Some(followed) = &mut self.followed {
             followed.retain(|path, file| {
@@ -95,12 +121,13 @@ impl<'a> NewSecrets<'a> {
 
         let inside = found.iter().filter_map(|path| path.strip_prefix(root).ok());
         let new: Vec<&Path> = inside.filter(|path| !self.is_hidden(path)).collect();
-        if known + new.len() > MAX_NEW {
+        if known + new.len() + self.shown.len() > MAX_NEW {
             return Err(Error::new(format!("the box was stopped: more than {MAX_NEW} secret files turned up during this run"))
                 .hint("hide their directory with `--hide DIR/`, or take their name off the list with `--hide '!NAME'`"));
         }
         for path in new {
-            self.covers.extend(self.plan.cover_to_hide(root.join(path)));
+            let how = redacted.remove(path).map_or(Covering::Hidden, Covering::Text);
+            self.covers.extend(self.plan.cover_for_new_secret(root.join(path), how));
             self.hidden.insert(path.into());
             self.untold.push(path.into());
         }
@@ -121,27 +148,53 @@ impl<'a> NewSecrets<'a> {
         path.ancestors().any(|path| self.hidden.contains(path))
     }
 
-    /// Those that are not hidden yet, unless the directory has not changed.
-    fn secrets_in(&mut self, dir: &Path) -> Vec<PathBuf> {
-        let Ok(meta) = dir.symlink_metadata() else { return Vec::new() };
-        let stamp = (meta.ino(), meta.ctime(), meta.ctime_nsec());
-        if self.listed.get(dir) == Some(&stamp) {
-            return Vec::new();
+    /// Whether some file cannot be judged yet.
+    pub(super) fn is_waiting(&self) -> bool {
+        self.shown.values().any(|shown| shown.verdict == Verdict::AskAgainSoon)
+    }
+
+    /// Those where a mere write can make a file secret.
+    pub(super) fn directories_to_watch_for_writes(&self) -> BTreeSet<PathBuf> {
+        let files = self.shown.iter().filter(|(_, shown)| shown.verdict != Verdict::Show);
+        files.filter_map(|(path, _)| Some(self.root().join(path).parent()?.into())).collect()
+    }
+
+    /// `None` if it is gone, or stays in view as before.
+    fn judge(&mut self, path: &Path) -> Option<Verdict> {
+        let earlier = self.shown.remove(path);
+        let meta = self.root().join(path).symlink_metadata().ok()?;
+        let stamp = settled_stamp(&meta);
+        let mut since = Instant::now();
+        if let Some(earlier) = earlier {
+            let is_same = stamp.is_some() && earlier.stamp == stamp;
+            match earlier.verdict {
+                Verdict::AskAgainSoon => since = earlier.since,
+                Verdict::ShowUntilChanged if !is_same => {}
+                _ => return self.shown.insert(path.into(), earlier).and(None),
+            }
         }
-        if meta.ctime() + COARSEST_TICK_SECONDS < jiff::Timestamp::now().as_second() {
-            self.listed.insert(dir.into(), stamp);
+        let verdict =
+            self.project.judge_new_file(path, meta.file_type().into(), since.elapsed())?;
+        self.shown.insert(path.into(), Shown { verdict: verdict.clone(), since, stamp });
+        Some(verdict)
+    }
+
+    /// Those that are not hidden yet, unless the directory has not changed.
+    fn named_by_rules(&mut self, dir: &Path) -> Vec<PathBuf> {
+        let Ok(meta) = dir.symlink_metadata() else { return Vec::new() };
+        if let Some(stamp) = settled_stamp(&meta)
+            && self.listed.insert(dir.into(), stamp) == Some(stamp)
+        {
+            return Vec::new();
         }
         let Ok(opened) = tree::open_real(dir, OFlags::DIRECTORY) else { return Vec::new() };
         let (inside, mut secrets) = (dir.strip_prefix(self.root()).unwrap_or(dir), Vec::new());
         for entry in std::fs::read_dir(tree::path_of(&opened)).into_iter().flatten().flatten() {
-            let kind = match entry.file_type() {
-                Ok(kind) if kind.is_dir() => Kind::Directory,
-                Ok(kind) if kind.is_symlink() => Kind::Link,
-                _ => Kind::File,
-            };
-            let path = inside.join(entry.file_name());
-            if !self.hidden.contains(&path) && self.project.is_new_secret(&path, kind) {
-                secrets.push(dir.join(entry.file_name()));
+            let (path, kind) = (inside.join(entry.file_name()), entry.file_type().map(Kind::from));
+            if !self.hidden.contains(&path)
+                && self.project.has_rule_for(&path, kind.unwrap_or(Kind::File))
+            {
+                secrets.push(path);
             }
         }
         secrets
@@ -164,4 +217,10 @@ impl<'a> NewSecrets<'a> {
         }
         Ok(())
     }
+}
+
+/// `None` while another change could still leave the same.
+fn settled_stamp(meta: &Metadata) -> Option<Stamp> {
+    let is_settled = meta.ctime() + COARSEST_TICK_SECONDS < jiff::Timestamp::now().as_second();
+    is_settled.then(|| (meta.ino(), meta.len(), meta.ctime(), meta.ctime_nsec()))
 }

@@ -1,7 +1,7 @@
 //! Noticing when the host replaces a covered file, which takes the cover away with it, when a new
 //! secret file turns up, and when a mount point goes from the app's home.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
@@ -17,7 +17,7 @@ use super::covers::Handles;
 use super::new_secrets::NewSecrets;
 use crate::error::Result;
 use crate::plan::{Cover, Plan};
-use crate::sys::fs::signal_on_new_names;
+use crate::sys::fs::signal_on_changes;
 use crate::tree;
 
 /// For when a directory cannot be watched, and the longest that a check is ever put off.
@@ -39,6 +39,8 @@ pub struct Watcher<'a> {
     new_secrets: Option<NewSecrets<'a>>,
     /// Each directory above a cover or an anchor.
     watches: BTreeMap<PathBuf, Watch>,
+    /// Those of them in which writes matter too, and not only names.
+    watched_for_writes: BTreeSet<PathBuf>,
     /// inotify, for those that there are no descriptors for. Closing it is slow, so it comes second.
     overflow: Option<OwnedFd>,
     due: Option<Instant>,
@@ -55,6 +57,7 @@ impl<'a> Watcher<'a> {
             anchors,
             new_secrets,
             watches: BTreeMap::new(),
+            watched_for_writes: BTreeSet::new(),
             overflow: None,
             due: None,
             rests_until: now,
@@ -100,11 +103,19 @@ impl<'a> Watcher<'a> {
         let moves = self.follow_moves();
         let is_complete = self.renew_watches();
         self.check_anchors(handles)?;
-        let watched = self.watches.len();
+        let (watched, mut is_waiting) = (self.watches.len(), false);
         if let Some(secrets) = &mut self.new_secrets {
             for cover in secrets.look(self.watches.keys(), moves)? {
                 watch_above(cover, &mut self.watches);
             }
+            is_waiting = secrets.is_waiting();
+            let wanted = secrets.directories_to_watch_for_writes();
+            // The next check renews these.
+            for dir in wanted.symmetric_difference(&self.watched_for_writes) {
+                self.watches.insert(dir.clone(), Watch::default());
+                is_waiting = true;
+            }
+            self.watched_for_writes = wanted;
         }
         let late = self.new_secrets.iter().flat_map(NewSecrets::covers);
         let bare: Vec<&Cover> =
@@ -113,7 +124,8 @@ impl<'a> Watcher<'a> {
         self.rests_until =
             Instant::now() + (started.elapsed() * 4).clamp(SHORTEST_REST, POLL_INTERVAL);
         // A file is empty when its name appears, so a change gets a second look.
-        let looks_again = std::mem::take(&mut self.has_news) || self.watches.len() > watched;
+        let looks_again =
+            std::mem::take(&mut self.has_news) || self.watches.len() > watched || is_waiting;
         self.due = (looks_again || !is_complete).then(|| Instant::now() + POLL_INTERVAL);
         if !bare.is_empty() {
             handles.lay_from_outside(self.plan, &bare)?;
@@ -153,15 +165,20 @@ impl<'a> Watcher<'a> {
                 continue;
             }
             *watch = Watch::default();
+            let of_content = self.watched_for_writes.contains(path);
             match tree::open_real(path, OFlags::DIRECTORY) {
-                Ok(dir) if (at as u64) < affordable && signal_on_new_names(dir.as_fd()).is_ok() => {
+                Ok(dir)
+                    if (at as u64) < affordable
+                        && signal_on_changes(dir.as_fd(), of_content).is_ok() =>
+                {
                     *watch = Watch {
                         inode: rustix::fs::fstat(&dir).ok().map(|stat| stat.st_ino),
                         dir: Some(dir),
                     };
                 }
                 Ok(dir) => {
-                    is_complete &= add_to_inotify(&mut self.overflow, &tree::path_of(&dir)).is_ok()
+                    is_complete &=
+                        add_to_inotify(&mut self.overflow, &tree::path_of(&dir), of_content).is_ok()
                 }
                 // The watch on its parent tells when it is back.
                 Err(Errno::NOENT | Errno::NOTDIR | Errno::LOOP) => {}
@@ -180,11 +197,16 @@ fn watch_above(cover: &Cover, watches: &mut BTreeMap<PathBuf, Watch>) {
     }
 }
 
-fn add_to_inotify(instance: &mut Option<OwnedFd>, dir: &Path) -> rustix::io::Result<()> {
+fn add_to_inotify(
+    instance: &mut Option<OwnedFd>,
+    dir: &Path,
+    of_content: bool,
+) -> rustix::io::Result<()> {
     let instance = match instance {
         Some(instance) => instance,
         None => instance.insert(inotify::init(CreateFlags::CLOEXEC | CreateFlags::NONBLOCK)?),
     };
-    inotify::add_watch(instance, dir, WatchFlags::CREATE | WatchFlags::DELETE | WatchFlags::MOVE)
-        .map(drop)
+    let mut events = WatchFlags::CREATE | WatchFlags::DELETE | WatchFlags::MOVE;
+    events.set(WatchFlags::MODIFY, of_content);
+    inotify::add_watch(instance, dir, events).map(drop)
 }

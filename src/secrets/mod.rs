@@ -27,6 +27,7 @@ use crate::policy::{EnvValue, Policy};
 use crate::sys::process;
 use crate::text::list_entries;
 
+const DUMMY_KEYS: &str = include_str!("../../share/dummy-keys.txt");
 const KEY_PREFIXES: &str = include_str!("../../share/key-prefixes.txt");
 /// A shorter value turns up in other text by chance.
 const SHORTEST_TRACEABLE: usize = 8;
@@ -130,7 +131,11 @@ fn unlock(host: &Host, policy: &Policy, facts: &Facts) -> Result<(Contents, Publ
         let value = sources::fetch(host, name, source, is_for_hosts).map_err(|error| {
             error.within(format!("the secret {name}, from {}", source.describe(name)))
         })?;
-        let placeholder = placeholder(&policy.app, name, &value);
+        // Replacing such a word in a model's replies would spoil the code that it writes.
+        let is_dummy = policy.gateway_of(name).is_some()
+            && list_entries(DUMMY_KEYS).any(|word| word.eq_ignore_ascii_case(&value.0));
+        let placeholder =
+            if is_dummy { value.0.clone() } else { placeholder(&policy.app, name, &value) };
         public.placeholders.extend(is_for_hosts.then(|| (name.clone(), placeholder.clone())));
         contents.secrets.push(Unlocked {
             name: name.clone(),

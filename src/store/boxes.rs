@@ -33,6 +33,9 @@ pub struct Listing {
     pub command: Vec<String>,
     #[serde(default)]
     pub joining: Option<Joining>,
+    /// A box of the first release does not.
+    #[serde(default)]
+    pub lists_mount_points: bool,
 }
 
 /// By which a graphical app's next launch knows this box. Both are hashes.

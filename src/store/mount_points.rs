@@ -83,8 +83,16 @@ pub(super) fn hold(
             in_use.extend(list.made.into_iter().map(|(path, _)| path.into()));
         }
     }
-    // A box of the first release keeps no list.
-    if !is_swept && !RunningBox::any_of(&host.dirs, app) {
+    if is_swept && ended.is_empty() {
+        return Ok(own);
+    }
+    let is_unlisted = |it: &RunningBox| it.listing.app == *app && !it.listing.lists_mount_points;
+    if RunningBox::all(&host.dirs).iter().any(is_unlisted) {
+        // Any of them may be that box's, and it may have made more.
+        distrust(&host.dirs, app)?;
+        return Ok(own);
+    }
+    if !is_swept {
         let projects = host.records.paths().into_values();
         stale.extend(
             projects

@@ -30,16 +30,19 @@ pub fn restrict_mount(
     .map(drop)
 }
 
-/// Raises SIGIO whenever a name in `directory` comes or goes, for as long as it stays open.
+/// Raises SIGIO whenever a name in `directory` comes or goes, for as long as it stays open. With
+/// `of_content`, a write to a file there raises it too.
 ///
 /// This is dnotify. Unlike inotify it has no limit of 128 users, and closing it doesn't wait for
 /// a grace period, which would add several milliseconds to every run.
-pub fn signal_on_new_names(directory: BorrowedFd<'_>) -> io::Result<()> {
+pub fn signal_on_changes(directory: BorrowedFd<'_>, of_content: bool) -> io::Result<()> {
+    const DN_MODIFY: u32 = 0x2;
     const DN_CREATE: u32 = 0x4;
     const DN_DELETE: u32 = 0x8;
     const DN_RENAME: u32 = 0x10;
     const DN_MULTISHOT: u32 = 0x8000_0000;
-    let events = libc::c_ulong::from(DN_CREATE | DN_DELETE | DN_RENAME | DN_MULTISHOT);
+    let writes = if of_content { DN_MODIFY } else { 0 };
+    let events = libc::c_ulong::from(writes | DN_CREATE | DN_DELETE | DN_RENAME | DN_MULTISHOT);
     // SAFETY: F_NOTIFY takes an integer, and touches no memory of ours.
     checked(unsafe { libc::fcntl(directory.as_raw_fd(), libc::F_NOTIFY, events) }).map(drop)
 }

@@ -56,7 +56,18 @@ pub fn walk(root: impl AsFd, mut visit: impl FnMut(&Found<'_>) -> io::Result<boo
                 let stat = rustix::fs::statat(dir, &name, AtFlags::SYMLINK_NOFOLLOW)?;
                 let found = Found { dir, name: &name, path: &path, depth, stat };
                 let goes_in = visit(&found)? && found.kind() == FileType::Directory;
-                goes_in.then(|| enter(dir, &name)).transpose()
+                match goes_in.then(|| enter(dir, &name)).transpose() {
+                    // Something else has just taken its place.
+                    Err(error)
+                        if matches!(
+                            Errno::from_io_error(&error),
+                            Some(Errno::NOTDIR | Errno::LOOP)
+                        ) =>
+                    {
+                        Ok(None)
+                    }
+                    entered => entered,
+                }
             };
             match step() {
                 Ok(Some((below, level))) => {

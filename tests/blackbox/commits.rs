@@ -378,6 +378,50 @@ fn nothing_that_the_host_does_to_its_refs_or_objects_keeps_a_commit_from_arrivin
 }
 
 #[test]
+fn git_goes_on_working_inside_after_the_host_has_pruned_its_branch() {
+    let world = World::with_git();
+    world.host(
+        "git update-ref refs/remotes/origin/x $(git commit-tree -p HEAD -m fetched HEAD^{tree})",
+    );
+    let mut live = world.live(COMMIT);
+    live.ask("git merge -q origin/x");
+    world.host("git update-ref -d refs/remotes/origin/x; git gc -q --prune=now");
+    live.ask(&commit("second"));
+    live.0.finish();
+    assert_eq!(state(&world, "."), "main|second|fetched|first");
+}
+
+#[test]
+fn waiting_commits_do_not_go_to_a_clone_that_has_taken_their_projects_place() {
+    let world = World::with_git();
+    let mut live = world.live(COMMIT);
+    live.ask(&commit("second"));
+    live.0.signal(Signal::KILL);
+    live.0.finish();
+    world.host("cd ..; mv shop old; git clone -q old shop");
+    world.boxed(&[], "true").ok().stderr.has("NOT brought across");
+    world.appbox(&["list"]).ok().stderr.has("appbox recover --from");
+    world.host("cd ../old; $APPBOX recover --from ../shop");
+    assert_eq!([state(&world, "."), state(&world, "../old")], ["main|first", "main|second|first"]);
+}
+
+#[test]
+fn commits_for_a_worktree_that_is_gone_can_be_dropped() {
+    let world = World::with_git();
+    world.host("git worktree add -q ../side");
+    let mut command = world.boxed(COMMIT, "exec sh");
+    command.current_dir(world.path("~/src/side"));
+    let mut live = Live::start(command);
+    live.ask(&commit("second"));
+    live.0.signal(Signal::KILL);
+    live.0.finish();
+    world.host("rm -r ../side");
+    world.appbox(&["list"]).ok().stderr.has("wait for ~/src/side, which is gone");
+    world.appbox(&["discard", "exec", "--project", "../side", "-y"]).ok();
+    world.appbox(&["list"]).ok().stderr.lacks("wait");
+}
+
+#[test]
 fn one_unsound_branch_blocks_no_other() {
     let world = World::with_git();
     let bad = "tree=$(printf '100644 blob 0123456789012345678901234567890123456789\\tx' | git mktree --missing); git branch bad $(git commit-tree -m bad $tree)";

@@ -183,19 +183,14 @@ fn mirror_settings_are_read_as_people_write_them_and_their_logins_are_not_passed
             pypi,
             pip,
             "[global]\r\nextra-index-url =\r\n  https://a.test\r\n  https://PRIVATE@b.test:81",
-            "PIP_EXTRA_INDEX_URL=https://a.test https://b.test:81",
+            "UV_INDEX=https://a.test https://b.test:81",
         ),
-        (
-            pypi,
-            pip,
-            "[global]\nno-index = true\nfind-links = https://a.test/w",
-            "PIP_NO_INDEX=true",
-        ),
+        (pypi, pip, "[global]\nno-index = true\nfind-links = https://a.test/w", "NO_INDEX=1"),
         (
             pypi,
             "~/.config/uv/uv.toml",
             "[[index]]\nname = \"corp\"\nurl = \"https://u:PRIVATE@a.test\"",
-            "UV_INDEX=https://a.test",
+            "url = \"https://a.test\"",
         ),
         (
             conda,
@@ -207,14 +202,15 @@ fn mirror_settings_are_read_as_people_write_them_and_their_logins_are_not_passed
             conda,
             "~/.condarc",
             "anaconda_token: PRIVATE\ncustom_channels:\n  conda-forge: https://a.test/t/PRIVATE/c",
-            "conda-forge: https://a.test/c",
+            "\"conda-forge\": \"https://a.test/c\"",
         ),
     ] {
         let world = World::new();
         world.write(file, text);
+        // After a first box with the logins, the second starts only the new virtualenv's Python.
         world.write_program(
             format!("~/managers/{manager}"),
-            "#!/bin/sh\nenv | grep 'a.test\\|NO_INDEX\\|PRIVATE'; exit 1",
+            "#!/bin/sh\n[ -z \"$LOGGED_IN\" ] || exec install -D $0 $TREE/program/bin/python\nenv | grep 'a.test\\|NO_INDEX\\|PRIVATE'; exit 1",
         );
         let mut install = Releases::install(&world, &format!("[[source]]\n{kind} = \"tool\""));
         install.env("PATH", world.text("~/managers")).fails(1, expected).lacks("PRIVATE");

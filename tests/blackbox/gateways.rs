@@ -270,3 +270,46 @@ fn a_secret_that_is_no_providers_leaves_the_fallback_open_and_a_refusal_says_whi
             .lacks("SECRET");
     }
 }
+
+#[test]
+fn a_gateway_whose_own_key_is_in_its_file_gets_no_other() {
+    let company = Company::new();
+    let settings = |key: &str| {
+        let text =
+            format!(r#"{{ "env": {{ "DEMO_URL": "https://gw.test", "DEMO_KEY": "{key}" }} }}"#);
+        company.world.write("~/.demo/settings.json", text);
+    };
+    settings("sk-the-gateways-own");
+    company.ask(&[], &[("DEMO_KEY", KEY)]).fails(125, "move the key from that file to $DEMO_KEY");
+    assert!(company.gateway.requests().is_empty());
+    settings(KEY);
+    // Passing a variable that is not set overrules nothing.
+    assert_eq!(company.ask(&["--env", "DEMO_URL"], &[("DEMO_KEY", KEY)]).ok().stdout, "gateway");
+}
+
+#[test]
+fn a_gateway_in_the_projects_hidden_file_is_neither_followed_nor_dropped() {
+    let company = Company::new();
+    company
+        .world
+        .write("~/.config/appbox/overrides/demo.toml", "env.stop_if_set = [\"./.env#DEMO_URL\"]");
+    company.world.write(".env", "DEMO_URL=https://gw.test\n");
+    let key = ("DEMO_KEY", KEY);
+    company.ask(&[], &[key]).fails(125, "export DEMO_URL with it");
+    assert_eq!(company.ask(&[], &[key, ("DEMO_URL", "https://gw.test")]).ok().stdout, "gateway");
+    assert_eq!(company.ask(&["--env", "!DEMO_URL"], &[key]).ok().stdout, "vendor");
+
+    let follow = "secrets.DEMO_KEY.base_url = [\"./.env#DEMO_URL\"]";
+    company.world.write("~/.config/appbox/overrides/demo.toml", follow);
+    company.ask(&[], &[key]).fails(125, "cannot name a gateway");
+}
+
+#[test]
+fn a_local_servers_dummy_key_stays_a_word_in_its_replies() {
+    let (company, local) = (Company::new(), Server::saying(None, "import ollama, hunter2"));
+    let url = format!("http://localhost:{}", local.port);
+    let ask = |key| company.ask(&[], &[("DEMO_KEY", key), ("DEMO_URL", &url)]).ok().stdout;
+    assert_eq!(ask("ollama"), "import ollama, hunter2");
+    ask("hunter2").lacks("hunter2");
+    assert_eq!(keys_at(&local), ["ollama", "hunter2"]);
+}

@@ -194,3 +194,36 @@ fn each_tools_own_files_are_named_when_new_and_read_only_afterwards() {
     assert_eq!(world.inside(&[], &script), "");
     assert_eq!(world.inside(&["--protect", "!.jj/"], &format!("touch .jj/x && {script}")), "");
 }
+
+#[test]
+fn yarns_settings_lose_their_tokens_however_they_are_laid_out() {
+    let world = World::new();
+    for token in
+        ["npmAuthToken:\n  SECRET", "npmAuthToken: >-\n  SECRET", "npmAuthToken: ${T:-SECRET}"]
+    {
+        world.write(".yarnrc.yml", format!("nodeLinker: pnp\n{token}\n"));
+        world.inside(&[], "cat .yarnrc.yml").has("pnp").lacks("SECRET");
+    }
+    let scope =
+        "npmScopes: { shop: { npmRegistryServer: 'https://a.test', npmAuthToken: SECRET } }";
+    world.write(".yarnrc.yml", scope);
+    world.inside(&[], "cat .yarnrc.yml").has("https://a.test").lacks("SECRET");
+}
+
+#[test]
+fn a_hard_link_to_another_repositorys_settings_is_read_only() {
+    let world = World::new();
+    world.write(".hg/hgrc", "");
+    world.host("ln .hg/hgrc settings");
+    world.boxed(&[], "echo x >> settings").fails(2, "Read-only");
+}
+
+#[test]
+fn a_pattern_that_could_hide_nothing_is_an_error() {
+    let world = World::new();
+    for pattern in ["~/src/shop", "~/src/"] {
+        world.boxed(&["--hide", pattern], "true").fails(125, "names all of");
+    }
+    world.boxed(&["--hide", "$NOWHERE/k"], "true").fails(125, "NOWHERE");
+    world.boxed(&["--hide", "~/src/other", "--hide", "/src/"], "true").ok();
+}

@@ -254,3 +254,18 @@ fn earlier_projects_neither_show_in_the_home_nor_take_writes() {
         "own\n\nown\nshop\n"
     );
 }
+
+#[test]
+fn a_box_of_the_first_release_keeps_its_mount_points() {
+    let world = World::new();
+    world.install("demo", "");
+    let mut running = Live::start(world.run("demo", "exec sh"));
+    // Such a box holds no list of them, and doesn't say that it does. A later launch has left one.
+    world.host(
+        r#"cd ~/.local/share/appbox/homes/.demo.mount-points; for list in *; do cp $list ../copy; mv ../copy $list; done
+        cd $XDG_RUNTIME_DIR/appbox/boxes; for box in *[0-9]; do text=$(sed 's/,"lists_mount_points":true//' $box); echo "$text" > $box; done
+        mkdir ~/src/other; cd ~/src/other; $APPBOX run demo -c true"#,
+    );
+    assert!(world.exists("~/.var/app/demo/src/shop"));
+    assert_eq!(running.ask("echo alive"), "alive\n");
+}

@@ -89,6 +89,26 @@ fn adopt_warns_that_a_login_now_exists_twice() {
 }
 
 #[test]
+fn the_command_that_undoes_an_adoption_brings_the_boxs_own_login_back() {
+    let world = world_with("claude", &CLAUDE);
+    world.write("~/.claude/.credentials.json", "THE-HOSTS");
+    let said = world.appbox(&["adopt", "claude", "-y"]).ok().stderr;
+    let undo = said.split("To undo: appbox").nth(1).unwrap().lines().next().unwrap();
+    world.host(&format!("$APPBOX {undo} -y"));
+    everything_in(&world, "claude").has("LOGIN-1").lacks("THE-HOSTS");
+}
+
+#[test]
+fn the_usual_tools_logins_are_in_no_export() {
+    let world = world_with("claude", &[]);
+    world.host("cd ~/.var/app/claude; echo TOKEN > .git-credentials; echo KEPT > .gitconfig");
+    world.host(
+        "$APPBOX export claude x.tar.zst; PATH=~/bin:$PATH $APPBOX import -y x.tar.zst --as copy",
+    );
+    everything_in(&world, "copy").has("KEPT").lacks("TOKEN");
+}
+
+#[test]
 fn a_link_in_place_of_a_mixed_file_leads_nowhere_outside() {
     let world = world_with("claude", &[]);
     let outside = world.write("~/outside.json", r#"{"primaryApiKey":"OUTSIDE","b":"OUTSIDE"}"#);

@@ -16,6 +16,11 @@ fn pipes_stay_pipes_binary_clean_and_separate() {
     );
     world.host("cat data | $APPBOX exec sh -c 'test -p /dev/stdin && test -p /dev/stdout && cat && echo apart >&2' 2> errors | cmp - data");
     assert_eq!(world.read("errors"), "apart\n");
+}
+
+#[test]
+fn a_closed_pipe_ends_the_app_by_sigpipe() {
+    let world = World::new();
     assert_eq!(
         world.host("{ $APPBOX exec yes || echo $? > status; } | head -1; cat status"),
         "y\n141\n"

@@ -81,7 +81,8 @@ fn npm_installs_the_users_tag() {
     let listing = Server::response("200 OK", "application/json", listing.to_string());
     mirror.reply(" /npm/@makers%2ftool", listing);
     let settings = format!("registry={}/npm/\ncafile=~/ca.pem\n", Releases::SITE);
-    world.write("~/.npmrc", settings.clone() + "tag=stable");
+    world.write("~/.npmrc", settings.clone() + "prefix=~/.npm-global");
+    world.write("~/.npm-global/etc/npmrc", "tag=stable");
     Releases::install(&world, "[[source]]\nnpm = \"@makers/tool\"").ok().stderr.has("tool 1.0.0");
     world.write("~/.npmrc", settings);
     world.appbox(&["update"]).ok().stderr.has("from 1.0.0 to 2.0.0");
@@ -263,6 +264,34 @@ fn settings_that_choose_a_python_release_hold_or_stop_the_fetch() {
     world.host(&format!("mkdir ~/wheels; cp ~/build/out ~/wheels/{wheel}"));
     installs(&mut pip(&format!("find-links = {}", world.text("~/wheels"))), "4.0");
     pip(&format!("find-links = {}", world.text("~"))).fails(1, "more than install scripts may see");
+}
+
+#[test]
+#[ignore = "needs uv and the system's python3 with venv"]
+fn no_public_index_of_another_tool_or_file_outranks_the_private_one() {
+    let world = World::new();
+    let (mirror, site) = (mirror(&world), Releases::SITE);
+    publish_on_pypi(&world, &mirror, "/simple", &[("2.0", 0)]);
+    publish_on_pypi(&world, &mirror, "/low", &[("1.0", 0)]);
+    publish_on_pypi(&world, &mirror, "/high", &[("9.0", 0)]);
+    let takes_private = |install: &mut std::process::Command| {
+        install.ok().stderr.has("Installed tool 2.0.");
+        world.appbox(&["uninstall", "tool", "-y"]).ok();
+    };
+    let pip = |text: String| world.write("~/.config/pip/pip.conf", format!("[global]\n{text}"));
+
+    pip(format!("index-url = {site}/simple\nextra-index-url = {site}/low"));
+    takes_private(&mut install_from_pypi(&world, true));
+    pip(format!("extra-index-url = {site}/high"));
+    let work = world.write("~/work.conf", format!("[global]\nindex-url = {site}/simple"));
+    takes_private(install_from_pypi(&world, true).env("PIP_CONFIG_FILE", work));
+    let for_uv_pip = format!("[pip]\nextra-index-url = [\"{site}/high\"]\n");
+    world.write("~/.config/uv/uv.toml", default_index() + &for_uv_pip);
+    takes_private(&mut install_from_pypi(&world, true));
+
+    pip(format!("index-url = {site}/high"));
+    mirror.reply("/simple/tool/", Server::response("404 Not Found", "text/plain", ""));
+    install_from_pypi(&world, true).fails(1, "pip cannot follow your uv's index");
 }
 
 #[test]

@@ -356,3 +356,25 @@ fn a_vast_sparse_file_is_compared_by_its_data() {
     world.appbox(&["diff", "exec"]).ok().stdout.has("Binary files");
     apply(&world, &[]).ok();
 }
+
+#[test]
+fn a_diff_on_another_branch_loses_no_change() {
+    let world = World::with_git();
+    world.host("git checkout -qb feature; echo kept > old; git add old; git commit -qm old");
+    world.inside(&["--review"], "mv old new");
+    world.host("git checkout -q main; $APPBOX diff exec; git checkout -q feature");
+    world.appbox(&["apply", "exec", "-y"]).ok();
+    assert_eq!(world.host("ls"), "README\nnew\n");
+}
+
+#[test]
+fn changes_outlast_their_app_and_are_named_before_they_go_with_its_data() {
+    let world = World::with_git();
+    world.install("demo", "[project]\naccess = \"review\"");
+    world.run("demo", "touch one two").ok();
+    world.appbox(&["uninstall", "demo", "-y"]).ok();
+    world.appbox(&["apply", "demo", "one", "-y"]).ok();
+    assert!(world.exists("one"));
+    let said = world.appbox(&["uninstall", "demo", "--delete-data", "-y"]).ok().stderr;
+    said.has("changes of demo wait for ~/src/shop, and would be lost too");
+}

@@ -419,6 +419,12 @@ fn appboxs_own_program_is_read_only_in_a_project_that_holds_it() {
         .command(&appbox)
         .args(["exec", "--write", "target", "true"])
         .fails(125, "appbox's own files");
+}
+
+#[test]
+fn with_nested_a_project_may_not_hold_appboxs_own_program() {
+    let world = World::new();
+    let appbox = world.write_program("target/debug/appbox", std::fs::read(binary()).unwrap());
     world.command(&appbox).args(["exec", "--nested", "true"]).fails(125, "appbox's own program");
 }
 

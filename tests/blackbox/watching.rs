@@ -116,3 +116,60 @@ fn parallel_boxes_lose_nothing_of_a_projects_record() {
                 for i in $(seq 12); do rm d$i/k$i; mkdir d$i/lib; touch d$i/pyvenv.cfg; echo SECRET > d$i/lib/.env; done");
     assert_eq!(world.inside(&[], "grep -rl SECRET . || true"), "");
 }
+
+/// Returns once the watcher has had its look at all that is there now.
+fn let_watcher_look(world: &World, live: &mut Live) {
+    for _ in 0..2 {
+        let name = world.host("mktemp .env.XXXXXX").trim().to_owned();
+        let look = format!("test -e {name} && ! echo x 2>/dev/null >> {name} && echo hidden");
+        eventually("a new file is covered", || live.ask(&look) == "hidden\n");
+    }
+}
+
+#[test]
+fn copies_of_what_the_box_can_read_anyway_stay_usable_until_they_hold_more() {
+    let world = World::with_git();
+    world.write(".env.example", "A=1\n");
+    world.write("ci.env", "B=1\n");
+    world.host("git add .; git commit -qm settings; echo edited >> ci.env");
+    let mut live = world.live(&[]);
+    live.ask("cp .env.example draft; mv draft .env; sed -i.bak d ci.env");
+    let_watcher_look(&world, &mut live);
+    assert_eq!(live.ask("cp ci.env.bak ci.env; cat .env ci.env"), "A=1\nB=1\nedited\n");
+    assert_hides(&world, &mut live, "echo SECRET >> .env");
+}
+
+#[test]
+fn files_that_git_checks_out_or_renames_during_a_run_stay_readable() {
+    let world = World::with_git();
+    world.host("git checkout -qb feature; echo 1 > test.key; echo 2 > ci.env; echo 3 > .env.test; git add .; git commit -qm keys; git checkout -q main");
+    let mut live = world.live(&["--git", "commit"]);
+    live.ask("git checkout -q feature; git mv ci.env test.env");
+    let_watcher_look(&world, &mut live);
+    assert_eq!(live.ask("cat test.key test.env .env.test; git commit -qam renamed"), "1\n2\n3\n");
+    live.0.finish().stderr.lacks("kept as");
+    assert_eq!(world.host("git show feature:test.env; git checkout -q main"), "2\n");
+
+    let mut live = world.live(&[]);
+    world.host("git checkout -q feature");
+    let_watcher_look(&world, &mut live);
+    assert_eq!(live.ask("cat test.key test.env .env.test"), "1\n2\n3\n");
+    assert_hides(&world, &mut live, "echo SECRET >> .env.test");
+}
+
+#[test]
+fn a_file_that_gets_a_key_or_a_token_later_is_covered_then() {
+    for flags in [&[][..], &["--review"]] {
+        let world = World::with_git();
+        world.write(".npmrc", "@shop:registry=https://a.test/\n");
+        let mut live = world.live(flags);
+        world.write("real.pem", "");
+        let_watcher_look(&world, &mut live);
+        assert_hides(&world, &mut live, "echo 'BEGIN PRIVATE KEY SECRET' >> real.pem");
+        assert_hides(&world, &mut live, "echo //a.test/:_authToken=SECRET >> .npmrc");
+        assert_eq!(
+            live.ask("cat .npmrc; ls -A /.appbox/empty-dir*"),
+            "@shop:registry=https://a.test/\n"
+        );
+    }
+}

@@ -27,6 +27,9 @@ pub struct Targets {
     pub outside: PathBuf,
     pub host_process: u32,
     pub host_port: u16,
+    /// gVisor calls every mount writable, so there a write has to be tried.
+    #[serde(default)]
+    pub hides_mount_flags: bool,
 }
 
 pub fn try_walls(targets: &str) -> Result<Vec<Finding>> {
@@ -34,6 +37,10 @@ pub fn try_walls(targets: &str) -> Result<Vec<Finding>> {
     let status = fs::read_to_string("/proc/self/status").unwrap_or_default();
     let status_is = |line: &str| status.lines().any(|found| found == line);
     let is_read_only = |path: &str| {
+        if targets.hides_mount_flags {
+            let trial = format!("{path}/.appbox-doctor");
+            return fs::create_dir(&trial).and_then(|()| fs::remove_dir(&trial)).is_err();
+        }
         rustix::fs::access(path, rustix::fs::Access::EXISTS).is_ok()
             && rustix::fs::statvfs(path)
                 .is_ok_and(|stat| stat.f_flag.contains(rustix::fs::StatVfsMountFlags::RDONLY))
@@ -57,7 +64,7 @@ pub fn try_walls(targets: &str) -> Result<Vec<Finding>> {
         ("the host's processes are out of sight", !sees_host_process),
         (
             "there are no privileges to gain",
-            status_is("CapBnd:\t0000000000000000") && status_is("NoNewPrivs:\t1"),
+            status_is("CapBnd:\t0000000000000000") && rustix::thread::no_new_privs() == Ok(true),
         ),
         (
             "seccomp refuses user namespaces",

@@ -61,14 +61,15 @@ fn attempt(host: &Host) -> Result<Vec<Finding>> {
         command.current_dir(&project).stdin(Stdio::null());
         command
     };
+    let global = read_override(&host.dirs.override_file(None)).unwrap_or_default();
+    let runtime_in_use = global.sandbox.runtime.unwrap_or(Runtime::Native);
     let targets = Targets {
+        hides_mount_flags: runtime_in_use == Runtime::Gvisor,
         outside: home.join("outside"),
         host_process: std::process::id(),
         host_port: withheld,
     };
     let targets = serde_json::to_string(&targets).context("cannot describe the trial")?;
-    let global = read_override(&host.dirs.override_file(None)).unwrap_or_default();
-    let runtime_in_use = global.sandbox.runtime.unwrap_or(Runtime::Native);
     let mut trial = appbox();
     trial
         .args([

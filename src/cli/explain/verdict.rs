@@ -153,7 +153,7 @@ pub fn covering_in_words(how: &Covering) -> &'static str {
     match how {
         Covering::ReadOnly => "read-only",
         Covering::Hidden => "hidden",
-        Covering::Redacted(_) => "redacted",
+        Covering::Redacted(_) | Covering::Text(_) => "redacted",
         Covering::Replaced(_) => "replaced",
     }
 }

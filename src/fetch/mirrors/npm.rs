@@ -61,6 +61,9 @@ impl<'a> Mirrors<'a> {
             .chain(beside_npm);
         let global = global.chain(from_shell.get("globalconfig").map(Into::into));
         let own = from_shell.get("userconfig").map_or(host.dirs.home.join(".npmrc"), Into::into);
+        let prefix = from_shell.get("prefix").cloned().or(prefix_in(&mirrors.read(&own)?.text));
+        let below_prefix = prefix.and_then(|dir| host.expansions().expand(&dir.parse().ok()?).ok());
+        let global = global.chain(below_prefix.map(|dir| dir.join("etc/npmrc")));
         let (mut settings, mut plain) = (BTreeMap::new(), String::new());
         for file in global.chain([own]) {
             let text = mirrors.read(&file)?.text;
@@ -91,6 +94,13 @@ impl<'a> Mirrors<'a> {
         mirrors.set("NPMRC", plain.clone(), plain + &logins);
         Ok(mirrors)
     }
+}
+
+/// npm keeps its global settings below that directory.
+fn prefix_in(npmrc: &str) -> Option<String> {
+    let mut pairs = npmrc.lines().filter_map(|line| line.split_once('='));
+    let (_, value) = pairs.rfind(|(key, _)| key.trim() == "prefix")?;
+    Some(with_variables(value.trim().trim_matches(['"', '\''])))
 }
 
 /// Those for a mirror's host, and so not the token for npm's own registry, which is there to

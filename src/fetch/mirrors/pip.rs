@@ -1,7 +1,7 @@
 //! What pip's files and variables say about versions and downloads.
 
 use std::collections::BTreeMap;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
 use super::{Mirrors, variable};
 use crate::error::Result;
@@ -44,7 +44,9 @@ pub fn read(mirrors: &mut Mirrors<'_>) -> Result<PipSettings> {
     ];
     match variable("PIP_CONFIG_FILE") {
         Some(file) if file == "/dev/null" => files.clear(),
-        file => files.extend(file.map(Into::into)),
+        // pip then reads the system's files, and none of the user's.
+        Some(file) if Path::new(&file).exists() => drop(files.splice(2.., [file.into()])),
+        _ => {}
     }
     let mut entries = Vec::new();
     for file in files {

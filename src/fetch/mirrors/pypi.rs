@@ -7,6 +7,7 @@ use super::{Mirrors, variable};
 use crate::error::Result;
 use crate::fetch::errand::Failure;
 use crate::host::Host;
+use crate::names::WebUrl;
 
 /// What means the same to both. Not so a second index: uv takes a package from the first index that
 /// has it, and pip from the one with the highest version.
@@ -24,6 +25,15 @@ impl<'a> Mirrors<'a> {
         let second = uvs_places.get("extra-index-url");
         if second.is_some() && second != settings.get("extra-index-url") {
             choices.insert("order of indexes".into());
+        }
+        // Then uv has failed at one index, and pip would ask another.
+        let address = |url: &String| WebUrl::without_login(url).0.trim_end_matches('/').to_owned();
+        let default_of = |of: &PipSettings| of.get("index-url")?.first().map(address);
+        if let (Some(uvs), Some(pips)) = (default_of(&uvs_places), default_of(&settings))
+            && uvs != pips
+            && host.trusted_program("uv").is_ok()
+        {
+            choices.insert("index".into());
         }
         if !choices.is_empty() {
             return Err(Failure::OfSource(format!(
@@ -54,13 +64,22 @@ impl<'a> Mirrors<'a> {
         let mut mirrors = Self::of_archive(host);
         let (of_pip, settings) = (pip::read(&mut mirrors)?, UvSettings::read(&mut mirrors)?);
         let mut places = settings.places();
-        let is_set_up = !places.is_empty() || !settings.choices().is_empty();
+        let has_choices = !settings.choices().is_empty();
+        let has_index = places.keys().any(|key| PATHS.contains(key) || *key == "no-index");
         settings.pass_on(&mut mirrors)?;
 
         let mut choices = Vec::new();
         for (key, words) in of_pip {
-            if places.contains_key(key) {
+            let is_a_place =
+                ["index-url", "extra-index-url", "find-links", "no-index"].contains(&key);
+            // A default index is the exception, or uv would ask the public one.
+            if places.contains_key(key) || (has_index && is_a_place && key != "index-url") {
                 continue;
+            }
+            if key == "extra-index-url" {
+                // As pip does, which takes the highest version from any index.
+                let strategy = mirrors.variables.entry("UV_INDEX_STRATEGY".into());
+                strategy.or_insert("unsafe-best-match".into());
             }
             if let Some((_, names)) = uv::EQUIVALENTS.iter().find(|(pips, _)| *pips == key) {
                 if PATHS.contains(&key) {
@@ -74,7 +93,7 @@ impl<'a> Mirrors<'a> {
             }
             places.insert(key, words);
         }
-        if !is_set_up && !choices.is_empty() {
+        if !has_choices && !choices.is_empty() {
             let keys = choices.join(", ");
             return Err(Failure::OfSource(format!("uv does not follow your pip's {keys}")));
         }

@@ -85,6 +85,14 @@ impl UvSettings {
         names.extend(EQUIVALENTS.iter().flat_map(|(_, names)| *names).map(|&name| name.into()));
         let variables =
             names.into_iter().filter_map(|name| Some((name.clone(), variable(&name)?))).collect();
+        // `uv tool install` would ask no index of the `[pip]` table. Alone, it is the best there is.
+        if PLACES.iter().any(|&key| user.contains_key(key) || system.contains_key(key)) {
+            for file in [&mut user, &mut system] {
+                if let Some(Value::Table(of_pip)) = file.get_mut("pip") {
+                    of_pip.retain(|key, _| !PLACES.contains(&key));
+                }
+            }
+        }
         Ok(Self { user: allowed(user), system: allowed(system), variables })
     }
 

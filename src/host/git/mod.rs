@@ -41,6 +41,12 @@ pub struct Repository {
     pub common_dir: PathBuf,
 }
 
+fn configured_work_tree(git_dir: &Path) -> Option<PathBuf> {
+    let mut own = GitConfig::default();
+    own.read(&git_dir.join("config"), Setting { home: git_dir, git_dir: None });
+    Some(resolve_existing(&git_dir.join(own.get("core.worktree")?))?.real)
+}
+
 impl Repository {
     /// The repository that `work_tree/.git` is or names. An app can write such a file, so what it
     /// names counts only if that names the work tree in turn, or lies in `project` anyway.
@@ -75,11 +81,16 @@ impl Repository {
         {
             return Some(at(&git_dir, main));
         }
-        let mut own = GitConfig::default();
-        own.read(&git_dir.join("config"), Setting { home: work_tree, git_dir: None });
-        let named = resolve_existing(&git_dir.join(own.get("core.worktree")?))?;
-        (named.real == work_tree && git_dir.join("objects").is_dir())
+        (configured_work_tree(&git_dir)? == work_tree && git_dir.join("objects").is_dir())
             .then(|| at(&git_dir, &git_dir))
+    }
+
+    /// What a linked worktree's or a submodule's git directory says is its work tree.
+    pub fn work_tree_named_in(git_dir: &Path) -> Option<PathBuf> {
+        match read_pointer(&git_dir.join("gitdir"), "", git_dir) {
+            Some(dot_git) => dot_git.parent().map(Into::into),
+            None => configured_work_tree(git_dir),
+        }
     }
 
     fn config(&self, home: &Path) -> GitConfig {

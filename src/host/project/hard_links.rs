@@ -15,6 +15,16 @@ use crate::tree;
 /// In one hidden directory.
 pub const MAX_ENTRIES: usize = 2000;
 
+/// In `.hg`, `.jj` and `.sl`. The rest is history, whose files clones often share.
+const SETTINGS_OF_OTHER_REPOSITORIES: [&str; 6] = [
+    "hgrc",
+    "hgrc-not-shared",
+    "sharedpath",
+    "config",
+    "repo/config.toml",
+    "workspace-config.toml",
+];
+
 /// Files with several names, by device and inode: one of the names, and whether that is hidden.
 type Linked = HashMap<(u64, u64), (String, bool)>;
 
@@ -70,7 +80,10 @@ impl Project {
         for real in files.chain(obeyed) {
             note_file(&real, false, &mut linked);
         }
-        for real in of_bare {
+        let of_others = survey.other_repositories.iter().flat_map(|dir| {
+            SETTINGS_OF_OTHER_REPOSITORIES.map(|part| self.root.join(dir).join(part))
+        });
+        for real in of_bare.chain(of_others) {
             note_all(&real, false, &mut linked);
         }
         for path in survey.hidden.keys() {

@@ -4,11 +4,13 @@ mod aftermath;
 mod committing;
 mod findings;
 mod hard_links;
+mod late;
 mod listings;
 mod locate;
 pub(super) mod scan;
 mod survey;
 mod suspects;
+mod tokens;
 mod warnings;
 
 use std::collections::BTreeSet;
@@ -19,6 +21,7 @@ pub use aftermath::Aftermath;
 pub use committing::Committing;
 use findings::Survey;
 pub use findings::directory_hashes;
+pub use late::Verdict;
 use locate::{is_system, locate};
 pub use suspects::holds_secret;
 
@@ -91,6 +94,11 @@ impl Project {
             .flat_map(|rest| [Path::new("~").join(rest), host.dirs.home.join(rest)]);
         let spellings: Vec<PathBuf> = spellings.chain([root.clone()]).collect();
         let spellings: Vec<&Path> = spellings.iter().map(PathBuf::as_path).collect();
+        for entry in policy.hide.iter().chain(&policy.protect) {
+            if let Entry::Add(pattern) = &entry.value {
+                host.refuse_useless_pattern(pattern, &entry.origin, &root)?;
+            }
+        }
         let mut hide = PathRules::hidden(&with_real_paths(host, &policy.hide), &spellings)?;
         let mut protect =
             PathRules::protected(&with_real_paths(host, &policy.protect), &spellings)?;
@@ -112,6 +120,9 @@ impl Project {
 
             let limits = &file.value.project;
             for (rules, entries) in [(&mut hide, &limits.hide), (&mut protect, &limits.protect)] {
+                for entry in entries {
+                    host.refuse_useless_pattern(&entry.0, &file.origin, &root)?;
+                }
                 let patterns: Vec<_> =
                     entries.iter().flat_map(|entry| host.spellings_of(&entry.0)).collect();
                 rules.tighten(&patterns, (dir, &root), &spellings, &file.origin)?;

@@ -5,21 +5,16 @@ use std::path::{Path, PathBuf};
 
 use ring::digest;
 
-use super::Project;
 use super::findings::Survey;
+use super::{Project, tokens};
 use crate::host::git::Repository;
 use crate::host::resolve::{read_real, resolve};
-use crate::policy::{Condition, Kind};
+use crate::policy::Condition;
 use crate::text::stable_hash;
 use crate::tree::SETTINGS_LIMIT;
 
-/// Of a copy without its tokens. A larger file is hidden whole.
-const MAX_REDACTED: usize = 64 << 10;
-/// In the keys of npm's and yarn's files, in lower case.
-const CREDENTIAL_KEYS: [&str; 5] = ["_auth", "_password", "npmauthtoken", "npmauthident", "_token"];
-
 /// `None` if it cannot be read, which a box might yet manage.
-fn content_of(path: &Path) -> Option<Vec<u8>> {
+pub(super) fn content_of(path: &Path) -> Option<Vec<u8>> {
     read_real(&resolve(path).ok()?.real, SETTINGS_LIMIT).ok()
 }
 
@@ -29,46 +24,13 @@ pub fn holds_secret(condition: Condition, path: &Path) -> bool {
     match condition {
         Condition::Always | Condition::Untracked => true,
         Condition::PrivateKey => text().is_none_or(|text| text.contains("PRIVATE KEY")),
-        Condition::Tokens => text().is_none_or(|text| text.lines().any(has_token)),
+        Condition::Tokens => text().is_none_or(|text| tokens::has_tokens(path, &text)),
     }
-}
-
-/// Also in a comment. A value that only names a variable is no token.
-fn has_token(line: &str) -> bool {
-    let mut pieces = line.split("${");
-    let first = pieces.next().unwrap_or_default().to_lowercase();
-    let text = pieces.fold(first, |text, piece| {
-        text + &piece.split_once('}').map_or(piece, |(_, rest)| rest).to_lowercase()
-    });
-    let is_value = |text: &str| text.contains(|c: char| !c.is_whitespace() && !"\"'=:".contains(c));
-    let values = CREDENTIAL_KEYS.iter().filter_map(|key| Some(text.split_once(key)?.1));
-    let login = text
-        .split_once("://")
-        .and_then(|(_, rest)| Some(rest.split('/').next()?.rsplit_once('@')?.0));
-    // A password may be a variable, and its user's name is then no secret.
-    let password = login.map(|login| login.split_once(':').map_or(login, |(_, password)| password));
-    values
-        .map(|rest| rest.trim_start_matches(|c: char| c.is_ascii_alphabetic()))
-        .chain(password)
-        .any(is_value)
-        || text.contains("private key")
 }
 
 /// `None` if no useful copy can be made.
-fn without_tokens(path: &Path) -> Option<Vec<u8>> {
-    let text = String::from_utf8(content_of(path)?).ok()?;
-    if text.len() > MAX_REDACTED || text.contains('\0') {
-        return None;
-    }
-    let mut kept = String::new();
-    for line in text.split_inclusive('\n') {
-        // An address stays, lest a private package be asked of a public registry.
-        let (address, _) = crate::names::WebUrl::without_login(line);
-        if !has_token(&address) {
-            kept += &address;
-        }
-    }
-    Some(kept.into_bytes())
+pub(super) fn without_tokens(path: &Path) -> Option<Vec<u8>> {
+    tokens::without_tokens(path, str::from_utf8(&content_of(path)?).ok()?).map(Into::into)
 }
 
 impl Project {
@@ -94,24 +56,9 @@ impl Project {
         }
     }
 
-    /// Whether a path that has turned up during a run is to be hidden.
-    pub fn is_new_secret(&self, path: &Path, kind: Kind) -> bool {
-        let Some((_, condition)) = self.hide.matched(path, kind, false) else { return false };
-        let was_judged = self.survey.suspects.contains_key(path);
-        match condition {
-            Condition::Always => true,
-            Condition::Tokens => holds_secret(condition, &self.root.join(path)),
-            Condition::Untracked if was_judged => false,
-            _ => {
-                holds_secret(condition, &self.root.join(path))
-                    && self.spared([path].into_iter(), &self.survey.work_trees).is_empty()
-            }
-        }
-    }
-
     /// Those of `paths` that git tracks. An app may be able to write an index, so for a file that
     /// has once been hidden, the index must have its very content.
-    fn spared<'a>(
+    pub(super) fn spared<'a>(
         &self,
         paths: impl Iterator<Item = &'a Path>,
         work_trees: &BTreeSet<PathBuf>,
@@ -139,7 +86,7 @@ impl Project {
     }
 }
 
-fn is_blob(path: &Path, object: &[u8]) -> bool {
+pub(super) fn is_blob(path: &Path, object: &[u8]) -> bool {
     let algorithm =
         if object.len() == 32 { &digest::SHA256 } else { &digest::SHA1_FOR_LEGACY_USE_ONLY };
     read_real(path, SETTINGS_LIMIT).is_ok_and(|content| {

@@ -1,0 +1,93 @@
+//! Taking the logins out of npm's and yarn's settings.
+
+use std::path::Path;
+
+use serde_json::Value;
+
+use crate::names::WebUrl;
+
+/// Of a copy without its tokens. A larger file is hidden whole.
+const MAX_REDACTED: usize = 64 << 10;
+/// In the keys of npm's and yarn's files, in lower case.
+const CREDENTIAL_KEYS: [&str; 5] = ["_auth", "_password", "npmauthtoken", "npmauthident", "_token"];
+
+pub fn has_tokens(path: &Path, text: &str) -> bool {
+    text.lines().any(has_token)
+        || as_yaml(path, text).is_some_and(|mut root| take_tokens(&mut root))
+}
+
+/// `None` if no useful copy can be made.
+pub fn without_tokens(path: &Path, text: &str) -> Option<String> {
+    if text.len() > MAX_REDACTED || text.contains('\0') {
+        return None;
+    }
+    let mut kept = String::new();
+    for line in text.split_inclusive('\n') {
+        // An address stays, lest a private package be asked of a public registry.
+        let (address, _) = WebUrl::without_login(line);
+        if !has_token(&address) {
+            kept += &address;
+        }
+    }
+    if is_yaml(path) {
+        let mut root = as_yaml(path, text)?;
+        take_tokens(&mut root);
+        if as_yaml(path, &kept).as_ref() != Some(&root) {
+            // JSON is YAML too.
+            kept = format!("{root:#}\n");
+        }
+    }
+    Some(kept)
+}
+
+fn is_yaml(path: &Path) -> bool {
+    path.file_name().is_some_and(|name| name.to_string_lossy().contains(".yml"))
+}
+
+/// There a value can span lines, or share one with other settings.
+fn as_yaml(path: &Path, text: &str) -> Option<Value> {
+    if is_yaml(path) && text.len() <= MAX_REDACTED {
+        serde_saphyr::from_str(text).ok()
+    } else {
+        None
+    }
+}
+
+/// Returns whether there were any.
+fn take_tokens(value: &mut Value) -> bool {
+    let mut had_any = false;
+    match value {
+        Value::Object(table) => table.retain(|key, inner| {
+            let is_token = !inner.is_object() && has_token(&format!("{key}={inner}"));
+            had_any |= take_tokens(inner) || is_token;
+            inner.is_object() || !has_token(&format!("{key}={inner}"))
+        }),
+        Value::Array(list) => list.iter_mut().for_each(|inner| had_any |= take_tokens(inner)),
+        Value::String(text) => *text = WebUrl::without_login(text).0,
+        _ => {}
+    }
+    had_any
+}
+
+/// Also in a comment. A value that only names a variable is no token, but its default may be.
+fn has_token(line: &str) -> bool {
+    let mut pieces = line.split("${");
+    let mut text = pieces.next().unwrap_or_default().to_lowercase();
+    for piece in pieces {
+        let (variable, rest) = piece.split_once('}').unwrap_or(("", piece));
+        let default = variable.split_once('-').map_or("", |(_, default)| default);
+        text += &format!("{default}{rest}").to_lowercase();
+    }
+    let is_value = |text: &str| text.contains(|c: char| !c.is_whitespace() && !"\"'=:".contains(c));
+    let values = CREDENTIAL_KEYS.iter().filter_map(|key| Some(text.split_once(key)?.1));
+    let login = text
+        .split_once("://")
+        .and_then(|(_, rest)| Some(rest.split('/').next()?.rsplit_once('@')?.0));
+    // A password may be a variable, and its user's name is then no secret.
+    let password = login.map(|login| login.split_once(':').map_or(login, |(_, password)| password));
+    values
+        .map(|rest| rest.trim_start_matches(|c: char| c.is_ascii_alphabetic()))
+        .chain(password)
+        .any(is_value)
+        || text.contains("private key")
+}
