@@ -1,8 +1,8 @@
 //! The other names of hidden and protected files. A cover lies on one name only.
 
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 use std::os::unix::fs::MetadataExt;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 use rustix::fs::{Access, AtFlags, FileType, OFlags};
 
@@ -25,13 +25,23 @@ const SETTINGS_OF_OTHER_REPOSITORIES: [&str; 6] = [
     "workspace-config.toml",
 ];
 
-/// Files with several names, by device and inode: one of the names, and whether that is hidden.
-type Linked = HashMap<(u64, u64), (String, bool)>;
+/// A covered file with several names.
+struct File {
+    name: String,
+    is_hidden: bool,
+    links: u64,
+    /// Those of its names that are covered as it should be.
+    covered: HashSet<PathBuf>,
+}
+
+/// By device and inode.
+type Linked = HashMap<(u64, u64), File>;
 
 impl Project {
-    /// The project is searched only if some covered file has more than one name.
+    /// The project is searched only if some covered file has a name that is not accounted for.
     pub(super) fn cover_hard_links(&mut self) -> Result<()> {
-        let linked = self.linked_files();
+        let mut linked = self.linked_files();
+        linked.retain(|_, file| (file.covered.len() as u64) < file.links);
         if linked.is_empty() {
             return Ok(());
         }
@@ -42,7 +52,7 @@ impl Project {
             if survey.hidden.contains_key(found.path) {
                 return Ok(false);
             }
-            if let Some((name, is_hidden)) =
+            if let Some(File { name, is_hidden, .. }) =
                 found.shared_identity().and_then(|identity| linked.get(&identity))
             {
                 let rule = Origin::BuiltIn.of(format!("a hard link to {name}"));
@@ -67,9 +77,8 @@ impl Project {
 
     fn linked_files(&mut self) -> Linked {
         let (mut linked, survey) = (Linked::new(), &self.survey);
-        let is_protected = |path: &&std::path::PathBuf| {
-            path.ancestors().any(|path| survey.protected.contains_key(path))
-        };
+        let is_protected =
+            |path: &&PathBuf| path.ancestors().any(|path| survey.protected.contains_key(path));
         let files = survey.runnable.keys().filter(is_protected).map(|path| self.root.join(path));
         // A bare repository's hooks are neither among those nor among what this repository obeys.
         let of_bare = survey
@@ -95,14 +104,21 @@ impl Project {
     }
 }
 
+/// Hidden files must be noted after read-only ones, since hiding wins.
+fn note(real: PathBuf, identity: (u64, u64), links: u64, is_hidden: bool, linked: &mut Linked) {
+    if linked.get(&identity).is_some_and(|file| file.is_hidden != is_hidden) {
+        linked.remove(&identity);
+    }
+    let name = shown(real.file_name().unwrap_or_default());
+    let new = File { name, is_hidden, links, covered: HashSet::new() };
+    linked.entry(identity).or_insert(new).covered.insert(real);
+}
+
 /// Returns whether it is a directory instead.
 fn note_file(real: &Path, is_hidden: bool, linked: &mut Linked) -> bool {
     let Ok(meta) = real.symlink_metadata() else { return false };
     if meta.is_file() && meta.nlink() > 1 {
-        linked.insert(
-            (meta.dev(), meta.ino()),
-            (shown(real.file_name().unwrap_or_default()), is_hidden),
-        );
+        note(real.into(), (meta.dev(), meta.ino()), meta.nlink(), is_hidden, linked);
     }
     meta.is_dir()
 }
@@ -117,7 +133,7 @@ fn note_all(real: &Path, is_hidden: bool, linked: &mut Linked) -> bool {
     let _ = tree::walk(dir, |found| {
         entries += 1;
         if let Some(identity) = found.shared_identity() {
-            linked.insert(identity, (shown(found.name), is_hidden));
+            note(real.join(found.path), identity, found.stat.st_nlink as _, is_hidden, linked);
         }
         if entries > MAX_ENTRIES { Err(std::io::ErrorKind::FileTooLarge.into()) } else { Ok(true) }
     });
