@@ -75,10 +75,12 @@ impl Step {
             Self::Prepare => {
                 let paths = std::fs::read(git_paths::EXCHANGE)
                     .context("cannot read the hidden files' names")?;
-                // A sparse checkout sets and clears the first of these as it likes.
-                for flag in ["--skip-worktree", "--assume-unchanged"] {
-                    at(git_paths::LAYER.as_ref())
-                        .feed(&["update-index", flag, "-z", "--stdin"], &paths)?;
+                let git = at(git_paths::LAYER.as_ref());
+                git.feed(&["update-index", "--skip-worktree", "-z", "--stdin"], &paths)?;
+                // A sparse checkout sets and clears that flag as it likes.
+                let own = Path::new(git_paths::LAYER).join(&record.own_part);
+                if own.join("info/sparse-checkout").exists() {
+                    git.feed(&["update-index", "--assume-unchanged", "-z", "--stdin"], &paths)?;
                 }
                 Ok(Outcome::default())
             }
