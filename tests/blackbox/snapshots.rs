@@ -140,3 +140,26 @@ fn each_of_many_snapshots_at_once_exists() {
     let existing = world.json(&["snapshot", "demo", "--list"]);
     assert_eq!((reported.lines().count(), existing.as_array().unwrap().len()), (120, 120));
 }
+
+#[test]
+#[ignore = "needs strace"]
+fn a_snapshot_that_stalls_before_it_has_its_lock_takes_no_other_with_it() {
+    let world = World::new();
+    world.install("demo", "");
+    world.host("demo -c 'touch ~/file'; $APPBOX snapshot demo first");
+    let dir = world.path("~/.local/share/appbox/snapshots/demo/raced");
+    let mut stalled = world.command(program("strace"));
+    stalled.args(["-qq", "-e", "inject=?mkdir,mkdirat:signal=STOP:when=1", "-P"]).arg(&dir);
+    let mut stalled = stalled.arg(binary()).args(["snapshot", "demo", "raced"]).start();
+    eventually("it has made its directory", || dir.exists());
+
+    world.appbox(&["snapshot", "demo", "raced"]).ok();
+    let children = format!("/proc/{0}/task/{0}/children", stalled.pid());
+    eventually("it has gone on to its end", || {
+        let pid = std::fs::read_to_string(&children).unwrap_or_default();
+        world.host(&format!("kill -CONT {pid} 2>/dev/null || echo gone")) == "gone\n"
+    });
+    let outcome = stalled.finish();
+    assert_eq!(names(&world).iter().filter(|name| *name == "raced").count(), 1);
+    outcome.stderr.has("already has a snapshot");
+}
