@@ -48,7 +48,7 @@ for _ in {1..200}; do start_box 25; done
 busy=$(megabytes Rss "$daemon") shared=$(per_box)
 
 printf '%-44s %9.1f MB\n' "daemon, idle (RSS)" "$idle" "daemon, 5,000 tunnels (RSS)" "$busy" \
-    "supervisor and init, the only box (PSS)" "$alone" "supervisor and init, one of 200 (PSS)" "$shared"
+    "a box's processes, the only box (PSS)" "$alone" "a box's processes, one of 200 (PSS)" "$shared"
 target "memory: daemon, idle" "$idle" "<=" 12 MB
 target "memory: daemon, 200 boxes and 5,000 tunnels" "$busy" "<=" 100 MB
-target "memory: supervisor and init, one of 200" "$shared" "<=" 3 "MB PSS"
+target "memory: a box's processes, one of 200" "$shared" "<=" 3 "MB PSS"
