@@ -1,5 +1,7 @@
 //! Snapshots, and restoring them.
 
+use rustix::process::{Pid, Signal, kill_process};
+
 use crate::support::*;
 
 pub fn fill_awkwardly(world: &World, app: &str) {
@@ -149,15 +151,19 @@ fn a_snapshot_that_stalls_before_it_has_its_lock_takes_no_other_with_it() {
     world.host("demo -c 'touch ~/file'; $APPBOX snapshot demo first");
     let dir = world.path("~/.local/share/appbox/snapshots/demo/raced");
     let mut stalled = world.command(program("strace"));
-    stalled.args(["-qq", "-e", "inject=?mkdir,mkdirat:signal=STOP:when=1", "-P"]).arg(&dir);
+    // Nothing reads its output until the end, so signals are not listed there.
+    stalled.args(["-qq", "-e", "signal=none"]);
+    stalled.args(["-e", "inject=?mkdir,mkdirat:signal=STOP:when=1", "-P"]).arg(&dir);
     let mut stalled = stalled.arg(binary()).args(["snapshot", "demo", "raced"]).start();
     eventually("it has made its directory", || dir.exists());
 
     world.appbox(&["snapshot", "demo", "raced"]).ok();
-    let children = format!("/proc/{0}/task/{0}/children", stalled.pid());
+    // A signal that arrives before it has stopped is lost, so this one is repeated.
     eventually("it has gone on to its end", || {
-        let pid = std::fs::read_to_string(&children).unwrap_or_default();
-        world.host(&format!("kill -CONT {pid} 2>/dev/null || echo gone")) == "gone\n"
+        for pid in descendants(stalled.pid()).into_iter().filter_map(Pid::from_raw) {
+            let _ = kill_process(pid, Signal::CONT);
+        }
+        !is_alive(stalled.pid())
     });
     let outcome = stalled.finish();
     assert_eq!(names(&world).iter().filter(|name| *name == "raced").count(), 1);
