@@ -117,7 +117,7 @@ fn connect(path: &Path) -> Result<Option<Channel>> {
         set_socket_timeout(&socket, Timeout::Recv, Some(PATIENCE))?;
         rustix::net::connect(&socket, &SocketAddrUnix::new(path)?).map(|()| socket)
     };
-    match attempt() {
+    match rustix::io::retry_on_intr(attempt) {
         Err(Errno::NOENT | Errno::CONNREFUSED) => Ok(None),
         connected => {
             connected.map(|socket| Some(socket.into())).context("cannot connect to the daemon")

@@ -171,12 +171,10 @@ fn receive(asker: &UnixStream) -> io::Result<(String, Option<Pid>)> {
     let (mut request, mut space) =
         ([0; LONGEST_REQUEST], [MaybeUninit::uninit(); rustix::cmsg_space!(ScmCredentials(1))]);
     let mut control = RecvAncillaryBuffer::new(&mut space);
-    let length = rustix::net::recvmsg(
-        asker,
-        &mut [IoSliceMut::new(&mut request)],
-        &mut control,
-        RecvFlags::CMSG_CLOEXEC,
-    )?
+    let length = rustix::io::retry_on_intr(|| {
+        let data = &mut [IoSliceMut::new(&mut request)];
+        rustix::net::recvmsg(asker, data, &mut control, RecvFlags::CMSG_CLOEXEC)
+    })?
     .bytes;
     let sender = control.drain().find_map(|message| {
         if let RecvAncillaryMessage::ScmCredentials(of) = message { Some(of.pid) } else { None }

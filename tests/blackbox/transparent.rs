@@ -104,7 +104,7 @@ fn no_look_up_leaves_the_box_and_a_denied_name_is_never_looked_up() {
     assert_eq!(inside.connect("leak.allowed.test", 22).unwrap().rest(), "");
     let _dialled = inside.connect("control.allowed.test", 443).unwrap();
     let mut query = [0; 512];
-    let length = name_server.recv(&mut query).unwrap();
+    let length = rustix::io::retry_on_intr(|| rustix::io::read(&name_server, &mut query)).unwrap();
     String::from_utf8_lossy(&query[..length]).has("control").lacks("leak");
 }
 

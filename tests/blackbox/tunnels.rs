@@ -137,7 +137,7 @@ fn a_half_close_passes_in_each_direction_and_a_reset_stays_a_reset() {
             rustix::net::sockopt::set_socket_linger(&first, Some(Duration::ZERO)).unwrap();
             drop(first);
             assert_eq!(
-                second.read(&mut [0]).unwrap_err().kind(),
+                second.read_exact(&mut [0]).unwrap_err().kind(),
                 std::io::ErrorKind::ConnectionReset
             );
         }

@@ -52,12 +52,11 @@ impl Inside {
         let (mut text, mut space) =
             ([0; 100], [MaybeUninit::uninit(); rustix::cmsg_space!(ScmRights(1))]);
         let mut control = RecvAncillaryBuffer::new(&mut space);
-        let received = rustix::net::recvmsg(
-            &self.channel,
-            &mut [IoSliceMut::new(&mut text)],
-            &mut control,
-            RecvFlags::CMSG_CLOEXEC,
-        );
+        // The kernel does not restart a read that has a timeout, even after another test's SIGCHLD.
+        let received = rustix::io::retry_on_intr(|| {
+            let data = &mut [IoSliceMut::new(&mut text)];
+            rustix::net::recvmsg(&self.channel, data, &mut control, RecvFlags::CMSG_CLOEXEC)
+        });
         let text = String::from_utf8_lossy(&text[..received.unwrap().bytes]).into_owned();
         match control.drain().next() {
             Some(RecvAncillaryMessage::ScmRights(mut fds)) => Ok(fds.next().unwrap()),
@@ -125,9 +124,7 @@ pub trait Wire: Read + Write {
     /// Reads through `end`, or as far as there is anything.
     fn through(&mut self, end: &str) -> String {
         let (mut bytes, mut byte) = (Vec::new(), [0]);
-        while !bytes.ends_with(end.as_bytes())
-            && self.read(&mut byte).is_ok_and(|length| length == 1)
-        {
+        while !bytes.ends_with(end.as_bytes()) && self.read_exact(&mut byte).is_ok() {
             bytes.push(byte[0]);
         }
         String::from_utf8_lossy(&bytes).into()

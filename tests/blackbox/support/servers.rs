@@ -95,12 +95,7 @@ impl Server {
     }
 
     pub fn echo() -> Self {
-        Self::raw(|stream| {
-            let mut bytes = vec![0; 65536];
-            while let Ok(length @ 1..) = (&stream).read(&mut bytes) {
-                let Ok(()) = (&stream).write_all(&bytes[..length]) else { return };
-            }
-        })
+        Self::raw(|stream| drop(std::io::copy(&mut &stream, &mut &stream)))
     }
 
     /// Keeps connections alive, and its requests on record. `answer` makes whole responses.
