@@ -1,18 +1,18 @@
 //! What must hold whatever bytes a parser is given, by the name of its fuzz target. A check panics
 //! if it doesn't.
 
-use crate::{archive, host, names, proxy, tty};
+use crate::{archive, facts, names, proxy, tty};
 
 pub type Check = fn(&[u8]);
 
 pub const CHECKS: [(&str, Check); 8] = [
     ("archives", archive::checks::unpacking),
-    ("greetings", proxy::daemon::checks::greeting),
-    ("handshakes", proxy::daemon::checks::name_query_and_socks_request),
-    ("heads", proxy::daemon::checks::head),
+    ("greetings", proxy::checks::sniffed),
+    ("handshakes", proxy::checks::name_query_and_socks_request),
+    ("heads", proxy::checks::head),
     ("links", names::checks::host_and_link),
-    ("project_files", host::checks::git_files_and_program),
-    ("secrets", proxy::daemon::checks::secret_in_request_and_reply),
+    ("project_files", facts::checks::git_files_and_program),
+    ("secrets", proxy::checks::secret_in_request_and_reply),
     ("terminal", tty::checks::display_modes),
 ];
 

@@ -79,7 +79,7 @@ impl Dirs {
     }
 
     /// One file for each directory that a box has been given to write.
-    pub fn project_records(&self) -> PathBuf {
+    pub fn tainted_directories(&self) -> PathBuf {
         self.data.join("projects")
     }
 
@@ -102,24 +102,24 @@ impl Dirs {
     }
 
     /// A link to appbox's program by the path that shims use.
-    pub fn program_link(&self) -> PathBuf {
+    pub fn program_symlink(&self) -> PathBuf {
         self.data.join("program")
     }
 
     /// Links to the runtime directories that have a daemon or a box. Under `su` or cron, a user's shells
     /// don't agree on one.
-    pub fn daemon_links(&self) -> PathBuf {
+    pub fn runtime_symlinks(&self) -> PathBuf {
         self.state.join("daemons")
     }
 
     /// Makes it if need be, and lets a `deny` or a `kill` in any of the user's shells find it.
     pub fn open_runtime(&self) -> Result<OwnedFd> {
-        let link = self.daemon_links().join(format!("{:016x}", stable_hash(&self.runtime)));
-        if !link.is_symlink() {
-            create_private(&self.daemon_links())?;
-            match std::os::unix::fs::symlink(&self.runtime, &link) {
+        let symlink = self.runtime_symlinks().join(format!("{:016x}", stable_hash(&self.runtime)));
+        if !symlink.is_symlink() {
+            create_private(&self.runtime_symlinks())?;
+            match std::os::unix::fs::symlink(&self.runtime, &symlink) {
                 Err(error) if error.kind() == std::io::ErrorKind::AlreadyExists => {}
-                made => made.with_context(|| format!("cannot write {}", shown(&link)))?,
+                made => made.with_context(|| format!("cannot write {}", shown(&symlink)))?,
             }
         }
         open_private(&self.runtime)
@@ -128,9 +128,9 @@ impl Dirs {
 
     /// This shell's, and those of the others.
     pub fn runtime_directories(&self) -> BTreeSet<PathBuf> {
-        let links = std::fs::read_dir(self.daemon_links()).into_iter().flatten().flatten();
-        links
-            .filter_map(|link| link.path().read_link().ok())
+        let symlinks = std::fs::read_dir(self.runtime_symlinks()).into_iter().flatten().flatten();
+        symlinks
+            .filter_map(|symlink| symlink.path().read_link().ok())
             .chain([self.runtime.clone()])
             .collect()
     }

@@ -1,37 +1,38 @@
 //! appbox gives each app its own home.
 //!
-//! A module imports only from those above it. `docs/architecture.md` says what each is for.
+//! A module imports only from those above it, here and in each folder. `docs/architecture.md` says
+//! what each is for.
 
 mod error;
-mod sys;
 mod text;
 
-mod names;
+mod sys;
+mod ipc;
+mod process;
+mod netlink;
+mod threads;
 
+mod names;
 mod dirs;
 mod tree;
-
 mod archive;
 mod manifest;
-mod policy;
 
-mod host;
+mod policy;
+mod machine;
+mod project;
+mod facts;
 mod plan;
 
-mod runtime;
+mod sandbox;
 mod secrets;
-
-mod commits;
-mod desktop;
 mod proxy;
-mod review;
 mod store;
+mod desktop;
 mod tty;
 
 mod launch;
-
-mod fetch;
-
+mod install;
 mod cli;
 
 #[cfg(test)]

@@ -7,7 +7,10 @@ use std::path::Path;
 
 use rustix::fs::{FileType, MemfdFlags};
 
-use super::{BLOCK, Form, Limits, TarReader, Unpacker, decompressed, unpack_zip};
+use super::read::TarReader;
+use super::unpack::{Limits, Unpacker};
+use super::zip::unpack_zip;
+use super::{BLOCK, Form, decompressed};
 use crate::error::{Context, Result};
 use crate::tree;
 

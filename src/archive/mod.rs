@@ -1,28 +1,27 @@
 //! Archives: reading those from anywhere without trusting them, and writing our own.
 
-#[cfg(any(test, fuzzing))]
-pub mod checks;
 mod read;
 mod unpack;
 mod write;
 mod zip;
+#[cfg(any(test, fuzzing))]
+pub mod checks;
 
 use std::io::{self, BufRead, BufReader, Read};
 use std::ops::Range;
 use std::path::PathBuf;
 
-pub use read::TarReader;
-pub use unpack::{Limits, Unpacker};
-pub use write::TarWriter;
-pub use zip::unpack_zip;
-
+pub use self::read::TarReader;
+pub use self::unpack::{Limits, Unpacker};
+pub use self::write::TarWriter;
+pub use self::zip::unpack_zip;
 use crate::tree::Attributes;
 
 const BLOCK: usize = 512;
 /// Sixteen times what a program can pass to the kernel at once.
-const LONGEST_PATH: usize = 64 << 10;
+const MAX_PATH_BYTES: usize = 64 << 10;
 /// Four times what `xz -9` needs.
-const MOST_DECODER_KIB: u32 = 256 << 10;
+const MAX_DECODER_KIB: u32 = 256 << 10;
 
 pub struct Member {
     pub path: PathBuf,
@@ -65,7 +64,7 @@ pub fn decompressed<'a>(stream: impl Read + 'a) -> io::Result<(Form, Box<dyn Buf
         [0x1f, 0x8b, ..] => Box::new(flate2::bufread::MultiGzDecoder::new(stream)),
         [0x28, 0xb5, 0x2f, 0xfd, ..] => Box::new(zstd::Decoder::with_buffer(stream)?),
         [0xfd, b'7', b'z', b'X', b'Z', 0, ..] => {
-            Box::new(lzma_rust2::XzReader::new_mem_limit(stream, true, MOST_DECODER_KIB))
+            Box::new(lzma_rust2::XzReader::new_mem_limit(stream, true, MAX_DECODER_KIB))
         }
         [b'B', b'Z', b'h', b'1'..=b'9', 0x31, 0x41, ..] => {
             Box::new(bzip2::bufread::MultiBzDecoder::new(stream))

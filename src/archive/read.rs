@@ -12,15 +12,15 @@ use std::path::PathBuf;
 use rustix::fs::Timespec;
 use tar::{EntryType, GnuExtSparseHeader, GnuSparseHeader, Header};
 
-use super::{BLOCK, Kind, LONGEST_PATH, Member, invalid};
+use super::{BLOCK, Kind, MAX_PATH_BYTES, Member, invalid};
 use crate::tree::Attributes;
 
-const LONGEST_EXTENSION: u64 = 1 << 20;
+const MAX_EXTENSION_BYTES: u64 = 1 << 20;
 /// For one member: a long name, a long link, and records of its own and for all.
-const MOST_EXTENSIONS: usize = 8;
-const MOST_EXTENTS: usize = 1 << 22;
+const MAX_EXTENSIONS: usize = 8;
+const MAX_EXTENTS: usize = 1 << 22;
 /// Writers pad to whole records, of 10 KiB as a rule.
-const LONGEST_TRAILER: u64 = 16 << 20;
+const MAX_TRAILER_BYTES: u64 = 16 << 20;
 
 /// Reading it gives the content of the member that [`Self::next_member`] last returned.
 pub struct TarReader<R> {
@@ -55,7 +55,7 @@ impl<R: Read> TarReader<R> {
 
     pub fn next_member(&mut self) -> io::Result<Option<Member>> {
         let mut extended = Extended::default();
-        for _ in 0..MOST_EXTENSIONS {
+        for _ in 0..MAX_EXTENSIONS {
             let Some(header) = self.header()? else { return Ok(None) };
             let kind = header.entry_type();
             let until_nul =
@@ -78,7 +78,7 @@ impl<R: Read> TarReader<R> {
         self.block(header.as_mut_bytes())?;
         if header.as_bytes().iter().all(|&byte| byte == 0) {
             // A compressor's checksum comes last.
-            io::copy(&mut self.stream.by_ref().take(LONGEST_TRAILER), &mut io::sink())?;
+            io::copy(&mut self.stream.by_ref().take(MAX_TRAILER_BYTES), &mut io::sink())?;
             return Ok(None);
         }
         if !is_header(header.as_bytes()) {
@@ -102,7 +102,7 @@ impl<R: Read> TarReader<R> {
 
     fn extension(&mut self, header: &Header) -> io::Result<Vec<u8>> {
         let size = header.entry_size()?;
-        if size > LONGEST_EXTENSION {
+        if size > MAX_EXTENSION_BYTES {
             return Err(invalid("an extension header is larger than 1 MiB"));
         }
         self.expect(size)?;
@@ -148,7 +148,7 @@ impl<R: Read> TarReader<R> {
             for slot in slots.iter().filter(|slot| !slot.is_empty()) {
                 let (start, after) = (slot.offset()?, extents.last().map_or(0, |last| last.end));
                 match start.checked_add(slot.length()?) {
-                    Some(end) if after <= start && end <= size && extents.len() < MOST_EXTENTS => {
+                    Some(end) if after <= start && end <= size && extents.len() < MAX_EXTENTS => {
                         extents.push(start..end)
                     }
                     _ => return Err(damaged()),
@@ -221,7 +221,7 @@ fn time(text: &[u8]) -> Option<Timespec> {
 }
 
 fn path_from(bytes: &[u8]) -> io::Result<PathBuf> {
-    if bytes.len() > LONGEST_PATH {
+    if bytes.len() > MAX_PATH_BYTES {
         return Err(invalid("a path is longer than 64 KiB"));
     }
     Ok(OsStr::from_bytes(bytes).into())

@@ -10,7 +10,7 @@ use std::path::{Path, PathBuf};
 use rustix::fs::{FileType, Timespec};
 use tar::{EntryType, GnuExtSparseHeader, GnuSparseHeader, Header};
 
-use super::{BLOCK, LONGEST_PATH, invalid};
+use super::{BLOCK, MAX_PATH_BYTES, invalid};
 use crate::error::Result;
 use crate::tree::{self, Attributes, Found};
 
@@ -53,7 +53,9 @@ impl<W: Write> TarWriter<W> {
             match (shared.and_then(|identity| first_paths.get(&identity)), found.kind()) {
                 (Some(first), _) => empty(EntryType::Link, Some(first))?,
                 (_, FileType::Directory) => empty(EntryType::Directory, None)?,
-                (_, FileType::Symlink) => empty(EntryType::Symlink, Some(&found.link_target()?))?,
+                (_, FileType::Symlink) => {
+                    empty(EntryType::Symlink, Some(&found.symlink_target()?))?
+                }
                 (_, FileType::Fifo) => empty(EntryType::Fifo, None)?,
                 (_, FileType::RegularFile) => self.file(found, &path)?,
                 _ => return Ok(false),
@@ -117,7 +119,7 @@ impl<W: Write> TarWriter<W> {
             let fitting = text.len().min(field.len());
             field[..fitting].copy_from_slice(&text[..fitting]);
             match text.len() {
-                length if length > LONGEST_PATH => {
+                length if length > MAX_PATH_BYTES => {
                     return Err(invalid("its path is longer than 64 KiB"));
                 }
                 length if length > fitting => records.extend(record(key, text)),

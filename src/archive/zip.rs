@@ -5,7 +5,7 @@ use std::io::{BufReader, Read};
 
 use rustix::fs::Timespec;
 
-use super::{Kind, LONGEST_PATH, Member};
+use super::{Kind, MAX_PATH_BYTES, Member};
 use crate::error::{Context, Result};
 use crate::tree::Attributes;
 
@@ -23,7 +23,7 @@ pub fn unpack_zip(
             Kind::Directory
         } else if entry.is_symlink() {
             let mut target = String::new();
-            entry.by_ref().take(LONGEST_PATH as u64).read_to_string(&mut target).context(step)?;
+            entry.by_ref().take(MAX_PATH_BYTES as u64).read_to_string(&mut target).context(step)?;
             Kind::Symlink(target.into())
         } else {
             Kind::whole_file(entry.size())

@@ -5,7 +5,7 @@ use std::path::Path;
 use super::{homes, output};
 use crate::dirs::Dirs;
 use crate::error::{Error, Result};
-use crate::host::Host;
+use crate::machine::Machine;
 use crate::manifest::{HomeMode, HomePart, RelativePath};
 use crate::names::AppName;
 use crate::store::Adoptee;
@@ -32,7 +32,7 @@ pub fn run(dirs: &Dirs, args: &Args) -> Result<()> {
         ))
         .hint("name them under `home.adopt`"));
     }
-    let adoptees = Adoptee::all(&Host::survey(dirs)?, &policy.adopt)?;
+    let adoptees = Adoptee::all(&Machine::survey(dirs)?, &policy.adopt)?;
     if adoptees.is_empty() {
         output::say(&format!(
             "There is nothing to adopt: your home has no {}.",
@@ -40,7 +40,7 @@ pub fn run(dirs: &Dirs, args: &Args) -> Result<()> {
         ));
         return Ok(());
     }
-    let (kept, stray_links) = homes::lock_to_replace(dirs, app)?.adopt(&adoptees)?;
+    let (kept, stray_symlinks) = homes::lock_to_replace(dirs, app)?.adopt(&adoptees)?;
     output::say(&format!(
         "Copied {} into the home of {app}, which can now read any login or key in there. Yours are untouched.",
         listed(adoptees.iter().map(|adoptee| adoptee.path))
@@ -59,10 +59,10 @@ pub fn run(dirs: &Dirs, args: &Args) -> Result<()> {
             "your login now exists twice. Where its refresh token works only once, as many do, the side that renews it first logs the other out. To keep both, log in anew inside the box of {app}"
         ));
     }
-    if !stray_links.is_empty() {
+    if !stray_symlinks.is_empty() {
         output::say(&format!(
             "Links were copied as links, and these may lead nowhere in its box: {}",
-            stray_links.join(", ")
+            stray_symlinks.join(", ")
         ));
     }
     homes::say_how_to_undo(app, &kept, !policy.login.is_empty());

@@ -4,8 +4,8 @@ use super::output;
 use super::r#override::Override;
 use crate::dirs::Dirs;
 use crate::error::{Error, Result};
-use crate::host::Host;
 use crate::launch::{Subject, policy_of};
+use crate::machine::Machine;
 use crate::manifest::{Entry, HostEntry, Layer, NetworkMode, read_override};
 use crate::names::{AppName, HostRule};
 use crate::policy::{HostRules, ListedRule, Origin, Policy};
@@ -22,9 +22,9 @@ pub struct Args {
 }
 
 pub fn allow(dirs: &Dirs, args: &Args) -> Result<()> {
-    let (host, chosen) = (Host::survey(dirs)?, Override::of(dirs, &args.app)?);
+    let (machine, chosen) = (Machine::survey(dirs)?, Override::of(dirs, &args.app)?);
     let rules =
-        HostRules::from_layers(&chosen.policy_with(&host, &read_override(&chosen.file)?)?.hosts);
+        HostRules::from_layers(&chosen.policy_with(&machine, &read_override(&chosen.file)?)?.hosts);
     let mut changes = Layer::default();
     changes.network.allow.clone_from(&args.hosts);
 
@@ -58,23 +58,23 @@ pub fn allow(dirs: &Dirs, args: &Args) -> Result<()> {
             still_standing.map(|denial| Entry::Remove(HostEntry::Rule(denial.rule.clone()))),
         );
     }
-    save(&host, &chosen, &changes, args, true)
+    save(&machine, &chosen, &changes, args, true)
 }
 
 pub fn deny(dirs: &Dirs, args: &Args) -> Result<()> {
     let mut changes = Layer::default();
     changes.network.deny.clone_from(&args.hosts);
-    save(&Host::survey(dirs)?, &Override::of(dirs, &args.app)?, &changes, args, false)
+    save(&Machine::survey(dirs)?, &Override::of(dirs, &args.app)?, &changes, args, false)
 }
 
 fn save(
-    host: &Host,
+    machine: &Machine,
     chosen: &Override,
     changes: &Layer,
     args: &Args,
     allowing: bool,
 ) -> Result<()> {
-    chosen.change(host, changes, false)?;
+    chosen.change(machine, changes, false)?;
     for entry in &args.hosts {
         let (done, list) = (
             if matches!(entry, Entry::Add(_)) { "added to" } else { "taken off" },
@@ -83,13 +83,13 @@ fn save(
         output::say(&format!("{}: {} is {done} the {list} list.", args.app, entry.value()));
     }
     let affected = if args.app.as_str() == "global" {
-        Installed::names(&host.dirs)
+        Installed::names(&machine.dirs)
     } else {
         vec![args.app.clone()]
     };
     for app in affected {
-        match Subject::named(&host.dirs, &app)
-            .and_then(|subject| policy_of(host, &subject, Layer::default()))
+        match Subject::named(&machine.dirs, &app)
+            .and_then(|subject| policy_of(machine, &subject, Layer::default()))
         {
             Ok(policy) => surprises(&policy, &args.hosts, allowing)
                 .iter()

@@ -8,7 +8,7 @@ use super::info::{policy_json, title};
 use super::output;
 use crate::dirs::Dirs;
 use crate::error::Result;
-use crate::host::Host;
+use crate::machine::Machine;
 use crate::manifest::Manifest;
 use crate::policy::{Origin, Policy};
 
@@ -22,15 +22,15 @@ pub struct Args {
 }
 
 pub fn run(dirs: &Dirs, args: &Args) -> Result<()> {
-    let host = Host::survey(dirs)?;
-    match checked(&host, args) {
+    let machine = Machine::survey(dirs)?;
+    match checked(&machine, args) {
         Ok(policy) if args.json => output::json(
             &json!({ "valid": true, "name": policy.app, "summary": policy.summary, "policy": policy_json(&policy) }),
         ),
         Ok(policy) => output::line(&format!(
             "{}\n{}",
             title(&policy),
-            output::topics(&host.permissions(&policy))
+            output::topics(&machine.permissions(&policy))
         )),
         Err(error) => {
             if args.json {
@@ -44,15 +44,15 @@ pub fn run(dirs: &Dirs, args: &Args) -> Result<()> {
 }
 
 /// The manifest alone, without the user's overrides.
-fn checked(host: &Host, args: &Args) -> Result<Policy> {
+fn checked(machine: &Machine, args: &Args) -> Result<Policy> {
     let manifest = Manifest::read(&args.file)?;
     let mut policy = Policy::new(manifest.name.clone());
     policy.apply(
         manifest.layer.clone(),
         &Origin::Manifest(args.file.clone().into()),
-        &host.expansions(),
+        &machine.expansions(),
     );
-    crate::launch::settle_secrets(host, &mut policy)?;
-    crate::launch::check_policy(host, &policy, Some(&manifest.source))?;
+    crate::launch::settle_secrets(machine, &mut policy)?;
+    crate::launch::check_policy(machine, &policy, Some(&manifest.source))?;
     Ok(policy)
 }

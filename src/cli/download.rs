@@ -21,7 +21,7 @@ pub fn run(args: &Args) -> Result<u8> {
         let total = total.map(|total| format!(" of {}", byte_size(total)));
         output::say(&format!("{}{}", byte_size(received), total.unwrap_or_default()));
     };
-    Ok(crate::fetch::download(&args.url, file, report)
+    Ok(crate::install::fetch::download(&args.url, file, report)
         .inspect_err(|error| output::say(&error.message))
         .is_err()
         .into())

@@ -11,7 +11,7 @@ use super::{homes, output};
 use crate::archive::Limits;
 use crate::dirs::Dirs;
 use crate::error::{Context, Error, Result};
-use crate::host::Host;
+use crate::machine::Machine;
 use crate::manifest::HomeMode;
 use crate::names::AppName;
 use crate::store::{Export, Home, Login, write_export};
@@ -61,7 +61,7 @@ pub fn run(dirs: &Dirs, args: &Args) -> Result<()> {
             Err(Error::new("standard output is a terminal").hint("name a file"))
         }
         true => write(&io::stdout().as_fd().try_clone_to_owned().context("cannot write")?.into()),
-        false => replace_file(&Host::survey(dirs)?, &args.file, write),
+        false => replace_file(&Machine::survey(dirs)?, &args.file, write),
     }
     .map_err(|error| error.within(format!("cannot export to {}", shown(&args.file))))?;
 
@@ -88,15 +88,19 @@ pub fn run(dirs: &Dirs, args: &Args) -> Result<()> {
 }
 
 /// The file may be in a project, where an app can put links.
-fn replace_file(host: &Host, file: &Path, write: impl FnOnce(&File) -> Result<u64>) -> Result<u64> {
+fn replace_file(
+    machine: &Machine,
+    file: &Path,
+    write: impl FnOnce(&File) -> Result<u64>,
+) -> Result<u64> {
     let path = std::path::absolute(file).context("it has no name")?;
     let (dir, name) = path
         .parent()
         .zip(path.file_name())
         .filter(|_| !file.as_os_str().as_encoded_bytes().ends_with(b"/"))
         .ok_or(Error::new("it names no file"))?;
-    let dir = host.resolve_trusted(dir)?.real;
-    if host.own.is_private(&dir) {
+    let dir = machine.resolve_trusted(dir)?.real;
+    if machine.own.is_private(&dir) {
         return Err(Error::new("that is among appbox's own files").hint("name a file elsewhere"));
     }
     let dir = tree::open_real(&dir, OFlags::PATH | OFlags::DIRECTORY).context("its directory")?;

@@ -3,8 +3,8 @@
 use std::path::PathBuf;
 
 use super::output;
-use crate::commits::Step;
 use crate::error::Result;
+use crate::project::commits::Step;
 
 #[derive(clap::Args)]
 pub struct Args {

@@ -3,8 +3,8 @@
 use super::output;
 use crate::dirs::Dirs;
 use crate::error::{Error, Result};
-use crate::host::Host;
 use crate::launch::{Subject, policy_of};
+use crate::machine::Machine;
 use crate::manifest::Layer;
 use crate::names::AppName;
 use crate::policy::Policy;
@@ -12,8 +12,11 @@ use crate::store::{Home, Installed, Replaced, RunningBox, Snapshot, Use};
 
 pub fn installed_policy(dirs: &Dirs, app: &AppName) -> Result<(Installed, Policy)> {
     let installed = Installed::load(dirs, app)?;
-    let policy =
-        policy_of(&Host::survey(dirs)?, &Subject::App(installed.clone().into()), Layer::default())?;
+    let policy = policy_of(
+        &Machine::survey(dirs)?,
+        &Subject::App(installed.clone().into()),
+        Layer::default(),
+    )?;
     Ok((installed, policy))
 }
 

@@ -9,7 +9,7 @@ use super::{homes, output};
 use crate::archive::Limits;
 use crate::dirs::Dirs;
 use crate::error::{Context, Error, Result};
-use crate::host::Host;
+use crate::machine::Machine;
 use crate::manifest::{HomeMode, Size};
 use crate::names::AppName;
 use crate::store::{Export, Home, Installed, Replaced, RunningBox};
@@ -35,10 +35,10 @@ pub fn run(dirs: &Dirs, args: &Args) -> Result<()> {
     let in_file = |error: Error| error.within(format!("cannot import {}", shown(&args.file)));
     let export = open(&args.file).and_then(Export::open).map_err(in_file)?;
     let name = args.name.clone().unwrap_or(export.name.clone());
-    let host = Host::survey(dirs)?;
+    let machine = Machine::survey(dirs)?;
     let candidate =
         Installed::candidate(name.clone(), export.manifest.clone(), export.provenance.clone());
-    let mut proposal = Proposal::new(&host, candidate)?;
+    let mut proposal = Proposal::new(&machine, candidate)?;
     proposal.find_program()?;
     RunningBox::refuse_any_of(dirs, &name)?;
     let had_home = Home::was_made(dirs, &name);

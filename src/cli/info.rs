@@ -10,8 +10,8 @@ use super::usage::Usage;
 use crate::desktop::{self, Reach};
 use crate::dirs::Dirs;
 use crate::error::Result;
-use crate::host::{Host, Program};
 use crate::launch::{Subject, Waiting, policy_of};
+use crate::machine::{Machine, Program};
 use crate::manifest::{Entry, HomeMode, Layer, Manifest, PathPattern};
 use crate::names::AppName;
 use crate::policy::{EnvValue, HostRules, ListedRule, Permission, Policy, Secret, Sourced};
@@ -35,10 +35,10 @@ pub struct Description {
 }
 
 pub fn run(dirs: &Dirs, args: &Args) -> Result<()> {
-    let host = Host::survey(dirs)?;
-    let description = Description::of(&host, &args.app)?;
+    let machine = Machine::survey(dirs)?;
+    let description = Description::of(&machine, &args.app)?;
     if args.json {
-        return output::json(&description.json(&host));
+        return output::json(&description.json(&machine));
     }
     let Description { policy, program, fetched, manifest_file } = &description;
     let mut lines = program_in_words(dirs, policy, program.as_deref(), fetched.as_ref());
@@ -52,11 +52,10 @@ pub fn run(dirs: &Dirs, args: &Args) -> Result<()> {
             format!("`appbox update {} --rollback` goes back to {version}", args.app),
         ));
     }
-    lines.extend(host.permissions(policy));
+    lines.extend(machine.permissions(policy));
     match manifest_file {
-        Some(file) => {
-            lines.extend([("Manifest", dirs.short(file)), ("Shim", shim_state(&host, &args.app))])
-        }
+        Some(file) => lines
+            .extend([("Manifest", dirs.short(file)), ("Shim", shim_state(&machine, &args.app))]),
         None => lines.push((
             "Manifest",
             format!("in the catalogue; not installed (appbox install {})", args.app),
@@ -76,23 +75,23 @@ pub fn run(dirs: &Dirs, args: &Args) -> Result<()> {
 }
 
 impl Description {
-    pub fn of(host: &Host, name: &AppName) -> Result<Self> {
-        let is_installed = Installed::exists(&host.dirs, name);
+    pub fn of(machine: &Machine, name: &AppName) -> Result<Self> {
+        let is_installed = Installed::exists(&machine.dirs, name);
         let app =
             match Manifest::from_catalogue(name.as_str()).filter(|_| !is_installed).transpose()? {
                 Some(manifest) => Installed::candidate(name.clone(), manifest, None),
-                None => Installed::load(&host.dirs, name)?,
+                None => Installed::load(&machine.dirs, name)?,
             };
         let (accepted, fetched) = (app.record.program.clone(), app.record.fetched.clone());
         let manifest_file = is_installed.then(|| app.manifest_file.clone());
-        let policy = policy_of(host, &Subject::App(app.into()), Layer::default())?;
+        let policy = policy_of(machine, &Subject::App(app.into()), Layer::default())?;
         let name = policy.command.first().map_or("", String::as_str);
         let fetched = fetched.filter(|fetched| fetched.command.as_str() == name);
         let program = match &fetched {
-            Some(fetched) => fetched.is_whole(&host.dirs).then(|| fetched.tree(&host.dirs)),
+            Some(fetched) => fetched.is_whole(&machine.dirs).then(|| fetched.tree(&machine.dirs)),
             None => {
-                let on_host = host.find_program(name.as_ref(), &Program::OfApp { accepted })?;
-                program_in_rootfs(&host.dirs, &policy)
+                let on_host = machine.find_program(name.as_ref(), &Program::OfApp { accepted })?;
+                program_in_rootfs(&machine.dirs, &policy)
                     .ok()
                     .flatten()
                     .or(on_host.filter(|path| path.exists()))
@@ -101,10 +100,10 @@ impl Description {
         Ok(Self { policy, program, fetched, manifest_file })
     }
 
-    pub fn json(&self, host: &Host) -> Value {
+    pub fn json(&self, machine: &Machine) -> Value {
         let Self { policy, program, fetched, manifest_file } = self;
         let text = |path: &Path| path.to_string_lossy().into_owned();
-        let waiting = Waiting::all(host).into_iter().filter(|waiting| waiting.app == policy.app).map(|waiting| {
+        let waiting = Waiting::all(machine).into_iter().filter(|waiting| waiting.app == policy.app).map(|waiting| {
             json!({ "kind": waiting.kind(), "project": text(&waiting.project), "project_is_gone": waiting.is_orphaned() })
         });
         json!({
@@ -114,11 +113,11 @@ impl Description {
             "program": program.as_deref().map(text),
             "version": fetched.as_ref().map(|fetched| &fetched.version),
             "fetched_from": fetched.as_ref().map(|fetched| fetched.source.place.to_string()),
-            "usage": Usage::of(&host.dirs, fetched.as_ref(), &policy.app),
+            "usage": Usage::of(&machine.dirs, fetched.as_ref(), &policy.app),
             "manifest": manifest_file.as_deref().map(text),
-            "home": (policy.home == HomeMode::Persistent).then(|| text(&host.dirs.app_home(&policy.app))),
-            "shim": manifest_file.as_ref().map(|_| text(&desktop::shim_file(&host.dirs, &policy.app))),
-            "shim_on_path": matches!(desktop::reach(host, &policy.app), Reach::Shim),
+            "home": (policy.home == HomeMode::Persistent).then(|| text(&machine.dirs.app_home(&policy.app))),
+            "shim": manifest_file.as_ref().map(|_| text(&desktop::shim_file(&machine.dirs, &policy.app))),
+            "shim_on_path": matches!(desktop::reach(machine, &policy.app), Reach::Shim),
             "waiting": waiting.collect::<Vec<_>>(),
             "policy": policy_json(policy),
         })
@@ -233,10 +232,10 @@ pub fn program_in_words(
     [words.join(" ")].into_iter().chain(whence).map(|line| ("Program", line)).collect()
 }
 
-pub fn shim_state(host: &Host, app: &AppName) -> String {
-    match desktop::reach(host, app) {
+pub fn shim_state(machine: &Machine, app: &AppName) -> String {
+    match desktop::reach(machine, app) {
         Reach::Shim => "on PATH".into(),
-        Reach::Shadowed(first) => format!("shadowed by {}", host.dirs.short(&first)),
+        Reach::Shadowed(first) => format!("shadowed by {}", machine.dirs.short(&first)),
         Reach::Nothing => "not on PATH".into(),
     }
 }

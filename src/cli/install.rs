@@ -6,7 +6,7 @@ use super::output;
 use super::proposal::Proposal;
 use crate::dirs::Dirs;
 use crate::error::{Error, Result};
-use crate::host::Host;
+use crate::machine::Machine;
 use crate::manifest::Manifest;
 use crate::names::AppName;
 use crate::store::{Installed, Provenance};
@@ -40,8 +40,8 @@ pub fn run(dirs: &Dirs, args: &Args) -> Result<()> {
     if let Some(before) = before.filter(is_own) {
         candidate.record.provenance = before.record.provenance;
     }
-    let host = Host::survey(dirs)?;
-    let mut proposal = Proposal::new(&host, candidate)?;
+    let machine = Machine::survey(dirs)?;
+    let mut proposal = Proposal::new(&machine, candidate)?;
     match args.fetch {
         false => proposal.find_program()?,
         true if proposal.policy.sources.is_empty() => {

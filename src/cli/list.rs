@@ -7,8 +7,8 @@ use super::output;
 use super::usage::Usage;
 use crate::dirs::Dirs;
 use crate::error::Result;
-use crate::host::Host;
 use crate::launch::Waiting;
+use crate::machine::Machine;
 use crate::manifest::{HomeMode, Manifest};
 use crate::names::AppName;
 use crate::store::{Home, Installed};
@@ -23,10 +23,10 @@ pub struct Args {
 
 /// An app whose files are broken is listed as such, and hides none of the others.
 pub fn run(dirs: &Dirs, args: &Args) -> Result<()> {
-    let host = Host::survey(dirs)?;
+    let machine = Machine::survey(dirs)?;
     let names = Installed::names(dirs);
-    let apps = names.iter().map(|name| (name, Description::of(&host, name)));
-    for waiting in Waiting::all(&host) {
+    let apps = names.iter().map(|name| (name, Description::of(&machine, name)));
+    for waiting in Waiting::all(&machine) {
         let (what, cure) = waiting.in_words(dirs);
         output::notice(&format!("{what}. To get them, {cure}"));
     }
@@ -34,7 +34,7 @@ pub fn run(dirs: &Dirs, args: &Args) -> Result<()> {
         let describe = |(name, app): (_, Result<Description>)| {
             app.map_or_else(
                 |error| json!({ "name": name, "error": error.message }),
-                |app| app.json(&host),
+                |app| app.json(&machine),
             )
         };
         return output::json(&apps.map(describe).collect::<Vec<_>>());
@@ -77,7 +77,7 @@ pub fn run(dirs: &Dirs, args: &Args) -> Result<()> {
             home,
             snapshots,
             usage.last_use_in_words(),
-            shim_state(&host, name),
+            shim_state(&machine, name),
             summary,
         ]
     };

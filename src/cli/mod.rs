@@ -1,42 +1,42 @@
 //! The command line: a file for each command, and all of appbox's printing.
 
-mod adopt;
-mod allow;
-mod boxes;
-mod check;
-mod completions;
-mod daemon;
-mod doctor;
-mod download;
-mod explain;
-mod export;
 mod flags;
-mod git_step;
-mod homes;
-mod import;
-mod info;
-mod install;
-mod list;
-mod log;
 #[cfg(test)]
 mod manual;
 mod open_link;
 mod output;
+mod usage;
+mod boxes;
+mod daemon;
+mod download;
+mod git_step;
+mod homes;
+mod info;
+mod log;
 mod r#override;
 mod progress;
-mod proposal;
 mod recover;
-mod reset;
-mod review;
-mod rootfs;
 mod run;
 mod search;
 mod secret;
 mod shell_init;
-mod snapshot;
 mod uninstall;
+mod adopt;
+mod allow;
+mod check;
+mod completions;
+mod doctor;
+mod explain;
+mod export;
+mod list;
+mod proposal;
+mod reset;
+mod review;
+mod snapshot;
+mod import;
+mod install;
 mod update;
-mod usage;
+mod rootfs;
 
 use std::ffi::OsString;
 
@@ -213,7 +213,7 @@ fn launch_alone() -> Option<Command> {
 fn dispatch(command: Command) -> Result<u8> {
     // These may have no home, and no variable at all.
     let dirs = &match command {
-        Command::BoxInit => return crate::runtime::arrive(),
+        Command::BoxInit => return crate::sandbox::arrive(),
         Command::OpenLink(args) => return open_link::run(&args),
         _ => Dirs::from_environment()?,
     };

@@ -6,8 +6,8 @@ use super::flags::Flags;
 use super::output;
 use crate::dirs::Dirs;
 use crate::error::{Error, ErrorKind, Result};
-use crate::host::Host;
 use crate::launch::{Subject, anchor_patterns, check_policy, policy_with_override};
+use crate::machine::Machine;
 use crate::manifest::{HostEntry, Layer, Source, parse_override};
 use crate::names::AppName;
 use crate::policy::{HostRules, ListedRule, Policy};
@@ -47,13 +47,13 @@ impl Override {
         })
     }
 
-    pub fn policy_with(&self, host: &Host, layer: &Layer) -> Result<Policy> {
-        policy_with_override(host, &self.subject, Layer::default(), Some((&self.file, layer)))
+    pub fn policy_with(&self, machine: &Machine, layer: &Layer) -> Result<Policy> {
+        policy_with_override(machine, &self.subject, Layer::default(), Some((&self.file, layer)))
     }
 
     /// Stores `changes` unless no launch could follow, and has running boxes obey the host lists.
-    pub fn change(&self, host: &Host, changes: &Layer, afresh: bool) -> Result<()> {
-        let below = self.policy_with(host, &Layer::default())?;
+    pub fn change(&self, machine: &Machine, changes: &Layer, afresh: bool) -> Result<()> {
+        let below = self.policy_with(machine, &Layer::default())?;
         if let Some(name) = changes.env.set.keys().find(|name| below.secrets.contains_key(name)) {
             return Err(Error::new(format!(
                 "{name} is a secret, and an override is no place for its value"
@@ -72,9 +72,9 @@ impl Override {
             _ => true,
         };
         store::change_override(&self.file, changes, afresh, &is_inherited, |merged| {
-            check_policy(host, &self.policy_with(host, merged)?, None)
+            check_policy(machine, &self.policy_with(machine, merged)?, None)
         })?;
-        tell_running_boxes(&host.dirs)
+        tell_running_boxes(&machine.dirs)
     }
 }
 
@@ -90,12 +90,12 @@ pub fn run(dirs: &Dirs, args: Args) -> Result<()> {
     if has_flags || !file.exists() {
         let chosen = Override::of(dirs, &args.app)?;
         if has_flags {
-            let (host, mut changes) = (Host::survey(dirs)?, args.flags.into_layer(dirs)?);
-            anchor_patterns(&host, &chosen.subject, &mut changes)?;
+            let (machine, mut changes) = (Machine::survey(dirs)?, args.flags.into_layer(dirs)?);
+            anchor_patterns(&machine, &chosen.subject, &mut changes)?;
             if changes.command.is_some() && matches!(chosen.subject, Subject::OneShot) {
                 return Err(Error::new("--command is for one installed app").kind(ErrorKind::Usage));
             }
-            chosen.change(&host, &changes, args.reset)?;
+            chosen.change(&machine, &changes, args.reset)?;
             output::say(&format!("Saved in {}.", dirs.short(&file)));
         }
     }

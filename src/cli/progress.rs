@@ -5,7 +5,7 @@ use std::io::{self, IsTerminal, Write};
 use std::time::{Duration, Instant};
 
 use super::output;
-use crate::fetch::Progress;
+use crate::install::fetch::Progress;
 
 const BETWEEN_DRAWINGS: Duration = Duration::from_millis(100);
 const USUAL_COLUMNS: usize = 80;

@@ -6,16 +6,16 @@ use super::progress::Meter;
 use super::{info, output};
 use crate::desktop::{self, Reach, Shell};
 use crate::error::{Error, Result};
-use crate::fetch::Wish;
-use crate::host::{Host, Program, is_runnable};
+use crate::install::fetch::FetchRequest;
 use crate::launch::{Subject, check_policy, policy_of};
+use crate::machine::{Machine, Program, is_runnable};
 use crate::manifest::{HomeMode, Layer, Package};
 use crate::policy::Policy;
 use crate::store::{self, Fetched, Home, Installed, NewProgram, Staged, Use};
 use crate::text::shown;
 
 pub struct Proposal<'a> {
-    host: &'a Host,
+    machine: &'a Machine,
     pub app: Installed,
     pub policy: Policy,
     new_program: Option<NewProgram>,
@@ -23,13 +23,13 @@ pub struct Proposal<'a> {
 
 impl<'a> Proposal<'a> {
     /// Fails on whatever would stop the app, or its install. Changes nothing.
-    pub fn new(host: &'a Host, app: Installed) -> Result<Self> {
+    pub fn new(machine: &'a Machine, app: Installed) -> Result<Self> {
         app.name.check_installable()?;
-        let policy = policy_of(host, &Subject::App(app.clone().into()), Layer::default())?;
-        check_policy(host, &policy, Some(&app.manifest.source))?;
-        Home::check_free_or_ours(&host.dirs, &app.name)?;
-        desktop::check_free_or_ours(&host.dirs, &app.name)?;
-        Ok(Self { host, app, policy, new_program: None })
+        let policy = policy_of(machine, &Subject::App(app.clone().into()), Layer::default())?;
+        check_policy(machine, &policy, Some(&app.manifest.source))?;
+        Home::check_free_or_ours(&machine.dirs, &app.name)?;
+        desktop::check_free_or_ours(&machine.dirs, &app.name)?;
+        Ok(Self { machine, app, policy, new_program: None })
     }
 
     fn command(&self) -> &str {
@@ -37,13 +37,13 @@ impl<'a> Proposal<'a> {
     }
 
     pub fn fits(&self, fetched: &Fetched) -> bool {
-        fetched.command.as_str() == self.command() && fetched.is_whole(&self.host.dirs)
+        fetched.command.as_str() == self.command() && fetched.is_whole(&self.machine.dirs)
     }
 
     /// Takes a program that is already here: the one that this app has, the host's, or another
     /// profile's. Without any, it is left to be fetched.
     pub fn find_program(&mut self) -> Result<()> {
-        let dirs = &self.host.dirs;
+        let dirs = &self.machine.dirs;
         let before = Installed::load(dirs, &self.app.name).ok().map(|app| app.record);
         let serves =
             |fetched: &Fetched| self.fits(fetched) && self.policy.sources.contains(&fetched.source);
@@ -64,8 +64,8 @@ impl<'a> Proposal<'a> {
     }
 
     pub fn on_host(&self, accepted: Option<PathBuf>) -> Result<PathBuf> {
-        let (host, name) = (self.host, self.command());
-        if let Some(inside) = info::program_in_rootfs(&host.dirs, &self.policy)? {
+        let (machine, name) = (self.machine, self.command());
+        if let Some(inside) = info::program_in_rootfs(&machine.dirs, &self.policy)? {
             return Ok(inside);
         }
         // The user is shown the outcome, so here one that a box could have written will do as well.
@@ -73,10 +73,10 @@ impl<'a> Proposal<'a> {
             [Program::OfApp { accepted: None }, Program::Named, Program::OfApp { accepted }];
         let found = searches
             .iter()
-            .find_map(|search| host.find_program(name.as_ref(), search).transpose())
+            .find_map(|search| machine.find_program(name.as_ref(), search).transpose())
             .transpose()?;
         let is_relative = name.contains('/') && !name.starts_with(['/', '~', '$']);
-        match found.filter(|path| is_runnable(path) && !host.is_own(path)) {
+        match found.filter(|path| is_runnable(path) && !machine.is_own(path)) {
             _ if is_relative => Err(Error::new(format!(
                 "the command `{}` would be another file in each directory",
                 shown(name)
@@ -100,12 +100,12 @@ impl<'a> Proposal<'a> {
     pub fn present(&self, question: &str, already_agreed: bool) -> Result<()> {
         let record = &self.app.record;
         let mut lines = info::program_in_words(
-            &self.host.dirs,
+            &self.machine.dirs,
             &self.policy,
             record.program.as_deref(),
             record.fetched.as_ref(),
         );
-        lines.extend(self.host.permissions(&self.policy));
+        lines.extend(self.machine.permissions(&self.policy));
         output::say(&format!("{}\n{}", info::title(&self.policy), output::topics(&lines)));
         output::confirm(question, already_agreed)
     }
@@ -118,55 +118,55 @@ impl<'a> Proposal<'a> {
     }
 
     pub fn fetch(&mut self, sources: &[Package], current: Option<&Fetched>) -> Result<()> {
-        let wish = Wish {
-            host: self.host,
+        let request = FetchRequest {
+            machine: self.machine,
             runtime: self.policy.runtime,
             command: self.command().parse()?,
             sources,
             current,
             progress: &Meter::new(),
         };
-        let (fetched, new_program) = wish.fetch()?;
+        let (fetched, new_program) = request.fetch()?;
         (self.app.record.fetched, self.new_program) = (Some(fetched), new_program);
         Ok(())
     }
 
     pub fn commit(&mut self) -> Result<()> {
-        self.commit_staged(self.app.stage(&self.host.dirs)?)
+        self.commit_staged(self.app.stage(&self.machine.dirs)?)
     }
 
     pub fn commit_staged(&mut self, staged: Staged) -> Result<()> {
-        let (dirs, name) = (&self.host.dirs, &self.app.name);
+        let (dirs, name) = (&self.machine.dirs, &self.app.name);
         if self.policy.home == HomeMode::Persistent && !Home::was_made(dirs, name) {
             Home::open(dirs, name, Use::Shared)?;
         }
         staged.switch()?;
         self.new_program.take().into_iter().for_each(NewProgram::keep);
         store::tidy(dirs);
-        desktop::install(self.host, &self.policy)
+        desktop::install(self.machine, &self.policy)
     }
 
     /// What is left to do before typing its name works.
     pub fn say_what_remains(&self) {
-        let (host, name) = (self.host, &self.app.name);
+        let (machine, name) = (self.machine, &self.app.name);
         for missing in self.policy.needs.iter().filter(|need| {
-            self.policy.rootfs.is_none() && host.trusted_program(need.as_str()).is_err()
+            self.policy.rootfs.is_none() && machine.trusted_program(need.as_str()).is_err()
         }) {
             output::say(&format!(
                 "It also needs `{missing}`, which is not on PATH: install that too."
             ));
         }
-        if Home::has_vanished(&host.dirs, name) {
-            output::notice(&Home::vanished(&host.dirs, name).to_string());
+        if Home::has_vanished(&machine.dirs, name) {
+            output::notice(&Home::vanished(&machine.dirs, name).to_string());
         }
-        if desktop::has_mime_types(&host.dirs, name) {
+        if desktop::has_mime_types(&machine.dirs, name) {
             output::say(
                 "Where you have chosen no default app for its kinds of file or link, your desktop may now use this one.",
             );
         }
-        let cure = Shell::of_user().cure(host);
-        output::say(&match desktop::reach(host, name) {
-            Reach::Shim if host.programs_named(name.as_str().as_ref()).next().is_some() => {
+        let cure = Shell::of_user().cure(machine);
+        output::say(&match desktop::reach(machine, name) {
+            Reach::Shim if machine.programs_named(name.as_str().as_ref()).next().is_some() => {
                 format!(
                     "Typing `{name}` now runs it in its box. In a shell that has run it before, first: hash -r"
                 )

@@ -5,8 +5,8 @@ use std::path::{Path, PathBuf};
 use super::{flags, output};
 use crate::dirs::Dirs;
 use crate::error::{Error, Result};
-use crate::host::{Host, resolve};
 use crate::launch::{Launch, Request, Start, Subject, Waiting};
+use crate::machine::{Machine, resolve};
 use crate::manifest::Layer;
 use crate::names::AppName;
 use crate::text::shown;
@@ -28,7 +28,7 @@ pub fn run(dirs: &Dirs, args: &Args) -> Result<()> {
         is_dry: true,
     };
     let launch = Launch::prepare(dirs, request)?;
-    let (host, facts) = (&launch.host, &launch.facts);
+    let (machine, facts) = (&launch.machine, &launch.facts);
     let project = facts.project.as_ref().ok_or_else(|| {
         Error::new(format!(
             "there is no project here: {}",
@@ -36,30 +36,30 @@ pub fn run(dirs: &Dirs, args: &Args) -> Result<()> {
         ))
     })?;
     if let Some(old) = &args.from {
-        let moved = waiting_for(host, old)?;
+        let moved = waiting_for(machine, old)?;
         if moved.is_empty() {
             return Err(Error::new(format!("no work waits for {}", shown(old)))
                 .hint("`appbox list` names all that does"));
         }
         // By its record, `list` knows where a layer belongs.
-        host.records.update(&project.root, |_| {})?;
+        machine.tainted.update(&project.root, |_| {})?;
         for waiting in moved {
             if waiting.project != project.root || waiting.is_orphaned() {
-                waiting.move_to(host, project)?;
+                waiting.move_to(machine, project)?;
             }
         }
     }
 
-    let earlier = Waiting::all(host).len();
+    let earlier = Waiting::all(machine).len();
     if !launch.recover_commits(&output::notice) {
         return Err(Error::new("some commits are still waiting"));
     }
-    let left = waiting_for(host, &project.root)?;
+    let left = waiting_for(machine, &project.root)?;
     for waiting in &left {
         let (what, cure) = waiting.in_words(dirs);
         output::say(&format!("The {what}; {cure}"));
     }
-    if left.is_empty() && Waiting::all(host).len() == earlier {
+    if left.is_empty() && Waiting::all(machine).len() == earlier {
         output::say("No work waits for this project. `appbox list` names what waits for others.");
     }
     Ok(())
@@ -72,7 +72,7 @@ pub fn discard_for_missing_project(
     dir: &Path,
     yes: bool,
 ) -> Result<bool> {
-    let mut orphans = waiting_for(&Host::survey(dirs)?, dir)?;
+    let mut orphans = waiting_for(&Machine::survey(dirs)?, dir)?;
     orphans.retain(|waiting| waiting.app == *app && waiting.is_orphaned());
     if orphans.is_empty() {
         return Ok(false);
@@ -83,10 +83,10 @@ pub fn discard_for_missing_project(
     Ok(true)
 }
 
-fn waiting_for(host: &Host, project: &Path) -> Result<Vec<Waiting>> {
-    let typed = host.expansions().expand(&flags::path(&host.dirs, project.as_ref())?)?;
+fn waiting_for(machine: &Machine, project: &Path) -> Result<Vec<Waiting>> {
+    let typed = machine.expansions().expand(&flags::path(&machine.dirs, project.as_ref())?)?;
     let real = resolve(&typed).map_or(typed.clone(), |resolved| resolved.real);
-    let mut all = Waiting::all(host);
+    let mut all = Waiting::all(machine);
     all.retain(|waiting| waiting.project == typed || waiting.project == real);
     Ok(all)
 }

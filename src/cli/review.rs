@@ -9,19 +9,20 @@ use serde_json::json;
 
 use super::output::{self, Colour};
 use super::recover;
-use crate::commits::GitLayer;
 use crate::dirs::Dirs;
 use crate::error::{Context, Error, Result};
-use crate::host::{Host, Project};
 use crate::launch::{Subject, policy_of};
+use crate::machine::Machine;
 use crate::manifest::Layer;
 use crate::names::AppName;
-use crate::review::{Change, Kind, Review, listed, write_patch};
+use crate::process;
+use crate::project::Project;
+use crate::project::commits::GitLayer;
+use crate::project::review::{Change, Kind, Review, listed, write_patch};
 use crate::store::Installed;
-use crate::sys::process;
 use crate::text::{shown, some_of};
 
-const MOST_NAMED: usize = 20;
+const MAX_NAMED: usize = 20;
 const RUNS: &str = "THE HOST WOULD RUN THIS";
 const CRASHED: &str = "a run did not end properly, and if the machine went down then, files may be cut short or empty";
 const CONFLICTS: &str = "YOU HAVE CHANGED THIS TOO";
@@ -85,7 +86,7 @@ struct Pending<'a> {
 
 impl<'a> Pending<'a> {
     fn find(dirs: &Dirs, which: &'a Which) -> Result<Self> {
-        let (mut host, mut flags) = (Host::survey(dirs)?, Layer::default());
+        let (mut machine, mut flags) = (Machine::survey(dirs)?, Layer::default());
         flags.project.dir =
             which.project.as_ref().map(|dir| super::flags::path(dirs, dir.as_ref())).transpose()?;
         // Changes outlast their app.
@@ -93,10 +94,10 @@ impl<'a> Pending<'a> {
             !Installed::exists(dirs, &which.app) && dirs.review_layers(&which.app).exists();
         let subject =
             if is_uninstalled { Subject::OneShot } else { Subject::named(dirs, &which.app)? };
-        let policy = policy_of(&host, &subject, flags)?;
-        let project = Project::around(&mut host, &policy.project)?
+        let policy = policy_of(&machine, &subject, flags)?;
+        let project = Project::around(&mut machine, &policy.project)?
             .map_err(|why| Error::new(format!("there is no project here: {why}")))?;
-        let review = Review::open(&host.review_layer(&which.app, &project.root)?, &project.root);
+        let review = Review::open(&machine.review_layer(&which.app, &project.root)?, &project.root);
         // The app chose the modes of all that is read from here on.
         process::override_modes();
         Ok(Self { app: &which.app, project, review })
@@ -147,7 +148,7 @@ impl<'a> Pending<'a> {
     fn would_run(&self, change: &Change) -> bool {
         change.entry.new.is_some_and(|new| {
             new.kind != Kind::Directory
-                && self.project.host_would_run(&change.entry.path, new.kind == Kind::Link)
+                && self.project.host_would_run(&change.entry.path, new.kind == Kind::Symlink)
         })
     }
 
@@ -189,7 +190,7 @@ fn verb(change: &Change) -> &'static str {
 
 fn named<'c>(changes: impl Iterator<Item = &'c &'c Change>) -> Option<String> {
     let paths: Vec<String> = changes.map(|change| shown(&change.entry.path)).collect();
-    (!paths.is_empty()).then(|| some_of(&paths, MOST_NAMED))
+    (!paths.is_empty()).then(|| some_of(&paths, MAX_NAMED))
 }
 
 pub fn diff(dirs: &Dirs, args: &DiffArgs) -> Result<()> {

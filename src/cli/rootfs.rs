@@ -13,8 +13,8 @@ use super::{import, output};
 use crate::archive::{self, Form, Limits, TarReader, Unpacker};
 use crate::dirs::{Dirs, create_private};
 use crate::error::{Context, Error, Result};
-use crate::host::Host;
 use crate::launch::{Launch, Subject, policy_of};
+use crate::machine::Machine;
 use crate::manifest::{Layer, ProgramName, RootName, Size};
 use crate::names::{AppName, WebUrl};
 use crate::store::Installed;
@@ -93,13 +93,13 @@ pub fn run(dirs: &Dirs, args: Args) -> Result<()> {
         }
         Action::Bootstrap { name, suite, include, mirror, replace } => {
             let new = begin(dirs, &name, replace)?;
-            bootstrap(&Host::survey(dirs)?, &new, &suite, &include, mirror.as_ref())?;
+            bootstrap(&Machine::survey(dirs)?, &new, &suite, &include, mirror.as_ref())?;
             finish(new, &name)
         }
         Action::Edit { name, command } => edit(dirs, &name, command),
         Action::List { json } => list(dirs, json),
         Action::Rm { name } => {
-            if let [first, ..] = &users(&Host::survey(dirs)?, &name)[..] {
+            if let [first, ..] = &users(&Machine::survey(dirs)?, &name)[..] {
                 return Err(Error::new(format!("{first} uses the root filesystem {name}")).hint(
                     format!("uninstall that, or first: appbox override {first} --rootfs host"),
                 ));
@@ -159,7 +159,7 @@ fn unpack(stream: impl Read, new: &NewRoot<'_>, limits: Limits) -> Result<()> {
 }
 
 fn bootstrap(
-    host: &Host,
+    machine: &Machine,
     new: &NewRoot<'_>,
     suite: &ProgramName,
     include: &[ProgramName],
@@ -180,7 +180,7 @@ fn bootstrap(
         .arg(target)
         .args(&mirror);
         let status = tool
-            .env("PATH", host.trusted_path())
+            .env("PATH", machine.trusted_path())
             .current_dir("/")
             .stdin(Stdio::null())
             .stdout(output)
@@ -193,8 +193,8 @@ fn bootstrap(
             .then_some(())
             .ok_or(failed)
     };
-    let debootstrap = host.trusted_program("debootstrap").ok().filter(|_| host.user.uid == 0);
-    match (host.trusted_program("mmdebstrap"), debootstrap) {
+    let debootstrap = machine.trusted_program("debootstrap").ok().filter(|_| machine.user.uid == 0);
+    match (machine.trusted_program("mmdebstrap"), debootstrap) {
         (Ok(program), _) => {
             let tar = scratch.join("root.tar");
             run(
@@ -235,17 +235,21 @@ fn edit(dirs: &Dirs, name: &RootName, command: Vec<OsString>) -> Result<()> {
     }
 }
 
-fn users(host: &Host, name: &RootName) -> Vec<AppName> {
+fn users(machine: &Machine, name: &RootName) -> Vec<AppName> {
     let uses_it = |app: &AppName| {
-        let policy = Subject::named(&host.dirs, app)
-            .and_then(|subject| policy_of(host, &subject, Layer::default()));
+        let policy = Subject::named(&machine.dirs, app)
+            .and_then(|subject| policy_of(machine, &subject, Layer::default()));
         policy.is_ok_and(|policy| policy.rootfs.as_ref() == Some(name))
     };
-    Installed::names(&host.dirs).into_iter().chain([AppName::one_shot()]).filter(uses_it).collect()
+    Installed::names(&machine.dirs)
+        .into_iter()
+        .chain([AppName::one_shot()])
+        .filter(uses_it)
+        .collect()
 }
 
 fn list(dirs: &Dirs, as_json: bool) -> Result<()> {
-    let (host, names) = (Host::survey(dirs)?, roots::names(dirs));
+    let (machine, names) = (Machine::survey(dirs)?, roots::names(dirs));
     let size =
         |name| roots::hold(dirs, name).ok().and_then(|(tree, _held)| tree::size_at(&tree.source));
     if as_json {
@@ -253,7 +257,7 @@ fn list(dirs: &Dirs, as_json: bool) -> Result<()> {
             &names
                 .iter()
                 .map(
-                    |name| json!({ "name": name, "bytes": size(name), "apps": users(&host, name) }),
+                    |name| json!({ "name": name, "bytes": size(name), "apps": users(&machine, name) }),
                 )
                 .collect::<Vec<_>>(),
         );
@@ -263,7 +267,7 @@ fn list(dirs: &Dirs, as_json: bool) -> Result<()> {
         return Ok(());
     }
     let row = |name| {
-        let apps: Vec<String> = users(&host, name).iter().map(ToString::to_string).collect();
+        let apps: Vec<String> = users(&machine, name).iter().map(ToString::to_string).collect();
         vec![RootName::to_string(name), size(name).map_or("?".into(), byte_size), apps.join(", ")]
     };
     output::line(&output::table(["NAME", "SIZE", "APPS"], names.iter().map(row)))

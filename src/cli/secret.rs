@@ -11,9 +11,9 @@ use rustix::termios::{LocalModes, OptionalActions, SpecialCodeIndex, tcgetattr, 
 use super::output;
 use crate::dirs::Dirs;
 use crate::error::{Context, Error, ErrorKind, Result};
-use crate::host::{is_runnable, is_system_directory};
+use crate::machine::{is_runnable, is_system_directory};
 use crate::names::EnvName;
-use crate::secrets::{Value, ask_keeper, store};
+use crate::secrets::{Value, ask_broker, store};
 use crate::text::shown;
 
 #[derive(clap::Args)]
@@ -93,7 +93,7 @@ fn parse_name(text: &str) -> Result<EnvName> {
 fn read_value(name: &EnvName) -> std::io::Result<Vec<u8>> {
     let (input, mut value) = (std::io::stdin(), Vec::new());
     if !input.is_terminal() {
-        return input.take(Value::LONGEST + 1).read_to_end(&mut value).map(|_| value);
+        return input.take(Value::MAX_BYTES + 1).read_to_end(&mut value).map(|_| value);
     }
     // Ctrl-C ends the line instead of the process, which would leave the echo off.
     let modes = tcgetattr(&input)?;
@@ -126,11 +126,11 @@ fn become_program(name: &EnvName, words: &[OsString]) -> Result<()> {
     let step = || format!("cannot run {}", shown(&path));
     // Left open, since a script's interpreter opens it again by this descriptor.
     let file = rustix::fs::open(&path, OFlags::PATH, Mode::empty()).with_context(step)?;
-    let value = ask_keeper(name, &file)?;
+    let value = ask_broker(name, &file)?;
 
     // Anywhere else, the path could lead to another file by now. Some scripts need their real name.
-    let is_fixed = crate::host::resolve(&path).is_ok_and(|resolved| {
-        let steps = resolved.links.iter().map(|link| &link.path).chain([&resolved.real]);
+    let is_fixed = crate::machine::resolve(&path).is_ok_and(|resolved| {
+        let steps = resolved.symlinks.iter().map(|symlink| &symlink.path).chain([&resolved.real]);
         let is_read_only = |step: &PathBuf| {
             is_system_directory(step)
                 && !step.starts_with("/run")

@@ -1,12 +1,12 @@
 //! `uninstall`.
 
 use super::output;
-use crate::commits::GitLayer;
 use crate::dirs::Dirs;
 use crate::error::Result;
-use crate::host::Host;
 use crate::launch::Waiting;
+use crate::machine::Machine;
 use crate::names::AppName;
+use crate::project::commits::GitLayer;
 use crate::store::{self, Home, Installed, Use};
 use crate::{desktop, proxy, tree};
 
@@ -29,7 +29,7 @@ pub fn run(dirs: &Dirs, args: &Args) -> Result<()> {
         return Err(Installed::missing(dirs, app));
     }
     if args.delete_data {
-        for waiting in Waiting::all(&Host::survey(dirs)?).iter().filter(|it| it.app == *app) {
+        for waiting in Waiting::all(&Machine::survey(dirs)?).iter().filter(|it| it.app == *app) {
             output::notice(&format!("{}, and would be lost too", waiting.in_words(dirs).0));
         }
     }
@@ -40,7 +40,7 @@ pub fn run(dirs: &Dirs, args: &Args) -> Result<()> {
         .then(|| Home::open(dirs, app, Use::Exclusive))
         .transpose()?;
     let was_fetched = Installed::load(dirs, app).is_ok_and(|app| app.record.fetched.is_some());
-    desktop::remove(&Host::survey(dirs)?, app)?;
+    desktop::remove(&Machine::survey(dirs)?, app)?;
     Installed::remove(dirs, app)?;
     store::forget_use(dirs, app)?;
     store::tidy(dirs);

@@ -4,8 +4,8 @@ use super::output;
 use super::proposal::Proposal;
 use crate::dirs::Dirs;
 use crate::error::{Error, ErrorKind, Result};
-use crate::host::Host;
 use crate::launch::{Subject, policy_of};
+use crate::machine::Machine;
 use crate::manifest::{Layer, Manifest};
 use crate::names::AppName;
 use crate::store::{Installed, Provenance};
@@ -23,10 +23,10 @@ pub struct Args {
 }
 
 pub fn run(dirs: &Dirs, args: &Args) -> Result<()> {
-    let host = Host::survey(dirs)?;
+    let machine = Machine::survey(dirs)?;
     match &args.app {
-        Some(app) if args.rollback => return roll_back(&host, app, args.yes),
-        Some(app) => return update(&host, app, args.yes),
+        Some(app) if args.rollback => return roll_back(&machine, app, args.yes),
+        Some(app) => return update(&machine, app, args.yes),
         None => {}
     }
     let (names, mut failed) = (Installed::names(dirs), Vec::new());
@@ -34,7 +34,7 @@ pub fn run(dirs: &Dirs, args: &Args) -> Result<()> {
         output::say("No apps are installed.");
     }
     for app in &names {
-        match update(&host, app, args.yes) {
+        match update(&machine, app, args.yes) {
             Err(error) if error.kind == ErrorKind::Interrupted => return Err(error),
             Err(error) => {
                 output::error(&error.within(app));
@@ -50,15 +50,15 @@ pub fn run(dirs: &Dirs, args: &Args) -> Result<()> {
     }
 }
 
-fn update(host: &Host, name: &AppName, yes: bool) -> Result<()> {
-    let old = Installed::load(&host.dirs, name)?;
+fn update(machine: &Machine, name: &AppName, yes: bool) -> Result<()> {
+    let old = Installed::load(&machine.dirs, name)?;
     let candidate = Installed::candidate(
         name.clone(),
-        newest_manifest(host, &old)?,
+        newest_manifest(machine, &old)?,
         old.record.provenance.clone(),
     );
-    let mut new = Proposal::new(host, candidate)?;
-    accept_widening(host, &old, &new, yes)?;
+    let mut new = Proposal::new(machine, candidate)?;
+    accept_widening(machine, &old, &new, yes)?;
 
     let mut sources = new.policy.sources.clone();
     match old.record.fetched.as_ref().filter(|_| !sources.is_empty()) {
@@ -72,7 +72,7 @@ fn update(host: &Host, name: &AppName, yes: bool) -> Result<()> {
         // The program that was accepted stays so, and nobody is shown another.
         None => match new.on_host(old.record.program.clone()) {
             Ok(path) => {
-                let is_trusted = host.is_out_of_boxes_reach(&path);
+                let is_trusted = machine.is_out_of_boxes_reach(&path);
                 new.app.record.program =
                     Some(path).filter(|_| is_trusted).or(old.record.program.clone());
             }
@@ -96,16 +96,16 @@ fn update(host: &Host, name: &AppName, yes: bool) -> Result<()> {
     Ok(())
 }
 
-fn newest_manifest(host: &Host, app: &Installed) -> Result<Manifest> {
+fn newest_manifest(machine: &Machine, app: &Installed) -> Result<Manifest> {
     let newest = match &app.record.provenance {
         Some(Provenance::Catalogue(entry)) => Manifest::from_catalogue(entry.as_str()),
         Some(Provenance::File(file)) if file.exists() => {
-            Some(host.resolve_trusted(file).and_then(|file| Manifest::read(&file.real)))
+            Some(machine.resolve_trusted(file).and_then(|file| Manifest::read(&file.real)))
         }
         Some(Provenance::File(file)) => {
             output::say(&format!(
                 "{} is gone, so {} keeps its manifest.",
-                host.dirs.short(file),
+                machine.dirs.short(file),
                 app.name
             ));
             None
@@ -115,14 +115,19 @@ fn newest_manifest(host: &Host, app: &Installed) -> Result<Manifest> {
     newest.unwrap_or_else(|| Ok(app.manifest.clone()))
 }
 
-fn roll_back(host: &Host, name: &AppName, yes: bool) -> Result<()> {
-    let current = Installed::load(&host.dirs, name)?;
-    let previous = Installed::load_previous(&host.dirs, name)?
+fn roll_back(machine: &Machine, name: &AppName, yes: bool) -> Result<()> {
+    let current = Installed::load(&machine.dirs, name)?;
+    let previous = Installed::load_previous(&machine.dirs, name)?
         .ok_or_else(|| Error::new(format!("{name} has no previous version")))?;
-    let mut previous = Proposal::new(host, previous)?;
-    accept_widening(host, &current, &previous, yes)?;
-    let _held =
-        previous.app.record.fetched.as_ref().map(|fetched| fetched.hold(&host.dirs)).transpose()?;
+    let mut previous = Proposal::new(machine, previous)?;
+    accept_widening(machine, &current, &previous, yes)?;
+    let _held = previous
+        .app
+        .record
+        .fetched
+        .as_ref()
+        .map(|fetched| fetched.hold(&machine.dirs))
+        .transpose()?;
     previous.commit()?;
     output::say(&format!(
         "Rolled {name} back: {}. Its home is as it was.",
@@ -131,10 +136,17 @@ fn roll_back(host: &Host, name: &AppName, yes: bool) -> Result<()> {
     Ok(())
 }
 
-fn accept_widening(host: &Host, old: &Installed, new: &Proposal<'_>, yes: bool) -> Result<()> {
-    let before = policy_of(host, &Subject::App(old.clone().into()), Layer::default())?;
+fn accept_widening(
+    machine: &Machine,
+    old: &Installed,
+    new: &Proposal<'_>,
+    yes: bool,
+) -> Result<()> {
+    let before = policy_of(machine, &Subject::App(old.clone().into()), Layer::default())?;
     let suspect = match &new.app.record.provenance {
-        Some(Provenance::File(file)) => Some(file).filter(|file| !host.is_out_of_boxes_reach(file)),
+        Some(Provenance::File(file)) => {
+            Some(file).filter(|file| !machine.is_out_of_boxes_reach(file))
+        }
         _ => None,
     };
     let widenings = new.policy.widenings(&before, suspect.is_some());
@@ -149,7 +161,7 @@ fn accept_widening(host: &Host, old: &Installed, new: &Proposal<'_>, yes: bool) 
     if let Some(file) = suspect {
         output::notice(&format!(
             "{} is where a box has been able to write, so an app may have made this change",
-            host.dirs.short(file)
+            machine.dirs.short(file)
         ));
     }
     output::confirm(&format!("Allow {} that?", old.name), yes)

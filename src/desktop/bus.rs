@@ -8,11 +8,10 @@ use rustix::io::FdFlags;
 use rustix::process::{Pid, Signal};
 
 use crate::error::{Context, Error, Result};
-use crate::host::Bus;
+use crate::machine::Bus;
 use crate::manifest::BusName;
 use crate::plan::BUS_SOCKET;
-use crate::sys::process;
-use crate::tree;
+use crate::{process, tree};
 
 /// Dropping it ends the filter.
 pub struct BusFilter {

@@ -2,24 +2,23 @@
 
 pub mod browser;
 mod bus;
+mod shell;
+mod shim;
 mod entry;
 mod exec_line;
 mod original;
-mod shell;
-mod shim;
 
 use std::path::{Path, PathBuf};
 use std::process::{Command, Stdio};
 
-pub use bus::BusFilter;
-pub use shell::Shell;
-pub use shim::{Reach, reach, shim_file, shim_is_current};
-
+pub use self::bus::BusFilter;
 use self::entry::Entry;
 use self::original::Original;
+pub use self::shell::Shell;
+pub use self::shim::{Reach, reach, shim_file, shim_is_current};
 use crate::dirs::Dirs;
 use crate::error::{Context, Error, Result};
-use crate::host::Host;
+use crate::machine::Machine;
 use crate::names::AppName;
 use crate::policy::Policy;
 use crate::text::shown;
@@ -39,15 +38,15 @@ pub fn check_free_or_ours(dirs: &Dirs, app: &AppName) -> Result<()> {
     }
 }
 
-pub fn install(host: &Host, policy: &Policy) -> Result<()> {
+pub fn install(machine: &Machine, policy: &Policy) -> Result<()> {
     let app = &policy.app;
-    let appbox = stable_path(host);
-    let link = host.dirs.program_link();
-    tree::remove_if_present(&link)?;
-    std::os::unix::fs::symlink(&appbox, &link)
-        .with_context(|| format!("cannot write {}", shown(&link)))?;
-    tree::write_atomically(&shim_file(&host.dirs, app), &shim::script(&appbox, app), 0o755)?;
-    shim::link(&host.dirs, app);
+    let appbox = stable_path(machine);
+    let symlink = machine.dirs.program_symlink();
+    tree::remove_if_present(&symlink)?;
+    std::os::unix::fs::symlink(&appbox, &symlink)
+        .with_context(|| format!("cannot write {}", shown(&symlink)))?;
+    tree::write_atomically(&shim_file(&machine.dirs, app), &shim::script(&appbox, app), 0o755)?;
+    shim::symlink(&machine.dirs, app);
 
     let program =
         policy.command.first().and_then(|path| path.rsplit('/').next()).unwrap_or_default();
@@ -55,14 +54,14 @@ pub fn install(host: &Host, policy: &Policy) -> Result<()> {
         appbox: &appbox,
         policy,
         program,
-        original: Original::find(host, program, policy.command.get(1..).unwrap_or_default()),
+        original: Original::find(machine, program, policy.command.get(1..).unwrap_or_default()),
     };
-    let icon = icon_file(&host.dirs, app);
+    let icon = icon_file(&machine.dirs, app);
     match entry.original_icon() {
         Some(_) => tree::remove_if_present(&icon)?,
         None => tree::write_atomically(&icon, entry::icon(app).as_bytes(), 0o644)?,
     }
-    replace_entry(host, app, entry.text(&icon))
+    replace_entry(machine, app, entry.text(&icon))
 }
 
 /// Whether its entry offers to open files or links.
@@ -71,31 +70,31 @@ pub fn has_mime_types(dirs: &Dirs, app: &AppName) -> bool {
     std::fs::read_to_string(entry).is_ok_and(|text| text.contains("\nMimeType="))
 }
 
-pub fn remove(host: &Host, app: &AppName) -> Result<()> {
-    shim::unlink(&host.dirs, app)?;
-    tree::remove_if_present(&icon_file(&host.dirs, app))?;
-    let [shim, entry] = files(&host.dirs, app);
+pub fn remove(machine: &Machine, app: &AppName) -> Result<()> {
+    shim::unlink(&machine.dirs, app)?;
+    tree::remove_if_present(&icon_file(&machine.dirs, app))?;
+    let [shim, entry] = files(&machine.dirs, app);
     is_ours(&shim).then(|| tree::remove_if_present(&shim)).transpose()?;
-    is_ours(&entry).then(|| replace_entry(host, app, None)).transpose().map(drop)
+    is_ours(&entry).then(|| replace_entry(machine, app, None)).transpose().map(drop)
 }
 
-fn replace_entry(host: &Host, app: &AppName, text: Option<String>) -> Result<()> {
-    let [_, file] = files(&host.dirs, app);
-    let had_types = has_mime_types(&host.dirs, app);
+fn replace_entry(machine: &Machine, app: &AppName, text: Option<String>) -> Result<()> {
+    let [_, file] = files(&machine.dirs, app);
+    let had_types = has_mime_types(&machine.dirs, app);
     match &text {
         Some(text) => tree::write_atomically(&file, text.as_bytes(), 0o644)?,
         None => tree::remove_if_present(&file)?,
     }
-    if had_types || has_mime_types(&host.dirs, app) {
-        index_mime_types(host);
+    if had_types || has_mime_types(&machine.dirs, app) {
+        index_mime_types(machine);
     }
     Ok(())
 }
 
 /// "Open with" goes by this index. A desktop that lacks the tool has none to go stale.
-fn index_mime_types(host: &Host) {
-    let Ok(tool) = host.trusted_program("update-desktop-database") else { return };
-    let dir = &host.dirs.desktop_entries;
+fn index_mime_types(machine: &Machine) {
+    let Ok(tool) = machine.trusted_program("update-desktop-database") else { return };
+    let dir = &machine.dirs.desktop_entries;
     let _ = Command::new(tool).arg("--quiet").arg(dir).stdin(Stdio::null()).output();
     let index = dir.join("mimeinfo.cache");
     if std::fs::read(&index).is_ok_and(|text| !text.contains(&b'=')) {
@@ -118,9 +117,9 @@ fn is_ours(file: &Path) -> bool {
 }
 
 /// This program, by the link on `PATH` if there is one: package managers keep that across upgrades.
-pub fn stable_path(host: &Host) -> PathBuf {
+pub fn stable_path(machine: &Machine) -> PathBuf {
     let leads_here = |path: &PathBuf| {
-        host.resolve_trusted(path).is_ok_and(|resolved| resolved.real == host.own.executable)
+        machine.resolve_trusted(path).is_ok_and(|resolved| resolved.real == machine.own.executable)
     };
-    host.on_path("appbox".as_ref()).find(leads_here).unwrap_or(host.own.executable.clone())
+    machine.on_path("appbox".as_ref()).find(leads_here).unwrap_or(machine.own.executable.clone())
 }

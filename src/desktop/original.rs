@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 use std::path::PathBuf;
 
 use super::exec_line;
-use crate::host::Host;
+use crate::machine::Machine;
 use crate::manifest::Source;
 
 pub const MAIN_GROUP: &str = "Desktop Entry";
@@ -14,11 +14,11 @@ pub struct Original(Vec<(String, Vec<(String, String)>)>);
 
 impl Original {
     /// None that a box could have written, since a launcher acts on it.
-    pub fn find(host: &Host, program: &str, fixed: &[String]) -> Option<Self> {
+    pub fn find(machine: &Machine, program: &str, fixed: &[String]) -> Option<Self> {
         let system = std::env::var_os("XDG_DATA_DIRS").filter(|dirs| !dirs.is_empty());
         let system = system.unwrap_or("/usr/local/share:/usr/share".into());
         let system = std::env::split_paths(&system).map(|dir| dir.join("applications"));
-        let dirs = [host.dirs.desktop_entries.clone()].into_iter().chain(system);
+        let dirs = [machine.dirs.desktop_entries.clone()].into_iter().chain(system);
         let files = dirs.filter(|dir| dir.is_absolute()).flat_map(|dir| {
             let entries = std::fs::read_dir(dir).into_iter().flatten().flatten();
             entries.map(|entry| entry.path()).collect::<BTreeSet<_>>()
@@ -38,7 +38,7 @@ impl Original {
             let fits = (is_same || (is_named && subject(fixed).is_none()))
                 && !id.starts_with("appbox-")
                 && !entry.is("Hidden")
-                && host.is_out_of_boxes_reach(&file);
+                && machine.is_out_of_boxes_reach(&file);
             let order =
                 (!is_named, entry.is("NoDisplay"), if is_named { 0 } else { arguments.len() });
             fits.then_some((order, entry))

@@ -4,7 +4,7 @@ use std::ffi::OsStr;
 use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 
-use crate::host::Host;
+use crate::machine::Machine;
 use crate::text::{shell_word, shown};
 
 #[derive(Debug, Clone, Copy, PartialEq, clap::ValueEnum)]
@@ -53,10 +53,10 @@ impl Shell {
     }
 
     /// One line that mends this shell and all later ones.
-    pub fn cure(self, host: &Host) -> String {
-        let appbox = super::stable_path(host);
+    pub fn cure(self, machine: &Machine) -> String {
+        let appbox = super::stable_path(machine);
         let is_on_path =
-            host.on_path("appbox".as_ref()).next().is_some_and(|first| first == appbox);
+            machine.on_path("appbox".as_ref()).next().is_some_and(|first| first == appbox);
         let quoted = |text: &OsStr| shown(OsStr::from_bytes(&self.word(text)));
         let appbox = if is_on_path { "appbox".into() } else { quoted(appbox.as_ref()) };
         let evaluated = |name: &str| format!("eval \"$({appbox} shell-init {name})\"");

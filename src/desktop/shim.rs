@@ -5,7 +5,7 @@ use std::path::{Path, PathBuf};
 use super::MARK;
 use crate::dirs::Dirs;
 use crate::error::Result;
-use crate::host::{Host, is_runnable};
+use crate::machine::{Machine, is_runnable};
 use crate::names::AppName;
 use crate::text::shell_word;
 use crate::tree;
@@ -39,27 +39,27 @@ exit 127
 }
 
 /// Whether the shim is there and starts this very program.
-pub fn shim_is_current(host: &Host, app: &AppName) -> bool {
-    let file = shim_file(&host.dirs, app);
+pub fn shim_is_current(machine: &Machine, app: &AppName) -> bool {
+    let file = shim_file(&machine.dirs, app);
     let starts = |appbox: &Path| std::fs::read(&file).is_ok_and(|text| text == script(appbox, app));
-    is_runnable(&file) && (starts(&super::stable_path(host)) || starts(&host.own.executable))
+    is_runnable(&file) && (starts(&super::stable_path(machine)) || starts(&machine.own.executable))
 }
 
 /// Only if the name is free. Whether that worked shows in [`reach`].
-pub fn link(dirs: &Dirs, app: &AppName) {
+pub fn symlink(dirs: &Dirs, app: &AppName) {
     let _ = std::fs::create_dir_all(dirs.user_bin());
     let _ = std::os::unix::fs::symlink(shim_file(dirs, app), dirs.user_bin().join(app.as_str()));
 }
 
 pub fn unlink(dirs: &Dirs, app: &AppName) -> Result<()> {
-    let link = dirs.user_bin().join(app.as_str());
-    let is_ours = link.read_link().is_ok_and(|target| target == shim_file(dirs, app));
-    if is_ours { tree::remove_if_present(&link) } else { Ok(()) }
+    let symlink = dirs.user_bin().join(app.as_str());
+    let is_ours = symlink.read_link().is_ok_and(|target| target == shim_file(dirs, app));
+    if is_ours { tree::remove_if_present(&symlink) } else { Ok(()) }
 }
 
-pub fn reach(host: &Host, app: &AppName) -> Reach {
-    let shim = shim_file(&host.dirs, app).canonicalize().ok();
-    match host.on_path(app.as_str().as_ref()).next() {
+pub fn reach(machine: &Machine, app: &AppName) -> Reach {
+    let shim = shim_file(&machine.dirs, app).canonicalize().ok();
+    match machine.on_path(app.as_str().as_ref()).next() {
         Some(first) if shim.is_some() && first.canonicalize().ok() == shim => Reach::Shim,
         Some(first) => Reach::Shadowed(first),
         None => Reach::Nothing,

@@ -6,17 +6,18 @@ use std::path::{Path, PathBuf};
 
 use clap::ValueEnum;
 
-use super::{Errand, Launch};
-use crate::commits::{GitLayer, Outcome, Step};
+use super::Launch;
+use super::helper_box::HelperBox;
 use crate::dirs::create_private;
 use crate::error::{Context, Error, Result};
-use crate::host::{Repository, Share};
+use crate::facts::Share;
 use crate::manifest::{ProjectAccess, Runtime};
-use crate::plan::git_paths;
+use crate::project::commits::{GitLayer, Outcome, Step, git_paths};
+use crate::project::git::Repository;
 use crate::text::{shown, shown_briefly, some_of, stable_hash};
 use crate::tree;
 
-const MOST_NAMED: usize = 5;
+const MAX_NAMED: usize = 5;
 
 impl Launch {
     /// Brings across what crashed runs have left for this project. Returns whether all of it came.
@@ -25,7 +26,7 @@ impl Launch {
             self.facts.project.as_ref().and_then(|project| project.repository.as_ref());
         let Some(repository) = repository else { return true };
         let mut all_came = true;
-        for layer in GitLayer::abandoned(&self.host.dirs, Some(repository)) {
+        for layer in GitLayer::abandoned(&self.machine.dirs, Some(repository)) {
             let record = layer.record_file();
             self.finish_commits(layer, true).inspect(|notice| notify(notice));
             all_came &= !record.exists();
@@ -43,7 +44,7 @@ impl Launch {
         let moves_branches = self.policy.project.access != ProjectAccess::Review;
         let mut layer = GitLayer::create(committing, &self.policy.app, &hidden, moves_branches)?;
 
-        let tracked = repository.tracked(&hidden, &self.host.dirs.home);
+        let tracked = repository.tracked(&hidden, &self.machine.dirs.home);
         if !tracked.is_empty() {
             let names: Vec<u8> = tracked
                 .keys()
@@ -65,7 +66,7 @@ impl Launch {
 
     /// Returns what the user should know, in one line.
     pub(super) fn finish_commits(&self, mut layer: GitLayer, is_recovery: bool) -> Option<String> {
-        let (app, place) = (layer.record.app.clone(), self.host.dirs.short(&layer.path("git")));
+        let (app, place) = (layer.record.app.clone(), self.machine.dirs.short(&layer.path("git")));
         let stay = |what: &str, error: Error| {
             format!(
                 "{what} were NOT brought across: {}. They stay in {place}, and the next run here tries again. To drop them: appbox discard {app}",
@@ -79,29 +80,32 @@ impl Launch {
             };
         let Outcome { moved, kept, mut remarks, written, unsound, .. } = outcome;
         // A commit can hold what the work tree could not be made to, and a checkout would write it.
-        let would_run = |(path, is_link): &&(String, bool)| {
-            self.facts.project.iter().any(|project| project.host_would_run(path.as_ref(), *is_link))
+        let would_run = |(path, is_symlink): &&(String, bool)| {
+            self.facts
+                .project
+                .iter()
+                .any(|project| project.host_would_run(path.as_ref(), *is_symlink))
         };
         let runnable: Vec<String> =
             written.iter().filter(would_run).map(|(path, _)| shown(path)).collect();
         if !runnable.is_empty() {
             remarks.push(format!(
                 "look at these files in its commits, which programs outside the box would run: {}",
-                some_of(&runnable, 4 * MOST_NAMED)
+                some_of(&runnable, 4 * MAX_NAMED)
             ));
         }
         match failure {
             Some(error) => {
                 let names: Vec<String> = unsound.iter().map(shown_briefly).collect();
                 remarks
-                    .push(stay(&format!("its commits on {}", some_of(&names, MOST_NAMED)), error));
+                    .push(stay(&format!("its commits on {}", some_of(&names, MAX_NAMED)), error));
             }
             None => remarks.extend(layer.remove().err().map(|error| error.message)),
         }
         let recovered = (is_recovery && !moved.is_empty()).then(|| {
-            format!("its commits from an earlier run are now on {}", some_of(&moved, MOST_NAMED))
+            format!("its commits from an earlier run are now on {}", some_of(&moved, MAX_NAMED))
         });
-        let kept = (!kept.is_empty()).then(|| format!("kept as {}", some_of(&kept, MOST_NAMED)));
+        let kept = (!kept.is_empty()).then(|| format!("kept as {}", some_of(&kept, MAX_NAMED)));
         let parts: Vec<String> = recovered.into_iter().chain(kept).chain(remarks).collect();
         (!parts.is_empty()).then(|| format!("{app} and git: {}", parts.join("; ")))
     }
@@ -150,7 +154,7 @@ impl Launch {
     fn deliver(&self, layer: &GitLayer, repository: &Repository) -> Result<Outcome> {
         // One box at a time, since each reads the branch and the index before it changes them.
         let name = format!("{:016x}", stable_hash(&repository.common_dir));
-        let _turn = tree::lock_directory(&self.host.dirs.data.join("deliveries").join(name))?;
+        let _turn = tree::lock_directory(&self.machine.dirs.data.join("deliveries").join(name))?;
 
         // The repository's own config may name programs, and some earlier box may have written it.
         let common = &repository.common_dir;
@@ -179,7 +183,7 @@ impl Launch {
         repository: &Repository,
         own_shares: Vec<Share>,
     ) -> Result<Outcome> {
-        let (appbox, git) = (&self.host.own.executable, self.host.trusted_program("git")?);
+        let (appbox, git) = (&self.machine.own.executable, self.machine.trusted_program("git")?);
         // A repository may borrow objects from a directory that the user has granted.
         let grants = self
             .facts
@@ -196,7 +200,7 @@ impl Launch {
         shares.extend(own_shares);
         let name =
             step.to_possible_value().map(|value| value.get_name().to_owned()).unwrap_or_default();
-        let errand = Errand {
+        let helper = HelperBox {
             programs: vec![appbox.clone(), git.clone()],
             command: vec![appbox.into(), "git-step".into(), name.into(), git.into()],
             shares,
@@ -205,9 +209,9 @@ impl Launch {
                 Runtime::Gvisor => Runtime::Native,
                 other => other,
             }),
-            ..Errand::default()
+            ..HelperBox::default()
         };
-        let output = Launch::for_errand(&self.host.dirs, &errand)?.output()?;
+        let output = Launch::for_helper_box(&self.machine.dirs, &helper)?.output()?;
         serde_json::from_slice(&output).unwrap_or_else(|_| {
             Err(Error::new(format!(
                 "git was cut short {}",

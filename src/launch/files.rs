@@ -5,15 +5,17 @@ use std::os::unix::ffi::{OsStrExt, OsStringExt};
 use std::path::{Path, PathBuf};
 
 use crate::error::{Error, Result};
-use crate::host::{Facts, Host, holds_secret, resolve};
+use crate::facts::Facts;
+use crate::machine::{Machine, resolve};
 use crate::manifest::{FileAccess, HomeMode, ProjectAccess};
 use crate::names::UserPath;
-use crate::plan::{LENT_FILES, Plan};
+use crate::plan::{FORWARDED_FILES, Plan};
 use crate::policy::{Grant, Kind, Origin, PROJECT_FILE, PathRules, Policy};
-use crate::runtime::Loan;
+use crate::project::holds_secret;
+use crate::sandbox::ForwardedFile;
 use crate::text::{percent_decoded, percent_encoded, shown, stable_hash};
 
-const MOST_FILES: usize = 500;
+const MAX_FILES: usize = 500;
 
 /// An argument that names something that exists.
 struct Named {
@@ -57,56 +59,57 @@ impl Named {
 }
 
 /// A directory may hold secrets and hooks, so it only ever comes in as the project.
-pub fn take_project(host: &Host, policy: &mut Policy, arguments: &[OsString]) -> Result<()> {
+pub fn take_project(machine: &Machine, policy: &mut Policy, arguments: &[OsString]) -> Result<()> {
     let mut named = arguments.iter().filter_map(|argument| Named::by(argument));
-    let dir = named.find(|named| named.path.is_dir() && !host.system.contains(&named.path));
+    let dir = named.find(|named| named.path.is_dir() && !machine.system.contains(&named.path));
     if let Some(dir) = dir.filter(|_| policy.project.access != ProjectAccess::None) {
-        refuse_stray_links(host, &dir.path)?;
-        policy.project.dir = Some(UserPath::abbreviating(&dir.path, &host.dirs.home));
+        refuse_stray_symlinks(machine, &dir.path)?;
+        policy.project.dir = Some(UserPath::abbreviating(&dir.path, &machine.dirs.home));
     }
     Ok(())
 }
 
 /// Makes the last `count` words of the command name each file as the box will have it.
-pub fn lend(
-    host: &Host,
+pub fn forward_files(
+    machine: &Machine,
     policy: &Policy,
     facts: &Facts,
     plan: &mut Plan,
     count: usize,
-) -> Result<Vec<Loan>> {
-    let (mut loans, own_home) = (Vec::<Loan>::new(), host.app_homes.join(policy.app.as_str()));
+) -> Result<Vec<ForwardedFile>> {
+    let (mut forwarded_files, own_home) =
+        (Vec::<ForwardedFile>::new(), machine.app_homes.join(policy.app.as_str()));
     for at in plan.command.len() - count..plan.command.len() {
         let Some(named) = Named::by(&plan.command[at]) else { continue };
         let real = resolve(&named.path).map_or(named.path.clone(), |resolved| resolved.real);
         let inside = match real.strip_prefix(&own_home) {
-            Ok(rest) if policy.home == HomeMode::Persistent => host.home.real.join(rest),
+            Ok(rest) if policy.home == HomeMode::Persistent => machine.home.real.join(rest),
             // What is hidden or read-only there stays so.
             _ if plan.shows(&real) => real,
             _ => {
-                let loan = loan_of(host, policy, facts, &named.path)?;
-                let inside = loan.inside.clone();
-                loans.retain(|earlier| earlier.inside != inside);
-                loans.push(loan);
+                let forwarded = check_file(machine, policy, facts, &named.path)?;
+                let inside = forwarded.inside.clone();
+                forwarded_files.retain(|earlier| earlier.inside != inside);
+                forwarded_files.push(forwarded);
                 inside
             }
         };
         plan.command[at] = named.at(&inside);
     }
-    if loans.len() > MOST_FILES {
-        return Err(Error::new(format!("an app can be given at most {MOST_FILES} files at once"))
+    if forwarded_files.len() > MAX_FILES {
+        return Err(Error::new(format!("an app can be given at most {MAX_FILES} files at once"))
             .hint("grant their directory instead, with `--read`"));
     }
-    Ok(loans)
+    Ok(forwarded_files)
 }
 
 /// A fresh clone or an unpacked archive can hold a link to anything, under a harmless name.
-fn refuse_stray_links(host: &Host, path: &Path) -> Result<()> {
-    let resolved = host.resolve_trusted(path)?;
+fn refuse_stray_symlinks(machine: &Machine, path: &Path) -> Result<()> {
+    let resolved = machine.resolve_trusted(path)?;
     let own = path.parent().and_then(|dir| dir.canonicalize().ok()).filter(|_| path.is_symlink());
-    let work_trees = resolved.links.iter().filter_map(|link| {
+    let work_trees = resolved.symlinks.iter().filter_map(|symlink| {
         let mut above =
-            link.path.ancestors().skip(1).take_while(|dir| !host.home.real.starts_with(dir));
+            symlink.path.ancestors().skip(1).take_while(|dir| !machine.home.real.starts_with(dir));
         above.find(|dir| dir.join(".git").exists())
     });
     match work_trees.chain(own.as_deref()).all(|dir| resolved.real.starts_with(dir)) {
@@ -116,13 +119,19 @@ fn refuse_stray_links(host: &Host, path: &Path) -> Result<()> {
     }
 }
 
-fn loan_of(host: &Host, policy: &Policy, facts: &Facts, path: &Path) -> Result<Loan> {
-    refuse_stray_links(host, path)?;
+fn check_file(
+    machine: &Machine,
+    policy: &Policy,
+    facts: &Facts,
+    path: &Path,
+) -> Result<ForwardedFile> {
+    refuse_stray_symlinks(machine, path)?;
     let is_editor = policy.desktop.files == FileAccess::Write;
-    let grant = Grant { path: UserPath::abbreviating(path, &host.dirs.home), writable: is_editor };
-    let source = host.check_grant(&Origin::Flags.of(grant))?.resolved.real;
+    let grant =
+        Grant { path: UserPath::abbreviating(path, &machine.dirs.home), writable: is_editor };
+    let source = machine.check_grant(&Origin::Flags.of(grant))?.resolved.real;
     let refuse = |why: &str| Error::new(format!("cannot give the app {}: {why}", shown(path)));
-    if facts.hidden.iter().chain(&facts.protected).any(|covered| source.starts_with(covered)) {
+    if facts.hidden.iter().chain(&facts.protected).any(|masked| source.starts_with(masked)) {
         return Err(refuse("a secret is read from it"));
     }
     if !source.is_file() {
@@ -131,8 +140,8 @@ fn loan_of(host: &Host, policy: &Policy, facts: &Facts, path: &Path) -> Result<L
     }
 
     // The rules for a project's files, as if the home were the project.
-    let (below, spellings) = match source.strip_prefix(&host.home.real) {
-        Ok(below) => (below, vec![Path::new("~"), &host.dirs.home, &host.home.real]),
+    let (below, spellings) = match source.strip_prefix(&machine.home.real) {
+        Ok(below) => (below, vec![Path::new("~"), &machine.dirs.home, &machine.home.real]),
         Err(_) => (source.strip_prefix("/").unwrap_or(&source), Vec::new()),
     };
     let caught = |rules: PathRules| {
@@ -151,7 +160,7 @@ fn loan_of(host: &Host, policy: &Policy, facts: &Facts, path: &Path) -> Result<L
     let is_protected = below.iter().any(|name| name == ".git" || name == PROJECT_FILE)
         || caught(PathRules::protected(&policy.project.protect, &spellings)?).is_some();
 
-    let dir = Path::new(LENT_FILES).join(format!("{:016x}", stable_hash(&source)));
+    let dir = Path::new(FORWARDED_FILES).join(format!("{:016x}", stable_hash(&source)));
     let inside = dir.join(path.file_name().unwrap_or_default());
-    Ok(Loan { inside, source, is_writable: is_editor && !is_protected })
+    Ok(ForwardedFile { inside, source, is_writable: is_editor && !is_protected })
 }

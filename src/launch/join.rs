@@ -7,11 +7,12 @@ use std::os::fd::{AsFd, OwnedFd};
 use std::os::unix::fs::MetadataExt;
 
 use super::Launch;
-use super::visit::{call, visit};
+use super::exec::{call, visit};
 use crate::error::{Context, Result};
-use crate::host::{Facts, Wayland};
+use crate::facts::Facts;
+use crate::machine::Wayland;
 use crate::policy::{Origin, Policy};
-use crate::runtime::lend;
+use crate::sandbox::forward_files;
 use crate::store::{Call, Joining, RunningBox, Turn};
 use crate::text::stable_hash;
 
@@ -45,7 +46,7 @@ pub fn terms(policy: &Policy, facts: &Facts, flags: &str) -> Joining {
 impl Launch {
     pub(super) fn join(&self, notify: &dyn Fn(&str)) -> Result<Joined> {
         let Some(ours) = self.joining else { return Ok(Joined::No(None)) };
-        let (dirs, app) = (&self.host.dirs, &self.policy.app);
+        let (dirs, app) = (&self.machine.dirs, &self.policy.app);
         let mut ended = Vec::new();
         loop {
             let turn = RunningBox::take_turn(dirs, app)?;
@@ -84,14 +85,14 @@ impl Launch {
 
     /// `None` if that box has just ended.
     fn run_in(&self, running: &RunningBox) -> Result<Option<u8>> {
-        if !self.loans.is_empty() {
+        if !self.forwarded_files.is_empty() {
             let answer = call(running, &Call::Lend)?.map(|channel| channel.receive::<()>());
             let answer = answer.transpose().context("cannot hear from the box")?.flatten();
             let Some(handles) = answer.and_then(|((), fds)| <[OwnedFd; 3]>::try_from(fds).ok())
             else {
                 return Ok(None);
             };
-            lend(&self.loans, handles.each_ref().map(AsFd::as_fd))?;
+            forward_files(&self.forwarded_files, handles.each_ref().map(AsFd::as_fd))?;
         }
         visit(running, &Call::Join, self.plan.command.clone())
     }

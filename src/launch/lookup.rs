@@ -7,7 +7,7 @@ use std::path::{Path, PathBuf};
 use std::rc::Rc;
 
 use crate::error::{Error, Result};
-use crate::host::{Host, read_real, resolve};
+use crate::machine::{Machine, read_real, resolve};
 use crate::manifest::{DOCUMENT_LIMIT, Document, FileKey, Syntax};
 use crate::names::{AppName, EnvName};
 use crate::policy::Lookup;
@@ -18,15 +18,15 @@ use crate::tree::SETTINGS_LIMIT;
 type Files = Rc<Vec<(PathBuf, Vec<u8>)>>;
 
 pub struct UserSettings<'a> {
-    host: &'a Host,
+    machine: &'a Machine,
     app: AppName,
     /// Several settings are looked for in each.
     read: RefCell<HashMap<String, Files>>,
 }
 
 impl<'a> UserSettings<'a> {
-    pub fn new(host: &'a Host, app: AppName) -> Self {
-        Self { host, app, read: RefCell::default() }
+    pub fn new(machine: &'a Machine, app: AppName) -> Self {
+        Self { machine, app, read: RefCell::default() }
     }
 
     fn users_files(&self, key: &FileKey) -> Files {
@@ -36,11 +36,11 @@ impl<'a> UserSettings<'a> {
             }
             let (dir, pattern) = key.place();
             let dir = match key.is_in_home() {
-                true => Ok(self.host.dirs.home.join(dir)),
+                true => Ok(self.machine.dirs.home.join(dir)),
                 false => dir
                     .to_string_lossy()
                     .parse()
-                    .and_then(|dir| self.host.expansions().expand(&dir)),
+                    .and_then(|dir| self.machine.expansions().expand(&dir)),
             };
             let paths = dir.map(|dir| files_in(&dir, pattern)).unwrap_or_default().into_iter();
             let with_content = |path: PathBuf| {
@@ -55,8 +55,8 @@ impl<'a> UserSettings<'a> {
     /// In the current directory and above it, up to the top of its work tree. No link is followed.
     fn projects_files(&self, key: &FileKey) -> Vec<(PathBuf, Vec<u8>)> {
         let mut files = Vec::new();
-        for dir in self.host.cwd.iter().flat_map(|cwd| cwd.real.ancestors()) {
-            if self.host.home.real.starts_with(dir) {
+        for dir in self.machine.cwd.iter().flat_map(|cwd| cwd.real.ancestors()) {
+            if self.machine.home.real.starts_with(dir) {
                 break;
             }
             let path: PathBuf = dir.join(&key.file).components().collect();
@@ -71,7 +71,7 @@ impl<'a> UserSettings<'a> {
 
 impl Lookup for UserSettings<'_> {
     fn is_stored(&self, name: &EnvName) -> bool {
-        crate::secrets::store::has(&self.host.dirs, name)
+        crate::secrets::store::has(&self.machine.dirs, name)
     }
 
     fn variable(&self, name: &EnvName) -> Option<String> {
@@ -87,7 +87,10 @@ impl Lookup for UserSettings<'_> {
                     .hint("mend it")
             })?;
             // A project's own file can only ever stop a launch.
-            if !found.is_empty() && !key.is_in_project() && !self.host.is_out_of_boxes_reach(path) {
+            if !found.is_empty()
+                && !key.is_in_project()
+                && !self.machine.is_out_of_boxes_reach(path)
+            {
                 return Err(Error::new(format!(
                     "{} is where a box has been able to write, so an app may have chosen `{}` in it",
                     shown(path),
@@ -102,10 +105,10 @@ impl Lookup for UserSettings<'_> {
 
     fn is_adopted(&self, key: &FileKey) -> bool {
         let (home, users) =
-            (self.host.app_homes.join(self.app.as_str()), self.in_file(key).unwrap_or_default());
+            (self.machine.app_homes.join(self.app.as_str()), self.in_file(key).unwrap_or_default());
         // By the user's names, so that nothing in the app's home is listed. No link there is followed.
         let copy_of = |path: &Path| {
-            let copy = home.join(path.strip_prefix(&self.host.dirs.home).ok()?);
+            let copy = home.join(path.strip_prefix(&self.machine.dirs.home).ok()?);
             values_in(&read_real(&copy, DOCUMENT_LIMIT).ok()?, key)
         };
         let apps: Vec<String> =

@@ -1,43 +1,43 @@
 //! One run of a prepared launch: lock, build, register, supervise.
 
-mod commits;
-mod errand;
 mod files;
-mod join;
-mod links;
+mod helper_box;
 mod lookup;
 mod notices;
-mod prepare;
 mod services;
+mod url_opener;
+mod waiting;
+mod commits;
 mod settings;
 mod supervisor;
-mod visit;
-mod waiting;
+mod exec;
+mod join;
+mod prepare;
 
 use std::path::Path;
 
-pub use errand::{Errand, Online};
-pub use links::ask_to_open;
-pub use prepare::{Request, Start};
-pub use settings::{
+pub use self::exec::enter;
+pub use self::helper_box::{HelperBox, Online};
+use self::join::Joined;
+pub use self::prepare::{Request, Start};
+pub use self::settings::{
     Subject, anchor_patterns, check_policy, policy_of, policy_with_override, settle_secrets,
 };
-pub use visit::enter;
-pub use waiting::Waiting;
-
-use self::join::Joined;
-use self::links::Links;
-use self::supervisor::{Duties, Ending, Supervisor};
-use crate::commits::GitLayer;
+use self::supervisor::{EventSources, Exit, Supervisor};
+use self::url_opener::UrlOpener;
+pub use self::url_opener::ask_to_open;
+pub use self::waiting::Waiting;
 use crate::dirs::create_private;
 use crate::error::{Error, ErrorKind, Result};
-use crate::host::{Facts, Host};
+use crate::facts::Facts;
+use crate::machine::Machine;
 use crate::manifest::{Config, HomeMode, NetworkMode};
-use crate::plan::{Covering, Door, Plan};
+use crate::plan::{BoxFd, MaskKind, Plan};
 use crate::policy::Policy;
-use crate::proxy::{self, Link, Registration, Routes};
-use crate::review::Review;
-use crate::runtime::{Loan, NewSecrets, Sandbox, WatchProcess, Watcher, lend};
+use crate::project::commits::GitLayer;
+use crate::project::review::Review;
+use crate::proxy::{self, DaemonConnection, Registration, Routes};
+use crate::sandbox::{ForwardedFile, NewSecrets, Sandbox, WatchProcess, Watcher, forward_files};
 use crate::secrets::Vault;
 use crate::store::{Home, Joining, Listing, Registered, Turn, Use, note_use};
 use crate::text::stable_hash;
@@ -45,14 +45,14 @@ use crate::tty::{Relay, Terminal};
 
 /// All that is decided about a run. Making one changes nothing but a cache.
 pub struct Launch {
-    pub host: Host,
+    pub machine: Machine,
     pub config: Config,
     pub policy: Policy,
     pub facts: Facts,
     pub plan: Plan,
     vault: Option<Vault>,
     is_installed: bool,
-    loans: Vec<Loan>,
+    forwarded_files: Vec<ForwardedFile>,
     joining: Option<Joining>,
     /// They keep its fetched program and its root filesystem from being removed.
     _locks: Vec<std::fs::File>,
@@ -73,9 +73,9 @@ impl Launch {
 
     /// Returns the app's exit status. `notify` is for the few things that the user should know.
     pub fn run(&self, notify: &dyn Fn(&str)) -> Result<u8> {
-        let Self { host, policy, facts, plan, .. } = self;
-        for loan in self.loans.iter().filter(|loan| loan.is_writable) {
-            host.records.update(&loan.source, |_| {})?;
+        let Self { machine, policy, facts, plan, .. } = self;
+        for forwarded in self.forwarded_files.iter().filter(|forwarded| forwarded.is_writable) {
+            machine.tainted.update(&forwarded.source, |_| {})?;
         }
         let turn = match self.join(notify)? {
             Joined::Yes(status) => return Ok(status),
@@ -84,19 +84,20 @@ impl Launch {
         let registration =
             (plan.network == NetworkMode::Proxy).then(|| self.registration()).transpose()?;
         let is_persistent = policy.home == HomeMode::Persistent;
-        if is_persistent && Home::is_being_replaced(&host.dirs, &policy.app) {
+        if is_persistent && Home::is_being_replaced(&machine.dirs, &policy.app) {
             notify(&format!(
                 "waiting for another command, which is replacing the home of {}",
                 policy.app
             ));
         }
-        let home =
-            is_persistent.then(|| Home::open(&host.dirs, &policy.app, Use::Shared)).transpose()?;
+        let home = is_persistent
+            .then(|| Home::open(&machine.dirs, &policy.app, Use::Shared))
+            .transpose()?;
         let _mount_points = match &home {
-            Some(home) => Some(home.hold_mount_points(host, &plan.made_in_home())?),
+            Some(home) => Some(home.hold_mount_points(machine, &plan.made_in_home())?),
             None => None,
         };
-        let warnings = facts.record_launch(host)?;
+        let warnings = facts.record_launch(machine)?;
         self.create_own_directories_in_view()?;
         notices::before(self, home.as_ref())
             .iter()
@@ -123,7 +124,7 @@ impl Launch {
     }
 
     fn offering_bubblewrap(&self, error: Error) -> Error {
-        if error.kind != ErrorKind::NamespacesRefused || !self.host.bubblewrap_works() {
+        if error.kind != ErrorKind::NamespacesRefused || !self.machine.bubblewrap_works() {
             return error;
         }
         let other = error.hint.clone().unwrap_or_default();
@@ -151,8 +152,8 @@ impl Launch {
         home: Option<Home>,
         turn: Option<Turn>,
         notify: &dyn Fn(&str),
-    ) -> Result<(Ending, Vec<String>)> {
-        let Self { host, policy, plan, .. } = self;
+    ) -> Result<(Exit, Vec<String>)> {
+        let Self { machine, policy, plan, .. } = self;
         let signals = Supervisor::intercept_signals()?;
         let terminal = Terminal::detect()?;
         let is_watched = terminal.is_some();
@@ -163,39 +164,39 @@ impl Launch {
         let new_secrets = project
             .map(|project| NewSecrets::new(plan, project, self.facts.review.is_some(), &witness));
         let mut watcher = Watcher::new(plan, new_secrets);
-        let registered = Registered::new(&host.dirs, &self.listing())?;
+        let registered = Registered::new(&machine.dirs, &self.listing())?;
         drop(turn);
-        self.is_installed.then(|| note_use(&host.dirs, &policy.app));
-        let mut doors = the_box.doors(plan)?;
-        doors.extend(
-            self.vault.as_ref().map(Vault::share).transpose()?.map(|fd| (Door::Secrets, fd)),
+        self.is_installed.then(|| note_use(&machine.dirs, &policy.app));
+        let mut box_fds = the_box.box_fds(plan)?;
+        box_fds.extend(
+            self.vault.as_ref().map(Vault::share).transpose()?.map(|fd| (BoxFd::Secrets, fd)),
         );
         let mut link = registration
-            .map(|registration| Link::register(&host.dirs, registration, doors))
+            .map(|registration| DaemonConnection::register(&machine.dirs, registration, box_fds))
             .transpose()?;
         let built = the_box.built(plan, pty)?;
         let taken = link.iter().flat_map(|link| &link.taken_ports).map(notices::of_taken_port);
         built.notices.iter().cloned().chain(taken).for_each(|notice| notify(&notice));
         watcher.check_anchors(&built.handles)?;
         let watcher = WatchProcess::start(watcher, &built.handles, &the_box.pidfd()?)?;
-        lend(&self.loans, built.handles.for_lending())?;
+        forward_files(&self.forwarded_files, built.handles.for_forwarding())?;
         let services = self.start_services(&built)?;
-        let links = policy.desktop.open_urls.then(|| Links::listen(self, &built.handles.root));
+        let links = policy.desktop.open_urls.then(|| UrlOpener::listen(self, &built.handles.root));
         let relay =
             terminal.zip(built.terminal).map(|(terminal, master)| Relay::new(terminal, master));
 
-        let duties = Duties {
-            covers: Some((built.handles, watcher)),
+        let sources = EventSources {
+            masks: Some((built.handles, watcher)),
             link: link.as_mut(),
             calls: Some(&registered),
             links: links.transpose()?,
             notify: Some(notify),
         };
-        let ending = Supervisor::new(the_box, signals, relay, duties).run();
+        let ending = Supervisor::new(the_box, signals, relay, sources).run();
 
         drop((services, home, registered));
         let ending = built.spool.finish().and(ending);
-        let wanted = link.map(Link::finish).filter(|_| is_watched).unwrap_or_default();
+        let wanted = link.map(DaemonConnection::finish).filter(|_| is_watched).unwrap_or_default();
         Ok((ending?, wanted))
     }
 
@@ -210,8 +211,8 @@ impl Launch {
         }
         // A full disk is no reason to stop the box.
         let _ = self
-            .host
-            .records
+            .machine
+            .tainted
             .update(&project.root, |record| record.hidden.extend(paths.iter().map(stable_hash)));
         Ok(())
     }
@@ -247,7 +248,7 @@ impl Launch {
                 .flat_map(|trusted| &trusted.files)
                 .map(Into::into)
                 .collect(),
-            log_file: proxy::log::file_of(&self.host.dirs, &self.policy.app).into(),
+            log_file: proxy::log::file_of(&self.machine.dirs, &self.policy.app).into(),
             connections_per_app: self.config.daemon.connections_per_app.get(),
             idle_seconds: self.config.daemon.idle_seconds.get(),
         })
@@ -255,12 +256,12 @@ impl Launch {
 
     /// Where a grant would show them, they must exist in order to be covered from the start.
     fn create_own_directories_in_view(&self) -> Result<()> {
-        let hidden = self.plan.covers.iter().filter(|cover| cover.how == Covering::Hidden);
+        let hidden = self.plan.masks.iter().filter(|mask| mask.how == MaskKind::Hidden);
         let own = hidden
-            .filter(|cover| self.host.own.private.contains(&cover.path) && !cover.path.exists());
-        own.filter(|cover| {
-            !cover.path.starts_with("/run/user") || cover.path == self.host.dirs.runtime
+            .filter(|mask| self.machine.own.private.contains(&mask.path) && !mask.path.exists());
+        own.filter(|mask| {
+            !mask.path.starts_with("/run/user") || mask.path == self.machine.dirs.runtime
         })
-        .try_for_each(|cover| create_private(&cover.path))
+        .try_for_each(|mask| create_private(&mask.path))
     }
 }

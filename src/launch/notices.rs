@@ -4,16 +4,16 @@ use std::path::PathBuf;
 
 use super::Launch;
 use crate::error::Result;
-use crate::host::Aftermath;
 use crate::manifest::NetworkMode;
 use crate::names::AppName;
 use crate::policy::Origin;
-use crate::runtime::landlock_has_scopes;
+use crate::project::ExitAudit;
+use crate::sandbox::landlock_has_scopes;
 use crate::store::Home;
 use crate::text::{shown, shown_word, some_of};
 
-const MOST_PATHS: usize = 20;
-const MOST_HOSTS: usize = 5;
+const MAX_PATHS: usize = 20;
+const MAX_HOSTS: usize = 5;
 
 pub fn before(launch: &Launch, home: Option<&Home>) -> Vec<String> {
     let app = &launch.policy.app;
@@ -23,7 +23,7 @@ pub fn before(launch: &Launch, home: Option<&Home>) -> Vec<String> {
         .as_ref()
         .map(|why| format!("running with no project: {why}"));
     let vanished = home.filter(|home| home.had_vanished).map(|_| {
-        Home::vanished(&launch.host.dirs, app).within("starting with an empty home").to_string()
+        Home::vanished(&launch.machine.dirs, app).within("starting with an empty home").to_string()
     });
     let passed_over = launch.facts.passed_over.as_ref().map(|path| {
         format!("passing over {}: a box has been able to write there. To accept it, install {app} again", shown(path))
@@ -59,8 +59,8 @@ pub fn after(launch: &Launch, wanted_hosts: &[String]) -> Vec<String> {
         .project
         .as_ref()
         .filter(|project| project.writable || is_granted(&project.root));
-    let mut notices = match project.map(|project| project.aftermath(&launch.host.records)) {
-        Some(Ok(aftermath)) => about_project(aftermath, launch.plan.nested),
+    let mut notices = match project.map(|project| project.exit_audit(&launch.machine.tainted)) {
+        Some(Ok(exit_audit)) => about_project(exit_audit, launch.plan.nested),
         Some(Err(error)) => {
             vec![format!("the project was not checked for new hooks: {}", error.message)]
         }
@@ -68,8 +68,8 @@ pub fn after(launch: &Launch, wanted_hosts: &[String]) -> Vec<String> {
     };
     if !wanted_hosts.is_empty() {
         let app = &launch.policy.app;
-        let rules: Vec<String> = wanted_hosts.iter().take(MOST_HOSTS).map(shown_word).collect();
-        let hosts = some_of(wanted_hosts, MOST_HOSTS);
+        let rules: Vec<String> = wanted_hosts.iter().take(MAX_HOSTS).map(shown_word).collect();
+        let hosts = some_of(wanted_hosts, MAX_HOSTS);
         notices.push(format!(
             "{app} was refused {hosts}. If you trust that (add :PORT unless it is the web):\n  appbox allow {app} {}",
             rules.join(" ")
@@ -78,15 +78,15 @@ pub fn after(launch: &Launch, wanted_hosts: &[String]) -> Vec<String> {
     notices
 }
 
-fn about_project(aftermath: Aftermath, nested: bool) -> Vec<String> {
+fn about_project(exit_audit: ExitAudit, nested: bool) -> Vec<String> {
     // Without nesting only the host can move a covered path, and the user needs no telling.
-    let displaced = if nested { aftermath.displaced } else { Vec::new() };
+    let displaced = if nested { exit_audit.displaced } else { Vec::new() };
     [
-        (aftermath.new_runnable, "new files that programs outside the box would run"),
-        (aftermath.changed_runnable, "changed files that programs outside the box would run"),
-        (aftermath.new_secrets, "new secret files, which programs outside the box may load, and which are hidden from now on unless you pass --hide '!NAME'"),
-        (aftermath.new_repositories, "new repositories, whose hooks and config git would obey"),
-        (aftermath.unsearched, "new directories that were not searched for such files"),
+        (exit_audit.new_runnable, "new files that programs outside the box would run"),
+        (exit_audit.changed_runnable, "changed files that programs outside the box would run"),
+        (exit_audit.new_secrets, "new secret files, which programs outside the box may load, and which are hidden from now on unless you pass --hide '!NAME'"),
+        (exit_audit.new_repositories, "new repositories, whose hooks and config git would obey"),
+        (exit_audit.unsearched, "new directories that were not searched for such files"),
         (displaced, "hidden or read-only paths that were moved or replaced"),
     ]
     .into_iter()
@@ -94,7 +94,7 @@ fn about_project(aftermath: Aftermath, nested: bool) -> Vec<String> {
     .map(|(paths, what)| {
         format!(
             "look at these {what}: {}",
-            some_of(&paths.iter().map(shown).collect::<Vec<_>>(), MOST_PATHS)
+            some_of(&paths.iter().map(shown).collect::<Vec<_>>(), MAX_PATHS)
         )
     })
     .collect()

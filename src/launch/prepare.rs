@@ -2,10 +2,12 @@
 
 use std::ffi::OsString;
 
-use super::{Launch, Subject, files, join, policy_of, settings};
+use super::settings::{self, Subject, policy_of};
+use super::{Launch, files, join};
 use crate::dirs::Dirs;
 use crate::error::{Error, ErrorKind, Result};
-use crate::host::{Facts, Host, Program, Wanted, refuse_ignored_case};
+use crate::facts::{Facts, Wanted, refuse_ignored_case};
+use crate::machine::{Machine, Program};
 use crate::manifest::{Config, Entry, HomeMode, Layer, NetworkMode};
 use crate::plan::Plan;
 use crate::policy::Policy;
@@ -36,19 +38,19 @@ impl Launch {
     pub fn prepare(dirs: &Dirs, request: Request) -> Result<Self> {
         let Request { subject, mut flags, start, mut arguments, first_file, is_dry } = request;
         let config = Config::read(&dirs.config_file())?;
-        let mut host = Host::survey(dirs)?;
-        settings::anchor_patterns(&host, &subject, &mut flags)?;
+        let mut machine = Machine::survey(dirs)?;
+        settings::anchor_patterns(&machine, &subject, &mut flags)?;
         let (names_command, asks_yolo) = (flags.command.is_some(), flags.always_yolo == Some(true));
         let mut ports = flags.network.host_ports.iter().chain(&flags.network.publish);
         let asks_ports = ports.any(|entry| matches!(entry, Entry::Add(_)));
         let (flags_in_words, names_project) = (format!("{flags:?}"), flags.project.dir.is_some());
-        let mut policy = policy_of(&host, &subject, flags)?;
+        let mut policy = policy_of(&machine, &subject, flags)?;
         if let Some(error) = policy.unhonoured.first().filter(|_| !is_dry) {
             return Err(error.clone());
         }
         let passed = first_file.map_or(0, |first| arguments.len().saturating_sub(first));
         if !names_project {
-            files::take_project(&host, &mut policy, &arguments[arguments.len() - passed..])?;
+            files::take_project(&machine, &mut policy, &arguments[arguments.len() - passed..])?;
         }
         if asks_ports && policy.network.value == NetworkMode::None {
             return Err(Error::new("a box without a network has no ports")
@@ -69,23 +71,38 @@ impl Launch {
             policy.rootfs.as_ref().map(|name| roots::hold(dirs, name)).transpose()?.unzip();
         let _locks = program_lock.into_iter().chain(rootfs_lock).collect();
         settings::check_runtime(&policy)?;
-        let mut facts =
-            Facts::gather(&mut host, &policy, &config, Wanted { name, program, fetched, rootfs })?;
+        let mut facts = Facts::gather(
+            &mut machine,
+            &policy,
+            &config,
+            Wanted { name, program, fetched, rootfs },
+        )?;
         for file in facts.project.iter().flat_map(|project| &project.files) {
             policy.tighten(&file.value, file.origin.clone());
         }
         settings::check_network(&policy)?;
         let (vault, public) =
-            if is_dry { None } else { Vault::fill(&host, &policy, &facts)? }.unzip();
+            if is_dry { None } else { Vault::fill(&machine, &policy, &facts)? }.unzip();
         facts.learn(public.unwrap_or_default())?;
-        let mut plan = Plan::new(&host, &policy, &facts, &fixed, &arguments)?;
-        refuse_ignored_case(plan.covered_names())?;
-        let loans = files::lend(&host, &policy, &facts, &mut plan, passed)?;
+        let mut plan = Plan::new(&machine, &policy, &facts, &fixed, &arguments)?;
+        refuse_ignored_case(plan.masked_names())?;
+        let forwarded_files = files::forward_files(&machine, &policy, &facts, &mut plan, passed)?;
         let is_installed = matches!(subject, Subject::App(_));
         let shares_home = start == Start::App && policy.home == HomeMode::Persistent;
         let joining = (policy.desktop.is_graphical && shares_home)
             .then(|| join::terms(&policy, &facts, &flags_in_words));
-        Ok(Self { host, config, policy, facts, plan, vault, is_installed, loans, joining, _locks })
+        Ok(Self {
+            machine,
+            config,
+            policy,
+            facts,
+            plan,
+            vault,
+            is_installed,
+            forwarded_files,
+            joining,
+            _locks,
+        })
     }
 }
 

@@ -12,17 +12,17 @@ use rustix::fs::OFlags;
 use super::Launch;
 use crate::desktop::BusFilter;
 use crate::error::{Context, Error, Result};
-use crate::host::{Compositor, Wayland};
+use crate::machine::{Compositor, Wayland};
 use crate::plan::{WAYLAND_SOCKET, runtime_directory};
 use crate::proxy::log::{self, Record, Via};
-use crate::runtime::Built;
-use crate::secrets::Keeper;
+use crate::sandbox::Built;
+use crate::secrets::Broker;
 use crate::text::shown;
 use crate::tree;
 
 /// Dropping it ends them.
 pub struct Services {
-    _keeper: Option<Keeper>,
+    _broker: Option<Broker>,
     _bus: Option<BusFilter>,
     /// The compositor takes the box's connections for as long as this is open.
     _wayland: Option<PipeWriter>,
@@ -40,7 +40,7 @@ impl Launch {
             .context("cannot open the box's runtime directory")
         };
         Ok(Services {
-            _keeper: self.start_keeper(built)?,
+            _broker: self.start_broker(built)?,
             _bus: desktop
                 .bus
                 .as_ref()
@@ -53,17 +53,17 @@ impl Launch {
         })
     }
 
-    fn start_keeper(&self, built: &Built) -> Result<Option<Keeper>> {
+    fn start_broker(&self, built: &Built) -> Result<Option<Broker>> {
         let (app, programs) = (&self.policy.app, &self.facts.secret_programs);
         let Some(vault) = self.vault.as_ref().filter(|_| !programs.is_empty()) else {
             return Ok(None);
         };
-        let log = log::Writer::new(log::file_of(&self.host.dirs, app));
+        let log = log::Writer::new(log::file_of(&self.machine.dirs, app));
         let witness = |name: &str, verdict: Result<&Path, String>| {
             log.write(Record::of_request(app, Via::Secret, name, verdict.map(shown)))
         };
         let mounts = built.mount_namespace.as_ref().unwrap_or(&built.handles.mount_namespace);
-        Keeper::start(vault, programs, &built.handles.root, mounts, &witness).map(Some)
+        Broker::start(vault, programs, &built.handles.root, mounts, &witness).map(Some)
     }
 
     fn confine_windows(&self, compositor: &Path, run: &OwnedFd) -> Result<PipeWriter> {

@@ -5,10 +5,11 @@ use std::path::{Path, PathBuf};
 use super::lookup::UserSettings;
 use crate::dirs::Dirs;
 use crate::error::{Error, Result};
-use crate::host::{Host, Project};
+use crate::machine::Machine;
 use crate::manifest::{HomeMode, Layer, NetworkMode, Runtime, Socket, Source, read_override};
 use crate::names::AppName;
 use crate::policy::{Origin, Policy};
+use crate::project::Project;
 use crate::store::{Fetched, Installed, Provenance};
 
 /// Whose settings apply.
@@ -51,30 +52,30 @@ impl Subject {
 }
 
 /// Makes the patterns among `flags` mean what they do in the current directory.
-pub fn anchor_patterns(host: &Host, subject: &Subject, flags: &mut Layer) -> Result<()> {
+pub fn anchor_patterns(machine: &Machine, subject: &Subject, flags: &mut Layer) -> Result<()> {
     if flags.project.hide.is_empty() && flags.project.protect.is_empty() {
         return Ok(());
     }
     if let Some(dir) =
-        Project::current_directory(host, &policy_of(host, subject, flags.clone())?.project)
+        Project::current_directory(machine, &policy_of(machine, subject, flags.clone())?.project)
     {
         flags.read_patterns_from(&dir);
     }
     Ok(())
 }
 
-pub fn policy_of(host: &Host, subject: &Subject, flags: Layer) -> Result<Policy> {
-    policy_with_override(host, subject, flags, None)
+pub fn policy_of(machine: &Machine, subject: &Subject, flags: Layer) -> Result<Policy> {
+    policy_with_override(machine, subject, flags, None)
 }
 
 /// `pending` stands in for the override at its path, which is about to be written.
 pub fn policy_with_override(
-    host: &Host,
+    machine: &Machine,
     subject: &Subject,
     flags: Layer,
     pending: Option<(&Path, &Layer)>,
 ) -> Result<Policy> {
-    let (app, expansions) = (subject.name(), host.expansions());
+    let (app, expansions) = (subject.name(), machine.expansions());
     let mut policy = Policy::new(app.clone());
     if let Subject::App(installed) = subject {
         if let Some(Provenance::Catalogue(entry)) = &installed.record.provenance {
@@ -83,7 +84,7 @@ pub fn policy_with_override(
         let origin = Origin::Manifest(installed.manifest_file.clone().into());
         policy.apply(installed.manifest.layer.clone(), &origin, &expansions);
     }
-    for file in [host.dirs.override_file(None), host.dirs.override_file(Some(&app))] {
+    for file in [machine.dirs.override_file(None), machine.dirs.override_file(Some(&app))] {
         let layer = pending
             .filter(|(path, _)| *path == file)
             .map_or_else(|| read_override(&file), |(_, layer)| Ok(layer.clone()))?;
@@ -93,19 +94,19 @@ pub fn policy_with_override(
     if matches!(subject, Subject::OneShot) {
         policy.home = HomeMode::Tmpfs;
     }
-    settle_secrets(host, &mut policy)?;
+    settle_secrets(machine, &mut policy)?;
     Ok(policy)
 }
 
-pub fn settle_secrets(host: &Host, policy: &mut Policy) -> Result<()> {
-    policy.settle_secrets(&UserSettings::new(host, policy.app.clone()))
+pub fn settle_secrets(machine: &Machine, policy: &mut Policy) -> Result<()> {
+    policy.settle_secrets(&UserSettings::new(machine, policy.app.clone()))
 }
 
 /// Whatever would stop every launch, for commands that store settings. Given the manifest's
 /// `source`, an error in it gets its line.
-pub fn check_policy(host: &Host, policy: &Policy, source: Option<&Source>) -> Result<()> {
+pub fn check_policy(machine: &Machine, policy: &Policy, source: Option<&Source>) -> Result<()> {
     for grant in &policy.grants {
-        let Err(error) = host.check_grant(&Origin::BuiltIn.of(grant.value.clone())) else {
+        let Err(error) = machine.check_grant(&Origin::BuiltIn.of(grant.value.clone())) else {
             continue;
         };
         return Err(match source.filter(|_| matches!(grant.origin, Origin::Manifest(_))) {

@@ -7,12 +7,12 @@ use nix::sys::signal::{SigSet, Signal, kill};
 use nix::unistd::Pid;
 use rustix::event::{PollFd, PollFlags, Timespec};
 
-use super::links::Links;
+use super::url_opener::UrlOpener;
 use crate::error::{Context, Result};
-use crate::proxy::Link;
-use crate::runtime::{Handles, Order, Report, Sandbox, WatchProcess};
+use crate::ipc::channel::Channel;
+use crate::proxy::DaemonConnection;
+use crate::sandbox::{Handles, Order, Report, Sandbox, WatchProcess};
 use crate::store::{Call, Registered};
-use crate::sys::channel::Channel;
 use crate::sys::signals::{Received, Signals, restore_default};
 use crate::tty::Relay;
 
@@ -25,10 +25,10 @@ const FORWARDED: [Signal; 7] = [
     Signal::SIGUSR2,
     Signal::SIGALRM,
 ];
-const MOST_REPEATED: usize = 5;
+const MAX_REPEATED: usize = 5;
 const STOPPING: [Signal; 3] = [Signal::SIGTSTP, Signal::SIGTTIN, Signal::SIGTTOU];
 
-pub struct Ending {
+pub struct Exit {
     status: u8,
     by_ctrl_c: bool,
     job_has_heard: bool,
@@ -36,7 +36,7 @@ pub struct Ending {
     pub to_repeat: Vec<String>,
 }
 
-impl Ending {
+impl Exit {
     fn by(signal: Signal) -> Self {
         Self {
             status: 128 + signal as u8,
@@ -49,7 +49,7 @@ impl Ending {
     /// The status to exit with. After Ctrl-C it dies as the app did instead: a shell reports that
     /// the same way, and takes only that as its cue to end a loop or a script.
     pub fn pass_on(self) -> u8 {
-        if self.by_ctrl_c && !crate::sys::process::leads_its_session() {
+        if self.by_ctrl_c && !crate::process::leads_its_session() {
             let _ = kill(
                 if self.job_has_heard { Pid::this() } else { Pid::from_raw(0) },
                 Signal::SIGINT,
@@ -61,17 +61,17 @@ impl Ending {
 
 /// What a box's own supervisor sees to, and a visitor's doesn't.
 #[derive(Default)]
-pub struct Duties<'a> {
-    pub covers: Option<(Handles, WatchProcess)>,
-    pub link: Option<&'a mut Link>,
+pub struct EventSources<'a> {
+    pub masks: Option<(Handles, WatchProcess)>,
+    pub link: Option<&'a mut DaemonConnection>,
     pub calls: Option<&'a Registered>,
-    pub links: Option<Links<'a>>,
+    pub links: Option<UrlOpener<'a>>,
     pub notify: Option<&'a dyn Fn(&str)>,
 }
 
 /// The fields are dropped in this order: the box must be dead before its last output is shown.
 pub struct Supervisor<'a> {
-    duties: Duties<'a>,
+    sources: EventSources<'a>,
     the_box: Sandbox,
     relay: Option<Relay>,
     signals: Signals,
@@ -107,10 +107,10 @@ impl<'a> Supervisor<'a> {
         the_box: Sandbox,
         signals: Signals,
         relay: Option<Relay>,
-        duties: Duties<'a>,
+        sources: EventSources<'a>,
     ) -> Self {
         Self {
-            duties,
+            sources,
             the_box,
             relay,
             signals,
@@ -122,41 +122,40 @@ impl<'a> Supervisor<'a> {
         }
     }
 
-    pub fn run(mut self) -> Result<Ending> {
-        crate::sys::process::release_streams(false)
-            .context("cannot let go of the app's streams")?;
+    pub fn run(mut self) -> Result<Exit> {
+        crate::process::release_streams(false).context("cannot let go of the app's streams")?;
         self.relay.iter_mut().for_each(Relay::engage);
         self.the_box.order(&Order::Start);
         loop {
             if let Some(ending) = self.step()? {
-                return Ok(Ending { to_repeat: std::mem::take(&mut self.to_repeat), ..ending });
+                return Ok(Exit { to_repeat: std::mem::take(&mut self.to_repeat), ..ending });
             }
         }
     }
 
-    fn step(&mut self) -> Result<Option<Ending>> {
+    fn step(&mut self) -> Result<Option<Exit>> {
         self.settle_terminal();
         let [box_is_ready, is_called, has_links, link_is_ready, watcher_has_failed] =
             self.wait()?;
-        if let Some((_, watcher)) = self.duties.covers.as_ref().filter(|_| watcher_has_failed) {
+        if let Some((_, watcher)) = self.sources.masks.as_ref().filter(|_| watcher_has_failed) {
             watcher.answer()?;
         }
         while let Some(received) = self.signals.pending() {
             self.on_signal(&received);
         }
-        match self.duties.calls.filter(|_| is_called).and_then(Registered::next_call) {
-            Some((Call::End, _)) => return Ok(Some(Ending::by(Signal::SIGKILL))),
+        match self.sources.calls.filter(|_| is_called).and_then(Registered::next_call) {
+            Some((Call::End, _)) => return Ok(Some(Exit::by(Signal::SIGKILL))),
             Some((call, fds)) => {
                 fds.into_iter().for_each(|caller| self.answer(&call, &caller.into()))
             }
             None => {}
         }
-        if let Some(link) = self.duties.link.as_mut().filter(|_| link_is_ready) {
+        if let Some(link) = self.sources.link.as_mut().filter(|_| link_is_ready) {
             link.tend();
         }
-        if let Some(links) = self.duties.links.as_mut().filter(|_| has_links) {
+        if let Some(links) = self.sources.links.as_mut().filter(|_| has_links) {
             links
-                .serve(self.duties.link.as_deref_mut())
+                .serve(self.sources.link.as_deref_mut())
                 .into_iter()
                 .for_each(|text| self.tell(text));
         }
@@ -166,25 +165,22 @@ impl<'a> Supervisor<'a> {
     }
 
     fn answer(&self, call: &Call, caller: &Channel) {
-        match (call, &self.duties.covers) {
-            (Call::Lend, Some((handles, _))) => drop(caller.send_with(&(), &handles.for_lending())),
+        match (call, &self.sources.masks) {
+            (Call::Lend, Some((handles, _))) => {
+                drop(caller.send_with(&(), &handles.for_forwarding()))
+            }
             _ => self.the_box.admit(caller.as_fd(), matches!(call, Call::Join)),
         }
     }
 
-    fn on_report(&mut self) -> Result<Option<Ending>> {
+    fn on_report(&mut self) -> Result<Option<Exit>> {
         match self.the_box.report()? {
             Report::Exited { status, by_signal } => {
                 let job_has_heard = self.saw_interrupt_key;
                 let typed =
                     job_has_heard || self.relay.as_ref().is_some_and(Relay::saw_interrupt_key);
                 let by_ctrl_c = by_signal && status == 128 + Signal::SIGINT as u8 && typed;
-                return Ok(Some(Ending {
-                    status,
-                    by_ctrl_c,
-                    job_has_heard,
-                    to_repeat: Vec::new(),
-                }));
+                return Ok(Some(Exit { status, by_ctrl_c, job_has_heard, to_repeat: Vec::new() }));
             }
             Report::Stopped(signal) => {
                 self.on_app_stopped(Signal::try_from(signal).unwrap_or(Signal::SIGSTOP))
@@ -200,11 +196,11 @@ impl<'a> Supervisor<'a> {
     }
 
     fn tell(&mut self, text: String) {
-        let notify = || self.duties.notify.iter().for_each(|notify| notify(&text));
+        let notify = || self.sources.notify.iter().for_each(|notify| notify(&text));
         match self.relay.as_mut().filter(|relay| relay.is_engaged()) {
             Some(relay) => {
                 relay.interject(notify);
-                if self.to_repeat.len() < MOST_REPEATED && !self.to_repeat.contains(&text) {
+                if self.to_repeat.len() < MAX_REPEATED && !self.to_repeat.contains(&text) {
                     self.to_repeat.push(text);
                 }
             }
@@ -221,19 +217,19 @@ impl<'a> Supervisor<'a> {
         ];
         fds.extend(self.relay.iter().flat_map(Relay::interests));
         let calls_start = fds.len();
-        fds.extend(self.duties.calls.map(|calls| PollFd::new(calls, PollFlags::IN)));
+        fds.extend(self.sources.calls.map(|calls| PollFd::new(calls, PollFlags::IN)));
         let links_start = fds.len();
-        fds.extend(self.duties.links.iter().flat_map(Links::interests));
+        fds.extend(self.sources.links.iter().flat_map(UrlOpener::interests));
         let daemon_start = fds.len();
-        fds.extend(self.duties.link.iter().flat_map(|link| link.interests()));
+        fds.extend(self.sources.link.iter().flat_map(|link| link.interests()));
         let watcher_start = fds.len();
         fds.extend(
-            self.duties.covers.iter().map(|(_, watcher)| PollFd::new(watcher, PollFlags::IN)),
+            self.sources.masks.iter().map(|(_, watcher)| PollFd::new(watcher, PollFlags::IN)),
         );
 
         let dues = [
             self.relay.as_ref().and_then(Relay::due),
-            self.duties.link.as_ref().and_then(|link| link.due()),
+            self.sources.link.as_ref().and_then(|link| link.due()),
         ];
         let timeout =
             dues.into_iter().flatten().min().and_then(|due| {
@@ -313,7 +309,7 @@ impl<'a> Supervisor<'a> {
         if !was_stopped && signal != Signal::SIGTSTP {
             self.relay.iter_mut().for_each(Relay::hang_up);
         }
-        if let Some((_, watcher)) = &self.duties.covers {
+        if let Some((_, watcher)) = &self.sources.masks {
             watcher.check_now()?;
         }
         self.settle_terminal();

@@ -2,12 +2,13 @@
 
 use std::path::PathBuf;
 
-use crate::commits::GitLayer;
 use crate::dirs::Dirs;
 use crate::error::{Error, Result};
-use crate::host::{Host, Project};
+use crate::machine::Machine;
 use crate::names::AppName;
-use crate::review::Review;
+use crate::project::Project;
+use crate::project::commits::GitLayer;
+use crate::project::review::Review;
 use crate::text::shown_word;
 
 pub struct Waiting {
@@ -24,11 +25,11 @@ enum Work {
 
 impl Waiting {
     /// Of all apps, installed or not, in all projects.
-    pub fn all(host: &Host) -> Vec<Self> {
+    pub fn all(machine: &Machine) -> Vec<Self> {
         let (mut all, list) =
             (Vec::new(), |dir: PathBuf| std::fs::read_dir(dir).into_iter().flatten().flatten());
-        let projects = std::cell::LazyCell::new(|| host.records.paths());
-        for of_app in list(host.dirs.all_review_layers()) {
+        let projects = std::cell::LazyCell::new(|| machine.tainted.paths());
+        for of_app in list(machine.dirs.all_review_layers()) {
             let Some(app) =
                 of_app.file_name().to_str().and_then(|name| name.parse::<AppName>().ok())
             else {
@@ -42,7 +43,8 @@ impl Waiting {
                 all.push(Self { app: app.clone(), project, work: Work::Changes(layer.path()) });
             }
         }
-        for layer in GitLayer::abandoned(&host.dirs, None).into_iter().filter(GitLayer::has_changed)
+        for layer in
+            GitLayer::abandoned(&machine.dirs, None).into_iter().filter(GitLayer::has_changed)
         {
             let (app, project) = (layer.record.app.clone(), layer.record.project());
             all.push(Self { app, project, work: Work::Commits(layer.into()) });
@@ -86,10 +88,10 @@ impl Waiting {
     }
 
     /// It then waits for `project` instead.
-    pub fn move_to(self, host: &Host, project: &Project) -> Result<()> {
+    pub fn move_to(self, machine: &Machine, project: &Project) -> Result<()> {
         match self.work {
             Work::Changes(layer) => match Review::open(&layer, &project.root) {
-                Some(review) => review.move_to(&host.review_layer(&self.app, &project.root)?),
+                Some(review) => review.move_to(&machine.review_layer(&self.app, &project.root)?),
                 None => Ok(()),
             },
             Work::Commits(layer) => layer.redirect(

@@ -1,39 +1,38 @@
 //! The TOML that people write: manifests, overrides, `.appbox.toml` and `config.toml`.
 
-mod config;
-mod desktop;
-mod document;
-mod edit;
-mod host_lists;
 mod keywords;
-mod layer;
 mod lists;
-mod package;
 mod paths;
-mod secret;
-mod setting;
 mod source;
 mod values;
+mod config;
+mod desktop;
+mod host_lists;
+mod package;
+mod setting;
+mod document;
+mod secret;
+mod layer;
+mod edit;
 
 use std::path::Path;
 
-pub use config::Config;
-pub use desktop::{BusName, DesktopTable};
-pub use document::{DOCUMENT_LIMIT, Document};
-pub use edit::{IsInherited, merge_into_override};
-pub use host_lists::read_host_lists;
-pub use keywords::{
+pub use self::config::Config;
+pub use self::desktop::{BusName, DesktopTable};
+pub use self::document::{DOCUMENT_LIMIT, Document};
+pub use self::edit::{IsInherited, merge_into_override};
+pub use self::host_lists::read_host_lists;
+pub use self::keywords::{
     FileAccess, GitAccess, HomeMode, NetworkMode, ProjectAccess, Runtime, Socket, words_for,
 };
-pub use layer::{Layer, ProjectFile};
-pub use lists::{Entry, HostEntry};
-pub use package::{Package, Place};
-pub use paths::{PathPattern, RelativePath};
-pub use secret::{SecretSource, SecretTable};
-pub use setting::{FileKey, HomePart, Setting, Syntax};
-pub use source::Source;
-pub use values::{Format, Port, ProgramName, RootName, Size, Text};
-
+pub use self::layer::{Layer, ProjectFile};
+pub use self::lists::{Entry, HostEntry};
+pub use self::package::{Package, Place};
+pub use self::paths::{PathPattern, RelativePath};
+pub use self::secret::{SecretSource, SecretTable};
+pub use self::setting::{FileKey, HomePart, Setting, Syntax};
+pub use self::source::Source;
+pub use self::values::{Format, Port, ProgramName, RootName, Size, Text};
 use crate::error::{Error, Result};
 use crate::names::AppName;
 

@@ -12,7 +12,7 @@ use crate::text::shown;
 pub struct AppName(String);
 
 impl AppName {
-    const LONGEST: usize = 64;
+    const MAX_BYTES: usize = 64;
 
     /// The name that one-shot boxes go by, in the log and in `APPBOX_APP`.
     pub fn one_shot() -> Self {
@@ -20,7 +20,7 @@ impl AppName {
     }
 
     /// And those in which appbox fetches programs.
-    pub fn of_errands() -> Self {
+    pub fn of_helper_boxes() -> Self {
         Self("appbox".into())
     }
 
@@ -47,13 +47,13 @@ impl FromStr for AppName {
         let plain = |c: char| c.is_ascii_lowercase() || c.is_ascii_digit();
         if text.starts_with(plain)
             && text.chars().all(|c| plain(c) || c == '-' || c == '_')
-            && text.len() <= Self::LONGEST
+            && text.len() <= Self::MAX_BYTES
         {
             return Ok(Self(text.into()));
         }
         Err(Error::new(format!("`{}` is not an app name", shown(text))).hint(format!(
             "use up to {} of a-z, 0-9, `-` and `_`, starting with a letter or digit",
-            Self::LONGEST
+            Self::MAX_BYTES
         )))
     }
 }

@@ -1,6 +1,7 @@
 //! For the fuzzer.
 
-use super::{Host, Target, WebUrl};
+use super::host::{Host, Target};
+use super::url::WebUrl;
 
 /// What is judged, what is shown and what is passed on are one and the same.
 pub fn host_and_link(bytes: &[u8]) {

@@ -8,10 +8,10 @@ use super::serde_as_text;
 use crate::error::{Error, Result};
 use crate::text::shown;
 
-const LONGEST_NAME: usize = 253;
-const LONGEST_LABEL: usize = 63;
+const MAX_NAME_BYTES: usize = 253;
+const MAX_LABEL_BYTES: usize = 63;
 /// No spelling of a valid name is longer, and errors quote their input.
-const LONGEST_INPUT: usize = 1024;
+const MAX_INPUT_BYTES: usize = 1024;
 
 #[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub enum Host {
@@ -26,7 +26,7 @@ impl Host {
         match self {
             Self::Name(name) => name.rsplit('.').next() == Some("localhost"),
             Self::Address(address) => {
-                super::AddressClass::of(*address) == super::AddressClass::Loopback
+                super::address::AddressClass::of(*address) == super::address::AddressClass::Loopback
             }
         }
     }
@@ -36,8 +36,8 @@ impl FromStr for Host {
     type Err = Error;
 
     fn from_str(text: &str) -> Result<Self> {
-        if text.len() > LONGEST_INPUT {
-            return Err(Error::new(format!("a host name is at most {LONGEST_NAME} bytes long")));
+        if text.len() > MAX_INPUT_BYTES {
+            return Err(Error::new(format!("a host name is at most {MAX_NAME_BYTES} bytes long")));
         }
         let refuse = |why: &str| {
             Error::new(format!("`{}` is not a host: {why}", shown(text)))
@@ -65,14 +65,14 @@ impl FromStr for Host {
 }
 
 fn check_name(name: &str) -> Result<(), &'static str> {
-    if name.len() > LONGEST_NAME {
+    if name.len() > MAX_NAME_BYTES {
         return Err("it is too long");
     }
     for label in name.split('.') {
         if label.is_empty() {
             return Err("it has an empty part");
         }
-        if label.len() > LONGEST_LABEL {
+        if label.len() > MAX_LABEL_BYTES {
             return Err("a part of it is too long");
         }
         if !label.bytes().all(|byte| byte.is_ascii_alphanumeric() || b"-_".contains(&byte)) {

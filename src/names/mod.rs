@@ -2,21 +2,21 @@
 
 mod address;
 mod app;
-#[cfg(any(test, fuzzing))]
-pub mod checks;
 mod host;
+mod user_path;
 mod host_rule;
 mod upstream;
 mod url;
-mod user_path;
+#[cfg(any(test, fuzzing))]
+pub mod checks;
 
-pub use address::AddressClass;
-pub use app::{AppName, EnvName};
-pub use host::{Host, Target, parse_port};
-pub use host_rule::HostRule;
-pub use upstream::{Upstream, UpstreamUrl};
-pub use url::WebUrl;
-pub use user_path::UserPath;
+pub use self::address::AddressClass;
+pub use self::app::{AppName, EnvName};
+pub use self::host::{Host, Target, parse_port};
+pub use self::host_rule::HostRule;
+pub use self::upstream::{Upstream, UpstreamUrl};
+pub use self::url::WebUrl;
+pub use self::user_path::UserPath;
 
 /// Stores and loads a type as the text that its `Display` and `FromStr` agree on.
 macro_rules! serde_as_text {

@@ -6,7 +6,8 @@ use std::str::FromStr;
 use base64::Engine;
 use serde::{Deserialize, Deserializer, Serialize};
 
-use super::{Target, TextVisitor};
+use super::TextVisitor;
+use super::host::Target;
 use crate::error::{Error, Result};
 use crate::text::{percent_decoded, shown};
 

@@ -3,7 +3,8 @@
 use std::fmt;
 use std::str::FromStr;
 
-use super::{Target, serde_as_text};
+use super::host::Target;
+use super::serde_as_text;
 use crate::error::{Error, Result};
 use crate::text::{percent_decoded, percent_encoded, shown};
 

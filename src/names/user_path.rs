@@ -50,7 +50,7 @@ impl UserPath {
 fn variable_name(component: &OsStr) -> Option<&str> {
     let name = component.to_str()?.strip_prefix('$')?;
     let name = name.strip_prefix('{').and_then(|name| name.strip_suffix('}')).unwrap_or(name);
-    name.parse::<super::EnvName>().is_ok().then_some(name)
+    name.parse::<super::app::EnvName>().is_ok().then_some(name)
 }
 
 impl FromStr for UserPath {

@@ -3,30 +3,29 @@
 use std::collections::HashSet;
 use std::path::{Path, PathBuf};
 
-use super::{Access, Content, Cover, Covering, Mount};
-use crate::host::Link;
+use super::{Access, Content, Mask, MaskKind, Mount};
+use crate::machine::Symlink;
 
 pub fn arrange(
     mounts: Vec<Mount>,
-    links: Vec<Link>,
-    covers: Vec<(PathBuf, Covering, String)>,
-) -> (Vec<Mount>, Vec<Cover>) {
-    let mounts = ordered(mounts, links);
-    let mut covers: Vec<Cover> =
-        covers.into_iter().filter_map(|cover| placed(cover, &mounts)).collect();
+    symlinks: Vec<Symlink>,
+    masks: Vec<(PathBuf, MaskKind, String)>,
+) -> (Vec<Mount>, Vec<Mask>) {
+    let mounts = ordered(mounts, symlinks);
+    let mut masks: Vec<Mask> = masks.into_iter().filter_map(|mask| placed(mask, &mounts)).collect();
     // Read-only first: what is hidden within must lie on top.
-    covers.sort_by(|a, b| (&a.how, &a.path).cmp(&(&b.how, &b.path)));
-    covers.dedup_by(|a, b| (&a.how, &a.path) == (&b.how, &b.path));
-    (mounts, without_the_unreachable(covers))
+    masks.sort_by(|a, b| (&a.how, &a.path).cmp(&(&b.how, &b.path)));
+    masks.dedup_by(|a, b| (&a.how, &a.path) == (&b.how, &b.path));
+    (mounts, without_the_unreachable(masks))
 }
 
 /// Puts parents first, and adds the links that the box would otherwise lack.
-fn ordered(mut mounts: Vec<Mount>, links: Vec<Link>) -> Vec<Mount> {
-    for Link { path, target } in links {
+fn ordered(mut mounts: Vec<Mount>, symlinks: Vec<Symlink>) -> Vec<Mount> {
+    for Symlink { path, target } in symlinks {
         if !mounts.iter().any(|mount| mount.path.starts_with(&path)) {
             mounts.push(Mount {
                 path,
-                content: Content::Link { target },
+                content: Content::Symlink { target },
                 why: "a link".into(),
                 on_host: false,
             });
@@ -46,7 +45,7 @@ fn ordered(mut mounts: Vec<Mount>, links: Vec<Link>) -> Vec<Mount> {
         if !(mount.on_host
             && matches!(
                 mount.content,
-                Content::Link { .. } | Content::Directory | Content::Seed(_)
+                Content::Symlink { .. } | Content::Directory | Content::Seed(_)
             ))
         {
             ordered.push(mount);
@@ -56,7 +55,7 @@ fn ordered(mut mounts: Vec<Mount>, links: Vec<Link>) -> Vec<Mount> {
 }
 
 /// `None` where the box doesn't see the host's file in the first place.
-pub fn placed((path, how, why): (PathBuf, Covering, String), mounts: &[Mount]) -> Option<Cover> {
+pub fn placed((path, how, why): (PathBuf, MaskKind, String), mounts: &[Mount]) -> Option<Mask> {
     let around = mounts
         .iter()
         .rev()
@@ -71,19 +70,19 @@ pub fn placed((path, how, why): (PathBuf, Covering, String), mounts: &[Mount]) -
         .collect();
     let outermost_writable = shared.iter().rfind(|(_, access)| *access == Access::Write);
     let (root, _) = outermost_writable.or(shared.first())?;
-    Some(Cover { root: root.into(), pinned: outermost_writable.is_some(), path, how, why })
+    Some(Mask { root: root.into(), pinned: outermost_writable.is_some(), path, how, why })
 }
 
 /// Nothing below a hidden directory needs a cover of its own.
-fn without_the_unreachable(mut covers: Vec<Cover>) -> Vec<Cover> {
-    let hidden: HashSet<PathBuf> = covers
+fn without_the_unreachable(mut masks: Vec<Mask>) -> Vec<Mask> {
+    let hidden: HashSet<PathBuf> = masks
         .iter()
-        .filter(|cover| cover.how == Covering::Hidden)
-        .map(|cover| cover.path.clone())
+        .filter(|mask| mask.how == MaskKind::Hidden)
+        .map(|mask| mask.path.clone())
         .collect();
-    covers.retain(|cover| {
-        let own_path = usize::from(cover.how == Covering::Hidden);
-        !cover.path.ancestors().skip(own_path).any(|path| hidden.contains(path))
+    masks.retain(|mask| {
+        let own_path = usize::from(mask.how == MaskKind::Hidden);
+        !mask.path.ancestors().skip(own_path).any(|path| hidden.contains(path))
     });
-    covers
+    masks
 }

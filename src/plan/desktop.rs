@@ -4,7 +4,7 @@ use std::ffi::OsString;
 use std::path::{Path, PathBuf};
 
 use super::{Access, Content, Inputs, generated};
-use crate::host::Wayland;
+use crate::machine::Wayland;
 use crate::text::shell_word;
 
 /// These are in the box's runtime directory.
@@ -14,9 +14,9 @@ const PULSE_SOCKET: &str = "pulse/native";
 const PIPEWIRE_SOCKET: &str = "pipewire-0";
 const AGENT_SOCKET: &str = "ssh-agent";
 
-pub const LINK_SOCKET: &str = "/run/appbox-links.sock";
+pub const URL_SOCKET: &str = "/run/appbox-links.sock";
 /// Below this are the files that a launcher has passed.
-pub const LENT_FILES: &str = "/run/appbox-files";
+pub const FORWARDED_FILES: &str = "/run/appbox-files";
 pub const GPU: &str = "the GPU";
 const X_AUTHORITY: &str = "/.appbox/Xauthority";
 const PULSE_CONFIG: &str = "/.appbox/pulse-client.conf";

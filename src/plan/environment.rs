@@ -4,8 +4,9 @@ use std::collections::BTreeMap;
 use std::ffi::{OsStr, OsString};
 use std::path::Path;
 
-use super::{Inputs, PROXY_ADDRESS, generated};
-use crate::host::{FetchedTree, ROOTFS_PATH};
+use super::box_fds::PROXY_ADDRESS;
+use super::{Inputs, generated};
+use crate::facts::{FetchedTree, ROOTFS_PATH};
 use crate::manifest::NetworkMode;
 use crate::policy::EnvValue;
 
@@ -53,15 +54,15 @@ pub fn build(
     working_directory: &Path,
     desktop: Vec<(&str, OsString)>,
 ) -> Vec<(OsString, OsString)> {
-    let Inputs { host, policy, facts, .. } = inputs;
+    let Inputs { machine, policy, facts, .. } = inputs;
     let mut variables = BTreeMap::new();
     let mut set =
         |name: &str, value: &OsStr| drop(variables.insert(OsString::from(name), value.to_owned()));
     let launching = |name: &str| facts.variables.get(OsStr::new(name));
 
-    set("HOME", host.dirs.home.as_ref());
-    set("USER", host.user.name.as_ref());
-    set("LOGNAME", host.user.name.as_ref());
+    set("HOME", machine.dirs.home.as_ref());
+    set("USER", machine.user.name.as_ref());
+    set("LOGNAME", machine.user.name.as_ref());
     set("SHELL", facts.shell.as_ref());
     set("PWD", working_directory.as_ref());
     set("PATH", &search_path(inputs));
@@ -132,7 +133,7 @@ fn proxy_variables() -> Vec<(&'static str, String)> {
 /// The host's `PATH`, as far as it leads anywhere, and then where the app can install its own.
 fn search_path(inputs: &Inputs<'_>) -> OsString {
     let tools = &inputs.facts.tools;
-    let own = inputs.host.dirs.user_bin();
+    let own = inputs.machine.dirs.user_bin();
     let fetched = inputs.facts.fetched.as_ref().map(|_| Path::new(FetchedTree::PROGRAMS));
     let wrappers = (!tools.wrappers.is_empty()
         || !inputs.facts.secret_programs.is_empty()

@@ -3,12 +3,12 @@
 use std::path::{Path, PathBuf};
 
 use super::{Content, EMPTY_DIRECTORY, EMPTY_FILE, Identity, Inputs};
-use crate::host::GENERATED_ETC;
+use crate::machine::GENERATED_ETC;
 use crate::manifest::Runtime;
 
 pub const GIT_CONFIG: &str = "/.appbox/gitconfig";
 pub const TERMINFO: &str = "/.appbox/terminfo";
-pub const WRAPPERS: &str = crate::host::BROUGHT_PROGRAMS;
+pub const WRAPPERS: &str = crate::facts::BROUGHT_PROGRAMS;
 pub const CACHES: &str = "/.appbox/caches";
 pub const CERTIFICATES: &str = "/.appbox/ca-certificates.crt";
 pub const OLD_GVISOR_LIBRARY: &str = "/.appbox/init/old-gvisor.so";
@@ -28,13 +28,13 @@ fn file(content: impl Into<Vec<u8>>) -> Content {
 
 /// Those that belong in `/etc`, by name.
 pub fn etc_files(inputs: &Inputs<'_>) -> impl Iterator<Item = (&'static str, Content)> {
-    let Inputs { host, facts, identity, hostname, .. } = inputs;
-    let (name, uid, gid) = (&host.user.name, identity.uid, identity.gid);
+    let Inputs { machine, facts, identity, hostname, .. } = inputs;
+    let (name, uid, gid) = (&machine.user.name, identity.uid, identity.gid);
     let field = |path: &Path| path.to_string_lossy().replace([':', '\n'], "_");
     // Files of every other user and group show as 65534.
     let passwd = format!(
         "{name}:x:{uid}:{gid}::{}:{}\nnobody:x:65534:65534::/nonexistent:/bin/false\n",
-        field(&host.dirs.home),
+        field(&machine.dirs.home),
         field(&facts.shell)
     );
     let group = format!("{name}:x:{gid}:\nnogroup:x:65534:\n");

@@ -3,14 +3,17 @@
 use std::path::{Path, PathBuf};
 
 use super::arrange::arrange;
-use super::{Access, Content, Cover, Covering, Inputs, Mount, STAGE, generated, git_paths};
-use crate::host::{Committing, FetchedTree, GENERATED_ETC, Link, Project, RootParts, Share};
+use super::{Access, Content, Inputs, Mask, MaskKind, Mount, STAGE, generated};
+use crate::facts::{FetchedTree, RootParts, Share};
+use crate::machine::{GENERATED_ETC, Symlink};
 use crate::manifest::HomeMode;
 use crate::policy::{Origin, Sourced};
+use crate::project::commits::git_paths;
+use crate::project::{Committing, Project};
 use crate::text::shown;
 
 const DEVICES: [&str; 6] = ["null", "zero", "full", "random", "urandom", "tty"];
-const STANDARD_LINKS: [(&str, &str); 7] = [
+const STANDARD_SYMLINKS: [(&str, &str); 7] = [
     ("/dev/fd", "/proc/self/fd"),
     ("/dev/stdin", "/proc/self/fd/0"),
     ("/dev/stdout", "/proc/self/fd/1"),
@@ -19,14 +22,14 @@ const STANDARD_LINKS: [(&str, &str); 7] = [
     ("/var/run", "/run"),
     ("/var/lock", "/run"),
 ];
-const LARGEST_DEFAULT_TMPFS: u64 = 4 << 30;
-const LARGEST_RUN: u64 = 64 << 20;
+const MAX_DEFAULT_TMPFS_BYTES: u64 = 4 << 30;
+const MAX_RUN_BYTES: u64 = 64 << 20;
 
 #[derive(Default)]
 struct Layout {
     mounts: Vec<Mount>,
-    links: Vec<Link>,
-    covers: Vec<(PathBuf, Covering, String)>,
+    symlinks: Vec<Symlink>,
+    masks: Vec<(PathBuf, MaskKind, String)>,
 }
 
 /// `state` is a directory to make in the home.
@@ -34,13 +37,13 @@ pub fn build(
     inputs: &Inputs<'_>,
     state: Option<&PathBuf>,
     desktop: Vec<(PathBuf, Content, &str)>,
-) -> (Vec<Mount>, Vec<Cover>) {
-    let Inputs { host, facts, .. } = inputs;
+) -> (Vec<Mount>, Vec<Mask>) {
+    let Inputs { machine, facts, .. } = inputs;
     let mut layout = Layout::default();
     layout.system(inputs);
     layout.scratch_and_home(inputs);
     if let Some(state) = state {
-        layout.add(host.home.real.join(state), Content::Directory, "this project's state");
+        layout.add(machine.home.real.join(state), Content::Directory, "this project's state");
     }
     layout.tools(inputs);
     if let Some(project) = &facts.project {
@@ -49,7 +52,7 @@ pub fn build(
     layout.grants(inputs);
     layout.own(inputs);
     desktop.into_iter().for_each(|(path, content, why)| layout.add(path, content, why));
-    arrange(layout.mounts, layout.links, layout.covers)
+    arrange(layout.mounts, layout.symlinks, layout.masks)
 }
 
 impl Layout {
@@ -61,18 +64,18 @@ impl Layout {
         self.add(path, Content::Host { source: path.into(), access }, why);
     }
 
-    fn cover(&mut self, path: &Path, how: Covering, why: &str) {
-        self.covers.push((path.into(), how, why.into()));
+    fn mask(&mut self, path: &Path, how: MaskKind, why: &str) {
+        self.masks.push((path.into(), how, why.into()));
     }
 
     fn redact(&mut self, path: &Path, content: Vec<u8>, why: &str) {
-        let staged = Path::new(STAGE).join(format!("redacted/{}", self.covers.len()));
+        let staged = Path::new(STAGE).join(format!("redacted/{}", self.masks.len()));
         self.add(&staged, Content::File { content, executable: false }, "generated");
-        self.cover(path, Covering::Redacted(staged), why);
+        self.mask(path, MaskKind::Redacted(staged), why);
     }
 
     fn system(&mut self, inputs: &Inputs<'_>) {
-        let system = &inputs.host.system;
+        let system = &inputs.machine.system;
         let etc = Path::new("/etc");
         let rootfs = inputs.facts.rootfs.as_ref();
         match rootfs {
@@ -86,9 +89,9 @@ impl Layout {
                     .chain(system.etc_entries.iter().flatten())
                     .for_each(|path| self.share(path, Access::System, "a system directory"));
                 system.secrets.iter().for_each(|path| {
-                    self.cover(path, Covering::Hidden, "the machine's own secrets")
+                    self.mask(path, MaskKind::Hidden, "the machine's own secrets")
                 });
-                self.links.extend(system.links.iter().cloned());
+                self.symlinks.extend(system.symlinks.iter().cloned());
             }
         }
         // Packages add users of their own.
@@ -103,7 +106,7 @@ impl Layout {
                 self.add(etc.join(name), content, "generated");
             } else {
                 let staged = Path::new(STAGE).join("etc").join(name);
-                self.cover(&etc.join(name), Covering::Replaced(staged.clone()), "generated");
+                self.mask(&etc.join(name), MaskKind::Replaced(staged.clone()), "generated");
                 self.add(staged, content, "generated");
             }
         }
@@ -117,9 +120,9 @@ impl Layout {
             .and_then(|trusted| trusted.system_file.as_ref())
             .filter(|_| rootfs.is_none_or(|parts| !parts.tree.is_writable))
         {
-            self.cover(
+            self.mask(
                 path,
-                Covering::Replaced(generated::CERTIFICATES.into()),
+                MaskKind::Replaced(generated::CERTIFICATES.into()),
                 "the roots that the box trusts",
             );
         }
@@ -129,12 +132,13 @@ impl Layout {
         for name in DEVICES {
             self.add(Path::new("/dev").join(name), Content::Device, "a standard device");
         }
-        self.links.extend(
-            STANDARD_LINKS.map(|(path, target)| Link { path: path.into(), target: target.into() }),
+        self.symlinks.extend(
+            STANDARD_SYMLINKS
+                .map(|(path, target)| Symlink { path: path.into(), target: target.into() }),
         );
     }
 
-    fn root_filesystem(&mut self, RootParts { tree, entries, links }: &RootParts) {
+    fn root_filesystem(&mut self, RootParts { tree, entries, symlinks }: &RootParts) {
         let access = if tree.is_writable { Access::Write } else { Access::System };
         let is_generated = |path: &Path| {
             path.parent() == Some("/etc".as_ref())
@@ -144,20 +148,20 @@ impl Layout {
             let source = tree.source.iter().chain(path.iter().skip(1)).collect();
             self.add(path, Content::Host { source, access }, "the root filesystem");
         }
-        self.links.extend(links.iter().cloned());
+        self.symlinks.extend(symlinks.iter().cloned());
     }
 
     fn scratch_and_home(&mut self, inputs: &Inputs<'_>) {
-        let Inputs { host, policy, .. } = inputs;
+        let Inputs { machine, policy, .. } = inputs;
         let size = policy
             .tmpfs_size
-            .unwrap_or(LARGEST_DEFAULT_TMPFS.min((host.system.memory / 4) >> 20 << 20));
+            .unwrap_or(MAX_DEFAULT_TMPFS_BYTES.min((machine.system.memory / 4) >> 20 << 20));
         for path in ["/tmp", "/var/tmp", "/dev/shm"] {
             self.add(path, Content::Tmpfs { size, mode: 0o1777 }, "fresh for each run");
         }
         self.add(
             "/run",
-            Content::Tmpfs { size: size.min(LARGEST_RUN), mode: 0o755 },
+            Content::Tmpfs { size: size.min(MAX_RUN_BYTES), mode: 0o755 },
             "fresh for each run",
         );
         self.add(
@@ -168,22 +172,22 @@ impl Layout {
 
         let (content, why) = match policy.home {
             HomeMode::Persistent => (
-                Content::Home { source: host.app_homes.join(policy.app.as_str()) },
+                Content::Home { source: machine.app_homes.join(policy.app.as_str()) },
                 "the app's own home",
             ),
             HomeMode::Tmpfs => {
                 (Content::Tmpfs { size, mode: 0o700 }, "the app's own home, fresh for each run")
             }
         };
-        self.add(&host.home.real, content, why);
+        self.add(&machine.home.real, content, why);
         for (path, text) in &policy.seeds {
             self.add(
-                host.home.real.join(path.as_path()),
+                machine.home.real.join(path.as_path()),
                 Content::Seed(text.clone()),
                 "a first setting",
             );
         }
-        self.links.extend(host.home.links.iter().cloned());
+        self.symlinks.extend(machine.home.symlinks.iter().cloned());
     }
 
     fn tools(&mut self, inputs: &Inputs<'_>) {
@@ -201,10 +205,10 @@ impl Layout {
             if path.ends_with("conda-meta/state") {
                 self.redact(path, b"{}".into(), why);
             } else {
-                self.cover(path, Covering::Hidden, why);
+                self.mask(path, MaskKind::Hidden, why);
             }
         }
-        self.links.extend(tools.links.iter().cloned());
+        self.symlinks.extend(tools.symlinks.iter().cloned());
     }
 
     fn project(&mut self, project: &Project, review: Option<&PathBuf>) {
@@ -229,19 +233,19 @@ impl Layout {
             self.share(path, access(project.git_writable), "the project's git repository");
         }
         for (caught, how) in [
-            (&project.survey.protected, Covering::ReadOnly),
-            (&project.survey.hidden, Covering::Hidden),
+            (&project.survey.protected, MaskKind::ReadOnly),
+            (&project.survey.hidden, MaskKind::Hidden),
         ] {
             for (path, Sourced { value: rule, origin }) in caught {
                 let (real, why) =
                     (project.root.join(path), format!("`{}`, from {origin}", shown(rule)));
-                match project.survey.redacted.get(path).filter(|_| how == Covering::Hidden) {
+                match project.survey.redacted.get(path).filter(|_| how == MaskKind::Hidden) {
                     Some(content) => self.redact(&real, content.clone(), &why),
-                    None => self.cover(&real, how.clone(), &why),
+                    None => self.mask(&real, how.clone(), &why),
                 }
             }
         }
-        self.links.extend(project.links.iter().cloned());
+        self.symlinks.extend(project.symlinks.iter().cloned());
     }
 
     fn private_git(&mut self, committing: &Committing) {
@@ -273,9 +277,9 @@ impl Layout {
                 Path::new(git_paths::LAYER).iter().chain(repository.own_part()).collect();
             let content = [b"gitdir: ", own.as_os_str().as_encoded_bytes(), b"\n"].concat();
             self.add(git_paths::POINTER, Content::File { content, executable: false }, "generated");
-            self.cover(
+            self.mask(
                 &repository.work_tree.join(".git"),
-                Covering::Replaced(git_paths::POINTER.into()),
+                MaskKind::Replaced(git_paths::POINTER.into()),
                 why,
             );
         }
@@ -291,23 +295,23 @@ impl Layout {
                 // It would be a way around the review.
                 (Some(_), true) if facts.review.is_some() && grant.origin != Origin::Flags => {}
                 (Some(_), false) if facts.review.is_some() && grant.origin == Origin::Flags => {
-                    self.cover(real, Covering::ReadOnly, &why)
+                    self.mask(real, MaskKind::ReadOnly, &why)
                 }
                 (None | Some(false), true) => self.share(real, Access::Write, &why),
                 (None, false) => self.share(real, Access::Read, &why),
                 // A stored grant is meant for other projects, but a flag for this one.
                 (Some(true), false) if grant.origin == Origin::Flags => {
-                    self.cover(real, Covering::ReadOnly, &why)
+                    self.mask(real, MaskKind::ReadOnly, &why)
                 }
                 (Some(_), _) => {}
             }
-            self.links.extend(grant.resolved.links.iter().cloned());
+            self.symlinks.extend(grant.resolved.symlinks.iter().cloned());
         }
         for path in &facts.hidden {
-            self.cover(path, Covering::Hidden, "named in `hide`, or a secret's source");
+            self.mask(path, MaskKind::Hidden, "named in `hide`, or a secret's source");
         }
         for path in &facts.protected {
-            self.cover(path, Covering::ReadOnly, "named in `protect`, or a secret's source");
+            self.mask(path, MaskKind::ReadOnly, "named in `protect`, or a secret's source");
         }
     }
 
@@ -316,7 +320,7 @@ impl Layout {
         let (facts, on_path) =
             (inputs.facts, |name: &str| Path::new(generated::WRAPPERS).join(name));
         if !facts.secret_programs.is_empty() {
-            let source = inputs.host.own.executable.clone();
+            let source = inputs.machine.own.executable.clone();
             self.add(
                 on_path("appbox"),
                 Content::Host { source, access: Access::System },
@@ -330,7 +334,7 @@ impl Layout {
                 "the app's program, fetched",
             );
             // The rest of its programs come last on PATH, lest its Python pass for the user's.
-            self.links.push(Link {
+            self.symlinks.push(Symlink {
                 path: on_path(command.as_str()),
                 target: Path::new(FetchedTree::PROGRAMS).join(command.as_str()),
             });
@@ -350,8 +354,8 @@ impl Layout {
                 "for appbox's own work",
             );
         }
-        for path in &inputs.host.own.private {
-            self.cover(path, Covering::Hidden, "appbox's own files");
+        for path in &inputs.machine.own.private {
+            self.mask(path, MaskKind::Hidden, "appbox's own files");
         }
     }
 }

@@ -1,26 +1,25 @@
 //! A box as plain data. It is made from a policy and facts without touching the host.
 
 mod arrange;
-mod desktop;
-mod doors;
-mod environment;
+mod box_fds;
 mod generated;
+mod desktop;
+mod environment;
 mod layout;
 
 use std::ffi::OsString;
 use std::path::{Path, PathBuf};
 
-pub use desktop::{ACTIVATION, BUS_SOCKET, GPU, LENT_FILES, LINK_SOCKET, WAYLAND_SOCKET};
-pub use doors::{
-    Door, OWN_ADDRESS, PROXY_ADDRESS, RANGE_BITS, RESOLVER_ADDRESS, TRANSPARENT_ADDRESS,
+pub use self::box_fds::{
+    BoxFd, OWN_ADDRESS, PROXY_ADDRESS, RANGE_BITS, RESOLVER_ADDRESS, TRANSPARENT_ADDRESS,
     check_callback_port, check_ports,
 };
-
-pub use environment::TERMINAL_AND_LOCALE;
-pub use generated::{OLD_GVISOR_LIBRARY, runtime_directory};
-
+pub use self::desktop::{ACTIVATION, BUS_SOCKET, FORWARDED_FILES, GPU, URL_SOCKET, WAYLAND_SOCKET};
+pub use self::environment::TERMINAL_AND_LOCALE;
+pub use self::generated::{OLD_GVISOR_LIBRARY, runtime_directory};
 use crate::error::Result;
-use crate::host::{Facts, Host};
+use crate::facts::Facts;
+use crate::machine::Machine;
 use crate::manifest::{NetworkMode, Runtime};
 use crate::policy::Policy;
 use crate::text::project_key;
@@ -31,32 +30,11 @@ pub const STAGE: &str = "/.appbox";
 pub const EMPTY_FILE: &str = "/.appbox/empty-file";
 pub const EMPTY_DIRECTORY: &str = "/.appbox/empty-directory";
 
-/// For `git = "commit"`, in the app's box and in those that bring its commits across.
-pub mod git_paths {
-    pub const LAYER: &str = "/.appbox/git/layer";
-    /// The real repository's, read-only. git-lfs looks for its own beside them.
-    pub const OBJECTS: &str = "/.appbox/git/host/objects";
-    pub const LFS_OBJECTS: &str = "/.appbox/git/host/lfs/objects";
-    /// Hard links to the objects that it had at launch.
-    pub const PINNED: &str = "/.appbox/git/pinned";
-    pub const POINTER: &str = "/.appbox/git/pointer";
-    pub const BASE: &str = "/.appbox/git/base";
-    pub const RECORD: &str = "/.appbox/git/record";
-    pub const EXCHANGE: &str = "/.appbox/git/exchange";
-}
-
-/// What is in the `layer` of a [`Content::Layered`].
-pub mod review_parts {
-    pub const UPPER: &str = "upper";
-    pub const WORK: &str = "work";
-    pub const MASK: &str = "mask";
-}
-
-pub const KEEPER_SOCKET: &str = "/run/appbox-secrets.sock";
+pub const BROKER_SOCKET: &str = "/run/appbox-secrets.sock";
 
 /// The kernel lets only a process with capabilities map uid 0 into a further user namespace.
 const NESTED_ROOT_ID: u32 = 1000;
-const LONGEST_HOSTNAME: usize = 63;
+const MAX_HOSTNAME_BYTES: usize = 63;
 
 #[derive(Debug)]
 pub struct Plan {
@@ -71,9 +49,9 @@ pub struct Plan {
     /// In the order that they are made: each after those above it.
     pub mounts: Vec<Mount>,
     /// Laid over the mounts, in this order, and again whenever the host replaces one.
-    pub covers: Vec<Cover>,
+    pub masks: Vec<Mask>,
     pub network: NetworkMode,
-    pub doors: Vec<Door>,
+    pub box_fds: Vec<BoxFd>,
     pub nested: bool,
     pub environment: Vec<(OsString, OsString)>,
     pub working_directory: PathBuf,
@@ -128,7 +106,7 @@ pub enum Content {
     },
     /// A file for the home, unless the app has anything there.
     Seed(String),
-    Link {
+    Symlink {
         target: PathBuf,
     },
 }
@@ -142,9 +120,9 @@ pub enum Access {
 }
 
 #[derive(Debug, Clone)]
-pub struct Cover {
+pub struct Mask {
     pub path: PathBuf,
-    pub how: Covering,
+    pub how: MaskKind,
     pub why: String,
     /// The mount that it lies in.
     pub root: PathBuf,
@@ -153,7 +131,7 @@ pub struct Cover {
 }
 
 #[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord)]
-pub enum Covering {
+pub enum MaskKind {
     ReadOnly,
     Hidden,
     /// By a generated copy without its secrets.
@@ -167,13 +145,13 @@ pub enum Covering {
 impl Plan {
     /// `fixed` are the manifest's arguments, and `typed` the user's, which stay untouched.
     pub fn new(
-        host: &Host,
+        machine: &Machine,
         policy: &Policy,
         facts: &Facts,
         fixed: &[String],
         typed: &[OsString],
     ) -> Result<Self> {
-        let (host_uid, host_gid) = (host.user.uid, host.user.gid);
+        let (host_uid, host_gid) = (machine.user.uid, machine.user.gid);
         let pretends_root = facts.rootfs.as_ref().is_some_and(|parts| parts.tree.is_writable);
         let identity = match host_uid {
             _ if pretends_root => Identity { uid: 0, gid: 0, host_uid, host_gid },
@@ -183,33 +161,33 @@ impl Plan {
             _ => Identity { uid: host_uid, gid: host_gid, host_uid, host_gid },
         };
         let mut hostname = format!("appbox-{}", policy.app).replace('_', "-");
-        hostname.truncate(LONGEST_HOSTNAME);
+        hostname.truncate(MAX_HOSTNAME_BYTES);
 
         let root = facts.project.as_ref().map(|project| project.root.as_path());
-        let cwd = host.cwd.as_ref().map(|cwd| cwd.real.as_path());
+        let cwd = machine.cwd.as_ref().map(|cwd| cwd.real.as_path());
         let working_directory: PathBuf = match root {
             Some(root) => cwd.filter(|cwd| cwd.starts_with(root)).unwrap_or(root).into(),
-            None => host.home.real.clone(),
+            None => machine.home.real.clone(),
         };
 
         let state = state_directory(root);
         let inputs = Inputs {
-            host,
+            machine,
             policy,
             facts,
             identity,
             hostname: &hostname,
-            state: &host.dirs.home.join(&state),
+            state: &machine.dirs.home.join(&state),
         };
         let desktop = desktop::Parts::of(&inputs);
         let environment = environment::build(&inputs, &working_directory, desktop.variables);
         let arguments =
             fixed.iter().map(|word| inputs.with_state(word)).chain(typed.iter().cloned());
         let command = [facts.program.clone()].into_iter().chain(arguments).collect();
-        let (mounts, covers) =
+        let (mounts, masks) =
             layout::build(&inputs, policy.mentions_state().then_some(&state), desktop.mounts);
         let network = policy.network.value;
-        let doors = doors::build(policy)?;
+        let box_fds = box_fds::build(policy)?;
         Ok(Self {
             runtime: policy.runtime,
             runtime_program: facts.runtime.program.clone(),
@@ -217,9 +195,9 @@ impl Plan {
             pretends_root,
             identity,
             mounts,
-            covers,
+            masks,
             network,
-            doors,
+            box_fds,
             nested: policy.nested,
             environment,
             working_directory,
@@ -232,24 +210,25 @@ impl Plan {
     /// The hidden paths below `root`, from there.
     pub fn hidden_in<'a>(&'a self, root: &'a Path) -> impl Iterator<Item = &'a Path> {
         let hidden = self
-            .covers
+            .masks
             .iter()
-            .filter(|cover| matches!(cover.how, Covering::Hidden | Covering::Redacted(_)));
+            .filter(|mask| matches!(mask.how, MaskKind::Hidden | MaskKind::Redacted(_)));
         hidden
-            .filter_map(move |cover| cover.path.strip_prefix(root).ok())
+            .filter_map(move |mask| mask.path.strip_prefix(root).ok())
             .filter(|path| path.file_name().is_some())
     }
 
     /// The host's paths that are covered, and the directories on the way to them.
-    pub fn covered_names(&self) -> impl Iterator<Item = &Path> {
-        let below = self.covers.iter().filter(|cover| {
-            cover.path != cover.root && !matches!(cover.how, Covering::Replaced(_))
-        });
-        below.flat_map(|cover| cover.parents().into_iter().chain([cover.path.as_path()]))
+    pub fn masked_names(&self) -> impl Iterator<Item = &Path> {
+        let below = self
+            .masks
+            .iter()
+            .filter(|mask| mask.path != mask.root && !matches!(mask.how, MaskKind::Replaced(_)));
+        below.flat_map(|mask| mask.parents().into_iter().chain([mask.path.as_path()]))
     }
 
     /// For a secret that turns up during the run. `None` if the box cannot see it anyway.
-    pub fn cover_for_new_secret(&self, path: PathBuf, how: Covering) -> Option<Cover> {
+    pub fn mask_for_new_secret(&self, path: PathBuf, how: MaskKind) -> Option<Mask> {
         arrange::placed((path, how, "a new secret file".into()), &self.mounts)
     }
 
@@ -262,7 +241,7 @@ impl Plan {
                 continue;
             };
             match &mount.content {
-                Content::Link { target } => made.push((path, Some(target.as_path()))),
+                Content::Symlink { target } => made.push((path, Some(target.as_path()))),
                 content if content.shows_the_hosts() => made.push((path, None)),
                 _ => {}
             }
@@ -296,7 +275,7 @@ impl Content {
     }
 }
 
-impl Cover {
+impl Mask {
     /// The directories from just below its root down to its parent.
     pub fn parents(&self) -> Vec<&Path> {
         let mut parents: Vec<&Path> = self
@@ -311,7 +290,7 @@ impl Cover {
 }
 
 struct Inputs<'a> {
-    host: &'a Host,
+    machine: &'a Machine,
     policy: &'a Policy,
     facts: &'a Facts,
     identity: Identity,

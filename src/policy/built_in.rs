@@ -22,7 +22,7 @@ pub enum Kind {
     File,
     Directory,
     /// Could stand for either.
-    Link,
+    Symlink,
 }
 
 impl From<std::fs::FileType> for Kind {
@@ -30,7 +30,7 @@ impl From<std::fs::FileType> for Kind {
         if kind.is_dir() {
             Self::Directory
         } else if kind.is_symlink() {
-            Self::Link
+            Self::Symlink
         } else {
             Self::File
         }
@@ -143,7 +143,7 @@ impl BuiltIn {
                 candidates ^= 1 << bit;
                 let rule = &self.rules[half * 128 + bit as usize];
                 if fits_glob(rule.name, name)
-                    && (kind == Kind::Link || rule.is_directory == (kind == Kind::Directory))
+                    && (kind == Kind::Symlink || rule.is_directory == (kind == Kind::Directory))
                     && Path::new(OsStr::from_bytes(above)).ends_with(rule.parents)
                 {
                     return Some(rule);

@@ -1,6 +1,7 @@
 //! What an app gets of the user's desktop.
 
-use super::{Origin, Sourced, add_up, replace};
+use super::origin::{Origin, Sourced};
+use super::{add_up, replace};
 use crate::manifest::{BusName, DesktopTable, Entry, FileAccess, Port, Socket};
 
 #[derive(Debug, Clone)]

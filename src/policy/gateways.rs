@@ -4,7 +4,9 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use super::{EnvValue, HostRules, Policy, Secret, ValueSource, add_up};
+use super::hosts::HostRules;
+use super::secrets::{Secret, ValueSource};
+use super::{EnvValue, Policy, add_up};
 use crate::error::{Error, Result};
 use crate::manifest::{FileKey, NetworkMode, Setting};
 use crate::names::{AppName, EnvName, HostRule, WebUrl};

@@ -1,13 +1,13 @@
 //! Layers of settings, folded into what one run may do.
 
 mod built_in;
-mod desktop;
-mod gateways;
-mod hosts;
 mod origin;
+mod desktop;
+mod hosts;
 mod paths;
-mod secrets;
 mod summary;
+mod gateways;
+mod secrets;
 mod switches;
 mod widening;
 
@@ -15,15 +15,15 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::ffi::OsString;
 use std::path::{Path, PathBuf};
 
-pub use built_in::{Condition, Kind, backed_up_file};
-pub use desktop::DesktopPolicy;
-pub use gateways::{Gateway, Lookup};
-pub use hosts::{ClosedHost, HostLayer, HostRules, ListedRule, Verdict};
-pub use origin::{Origin, Sourced};
-pub use paths::{PROJECT_FILE, PathRules, is_secret_directory};
-pub use secrets::{Secret, ValueSource};
-pub use summary::Permission;
-
+pub use self::built_in::{Condition, Kind, backed_up_file};
+pub use self::desktop::DesktopPolicy;
+use self::gateways::Gateway;
+pub use self::gateways::Lookup;
+pub use self::hosts::{ClosedHost, HostLayer, HostRules, ListedRule, Verdict};
+pub use self::origin::{Origin, Sourced};
+pub use self::paths::{PROJECT_FILE, PathRules, is_secret_directory};
+pub use self::secrets::{Secret, ValueSource};
+pub use self::summary::Permission;
 use crate::error::{Error, Result};
 use crate::manifest::{
     Entry, GitAccess, HomeMode, HomePart, HostEntry, Layer, NetworkMode, Package, PathPattern,

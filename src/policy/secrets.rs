@@ -2,7 +2,8 @@
 
 use super::gateways::Lookup;
 use super::hosts::{ClosedHost, HostLayer, HostRules};
-use super::{EnvValue, Origin, Policy};
+use super::origin::Origin;
+use super::{EnvValue, Policy};
 use crate::error::{Error, Result};
 use crate::manifest::{Entry, HostEntry, SecretSource, SecretTable, Setting};
 use crate::names::{EnvName, HostRule, UserPath};

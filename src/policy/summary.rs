@@ -3,7 +3,8 @@
 use std::collections::BTreeSet;
 
 use super::hosts::{HostRules, ListedRule};
-use super::{EnvValue, Policy, Sourced};
+use super::origin::Sourced;
+use super::{EnvValue, Policy};
 use crate::manifest::{
     Entry, GitAccess, HomeMode, HomePart, NetworkMode, PathPattern, ProjectAccess, Runtime,
 };

@@ -3,7 +3,9 @@
 use std::collections::BTreeSet;
 
 use super::hosts::{HostLayer, HostRules, ListedRule};
-use super::{EnvValue, Origin, Policy, ProjectPolicy, Secret, Sourced};
+use super::origin::{Origin, Sourced};
+use super::secrets::Secret;
+use super::{EnvValue, Policy, ProjectPolicy};
 use crate::manifest::{
     Entry, GitAccess, HomeMode, NetworkMode, PathPattern, Place, ProjectAccess, Runtime,
 };

@@ -10,9 +10,9 @@ use super::protocol::{Registration, Reply, Request, STRICT_VERSION, Status};
 use super::socket::{SocketDir, connect_to_all};
 use crate::dirs::Dirs;
 use crate::error::{Context, Error, Result};
+use crate::ipc::channel::Channel;
 use crate::manifest::read_override;
-use crate::plan::Door;
-use crate::sys::channel::Channel;
+use crate::plan::BoxFd;
 
 /// A daemon may exit for idleness just as we connect.
 const ATTEMPTS: usize = 3;
@@ -20,10 +20,10 @@ const RETRY_AFTER: Duration = Duration::from_millis(500);
 
 /// A box's tie to the daemon. It keeps the doors open, so while no daemon serves them connections
 /// wait, and the first to do so has one started.
-pub struct Link {
+pub struct DaemonConnection {
     dirs: Dirs,
     registration: Registration,
-    doors: Vec<(Door, OwnedFd)>,
+    box_fds: Vec<(BoxFd, OwnedFd)>,
     daemon: Option<Channel>,
     /// After a restart has failed.
     retry_at: Option<Instant>,
@@ -31,16 +31,16 @@ pub struct Link {
     pub taken_ports: Vec<u16>,
 }
 
-impl Link {
+impl DaemonConnection {
     pub fn register(
         dirs: &Dirs,
         registration: Registration,
-        doors: Vec<(Door, OwnedFd)>,
+        box_fds: Vec<(BoxFd, OwnedFd)>,
     ) -> Result<Self> {
         let mut link = Self {
             dirs: dirs.clone(),
             registration,
-            doors,
+            box_fds,
             daemon: None,
             retry_at: None,
             taken_ports: Vec::new(),
@@ -50,8 +50,8 @@ impl Link {
     }
 
     fn connect(&mut self) -> Result<Channel> {
-        let fds: Vec<BorrowedFd<'_>> = self.doors.iter().map(|(_, fd)| fd.as_fd()).collect();
-        let request = Request::Register(self.doors.iter().map(|(door, _)| *door).collect());
+        let fds: Vec<BorrowedFd<'_>> = self.box_fds.iter().map(|(_, fd)| fd.as_fd()).collect();
+        let request = Request::Register(self.box_fds.iter().map(|(role, _)| *role).collect());
         for _ in 0..ATTEMPTS {
             let daemon = SocketDir::open(&self.dirs)?.connect_or_start()?;
             let sent =
@@ -67,7 +67,7 @@ impl Link {
 
     /// When one of these is ready, call [`Self::tend`].
     pub fn interests(&self) -> Vec<PollFd<'_>> {
-        let knocked = self.doors.iter().filter(|(door, _)| door.is_knocked_on());
+        let knocked = self.box_fds.iter().filter(|(role, _)| role.is_listener());
         match &self.daemon {
             Some(daemon) => vec![PollFd::new(daemon, PollFlags::IN)],
             None if self.due().is_some() => Vec::new(),
@@ -124,7 +124,7 @@ fn reply_to(daemon: &Channel, sent: std::io::Result<()>) -> Result<Option<Reply>
             Ok(None)
         }
         Err(error) if error.kind() == ErrorKind::WouldBlock => {
-            let pid = crate::sys::process::peer_of(daemon).map_or(0, |peer| peer.pid());
+            let pid = crate::process::peer_of(daemon).map_or(0, |peer| peer.pid());
             let cure =
                 if pid > 0 { format!("with `kill -9 {pid}`") } else { "where it runs".into() };
             Err(Error::new("the daemon does not answer")

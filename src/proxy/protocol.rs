@@ -11,7 +11,7 @@ use serde::{Deserialize, Serialize};
 use super::routes::Routes;
 use crate::error::Error;
 use crate::names::AppName;
-use crate::plan::Door;
+use crate::plan::BoxFd;
 use crate::policy::{ClosedHost, HostLayer};
 
 pub const VERSION: u32 = 3;
@@ -22,7 +22,7 @@ pub const STRICT_VERSION: u32 = 2;
 pub enum Request {
     /// A [`Registration`] follows as a bulky message, with a descriptor for each door. The box is
     /// served until this connection closes.
-    Register(Vec<Door>),
+    Register(Vec<BoxFd>),
     /// On a box's connection: lead this port of the host's to the box's for a while.
     Callback(u16),
     /// On a box's connection: it has ended.

@@ -16,11 +16,11 @@ use rustix::net::sockopt::{Timeout, set_socket_timeout};
 use super::protocol::VERSION;
 use crate::dirs::{Dirs, open_private};
 use crate::error::{Context, Result};
-use crate::sys::channel::{self, Channel};
-use crate::sys::{process, signals};
-use crate::tree;
+use crate::ipc::channel::{self, Channel};
+use crate::sys::signals;
+use crate::{process, tree};
 
-const PATIENCE: Duration = Duration::from_secs(10);
+const REPLY_TIMEOUT: Duration = Duration::from_secs(10);
 /// All that a daemon gets of its starter's environment: enough to find this directory again.
 const KEPT_VARIABLES: [&str; 3] = ["HOME", "XDG_RUNTIME_DIR", "XDG_STATE_HOME"];
 
@@ -113,8 +113,8 @@ pub fn connect_to_all(dirs: &Dirs) -> Result<Vec<(Option<u32>, Channel)>> {
 fn connect(path: &Path) -> Result<Option<Channel>> {
     let attempt = || {
         let socket = channel::packet_socket()?;
-        set_socket_timeout(&socket, Timeout::Send, Some(PATIENCE))?;
-        set_socket_timeout(&socket, Timeout::Recv, Some(PATIENCE))?;
+        set_socket_timeout(&socket, Timeout::Send, Some(REPLY_TIMEOUT))?;
+        set_socket_timeout(&socket, Timeout::Recv, Some(REPLY_TIMEOUT))?;
         rustix::net::connect(&socket, &SocketAddrUnix::new(path)?).map(|()| socket)
     };
     match rustix::io::retry_on_intr(attempt) {

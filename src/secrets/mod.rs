@@ -4,10 +4,10 @@
 //! and the keeper read. So neither the supervisor nor init, which is its copy, holds the authority's
 //! key or any value that wasn't in the environment already.
 
-pub mod authority;
-mod keeper;
-mod sources;
+mod broker;
+pub mod ca;
 pub mod store;
+mod sources;
 
 use std::collections::BTreeMap;
 use std::ffi::OsString;
@@ -16,32 +16,33 @@ use std::os::fd::OwnedFd;
 use std::os::unix::ffi::{OsStrExt, OsStringExt};
 use std::os::unix::fs::FileExt;
 
-pub use keeper::{Keeper, ask as ask_keeper};
 use serde::{Deserialize, Serialize};
 
+pub use self::broker::{Broker, ask_broker};
 use crate::error::{Context, Error, Result};
-use crate::host::{Facts, Host, PublicSecrets};
+use crate::facts::{Facts, PublicSecrets};
+use crate::machine::Machine;
 use crate::manifest::NetworkMode;
 use crate::names::{AppName, EnvName, HostRule};
 use crate::policy::{EnvValue, Policy};
-use crate::sys::process;
+use crate::process;
 use crate::text::list_entries;
 
 const DUMMY_KEYS: &str = include_str!("../../share/dummy-keys.txt");
 const KEY_PREFIXES: &str = include_str!("../../share/key-prefixes.txt");
 /// A shorter value turns up in other text by chance.
-const SHORTEST_TRACEABLE: usize = 8;
+const MIN_TRACEABLE_BYTES: usize = 8;
 
 /// A secret's real value. It has no `Debug` or `Display`, so it cannot end up in a message.
 #[derive(Clone, Serialize, Deserialize)]
 pub struct Value(String);
 
 impl Value {
-    pub const LONGEST: u64 = 64 << 10;
+    pub const MAX_BYTES: u64 = 64 << 10;
 
     /// As a person or a program writes it: with a BOM, perhaps, and a line break.
     pub fn from_text(bytes: Vec<u8>) -> Result<Self> {
-        if bytes.len() as u64 > Self::LONGEST {
+        if bytes.len() as u64 > Self::MAX_BYTES {
             return Err(Error::new("the value is longer than 64 KiB"));
         }
         let text = crate::manifest::Source::decode(String::new(), &bytes)
@@ -54,7 +55,7 @@ impl Value {
     }
 
     pub fn is_traceable(&self) -> bool {
-        self.0.len() >= SHORTEST_TRACEABLE
+        self.0.len() >= MIN_TRACEABLE_BYTES
     }
 
     pub fn expose(&self) -> &str {
@@ -66,7 +67,8 @@ impl Value {
 pub struct Contents {
     pub secrets: Vec<Unlocked>,
     /// In PKCS #8. It exists for one box, and nowhere but here.
-    pub authority_key: Vec<u8>,
+    #[serde(rename = "authority_key")]
+    pub ca_key: Vec<u8>,
 }
 
 #[derive(Serialize, Deserialize)]
@@ -86,7 +88,7 @@ pub struct Vault(File);
 impl Vault {
     /// Fetches every secret that has a source. `None` if there is none.
     pub fn fill(
-        host: &Host,
+        machine: &Machine,
         policy: &Policy,
         facts: &Facts,
     ) -> Result<Option<(Self, PublicSecrets)>> {
@@ -99,7 +101,7 @@ impl Vault {
                 .context(step)?,
         );
         let fetch = || {
-            let (contents, public) = unlock(host, policy, facts)?;
+            let (contents, public) = unlock(machine, policy, facts)?;
             file.write_all_at(&serde_json::to_vec(&contents).context(step)?, 0).context(step)?;
             Ok::<_, Error>(public)
         };
@@ -124,11 +126,11 @@ impl From<OwnedFd> for Vault {
     }
 }
 
-fn unlock(host: &Host, policy: &Policy, facts: &Facts) -> Result<(Contents, PublicSecrets)> {
+fn unlock(machine: &Machine, policy: &Policy, facts: &Facts) -> Result<(Contents, PublicSecrets)> {
     let (mut contents, mut public) = (Contents::default(), PublicSecrets::default());
     for (name, secret, source) in policy.secrets_with_values() {
         let is_for_hosts = secret.programs.is_empty();
-        let value = sources::fetch(host, name, source, is_for_hosts).map_err(|error| {
+        let value = sources::fetch(machine, name, source, is_for_hosts).map_err(|error| {
             error.within(format!("the secret {name}, from {}", source.describe(name)))
         })?;
         // Replacing such a word in a model's replies would spoil the code that it writes.
@@ -156,10 +158,10 @@ fn unlock(host: &Host, policy: &Policy, facts: &Facts) -> Result<(Contents, Publ
     public.cleaned = cleaned(&variables, &contents.secrets);
     let hosts: Vec<&HostRule> = contents.secrets.iter().flat_map(|secret| &secret.hosts).collect();
     if !hosts.is_empty() && policy.network.value == NetworkMode::Proxy {
-        let (key, certificate) = authority::create(&hosts).map_err(|error| {
+        let (key, certificate) = ca::create(&hosts).map_err(|error| {
             Error::new(format!("cannot make the box's certificate authority: {error}"))
         })?;
-        (contents.authority_key, public.authority) = (key, Some(certificate));
+        (contents.ca_key, public.ca_certificate) = (key, Some(certificate));
     }
     Ok((contents, public))
 }

@@ -8,7 +8,7 @@ use std::process::{Command, Stdio};
 
 use super::{Value, store};
 use crate::error::{Context, Error, Result};
-use crate::host::Host;
+use crate::machine::Machine;
 use crate::manifest::SecretSource;
 use crate::names::{EnvName, UserPath};
 use crate::policy::ValueSource;
@@ -16,24 +16,29 @@ use crate::text::shown;
 use crate::tree::{self, SETTINGS_LIMIT};
 
 /// `for_header`: it is going to be put into requests.
-pub fn fetch(host: &Host, name: &EnvName, source: &ValueSource, for_header: bool) -> Result<Value> {
+pub fn fetch(
+    machine: &Machine,
+    name: &EnvName,
+    source: &ValueSource,
+    for_header: bool,
+) -> Result<Value> {
     let variable = |name: &EnvName| {
         std::env::var_os(name.as_str())
             .map(OsStringExt::into_vec)
             .ok_or(Error::new("it is not set"))
     };
     let locate = |path: &UserPath| {
-        host.resolve_trusted(&host.expansions().expand(path)?).map(|resolved| resolved.real)
+        machine.resolve_trusted(&machine.expansions().expand(path)?).map(|resolved| resolved.real)
     };
     let read = |file: &Path| tree::read_trusted(file)?.ok_or(Error::new("it does not exist"));
     let value = match source {
-        ValueSource::Store => store::get(&host.dirs, name)?,
+        ValueSource::Store => store::get(&machine.dirs, name)?,
         ValueSource::Given(text) => Value::from_text(text.clone().into_bytes())?,
         ValueSource::Environment => Value::from_text(variable(name)?)?,
         ValueSource::From(SecretSource::Env(other)) => Value::from_text(variable(other)?)?,
         ValueSource::From(SecretSource::File(path)) => Value::from_text(read(&locate(path)?)?)?,
         ValueSource::From(SecretSource::Command(words)) => {
-            let mut output = output_of(host, &words[0], &words[1..])?;
+            let mut output = output_of(machine, &words[0], &words[1..])?;
             // Password managers print their notes on the lines after the password.
             output.truncate(
                 output.iter().position(|&byte| for_header && byte == b'\n').unwrap_or(output.len()),
@@ -42,7 +47,7 @@ pub fn fetch(host: &Host, name: &EnvName, source: &ValueSource, for_header: bool
         }
         ValueSource::From(SecretSource::Sops { file, key }) => {
             let file = locate(file)?;
-            from_sops(host, &file, &read(&file)?, key)?
+            from_sops(machine, &file, &read(&file)?, key)?
         }
     };
     if for_header && value.expose().contains(char::is_control) {
@@ -54,7 +59,7 @@ pub fn fetch(host: &Host, name: &EnvName, source: &ValueSource, for_header: bool
 }
 
 /// The plaintext comes through a pipe. `key` is a name at the top, or names joined by dots.
-fn from_sops(host: &Host, file: &Path, encrypted: &[u8], key: &str) -> Result<Value> {
+fn from_sops(machine: &Machine, file: &Path, encrypted: &[u8], key: &str) -> Result<Value> {
     // sops goes by the name's ending, and people call theirs `.env.enc`.
     let has_line =
         |start: &[u8]| encrypted.split(|&byte| byte == b'\n').any(|line| line.starts_with(start));
@@ -68,7 +73,7 @@ fn from_sops(host: &Host, file: &Path, encrypted: &[u8], key: &str) -> Result<Va
         "json"
     };
     let options = ["--decrypt", "--input-type", format, "--output-type", "json"].map(OsStr::new);
-    let plain = output_of(host, "sops", &[&options[..], &[file.as_os_str()]].concat())?;
+    let plain = output_of(machine, "sops", &[&options[..], &[file.as_os_str()]].concat())?;
     let all: serde_json::Value =
         serde_json::from_slice(&plain).map_err(|_| Error::new("sops did not print JSON"))?;
     let text =
@@ -88,12 +93,12 @@ fn from_sops(host: &Host, file: &Path, encrypted: &[u8], key: &str) -> Result<Va
 }
 
 /// This runs on the host, so nothing that a box could have written may have a say in what runs.
-fn output_of(host: &Host, name: &str, arguments: &[impl AsRef<OsStr>]) -> Result<Vec<u8>> {
-    let mut command = Command::new(host.trusted_program(name)?);
+fn output_of(machine: &Machine, name: &str, arguments: &[impl AsRef<OsStr>]) -> Result<Vec<u8>> {
+    let mut command = Command::new(machine.trusted_program(name)?);
     command
         .args(arguments)
         .current_dir("/")
-        .env("PATH", host.trusted_path())
+        .env("PATH", machine.trusted_path())
         .stdin(Stdio::null())
         .stdout(Stdio::piped());
     let step = || format!("cannot run {}", shown(name));

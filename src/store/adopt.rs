@@ -5,14 +5,14 @@ use std::path::{Component, Path, PathBuf};
 
 use rustix::fs::{FileType, OFlags};
 
-use super::{Home, Replaced};
+use super::homes::{Home, Replaced};
 use crate::error::{Context, Error, Result};
-use crate::host::Host;
+use crate::machine::Machine;
 use crate::manifest::RelativePath;
 use crate::text::{shown, shown_briefly};
 use crate::tree::{self, Builder, Copier, Found};
 
-const MOST_LINKS_NAMED: usize = 10;
+const MAX_SYMLINKS_NAMED: usize = 10;
 
 /// A path of the real home that is there to be copied.
 pub struct Adoptee<'a> {
@@ -22,17 +22,17 @@ pub struct Adoptee<'a> {
 
 impl<'a> Adoptee<'a> {
     /// The user's own links to them are followed, as dotfile managers make those.
-    pub fn all(host: &Host, paths: &'a [RelativePath]) -> Result<Vec<Self>> {
+    pub fn all(machine: &Machine, paths: &'a [RelativePath]) -> Result<Vec<Self>> {
         let mut found = Vec::new();
         for path in paths {
-            let resolved = host.resolve_trusted(&host.dirs.home.join(path.as_path()))?;
+            let resolved = machine.resolve_trusted(&machine.dirs.home.join(path.as_path()))?;
             let real = resolved.real;
-            if host.own.is_private(&real)
-                || host
+            if machine.own.is_private(&real)
+                || machine
                     .own
                     .private
                     .iter()
-                    .chain([&host.home.real])
+                    .chain([&machine.home.real])
                     .any(|own| own.starts_with(&real))
             {
                 return Err(Error::new(format!(
@@ -68,8 +68,8 @@ impl<'a> Adoptee<'a> {
         let Some((dir, place)) = top().with_context(step)? else { return Ok(()) };
         let note_stray = |found: &Found<'_>| {
             let is_stray = found.kind() == FileType::Symlink
-                && found.link_target().is_ok_and(|target| leads_out(&target, found.depth));
-            if is_stray && stray.len() < MOST_LINKS_NAMED {
+                && found.symlink_target().is_ok_and(|target| leads_out(&target, found.depth));
+            if is_stray && stray.len() < MAX_SYMLINKS_NAMED {
                 stray
                     .push(shown_briefly(Path::new("~").join(self.path.as_path()).join(found.path)));
             }
@@ -88,9 +88,9 @@ impl Home {
     /// The real home's files win over the app's own. Returns the snapshot of the home as it was, and
     /// the links that may lead nowhere in a box.
     pub fn adopt(&self, adoptees: &[Adoptee<'_>]) -> Result<(Replaced, Vec<String>)> {
-        let (old, mut stray_links) = (self.root()?, Vec::new());
+        let (old, mut stray_symlinks) = (self.root()?, Vec::new());
         let kept = self.replace(Some("adopt"), |new| {
-            stray_links = tree::despite_modes(|| {
+            stray_symlinks = tree::despite_modes(|| {
                 let (mut copier, mut stray) = (Copier::new(new)?, Vec::new());
                 adoptees.iter().try_for_each(|adoptee| adoptee.copy(&mut copier, &mut stray))?;
                 copier
@@ -100,6 +100,6 @@ impl Home {
             })?;
             Ok(())
         })?;
-        Ok((kept, stray_links))
+        Ok((kept, stray_symlinks))
     }
 }

@@ -13,7 +13,7 @@ use crate::error::{Context, Error, Result};
 use crate::manifest::{Format, Manifest, Source};
 use crate::names::AppName;
 use crate::text::{nearest, shown};
-use crate::tree::{self, Claim};
+use crate::tree::{self, LockedDir};
 
 const MANIFEST: &str = "manifest.toml";
 const RECORD: &str = "install.toml";
@@ -50,7 +50,7 @@ fn apps(dirs: &Dirs) -> PathBuf {
     dirs.data.join("apps")
 }
 
-fn link(dirs: &Dirs, name: &AppName) -> PathBuf {
+fn symlink(dirs: &Dirs, name: &AppName) -> PathBuf {
     apps(dirs).join(name.as_str())
 }
 
@@ -62,7 +62,7 @@ impl Installed {
     }
 
     pub fn exists(dirs: &Dirs, name: &AppName) -> bool {
-        link(dirs, name).join(MANIFEST).exists()
+        symlink(dirs, name).join(MANIFEST).exists()
     }
 
     pub fn names(dirs: &Dirs) -> Vec<AppName> {
@@ -84,14 +84,14 @@ impl Installed {
     }
 
     fn load_from(dirs: &Dirs, name: &AppName, subdirectory: &str) -> Result<Option<Self>> {
-        let link = link(dirs, name);
-        let dir = link.join(subdirectory);
+        let symlink = symlink(dirs, name);
+        let dir = symlink.join(subdirectory);
         let manifest_file = dir.join(MANIFEST);
         let (manifest, record) = loop {
-            let version = link.read_link().ok();
+            let version = symlink.read_link().ok();
             let pair = (Source::read(&manifest_file)?, Source::read(&dir.join(RECORD))?);
             // An update between the two would pair one's manifest with the other's program.
-            if link.read_link().ok() == version {
+            if symlink.read_link().ok() == version {
                 break pair;
             }
         };
@@ -127,13 +127,13 @@ impl Installed {
             _ => Self::load_previous(dirs, &self.name).ok().flatten(),
         };
         let stamp = jiff::Timestamp::now().as_microsecond();
-        let version = Claim::create_numbered(&apps(dirs), &format!(".{}.{stamp}", self.name))?;
+        let version = LockedDir::create_numbered(&apps(dirs), &format!(".{}.{stamp}", self.name))?;
         self.write(version.path())?;
         previous.map(|previous| previous.write(&version.path().join(PREVIOUS))).transpose()?;
 
         std::os::unix::fs::symlink(version.name(), version.path().join(NEW_LINK))
             .context("cannot write the app's link")?;
-        Ok(Staged { version, link: link(dirs, &self.name) })
+        Ok(Staged { version, symlink: symlink(dirs, &self.name) })
     }
 
     fn write(&self, dir: &Path) -> Result<()> {
@@ -149,27 +149,27 @@ impl Installed {
     }
 
     pub fn remove(dirs: &Dirs, name: &AppName) -> Result<()> {
-        tree::remove_path(&link(dirs, name)).map(|()| sweep(dirs))
+        tree::remove_path(&symlink(dirs, name)).map(|()| sweep(dirs))
     }
 }
 
 /// A version that only a rename keeps from being the app's. It goes again unless that happens.
 pub struct Staged {
-    version: Claim,
-    link: PathBuf,
+    version: LockedDir,
+    symlink: PathBuf,
 }
 
 impl Staged {
     pub fn switch(mut self) -> Result<()> {
-        let Self { version, link } = &self;
+        let Self { version, symlink } = &self;
         let switch = || {
             // As a backup that follows links brings it back.
-            if link.is_dir() && !link.is_symlink() {
-                std::fs::rename(link, link.with_file_name(version.name() + "-old"))?;
+            if symlink.is_dir() && !symlink.is_symlink() {
+                std::fs::rename(symlink, symlink.with_file_name(version.name() + "-old"))?;
             }
-            std::fs::rename(version.path().join(NEW_LINK), link)
+            std::fs::rename(version.path().join(NEW_LINK), symlink)
         };
-        switch().with_context(|| format!("cannot write {}", shown(link)))?;
+        switch().with_context(|| format!("cannot write {}", shown(symlink)))?;
         self.version.keep();
         Ok(())
     }
@@ -186,7 +186,8 @@ pub(super) fn programs_in_use(dirs: &Dirs) -> Option<Vec<Fetched>> {
     let mut programs = Vec::new();
     for name in Installed::names(dirs) {
         for subdirectory in ["", PREVIOUS] {
-            let source = Source::read(&link(dirs, &name).join(subdirectory).join(RECORD)).ok()?;
+            let source =
+                Source::read(&symlink(dirs, &name).join(subdirectory).join(RECORD)).ok()?;
             let record = source.map(|source| source.parse::<Record>()).transpose().ok()?;
             programs.extend(record.and_then(|record| record.fetched));
         }

@@ -18,8 +18,8 @@ use serde::{Deserialize, Serialize};
 
 use crate::dirs::{Dirs, open_private};
 use crate::error::{Context, Error, Result};
+use crate::ipc::channel::Channel;
 use crate::names::AppName;
-use crate::sys::channel::Channel;
 use crate::tree;
 
 const BOXES: &str = "boxes";
@@ -213,7 +213,7 @@ impl RunningBox {
     /// By Ctrl-Z, as a rule.
     pub fn is_suspended(&self) -> bool {
         self.pid
-            .and_then(|pid| crate::sys::process::state_of(pid.as_raw_pid()))
+            .and_then(|pid| crate::process::state_of(pid.as_raw_pid()))
             .is_some_and(|(state, _)| state == 'T')
     }
 

@@ -7,8 +7,8 @@ use std::path::{Path, PathBuf};
 
 use serde::{Deserialize, Serialize};
 
-use super::Login;
 use super::apps::{Installed, Provenance};
+use super::login::Login;
 use crate::archive::{self, Form, Kind, Limits, TarReader, TarWriter, Unpacker};
 use crate::error::{Context, Error, Result};
 use crate::manifest::{Format, Manifest, Source};

@@ -12,18 +12,19 @@ use rustix::fs::{FileType, Mode, OFlags};
 use rustix::io::Errno;
 
 use super::boxes::RunningBox;
+use super::home_swap::{self, HomeSwap};
+use super::login::Login;
+use super::mount_points;
 use super::snapshots::{self, Snapshot};
-use super::workshop::{self, Workshop};
-use super::{Login, mount_points};
 use crate::dirs::{Dirs, create_private};
 use crate::error::{Context, Error, Result};
-use crate::host::Host;
+use crate::machine::Machine;
 use crate::names::AppName;
 use crate::text::shown;
 use crate::tree::{self, Found};
 
 /// For a box that is just ending, or another command.
-const PATIENCE: Duration = Duration::from_secs(5);
+const LOCK_TIMEOUT: Duration = Duration::from_secs(5);
 
 #[derive(Clone, Copy, PartialEq)]
 pub enum Use {
@@ -60,7 +61,7 @@ impl Home {
     pub fn has_vanished(dirs: &Dirs, app: &AppName) -> bool {
         Self::was_made(dirs, app)
             && !dirs.app_home(app).exists()
-            && !workshop::path(dirs, app).exists()
+            && !home_swap::path(dirs, app).exists()
     }
 
     /// The likely cause, and what can be done.
@@ -86,7 +87,7 @@ impl Home {
 
     /// Whether a command is replacing it, for which a launch has to wait.
     pub fn is_being_replaced(dirs: &Dirs, app: &AppName) -> bool {
-        workshop::path(dirs, app).exists()
+        home_swap::path(dirs, app).exists()
             && File::open(marker(dirs, app)).is_ok_and(|marker| {
                 matches!(marker.try_lock_shared(), Err(TryLockError::WouldBlock))
             })
@@ -118,7 +119,7 @@ impl Home {
         }
         let lock = lock(dirs, &marker, app, usage)?;
         // If that fails the home is whole all the same, and whatever would replace it says why.
-        let _ = Workshop::finish_interrupted(dirs, app);
+        let _ = HomeSwap::finish_interrupted(dirs, app);
 
         let homes = dirs.app_homes();
         let parent = File::open(&homes).or_else(|_| {
@@ -162,10 +163,10 @@ impl Home {
     /// Clears away earlier launches' mount points. `wanted` stay for as long as the result is open.
     pub fn hold_mount_points(
         &self,
-        host: &Host,
+        machine: &Machine,
         wanted: &[(&Path, Option<&Path>)],
     ) -> Result<File> {
-        mount_points::hold(host, &self.app, &self.root()?, wanted)
+        mount_points::hold(machine, &self.app, &self.root()?, wanted)
     }
 
     /// Whether it holds more than directories and what `is_kept` accepts. A snapshot of nothing
@@ -186,11 +187,11 @@ impl Home {
         command: Option<&str>,
         fill: impl FnOnce(&File) -> Result<()>,
     ) -> Result<Replaced> {
-        let workshop = Workshop::open(&self.dirs, &self.app)?;
-        fill(&workshop.new_home()?)?;
+        let swap = HomeSwap::open(&self.dirs, &self.app)?;
+        fill(&swap.new_home()?)?;
         mount_points::distrust(&self.dirs, &self.app)?;
         let oldest = Snapshot::next_to_expire(&self.dirs, &self.app);
-        let kept = workshop.swap(command.filter(|_| self.has_something_to_lose(|_| false)))?;
+        let kept = swap.swap(command.filter(|_| self.has_something_to_lose(|_| false)))?;
         Ok(Replaced { expired: oldest.filter(|_| kept.is_some()), kept })
     }
 
@@ -212,7 +213,7 @@ impl Home {
     }
 
     pub fn delete_leaving_snapshots(self) -> Result<()> {
-        Workshop::open(&self.dirs, &self.app)?.discard_home()?;
+        HomeSwap::open(&self.dirs, &self.app)?.discard_home()?;
         mount_points::forget(&self.dirs, &self.app)?;
         tree::remove_if_present(&marker(&self.dirs, &self.app))
     }
@@ -225,7 +226,7 @@ fn lock(dirs: &Dirs, marker: &Path, app: &AppName, usage: Use) -> Result<File> {
     if usage == Use::Shared {
         return file.lock_shared().with_context(step).map(|()| file);
     }
-    let deadline = Instant::now() + PATIENCE;
+    let deadline = Instant::now() + LOCK_TIMEOUT;
     loop {
         match file.try_lock() {
             Err(TryLockError::WouldBlock) => {}
@@ -236,6 +237,6 @@ fn lock(dirs: &Dirs, marker: &Path, app: &AppName, usage: Use) -> Result<File> {
             return Err(Error::new(format!("another command is using the home of {app}"))
                 .hint("try again when that has ended"));
         }
-        std::thread::sleep(PATIENCE / 250);
+        std::thread::sleep(LOCK_TIMEOUT / 250);
     }
 }

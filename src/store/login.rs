@@ -16,14 +16,14 @@ use crate::text::{fits_glob, shown};
 use crate::tree::{self, Builder, Copier, Found};
 
 /// The kernel's own limit.
-const MOST_LINKS: usize = 40;
+const MAX_SYMLINKS: usize = 40;
 
 /// Paths from the home, as `OsString`s so that any can cross to another process.
 #[derive(Default, Serialize, Deserialize)]
 pub struct Login {
     places: Vec<OsString>,
     mixed: Vec<MixedFile>,
-    links: Vec<OsString>,
+    symlinks: Vec<OsString>,
 }
 
 /// A file that holds both a login and other things.
@@ -43,11 +43,11 @@ impl Login {
             for part in parts {
                 match part {
                     HomePart::Whole(path) => {
-                        let Some((place, links)) = locate(root, inside, path.as_path()) else {
+                        let Some((place, symlinks)) = locate(root, inside, path.as_path()) else {
                             continue;
                         };
                         login.places.push(place.into());
-                        login.links.extend(links);
+                        login.symlinks.extend(symlinks);
                     }
                     HomePart::InFile(key) => login.add_keys(root, inside, key),
                 }
@@ -68,7 +68,7 @@ impl Login {
             if !fits_glob(pattern.as_bytes(), entry.file_name().as_bytes()) {
                 continue;
             }
-            let Some((place, links)) = locate(root, inside, &dir.join(entry.file_name())) else {
+            let Some((place, symlinks)) = locate(root, inside, &dir.join(entry.file_name())) else {
                 continue;
             };
             match read_document(root, &place, key) {
@@ -82,7 +82,7 @@ impl Login {
                 // What cannot be taken apart counts whole.
                 None => self.places.push(place.into()),
             }
-            self.links.extend(links);
+            self.symlinks.extend(symlinks);
         }
     }
 
@@ -111,8 +111,11 @@ impl Login {
 
     /// Whether it is all the login's, or on the way there.
     pub fn needs(&self, found: &Found<'_>) -> bool {
-        let mut routes =
-            self.places.iter().chain(&self.links).chain(self.mixed.iter().map(|file| &file.path));
+        let mut routes = self
+            .places
+            .iter()
+            .chain(&self.symlinks)
+            .chain(self.mixed.iter().map(|file| &file.path));
         self.holds(found.path)
             || (!self.is_mixed(found.path)
                 && routes.any(|path| Path::new(path).starts_with(found.path)))
@@ -179,7 +182,7 @@ fn replace_file(root: &File, path: &Path, text: &str) -> Result<()> {
 
 /// Also returns the links on the way.
 fn locate(root: BorrowedFd<'_>, inside: &Path, path: &Path) -> Option<(PathBuf, Vec<OsString>)> {
-    let (mut place, mut links) = (PathBuf::new(), Vec::new());
+    let (mut place, mut symlinks) = (PathBuf::new(), Vec::new());
     let mut remaining: Vec<OsString> = path.iter().rev().map(Into::into).collect();
     while let Some(name) = remaining.pop() {
         if name == ".." {
@@ -191,13 +194,13 @@ fn locate(root: BorrowedFd<'_>, inside: &Path, path: &Path) -> Option<(PathBuf, 
                 place.push(&name);
                 continue;
             }
-            let target = found.link_target().ok().filter(|_| links.len() < MOST_LINKS)?;
-            links.push(place.join(&name).into());
+            let target = found.symlink_target().ok().filter(|_| symlinks.len() < MAX_SYMLINKS)?;
+            symlinks.push(place.join(&name).into());
             let rest =
                 if target.is_absolute() { target.strip_prefix(inside).ok()? } else { &target };
             target.is_absolute().then(|| place.clear());
             remaining.extend(rest.iter().rev().map(Into::into));
         }
     }
-    place.file_name().is_some().then_some((place, links))
+    place.file_name().is_some().then_some((place, symlinks))
 }

@@ -16,7 +16,7 @@ use serde::{Deserialize, Serialize};
 use super::boxes::RunningBox;
 use crate::dirs::Dirs;
 use crate::error::{Context, Result};
-use crate::host::Host;
+use crate::machine::Machine;
 use crate::manifest::Format;
 use crate::names::AppName;
 use crate::text::stable_hash;
@@ -47,12 +47,12 @@ pub(super) fn forget(dirs: &Dirs, app: &AppName) -> Result<()> {
 
 /// Removes those that no box uses. `wanted` stay for as long as the result is open.
 pub(super) fn hold(
-    host: &Host,
+    machine: &Machine,
     app: &AppName,
     home: &OwnedFd,
     wanted: &[(&Path, Option<&Path>)],
 ) -> Result<File> {
-    let (dir, step) = (directory(&host.dirs, app), "cannot list the box's mount points");
+    let (dir, step) = (directory(&machine.dirs, app), "cannot list the box's mount points");
     let _turn = tree::lock_directory(&dir)?;
     let made = wanted.iter().map(|(path, target)| (path.into(), target.map(Into::into))).collect();
     let text = serde_json::to_string(&List { format: Format, made }).context(step)?;
@@ -87,16 +87,17 @@ pub(super) fn hold(
         return Ok(own);
     }
     let is_unlisted = |it: &RunningBox| it.listing.app == *app && !it.listing.lists_mount_points;
-    if RunningBox::all(&host.dirs).iter().any(is_unlisted) {
+    if RunningBox::all(&machine.dirs).iter().any(is_unlisted) {
         // Any of them may be that box's, and it may have made more.
-        distrust(&host.dirs, app)?;
+        distrust(&machine.dirs, app)?;
         return Ok(own);
     }
     if !is_swept {
-        let projects = host.records.paths().into_values();
+        let projects = machine.tainted.paths().into_values();
         stale.extend(
-            projects
-                .filter_map(|path| Some((path.strip_prefix(&host.home.real).ok()?.into(), None))),
+            projects.filter_map(|path| {
+                Some((path.strip_prefix(&machine.home.real).ok()?.into(), None))
+            }),
         );
         let _ = File::create(dir.join(SWEPT));
     }
@@ -120,7 +121,7 @@ fn remove(home: &OwnedFd, stale: &[(OsString, Option<OsString>)], in_use: &[Path
             (FileType::Directory, _) => true,
             (FileType::RegularFile, Some((_, None))) => found.stat.st_size == 0,
             (FileType::Symlink, Some((_, Some(target)))) => {
-                found.link_target().is_ok_and(|now| now == *target)
+                found.symlink_target().is_ok_and(|now| now == *target)
             }
             _ => false,
         };

@@ -10,9 +10,9 @@ use serde::{Deserialize, Serialize};
 
 use crate::dirs::{Dirs, create_private};
 use crate::error::{Context, Error, Result};
-use crate::host::{FetchedTree, Share};
+use crate::facts::{FetchedTree, Share};
 use crate::manifest::{Package, ProgramName};
-use crate::tree::{self, Claim};
+use crate::tree::{self, LockedDir};
 
 const TREE: &str = "tree";
 
@@ -28,7 +28,7 @@ pub struct Fetched {
 
 /// A place to fetch a program into. It goes again unless it is kept.
 pub struct NewProgram {
-    claim: Claim,
+    locked: LockedDir,
     command: ProgramName,
 }
 
@@ -39,13 +39,13 @@ fn programs(dirs: &Dirs) -> PathBuf {
 impl NewProgram {
     pub fn begin(dirs: &Dirs, command: &ProgramName) -> Result<Self> {
         let stamp = jiff::Timestamp::now().as_microsecond();
-        let claim = Claim::create_numbered(&programs(dirs), &format!("{command}-{stamp}"))?;
-        let new = Self { claim, command: command.clone() };
+        let locked = LockedDir::create_numbered(&programs(dirs), &format!("{command}-{stamp}"))?;
+        let new = Self { locked, command: command.clone() };
         create_private(&new.tree()).map(|()| new)
     }
 
     pub fn tree(&self) -> PathBuf {
-        self.claim.path().join(TREE)
+        self.locked.path().join(TREE)
     }
 
     /// For the box that fills it.
@@ -62,13 +62,13 @@ impl NewProgram {
         version: String,
         interpreter: Option<String>,
     ) -> Result<Fetched> {
-        let (id, command) = (self.claim.name().parse()?, self.command.clone());
+        let (id, command) = (self.locked.name().parse()?, self.command.clone());
         Ok(Fetched { id, command, version, interpreter, source: source.clone() })
     }
 
     /// Once an app's record names it.
     pub fn keep(mut self) {
-        self.claim.keep();
+        self.locked.keep();
     }
 }
 
@@ -94,7 +94,7 @@ impl Fetched {
                 self.command
             ))
         };
-        let lock = Claim::share(&self.directory(dirs))
+        let lock = LockedDir::share(&self.directory(dirs))
             .ok()
             .filter(|_| self.is_whole(dirs))
             .ok_or_else(gone)?;

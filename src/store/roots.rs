@@ -9,10 +9,11 @@ use rustix::fs::{AtFlags, FileType, Mode, OFlags};
 
 use crate::dirs::{Dirs, create_private};
 use crate::error::{Context, Error, Result};
-use crate::host::{GENERATED_ETC, RootTree};
+use crate::facts::RootTree;
+use crate::machine::GENERATED_ETC;
 use crate::manifest::RootName;
 use crate::text::{nearest, shown};
-use crate::tree::{self, Claim};
+use crate::tree::{self, LockedDir};
 
 const ROOT: &str = "root";
 
@@ -20,7 +21,7 @@ fn roots(dirs: &Dirs) -> PathBuf {
     dirs.data.join("rootfs")
 }
 
-fn link(dirs: &Dirs, name: &RootName) -> PathBuf {
+fn symlink(dirs: &Dirs, name: &RootName) -> PathBuf {
     roots(dirs).join(name.to_string())
 }
 
@@ -35,8 +36,11 @@ pub fn names(dirs: &Dirs) -> Vec<RootName> {
 /// For a box, which may use it for as long as the file is open.
 pub fn hold(dirs: &Dirs, name: &RootName) -> Result<(RootTree, File)> {
     let attempt = || {
-        let dir = link(dirs, name).canonicalize().ok()?;
-        Some((RootTree { source: dir.join(ROOT), is_writable: false }, Claim::share(&dir).ok()?))
+        let dir = symlink(dirs, name).canonicalize().ok()?;
+        Some((
+            RootTree { source: dir.join(ROOT), is_writable: false },
+            LockedDir::share(&dir).ok()?,
+        ))
     };
     // It may have been replaced just now.
     attempt().or_else(attempt).ok_or_else(|| {
@@ -56,9 +60,9 @@ pub fn remove(dirs: &Dirs, name: &RootName) -> Result<()> {
         Error::new(format!("a running box is using the root filesystem {name}"))
             .hint("end it first; `appbox ps` shows them")
     };
-    let claim = Claim::take(tree.source.parent().unwrap_or(&tree.source)).ok_or_else(busy)?;
-    tree::remove_if_present(&link(dirs, name))?;
-    claim.remove()
+    let locked = LockedDir::take(tree.source.parent().unwrap_or(&tree.source)).ok_or_else(busy)?;
+    tree::remove_if_present(&symlink(dirs, name))?;
+    locked.remove()
 }
 
 /// To change a link.
@@ -71,30 +75,30 @@ fn take_turn(dirs: &Dirs) -> Result<File> {
 pub struct NewRoot<'a> {
     dirs: &'a Dirs,
     name: &'a RootName,
-    claim: Claim,
+    locked: LockedDir,
     /// Where the name led when this was begun.
     replaced: Option<PathBuf>,
 }
 
 impl<'a> NewRoot<'a> {
     pub fn begin(dirs: &'a Dirs, name: &'a RootName) -> Result<Self> {
-        let claim = Claim::create_numbered(
+        let locked = LockedDir::create_numbered(
             &roots(dirs),
             &format!(".{name}.{}", jiff::Timestamp::now().as_microsecond()),
         )?;
-        create_private(&claim.path().join(ROOT))?;
-        tree::write_atomically(&claim.path().join("rootfs.toml"), b"format = 1\n", 0o600)?;
-        Ok(Self { dirs, name, claim, replaced: link(dirs, name).read_link().ok() })
+        create_private(&locked.path().join(ROOT))?;
+        tree::write_atomically(&locked.path().join("rootfs.toml"), b"format = 1\n", 0o600)?;
+        Ok(Self { dirs, name, locked, replaced: symlink(dirs, name).read_link().ok() })
     }
 
     /// Beside the tree, for a tool's own files.
     pub fn scratch(&self) -> PathBuf {
-        self.claim.path().join("scratch")
+        self.locked.path().join("scratch")
     }
 
     pub fn tree(&self) -> Result<RootTree> {
         let source = self
-            .claim
+            .locked
             .path()
             .join(ROOT)
             .canonicalize()
@@ -103,7 +107,7 @@ impl<'a> NewRoot<'a> {
     }
 
     pub fn open(&self) -> Result<File> {
-        File::open(self.claim.path().join(ROOT)).context("cannot open the new root filesystem")
+        File::open(self.locked.path().join(ROOT)).context("cannot open the new root filesystem")
     }
 
     pub fn put_in_place(mut self) -> Result<()> {
@@ -112,10 +116,10 @@ impl<'a> NewRoot<'a> {
             make_room_for_generated_files(&root).context("cannot prepare its /etc")
         })?;
         tree::remove_path(&self.scratch())?;
-        let (draft, link) = (self.claim.path().join("link"), link(self.dirs, self.name));
+        let (draft, symlink) = (self.locked.path().join("link"), symlink(self.dirs, self.name));
         rustix::fs::syncfs(&root).context("cannot write the root filesystem")?;
         let turn = take_turn(self.dirs)?;
-        if link.read_link().ok() != self.replaced {
+        if symlink.read_link().ok() != self.replaced {
             return Err(Error::new(format!(
                 "another command has changed or removed {} meanwhile, and that stands",
                 self.name
@@ -123,11 +127,11 @@ impl<'a> NewRoot<'a> {
             .hint("run this one again"));
         }
         let switch = || {
-            std::os::unix::fs::symlink(self.claim.name(), &draft)?;
-            std::fs::rename(&draft, &link)
+            std::os::unix::fs::symlink(self.locked.name(), &draft)?;
+            std::fs::rename(&draft, &symlink)
         };
-        switch().with_context(|| format!("cannot write {}", shown(&link)))?;
-        self.claim.keep();
+        switch().with_context(|| format!("cannot write {}", shown(&symlink)))?;
+        self.locked.keep();
         drop(turn);
         sweep(self.dirs);
         Ok(())

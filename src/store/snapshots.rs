@@ -16,11 +16,11 @@ use crate::error::{Context, Error, Result};
 use crate::manifest::{Format, Source};
 use crate::names::AppName;
 use crate::text::{nearest, shown};
-use crate::tree::{self, Claim};
+use crate::tree::{self, LockedDir};
 
 const AUTOMATIC: &str = "auto-";
-const MOST_AUTOMATIC: usize = 3;
-const LONGEST_NAME: usize = 64;
+const MAX_AUTOMATIC: usize = 3;
+const MAX_NAME_BYTES: usize = 64;
 const DESCRIPTION: &str = "snapshot.toml";
 const HOME: &str = "home";
 const PARTIAL: &str = "partial";
@@ -45,7 +45,7 @@ struct Description {
 }
 
 /// A snapshot that still lacks its home. It goes again unless it gets one.
-pub struct NewSnapshot(Claim);
+pub struct NewSnapshot(LockedDir);
 
 fn directory(dirs: &Dirs, app: &AppName) -> PathBuf {
     dirs.data.join("snapshots").join(app.as_str())
@@ -57,10 +57,10 @@ impl FromStr for SnapshotName {
     fn from_str(text: &str) -> Result<Self> {
         let fits = |c: char| c.is_ascii_alphanumeric() || "._-".contains(c);
         if !(text.starts_with(|c: char| c.is_ascii_alphanumeric()) && text.chars().all(fits))
-            || text.len() > LONGEST_NAME
+            || text.len() > MAX_NAME_BYTES
         {
             return Err(Error::new(format!("`{}` is not a snapshot name", shown(text))).hint(format!(
-                "use up to {LONGEST_NAME} letters, digits, `.`, `-` and `_`, starting with a letter or digit"
+                "use up to {MAX_NAME_BYTES} letters, digits, `.`, `-` and `_`, starting with a letter or digit"
             )));
         }
         Ok(Self(text.into()))
@@ -117,7 +117,7 @@ impl Snapshot {
             .into_iter()
             .rev()
             .filter(Self::is_automatic)
-            .nth(MOST_AUTOMATIC - 1)
+            .nth(MAX_AUTOMATIC - 1)
             .map(|oldest| oldest.name)
     }
 
@@ -131,17 +131,18 @@ impl Snapshot {
 
     /// Keeps it from being deleted for as long as the result is open.
     pub fn hold(&self) -> Result<File> {
-        Claim::share(&self.dir).with_context(|| format!("cannot open the snapshot {}", self.name))
+        LockedDir::share(&self.dir)
+            .with_context(|| format!("cannot open the snapshot {}", self.name))
     }
 
     /// It is then no snapshot any more, and what is left can be removed at leisure.
-    fn withdraw(&self) -> Result<Claim> {
+    fn withdraw(&self) -> Result<LockedDir> {
         let busy = || Error::new(format!("another command is using the snapshot {}", self.name));
-        let claim = Claim::take(&self.dir).ok_or_else(busy)?;
+        let locked = LockedDir::take(&self.dir).ok_or_else(busy)?;
         tree::remove_path(&self.dir.join(PARTIAL))?;
         std::fs::rename(self.home(), self.dir.join(PARTIAL))
             .with_context(|| format!("cannot remove {}", shown(&self.dir)))?;
-        Ok(claim)
+        Ok(locked)
     }
 
     pub fn delete(&self) -> Result<()> {
@@ -152,21 +153,21 @@ impl Snapshot {
 impl NewSnapshot {
     pub fn manual(dirs: &Dirs, app: &AppName, name: Option<&SnapshotName>) -> Result<Self> {
         let dir = directory(dirs, app);
-        let claim = match name {
-            None => Claim::create_numbered(&dir, &time_as_name())?,
+        let locked = match name {
+            None => LockedDir::create_numbered(&dir, &time_as_name())?,
             Some(name) if name.0.starts_with(AUTOMATIC) => {
                 return Err(Error::new(format!(
                     "names that start with `{AUTOMATIC}` are for automatic snapshots, which expire"
                 ))
                 .hint("choose another"));
             }
-            Some(name) => Claim::create(dir.join(&name.0))?.ok_or_else(|| {
+            Some(name) => LockedDir::create(dir.join(&name.0))?.ok_or_else(|| {
                 Error::new(format!("{app} already has a snapshot `{name}`")).hint(format!(
                     "choose another name, or first: appbox snapshot {app} {name} --delete"
                 ))
             })?,
         };
-        Self::described(dirs, app, claim, None)
+        Self::described(dirs, app, locked, None)
     }
 
     pub(super) fn automatic(dirs: &Dirs, app: &AppName, before: &str) -> Result<Self> {
@@ -175,11 +176,16 @@ impl NewSnapshot {
         if Snapshot::all(dirs, app).iter().any(|snapshot| snapshot.name.starts_with(&name)) {
             name += &format!(".{:06}", Timestamp::now().subsec_microsecond());
         }
-        let claim = Claim::create_numbered(&directory(dirs, app), &name)?;
-        Self::described(dirs, app, claim, Some(before.into()))
+        let locked = LockedDir::create_numbered(&directory(dirs, app), &name)?;
+        Self::described(dirs, app, locked, Some(before.into()))
     }
 
-    fn described(dirs: &Dirs, app: &AppName, claim: Claim, before: Option<String>) -> Result<Self> {
+    fn described(
+        dirs: &Dirs,
+        app: &AppName,
+        locked: LockedDir,
+        before: Option<String>,
+    ) -> Result<Self> {
         // It is the newest even if the clock has been put back.
         let newest = Snapshot::all(dirs, app)
             .pop()
@@ -187,8 +193,8 @@ impl NewSnapshot {
         let created = newest.unwrap_or_default().max(Timestamp::now());
         let text = toml::to_string(&Description { format: Format, created, before })
             .map_err(|error| Error::new(error.to_string()))?;
-        tree::write_atomically(&claim.path().join(DESCRIPTION), text.as_bytes(), 0o600)?;
-        Ok(Self(claim))
+        tree::write_atomically(&locked.path().join(DESCRIPTION), text.as_bytes(), 0o600)?;
+        Ok(Self(locked))
     }
 
     pub(super) fn path(&self) -> &Path {
@@ -232,7 +238,7 @@ fn time_as_name() -> String {
 pub(super) fn prune(dirs: &Dirs, app: &AppName) -> Result<()> {
     let all = Snapshot::all(dirs, app);
     let mut expired =
-        all.iter().rev().filter(|snapshot| snapshot.is_automatic()).skip(MOST_AUTOMATIC);
+        all.iter().rev().filter(|snapshot| snapshot.is_automatic()).skip(MAX_AUTOMATIC);
     expired.try_for_each(|snapshot| snapshot.withdraw()?.remove_without_waiting())
 }
 
@@ -255,6 +261,6 @@ pub(super) fn remove_all(dirs: &Dirs, app: &AppName) -> Result<()> {
         .into_iter()
         .flatten()
         .flatten()
-        .for_each(|entry| drop(Claim::share(&entry.path())));
+        .for_each(|entry| drop(LockedDir::share(&entry.path())));
     tree::remove_path(&dir)
 }

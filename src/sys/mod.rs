@@ -1,14 +1,11 @@
 //! Kernel interfaces that no crate wraps safely. The only `unsafe` in appbox is here.
 #![allow(unsafe_code)]
 
-pub mod channel;
-pub mod cores;
 pub mod fs;
-pub mod netlink;
-pub mod process;
 pub mod readable;
+pub mod security;
 pub mod signals;
-pub mod walls;
+pub mod process;
 
 use std::io;
 

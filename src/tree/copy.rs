@@ -104,7 +104,7 @@ impl Copier {
             }
             FileType::RegularFile => self.file(found, parent, name)?,
             FileType::Symlink => {
-                self.builder.symlink(parent, name, &found.link_target()?, &attributes)?
+                self.builder.symlink(parent, name, &found.symlink_target()?, &attributes)?
             }
             FileType::Fifo => self.builder.fifo(parent, name, &attributes)?,
             // A socket is nothing without its server, and no box can make a device.

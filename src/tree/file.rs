@@ -55,7 +55,7 @@ pub fn write_atomically(path: &Path, content: &[u8], mode: u32) -> Result<()> {
     write().with_context(|| format!("cannot write {}", shown(path)))
 }
 
-/// A file that gets its name once it is whole. It is locked, as a [`super::Claim`] is.
+/// A file that gets its name once it is whole. It is locked, as a [`super::locked::LockedDir`] is.
 pub struct DraftFile {
     pub file: File,
     path: PathBuf,
@@ -69,7 +69,7 @@ impl DraftFile {
             let file = OpenOptions::new().write(true).create_new(true).mode(mode).open(&path)?;
             // Where there are no locks there is no sweeping either.
             let _ = file.lock();
-            if let Ok(file) = super::claim::still_there(&path, file) {
+            if let Ok(file) = super::locked::still_there(&path, file) {
                 return Ok(Self { file, path });
             }
         }
@@ -89,7 +89,7 @@ impl Drop for DraftFile {
 
 /// Removes the drafts that killed commands left in `dir`.
 pub fn sweep_drafts(dir: &Path) {
-    super::sweep(dir, |path| {
+    super::locked::sweep(dir, |path| {
         path.file_name().is_some_and(|name| name.as_encoded_bytes().starts_with(DRAFT.as_bytes()))
             && path.is_file()
     });

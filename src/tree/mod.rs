@@ -1,33 +1,33 @@
 //! Files and trees, reached through descriptors so that no link is followed by accident.
 
 mod build;
-mod claim;
-mod copy;
-mod file;
 mod remove;
 mod walk;
+mod copy;
+mod locked;
+mod file;
 
 use std::ffi::OsStr;
 use std::os::fd::{AsFd, AsRawFd, OwnedFd};
 use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 
-pub use build::{Attributes, Builder, Place};
-pub use claim::{Claim, lock_directory, remove_path, sweep, sweep_unlinked};
-pub use copy::{ContentCopier, Copier, copy_tree};
-pub use file::{
-    DraftFile, SETTINGS_LIMIT, open_trusted, read_limited, read_trusted, remove_if_present, sha256,
-    sweep_drafts, write_atomically,
-};
-pub use remove::remove_tree;
 use rustix::fs::{AtFlags, FileType, Mode, OFlags, ResolveFlags};
 use rustix::io::Result;
 use serde::Serialize;
 use serde::de::DeserializeOwned;
-pub use walk::{Found, extents, identity_of, size_at, walk};
 
+pub use self::build::{Attributes, Builder, Place};
+pub use self::copy::{ContentCopier, Copier, copy_tree};
+pub use self::file::{
+    DraftFile, SETTINGS_LIMIT, open_trusted, read_limited, read_trusted, remove_if_present, sha256,
+    sweep_drafts, write_atomically,
+};
+pub use self::locked::{LockedDir, lock_directory, remove_path, sweep, sweep_unlinked};
+pub use self::remove::remove_tree;
+pub use self::walk::{Found, extents, identity_of, size_at, walk};
 use crate::error::Context;
-use crate::sys::process;
+use crate::process;
 
 /// Opens `path` below `root`, refusing links and `..` on the way. With `OFlags::PATH`, a link at
 /// the very end is opened itself.
@@ -46,7 +46,7 @@ pub fn open_real(path: &Path, flags: OFlags) -> Result<OwnedFd> {
 }
 
 /// As [`open_real`], failing also if the path ends in a link.
-pub fn open_unlinked(path: &Path) -> Result<OwnedFd> {
+pub fn open_without_symlinks(path: &Path) -> Result<OwnedFd> {
     let flags = OFlags::PATH | OFlags::CLOEXEC;
     rustix::fs::openat2(rustix::fs::CWD, path, flags, Mode::empty(), ResolveFlags::NO_SYMLINKS)
 }

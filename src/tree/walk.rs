@@ -129,7 +129,7 @@ impl<'a> Found<'a> {
             .then(|| identity_of(&self.stat))
     }
 
-    pub fn link_target(&self) -> io::Result<PathBuf> {
+    pub fn symlink_target(&self) -> io::Result<PathBuf> {
         let target = rustix::fs::readlinkat(self.dir, self.name, Vec::new())?;
         Ok(OsString::from_vec(target.into_bytes()).into())
     }

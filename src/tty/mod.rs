@@ -1,21 +1,21 @@
 //! The user's terminal, which the app never holds: it gets one of its own, and this relays.
 
+mod modes;
 #[cfg(any(test, fuzzing))]
 pub mod checks;
-mod modes;
 mod relay;
 
 use std::os::fd::{BorrowedFd, OwnedFd};
 
-pub use relay::Relay;
 use rustix::fs::{Mode, OFlags};
 use rustix::termios::{
     LocalModes, OptionalActions, SpecialCodeIndex, Termios, isatty, tcgetattr, tcgetpgrp,
     tcgetwinsize, tcsetattr, tcsetwinsize,
 };
 
+pub use self::relay::Relay;
 use crate::error::{Context, Result};
-use crate::runtime::PtyRequest;
+use crate::sandbox::PtyRequest;
 
 pub struct Terminal {
     device: OwnedFd,
@@ -65,7 +65,7 @@ impl Terminal {
     /// A terminal that is not our controlling one has no background to be in.
     fn is_foreground(&self) -> bool {
         tcgetpgrp(&self.device)
-            .map_or(true, |group| group.as_raw_pid() == crate::sys::process::own_group())
+            .map_or(true, |group| group.as_raw_pid() == crate::process::own_group())
     }
 }
 

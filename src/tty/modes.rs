@@ -9,7 +9,7 @@ const OFF_BY_DEFAULT: [u16; 15] =
     [1, 47, 1047, 1049, 1000, 1002, 1003, 1004, 1006, 1015, 1016, 2004, 2026, 2031, 2048];
 /// Line wrap and the visible cursor.
 const ON_BY_DEFAULT: [u16; 2] = [7, 25];
-const LONGEST_SEQUENCE: usize = 64;
+const MAX_SEQUENCE_BYTES: usize = 64;
 const DEEPEST_KEYBOARD_STACK: usize = 16;
 
 #[derive(Default)]
@@ -31,7 +31,7 @@ impl Modes {
                 (_, 0x1b) => self.sequence = Some(Vec::new()),
                 (None, _) => {}
                 (Some(start), b'[') if start.is_empty() => start.push(byte),
-                (Some(start), 0x30..=0x3f) if (1..LONGEST_SEQUENCE).contains(&start.len()) => {
+                (Some(start), 0x30..=0x3f) if (1..MAX_SEQUENCE_BYTES).contains(&start.len()) => {
                     start.push(byte)
                 }
                 (Some(_), last) => {

@@ -19,7 +19,7 @@ use super::{RELAY_MARK, Terminal, is_another_relays};
 
 const CHUNK: usize = 16 << 10;
 /// More than a terminal can hold, so that draining it ends even if something keeps writing.
-const MOST_DRAINED_CHUNKS: usize = 64;
+const MAX_DRAINED_CHUNKS: usize = 64;
 /// Shells send no signal when they bring a running job to the foreground, so we have to look.
 const LOOK_INTERVAL: Duration = Duration::from_millis(100);
 
@@ -124,7 +124,7 @@ impl Relay {
 
     /// Shows all that the app has written, and gives the terminal back as it was found.
     pub fn release(&mut self) {
-        for _ in 0..MOST_DRAINED_CHUNKS {
+        for _ in 0..MAX_DRAINED_CHUNKS {
             self.flush();
             if !self.read_output() {
                 break;

@@ -4,7 +4,7 @@ use std::os::unix::ffi::OsStrExt;
 use std::path::Path;
 
 use super::Finding;
-use crate::host::Host;
+use crate::machine::Machine;
 use crate::text::shown_word;
 
 const SHIPPED: &str = include_str!("../../../share/apparmor-profile");
@@ -31,13 +31,13 @@ fn install_command(executable: &Path) -> String {
 }
 
 /// Only where the rule is in force.
-pub fn finding(host: &Host, box_works: bool) -> Option<Finding> {
+pub fn finding(machine: &Machine, box_works: bool) -> Option<Finding> {
     let is_on = std::fs::read_to_string(SWITCH).ok()?.trim() == "1";
     is_on.then(|| match box_works {
         true => Finding::ok("AppArmor lets this binary create user namespaces"),
         false => Finding::failed(
             "AppArmor keeps user namespaces for programs with a profile",
-            install_command(&host.own.executable),
+            install_command(&machine.own.executable),
         ),
     })
 }

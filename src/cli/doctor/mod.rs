@@ -11,7 +11,7 @@ use serde_json::json;
 use super::output::{self, Colour};
 use crate::dirs::Dirs;
 use crate::error::{Error, Result};
-use crate::host::Host;
+use crate::machine::Machine;
 use crate::text::shown_lines;
 
 #[derive(clap::Args)]
@@ -68,15 +68,15 @@ pub fn run(dirs: &Dirs, args: &Args) -> Result<u8> {
     if let Some(targets) = &args.probe {
         return output::json(&probe::try_walls(targets)?).map(|()| 0);
     }
-    let host = Host::survey(dirs)?;
+    let machine = Machine::survey(dirs)?;
     if args.apparmor_profile {
-        return output::bytes(apparmor::profile(&host.own.executable).as_bytes()).map(|()| 0);
+        return output::bytes(apparmor::profile(&machine.own.executable).as_bytes()).map(|()| 0);
     }
 
-    let mut findings = trial::run(&host);
+    let mut findings = trial::run(&machine);
     let box_works = findings.iter().all(|finding| finding.status != State::Failed);
-    findings.extend(apparmor::finding(&host, box_works));
-    findings.extend(setup::check(&host));
+    findings.extend(apparmor::finding(&machine, box_works));
+    findings.extend(setup::check(&machine));
     let healthy = findings.iter().all(|finding| finding.status != State::Failed);
     if args.json {
         output::json(&json!({ "ok": healthy, "checks": findings }))?;

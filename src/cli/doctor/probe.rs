@@ -13,13 +13,13 @@ use serde::{Deserialize, Serialize};
 use super::Finding;
 use crate::error::{Context, Result};
 use crate::plan::PROXY_ADDRESS;
-use crate::runtime::landlock_version;
-use crate::sys::process;
+use crate::process;
+use crate::sandbox::landlock_version;
 
 pub const ALLOWED_HOST: &str = "allowed.appbox.test";
 pub const CANARY_VARIABLE: &str = "APPBOX_DOCTOR_CANARY";
 pub const GREETING: &str = "hello from the host";
-const PATIENCE: Duration = Duration::from_secs(5);
+const PROBE_TIMEOUT: Duration = Duration::from_secs(5);
 
 /// What is there on the host, and must be out of reach.
 #[derive(Serialize, Deserialize)]
@@ -111,7 +111,7 @@ pub fn try_walls(targets: &str) -> Result<Vec<Finding>> {
 fn exchange(address: impl ToSocketAddrs, request: &str) -> String {
     let mut reply = String::new();
     let _ = TcpStream::connect(address).and_then(|mut stream| {
-        stream.set_read_timeout(Some(PATIENCE))?;
+        stream.set_read_timeout(Some(PROBE_TIMEOUT))?;
         stream.write_all(request.as_bytes())?;
         stream.read_to_string(&mut reply)
     });

@@ -4,43 +4,43 @@ use super::Finding;
 use crate::cli::info::Description;
 use crate::desktop::{self, Reach, Shell};
 use crate::error::Result;
-use crate::host::Host;
 use crate::launch::{Waiting, check_policy};
+use crate::machine::Machine;
 use crate::manifest::{Config, read_override};
 use crate::names::AppName;
 use crate::proxy::{self, Routes};
 use crate::store::{Home, Installed};
 use crate::text::{shown, shown_word};
 
-pub fn check(host: &Host) -> Vec<Finding> {
-    let mut findings = vec![settings(host), daemon(host)];
-    findings.extend(Installed::names(&host.dirs).iter().map(|name| app(host, name)));
+pub fn check(machine: &Machine) -> Vec<Finding> {
+    let mut findings = vec![settings(machine), daemon(machine)];
+    findings.extend(Installed::names(&machine.dirs).iter().map(|name| app(machine, name)));
     let mut findings: Vec<Finding> =
         findings.into_iter().map(|finding| finding.unwrap_or_else(Finding::of_error)).collect();
-    findings.extend(homes(host));
-    for waiting in Waiting::all(host) {
-        let (what, cure) = waiting.in_words(&host.dirs);
+    findings.extend(homes(machine));
+    for waiting in Waiting::all(machine) {
+        let (what, cure) = waiting.in_words(&machine.dirs);
         findings.push(Finding::note(what, cure));
     }
-    if let Some(root) = host.records.writable_root(&host.own.executable) {
+    if let Some(root) = machine.tainted.writable_root(&machine.own.executable) {
         findings.push(Finding::note(
-            format!("this binary is in {}, which has been an app's project", host.dirs.short(root)),
+            format!("this binary is in {}, which has been an app's project", machine.dirs.short(root)),
             "install appbox somewhere that no box writes, as `cargo install --locked --path .` does",
         ));
     }
     findings
 }
 
-fn settings(host: &Host) -> Result<Finding> {
-    let config = Config::read(&host.dirs.config_file())?;
+fn settings(machine: &Machine) -> Result<Finding> {
+    let config = Config::read(&machine.dirs.config_file())?;
     Routes::from_settings(&config, |name| std::env::var(name).ok())?;
-    host.certificates(&config.proxy.ca_files)?;
-    read_override(&host.dirs.override_file(None))?;
+    machine.certificates(&config.proxy.ca_files)?;
+    read_override(&machine.dirs.override_file(None))?;
     Ok(Finding::ok("your settings load"))
 }
 
-fn daemon(host: &Host) -> Result<Finding> {
-    Ok(match proxy::status(&host.dirs)?.first() {
+fn daemon(machine: &Machine) -> Result<Finding> {
+    Ok(match proxy::status(&machine.dirs)?.first() {
         None => Finding::ok("your daemon is not running, and will start when a box needs it"),
         Some(daemon) if daemon.version == env!("CARGO_PKG_VERSION") => {
             Finding::ok(format!("your daemon answers (pid {})", daemon.pid))
@@ -52,13 +52,13 @@ fn daemon(host: &Host) -> Result<Finding> {
     })
 }
 
-fn app(host: &Host, name: &AppName) -> Result<Finding> {
-    let Description { policy, program, fetched, manifest_file } = Description::of(host, name)?;
-    check_policy(host, &policy, None)?;
+fn app(machine: &Machine, name: &AppName) -> Result<Finding> {
+    let Description { policy, program, fetched, manifest_file } = Description::of(machine, name)?;
+    check_policy(machine, &policy, None)?;
     let reinstall =
         format!("appbox install {} --as {name}", shown_word(manifest_file.unwrap_or_default()));
-    let cure = Shell::of_user().cure(host);
-    Ok(match desktop::reach(host, name) {
+    let cure = Shell::of_user().cure(machine);
+    Ok(match desktop::reach(machine, name) {
         _ if program.is_none() => Finding::failed(
             format!("{name}: its program `{}` is gone", shown(&policy.command[0])),
             if fetched.is_some() {
@@ -67,7 +67,7 @@ fn app(host: &Host, name: &AppName) -> Result<Finding> {
                 format!("install that again, or: appbox uninstall {name}")
             },
         ),
-        _ if !desktop::shim_is_current(host, name) => Finding::failed(
+        _ if !desktop::shim_is_current(machine, name) => Finding::failed(
             format!("{name}: its shim is missing, or starts another appbox"),
             reinstall,
         ),
@@ -83,8 +83,8 @@ fn app(host: &Host, name: &AppName) -> Result<Finding> {
     })
 }
 
-fn homes(host: &Host) -> Vec<Finding> {
-    let dirs = &host.dirs;
+fn homes(machine: &Machine) -> Vec<Finding> {
+    let dirs = &machine.dirs;
     let kept: Vec<AppName> =
         Installed::names(dirs).into_iter().filter(|app| Home::was_made(dirs, app)).collect();
     let vanished = kept
@@ -98,7 +98,7 @@ fn homes(host: &Host) -> Vec<Finding> {
     let is_flatpaks = |name: std::ffi::OsString| {
         name.to_str().is_some_and(|name| name.contains('.') && !name.starts_with('.'))
     };
-    let uses_flatpak = host.on_path("flatpak".as_ref()).next().is_some()
+    let uses_flatpak = machine.on_path("flatpak".as_ref()).next().is_some()
         || neighbours.map(|entry| entry.file_name()).any(is_flatpaks);
     let warning = "`flatpak uninstall --delete-data` without an app's name would delete your apps' homes in ~/.var/app";
     if uses_flatpak {

@@ -9,7 +9,7 @@ use std::process::{Command, Stdio};
 use super::Finding;
 use super::probe::{ALLOWED_HOST, CANARY_VARIABLE, GREETING, Targets};
 use crate::error::{Context, Error, HINT_MARK, Result};
-use crate::host::Host;
+use crate::machine::Machine;
 use crate::manifest::{Runtime, read_override};
 use crate::text::shown;
 
@@ -22,11 +22,11 @@ impl Drop for Scratch {
     }
 }
 
-pub fn run(host: &Host) -> Vec<Finding> {
-    attempt(host).unwrap_or_else(|error| vec![Finding::of_error(error)])
+pub fn run(machine: &Machine) -> Vec<Finding> {
+    attempt(machine).unwrap_or_else(|error| vec![Finding::of_error(error)])
 }
 
-fn attempt(host: &Host) -> Result<Vec<Finding>> {
+fn attempt(machine: &Machine) -> Result<Vec<Finding>> {
     let scratch = scratch()?;
     let (home, runtime) = (scratch.0.join("home"), scratch.0.join("run"));
     let project = home.join("project");
@@ -51,17 +51,17 @@ fn attempt(host: &Host) -> Result<Vec<Finding>> {
 
     // With a home and a daemon of its own, so that the user's overrides and log stay out of it.
     let appbox = || {
-        let mut command = Command::new(&host.own.executable);
+        let mut command = Command::new(&machine.own.executable);
         command
             .env_clear()
-            .env("PATH", host.trusted_path())
+            .env("PATH", machine.trusted_path())
             .env("HOME", &home)
             .env("XDG_RUNTIME_DIR", &runtime)
             .env(CANARY_VARIABLE, "x");
         command.current_dir(&project).stdin(Stdio::null());
         command
     };
-    let global = read_override(&host.dirs.override_file(None)).unwrap_or_default();
+    let global = read_override(&machine.dirs.override_file(None)).unwrap_or_default();
     let runtime_in_use = global.sandbox.runtime.unwrap_or(Runtime::Native);
     let targets = Targets {
         hides_mount_flags: runtime_in_use == Runtime::Gvisor,
@@ -80,7 +80,7 @@ fn attempt(host: &Host) -> Result<Vec<Finding>> {
             ALLOWED_HOST,
             "--",
         ])
-        .arg(&host.own.executable)
+        .arg(&machine.own.executable)
         .args(["doctor", "--probe", &targets]);
     let output = trial.output().context("cannot start appbox");
     let _ = appbox().args(["daemon", "stop"]).output();

@@ -1,7 +1,7 @@
 //! `explain`.
 
-mod overview;
 mod verdict;
+mod overview;
 
 use std::ffi::OsString;
 use std::path::Path;
@@ -14,7 +14,6 @@ use crate::launch::{Launch, Request, Start, Subject};
 use crate::manifest::Runtime;
 use crate::names::{AppName, HostRule, Target};
 use crate::plan::Plan;
-use crate::runtime;
 use crate::text::shown_word;
 
 #[derive(clap::Args)]
@@ -62,14 +61,14 @@ pub fn run(dirs: &Dirs, args: Args) -> Result<()> {
             Some(target) => verdict::on_host(&launch, &target)?,
             None => verdict::on_path(
                 &launch,
-                &launch.host.expansions().expand(&flags::path(dirs, &question)?)?,
+                &launch.machine.expansions().expand(&flags::path(dirs, &question)?)?,
             )?,
         };
     if args.json { output::json(&answer) } else { output::line(&answer.text()) }
 }
 
 fn runtime_config(plan: &Plan, as_json: bool) -> Result<()> {
-    let words = runtime::bwrap_command_line(plan);
+    let words = crate::sandbox::backend::bwrap::command_line(plan);
     match plan.runtime {
         Runtime::Native => {
             Err(Error::new("the native runtime is given nothing: it is appbox itself")
@@ -80,10 +79,12 @@ fn runtime_config(plan: &Plan, as_json: bool) -> Result<()> {
         }
         Runtime::Bwrap => output::line(&words.iter().map(shown_word).collect::<Vec<_>>().join(" ")),
         Runtime::Runc | Runtime::Gvisor => {
-            let words: Vec<String> =
-                runtime::oci_command_line(plan, false).iter().map(shown_word).collect();
+            let words: Vec<String> = crate::sandbox::backend::oci::command_line(plan, false)
+                .iter()
+                .map(shown_word)
+                .collect();
             output::say(&format!("For: {}", words.join(" ")));
-            output::line(&format!("{:#}", runtime::oci_config(plan, false)))
+            output::line(&format!("{:#}", crate::sandbox::backend::oci::config(plan, false)))
         }
     }
 }

@@ -4,20 +4,20 @@ use std::path::Path;
 
 use serde_json::{Value, json};
 
-use super::verdict::{content_in_words, covering_in_words};
+use super::verdict::{content_in_words, masking_in_words};
 use crate::cli::info::{policy_json, title};
 use crate::cli::output::{columns, topics};
 use crate::error::Result;
 use crate::launch::Launch;
 use crate::manifest::{NetworkMode, Runtime};
-use crate::plan::{Content, Covering, GPU, Mount, STAGE};
+use crate::plan::{Content, GPU, MaskKind, Mount, STAGE};
 use crate::policy::{HostRules, ListedRule};
-use crate::runtime::{landlock_has_scopes, landlock_version};
+use crate::sandbox::{landlock_has_scopes, landlock_version};
 use crate::text::{byte_size, shown, shown_word};
 
 pub fn text(launch: &Launch) -> Result<String> {
-    let Launch { plan, policy, host, facts, .. } = launch;
-    let short = |path: &Path| host.dirs.short(path);
+    let Launch { plan, policy, machine, facts, .. } = launch;
+    let short = |path: &Path| machine.dirs.short(path);
     let project = match (&facts.project, &facts.no_project_because) {
         (Some(project), _) => short(&project.root),
         (None, Some(why)) => format!("none: {why}"),
@@ -30,7 +30,7 @@ pub fn text(launch: &Launch) -> Result<String> {
         ("Starts in", short(&plan.working_directory)),
         ("Variables", names.join(", ")),
     ];
-    let permissions = host.permissions(policy).into_iter();
+    let permissions = machine.permissions(policy).into_iter();
     lines.extend(permissions.filter(|(topic, _)| ["Desktop", "Secrets"].contains(topic)));
     lines.extend(walls(launch).into_iter().map(|wall| ("Walls", wall)));
     lines.extend(warnings(launch).into_iter().map(|warning| ("Warning", warning)));
@@ -48,13 +48,12 @@ pub fn text(launch: &Launch) -> Result<String> {
         };
         row(content_in_words(&mount.content), short(&mount.path), format!("{}{detail}", mount.why))
     });
-    let covers = plan.covers.iter().filter(|cover| !matches!(cover.how, Covering::Replaced(_)));
-    let files: Vec<_> =
-        mounts
-            .chain(covers.map(|cover| {
-                row(covering_in_words(&cover.how), short(&cover.path), cover.why.clone())
-            }))
-            .collect();
+    let masks = plan.masks.iter().filter(|mask| !matches!(mask.how, MaskKind::Replaced(_)));
+    let files: Vec<_> = mounts
+        .chain(
+            masks.map(|mask| row(masking_in_words(&mask.how), short(&mask.path), mask.why.clone())),
+        )
+        .collect();
 
     let mode = format!("Network: {}, from {}", plan.network, policy.network.origin);
     let sections = [
@@ -153,7 +152,7 @@ fn walls(launch: &Launch) -> Vec<String> {
 
 fn warnings(launch: &Launch) -> Vec<String> {
     let missing = launch.policy.grants.iter().filter(|grant| {
-        launch.host.check_grant(grant).is_ok_and(|checked| !checked.resolved.exists)
+        launch.machine.check_grant(grant).is_ok_and(|checked| !checked.resolved.exists)
     });
     let missing = missing.map(|grant| {
         format!(
@@ -166,7 +165,7 @@ fn warnings(launch: &Launch) -> Vec<String> {
         .facts
         .project
         .iter()
-        .flat_map(|project| project.warnings(&launch.host.dirs.home))
+        .flat_map(|project| project.warnings(&launch.machine.dirs.home))
         .chain(
             launch
                 .policy
@@ -183,13 +182,13 @@ pub fn json(launch: &Launch) -> Result<Value> {
     let Launch { plan, policy, facts, .. } = launch;
     let mounts = plan.mounts.iter().map(|mount| {
         let (source, size) = match &mount.content {
-            Content::Host { source, .. } | Content::Home { source } | Content::Link { target: source } => (Some(source.to_string_lossy()), None),
+            Content::Host { source, .. } | Content::Home { source } | Content::Symlink { target: source } => (Some(source.to_string_lossy()), None),
             Content::Tmpfs { size, .. } => (None, Some(size)),
             _ => (None, None),
         };
         json!({ "path": mount.path.to_string_lossy(), "access": content_in_words(&mount.content), "source": source, "size": size, "reason": mount.why })
     });
-    let covers = plan.covers.iter().map(|cover| json!({ "path": cover.path.to_string_lossy(), "access": covering_in_words(&cover.how), "reason": cover.why }));
+    let masks = plan.masks.iter().map(|mask| json!({ "path": mask.path.to_string_lossy(), "access": masking_in_words(&mask.how), "reason": mask.why }));
     Ok(json!({
         "app": policy.app,
         "command": plan.command.iter().map(|word| word.to_string_lossy()).collect::<Vec<_>>(),
@@ -197,7 +196,7 @@ pub fn json(launch: &Launch) -> Result<Value> {
         "working_directory": plan.working_directory.to_string_lossy(),
         "variables": plan.environment.iter().map(|(name, _)| name.to_string_lossy()).collect::<Vec<_>>(),
         "mounts": mounts.collect::<Vec<_>>(),
-        "covers": covers.collect::<Vec<_>>(),
+        "covers": masks.collect::<Vec<_>>(),
         "landlock": landlock_version().filter(|_| !plan.nested),
         "upstream": launch.routes()?.upstream.map(|upstream| upstream.address),
         "policy": policy_json(policy),

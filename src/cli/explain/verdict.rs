@@ -5,11 +5,11 @@ use std::path::Path;
 use serde::Serialize;
 
 use crate::error::{Context, Result};
-use crate::host::resolve;
 use crate::launch::Launch;
+use crate::machine::resolve;
 use crate::manifest::NetworkMode;
 use crate::names::Target;
-use crate::plan::{Access, Content, Covering};
+use crate::plan::{Access, Content, MaskKind};
 use crate::policy::{HostRules, Verdict};
 use crate::proxy::Route;
 use crate::text::{shown, shown_word};
@@ -86,11 +86,11 @@ pub fn on_host(launch: &Launch, target: &Target) -> Result<Answer> {
 }
 
 pub fn on_path(launch: &Launch, path: &Path) -> Result<Answer> {
-    let Launch { plan, host, policy, .. } = launch;
+    let Launch { plan, machine, policy, .. } = launch;
     let resolved = resolve(path).with_context(|| format!("cannot locate {}", shown(path)))?;
     let real = &resolved.real;
     let answer = |verdict, reason: &str, hint| {
-        let through = if resolved.links.is_empty() {
+        let through = if resolved.symlinks.is_empty() {
             String::new()
         } else {
             format!("it leads to {}; ", shown(real))
@@ -104,19 +104,21 @@ pub fn on_path(launch: &Launch, path: &Path) -> Result<Answer> {
     };
 
     // A covered link is never followed, so it counts before its target.
-    let route: Vec<&Path> =
-        resolved.links.iter().map(|link| link.path.as_path()).chain([real.as_path()]).collect();
-    let covering = |step: &Path| plan.covers.iter().rfind(|cover| step.starts_with(&cover.path));
-    let replacing = route
+    let route: Vec<&Path> = resolved
+        .symlinks
         .iter()
-        .filter_map(|step| covering(step))
-        .find(|cover| cover.how != Covering::ReadOnly);
-    if let Some(cover) = replacing.or(covering(real)) {
-        return answer(covering_in_words(&cover.how), &cover.why, None);
+        .map(|symlink| symlink.path.as_path())
+        .chain([real.as_path()])
+        .collect();
+    let masking = |step: &Path| plan.masks.iter().rfind(|mask| step.starts_with(&mask.path));
+    let replacing =
+        route.iter().filter_map(|step| masking(step)).find(|mask| mask.how != MaskKind::ReadOnly);
+    if let Some(mask) = replacing.or(masking(real)) {
+        return answer(masking_in_words(&mask.how), &mask.why, None);
     }
 
     let grant = || {
-        (!host.own.is_private(real)).then(|| {
+        (!machine.own.is_private(real)).then(|| {
             format!(
                 "to let the app read it: appbox override {} --read {}",
                 policy.app,
@@ -124,13 +126,13 @@ pub fn on_path(launch: &Launch, path: &Path) -> Result<Answer> {
             )
         })
     };
-    let lost_link = resolved.links.iter().find(|link| {
-        !plan.mount_at(&link.path).is_some_and(|mount| {
-            mount.content.shows_the_hosts() || matches!(mount.content, Content::Link { .. })
+    let lost_link = resolved.symlinks.iter().find(|symlink| {
+        !plan.mount_at(&symlink.path).is_some_and(|mount| {
+            mount.content.shows_the_hosts() || matches!(mount.content, Content::Symlink { .. })
         })
     });
     match plan.mount_at(real).map(|mount| (&mount.content, mount.why.as_str())) {
-        _ if host.own.is_private(real) => {
+        _ if machine.own.is_private(real) => {
             answer("absent", "appbox's own files and apps' homes are in no box", None)
         }
         Some((Content::Host { .. } | Content::Layered { .. }, _)) if lost_link.is_some() => {
@@ -149,12 +151,12 @@ pub fn on_path(launch: &Launch, path: &Path) -> Result<Answer> {
     }
 }
 
-pub fn covering_in_words(how: &Covering) -> &'static str {
+pub fn masking_in_words(how: &MaskKind) -> &'static str {
     match how {
-        Covering::ReadOnly => "read-only",
-        Covering::Hidden => "hidden",
-        Covering::Redacted(_) | Covering::Text(_) => "redacted",
-        Covering::Replaced(_) => "replaced",
+        MaskKind::ReadOnly => "read-only",
+        MaskKind::Hidden => "hidden",
+        MaskKind::Redacted(_) | MaskKind::Text(_) => "redacted",
+        MaskKind::Replaced(_) => "replaced",
     }
 }
 
@@ -165,7 +167,7 @@ pub fn content_in_words(content: &Content) -> &'static str {
         }
         Content::Host { .. } => "read-only",
         Content::Layered { .. } => "under review",
-        Content::Link { .. } => "link",
+        Content::Symlink { .. } => "link",
         _ => "private",
     }
 }

@@ -4,12 +4,13 @@ use std::os::fd::OwnedFd;
 use std::rc::Rc;
 use std::time::Duration;
 
-use super::session::Session;
-use super::{Daemon, doors};
+use super::Daemon;
 use crate::error::{Error, Result};
-use crate::plan::Door;
+use crate::ipc::channel::Channel;
+use crate::plan::BoxFd;
+use crate::proxy::ingress::accept;
 use crate::proxy::protocol::{Registration, Reply, Request, Status};
-use crate::sys::channel::Channel;
+use crate::proxy::state::Session;
 use crate::sys::readable::Readable;
 
 /// How long a finished launch waits for its last connections to be logged.
@@ -18,7 +19,7 @@ const SETTLING: Duration = Duration::from_millis(50);
 const LINGERING: Duration = Duration::from_secs(5);
 
 pub fn start(daemon: &Rc<Daemon>, socket: OwnedFd) {
-    let is_ours = crate::sys::process::peer_of(&socket)
+    let is_ours = crate::process::peer_of(&socket)
         .is_ok_and(|peer| peer.uid() == rustix::process::geteuid().as_raw());
     let Some(channel) = Readable::new(Channel::from(socket)).ok().filter(|_| is_ours) else {
         return;
@@ -39,7 +40,7 @@ async fn converse(daemon: &Daemon, channel: &Readable<Channel>) {
     let reply =
         |reply: Result<Reply>| drop(channel.get().send(&reply.unwrap_or_else(Reply::Failed)));
     match receive(channel).await {
-        Ok(Some((Request::Register(doors), _))) => {
+        Ok(Some((Request::Register(box_fds), _))) => {
             let (registration, fds) =
                 match channel.read(Channel::receive_bulky::<Registration>).await {
                     Ok(Some(message)) => message,
@@ -47,14 +48,14 @@ async fn converse(daemon: &Daemon, channel: &Readable<Channel>) {
                     Err(error) => return reply(Err(Error::io("cannot take the request", error))),
                 };
             let mut taken = registration.callback_ports.clone();
-            match register(daemon, registration, doors.into_iter().zip(fds).collect()).await {
+            match register(daemon, registration, box_fds.into_iter().zip(fds).collect()).await {
                 Ok(session) => {
                     taken.retain(|port| daemon.callbacks.open(&session, *port, true).is_err());
                     reply(Ok(Reply::Registered { taken }));
                     while let Ok(Some((Request::Callback(port), _))) = receive(channel).await {
                         reply(daemon.callbacks.open(&session, port, false).map(|()| Reply::Done));
                     }
-                    session.close_doors();
+                    session.stop_accepting();
                     let _ = tokio::time::timeout(SETTLING, session.quiet()).await;
                     reply(Ok(Reply::Finished { wanted: session.wanted() }));
                     let _ = tokio::time::timeout(LINGERING, session.quiet()).await;
@@ -94,14 +95,14 @@ async fn converse(daemon: &Daemon, channel: &Readable<Channel>) {
 async fn register(
     daemon: &Daemon,
     registration: Registration,
-    mut doors: Vec<(Door, OwnedFd)>,
+    mut box_fds: Vec<(BoxFd, OwnedFd)>,
 ) -> Result<Rc<Session>> {
     daemon.idle_limit.set(Duration::from_secs(registration.idle_seconds.into()));
-    let account = daemon.accounts.open(&registration);
-    let session = Rc::new(Session::new(registration, account, &mut doors)?);
+    let quota = daemon.quotas.open(&registration);
+    let session = Rc::new(Session::new(registration, quota, &mut box_fds)?);
     daemon.add(&session);
     // An override may have changed since the launch, or while no daemon was running.
     session.reload().await;
-    doors::serve(&session, doors).inspect_err(|_| session.cut_off())?;
+    accept::serve(&session, box_fds).inspect_err(|_| session.cut_off())?;
     Ok(session)
 }

@@ -2,33 +2,7 @@
 //!
 //! Each way in (`http`, `socks`, `transparent`) yields a target and takes it to the `gate`.
 
-mod account;
-mod body;
-mod callbacks;
-#[cfg(any(test, fuzzing))]
-pub mod checks;
 mod control;
-mod dial;
-mod dns;
-mod doors;
-mod forward;
-mod gate;
-mod greeting;
-mod heads;
-mod http;
-mod inject;
-mod passage;
-mod ports;
-mod refusal;
-mod scrub;
-mod session;
-mod socks;
-mod splice;
-mod stream;
-mod tls;
-mod transparent;
-mod tunnel;
-mod websocket;
 
 use std::cell::{Cell, RefCell};
 use std::os::fd::OwnedFd;
@@ -40,20 +14,19 @@ use rustix::process::Resource;
 use tokio::signal::unix::{SignalKind, signal};
 use tokio::sync::{Notify, watch};
 
-use self::account::Accounts;
-use self::callbacks::Callbacks;
-use self::session::Session;
+use super::ingress::Callbacks;
 use super::socket::{Claim, SocketDir};
+use super::state::{Quotas, Session};
 use crate::dirs::Dirs;
 use crate::error::{Context, Error, Result};
 use crate::manifest::Config;
 use crate::sys::readable::Readable;
 
 /// Before trying again when `accept` fails, as it does while descriptors run short.
-const ACCEPT_PAUSE: Duration = Duration::from_millis(50);
+pub const ACCEPT_PAUSE: Duration = Duration::from_millis(50);
 
 struct Daemon {
-    accounts: Accounts,
+    quotas: Quotas,
     callbacks: Callbacks,
     sessions: RefCell<Vec<Weak<Session>>>,
     /// How many control connections are open. Each box has one.
@@ -79,7 +52,7 @@ pub fn run(dirs: &Dirs, on_demand: bool) -> Result<()> {
     };
     let inode = dir.socket_inode();
 
-    crate::sys::process::raise_descriptor_limit();
+    crate::process::raise_descriptor_limit();
     // Secrets are in its memory.
     let _ = rustix::process::setrlimit(
         Resource::Core,
@@ -104,7 +77,7 @@ async fn serve(listener: OwnedFd, on_demand: bool) -> std::io::Result<()> {
     let (mut terminate, mut interrupt) =
         (signal(SignalKind::terminate())?, signal(SignalKind::interrupt())?);
     let daemon = Rc::new(Daemon {
-        accounts: Accounts::default(),
+        quotas: Quotas::default(),
         callbacks: Callbacks::default(),
         sessions: RefCell::default(),
         clients: watch::Sender::new(0),

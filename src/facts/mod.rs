@@ -1,0 +1,323 @@
+//! Everything that one launch finds out about the host.
+
+mod case;
+mod rootfs;
+mod shares;
+mod tools;
+#[cfg(any(test, fuzzing))]
+pub mod checks;
+mod program;
+mod runtime;
+
+use std::collections::BTreeMap;
+use std::ffi::{OsStr, OsString};
+use std::path::{Path, PathBuf};
+
+use serde::{Deserialize, Serialize};
+
+pub use self::case::refuse_ignored_case;
+use self::program::DEFAULT_SHELL;
+pub use self::program::{BROUGHT_PROGRAMS, Wanted};
+pub use self::rootfs::{ROOTFS_PATH, RootParts, RootTree};
+use self::runtime::RuntimeFacts;
+pub use self::shares::{FetchedTree, Share};
+use self::tools::{ToolFinder, Toolchains, Tools};
+use crate::error::{Error, Result};
+use crate::machine::{
+    Certificates, DesktopFacts, GrantedPath, Machine, read_real, resolve_existing,
+};
+use crate::manifest::{Config, Entry, NetworkMode, PathPattern, ProjectAccess, SecretSource};
+use crate::names::{EnvName, UserPath};
+use crate::policy::{Policy, Sourced};
+use crate::project::Project;
+use crate::project::git::UserConfig;
+use crate::text::stable_hash;
+use crate::tree::SETTINGS_LIMIT;
+
+/// What a box may know of its secrets.
+#[derive(Default, Serialize, Deserialize)]
+pub struct PublicSecrets {
+    pub placeholders: Vec<(EnvName, String)>,
+    /// Variables that held a real value, as they are with placeholders.
+    pub cleaned: Vec<(OsString, OsString)>,
+    /// The certificate of the box's authority, in DER.
+    pub ca_certificate: Option<Vec<u8>>,
+}
+
+#[derive(Default)]
+pub struct Facts {
+    pub project: Option<Project>,
+    /// Why there is no project, though the policy asks for one.
+    pub no_project_because: Option<String>,
+    pub grants: Vec<GrantedPath>,
+    /// Real paths outside the project that `hide` names, and files that secrets are read from.
+    pub hidden: Vec<PathBuf>,
+    /// Likewise for `protect`, and sops files, which say where the host's sops is to send its requests.
+    pub protected: Vec<PathBuf>,
+    /// The real path of each program that a secret is for.
+    pub secret_programs: Vec<(EnvName, PathBuf)>,
+    pub secrets: PublicSecrets,
+    pub tools: Tools,
+    pub desktop: DesktopFacts,
+    pub fetched: Option<FetchedTree>,
+    pub shares: Vec<Share>,
+    pub runtime: RuntimeFacts,
+    pub rootfs: Option<RootParts>,
+    /// The real path of the layer that takes the app's changes to the project.
+    pub review: Option<PathBuf>,
+    /// What to execute. A bare name is one that the host lacks, left for the box's own `PATH`.
+    pub program: OsString,
+    /// One that comes first on `PATH`, but where a box could have put it.
+    pub passed_over: Option<PathBuf>,
+    pub shell: PathBuf,
+    pub variables: BTreeMap<OsString, OsString>,
+    pub git_settings: Vec<u8>,
+    pub git_excludes: Option<Vec<u8>>,
+    /// The terminal's description, where the user's terminal brings its own.
+    pub terminfo: Option<(PathBuf, Vec<u8>)>,
+    /// The host's `resolv.conf` and `hosts`, for a box on the host's network.
+    pub host_resolver: Option<[Vec<u8>; 2]>,
+    /// What the box trusts, if that is more than the system does.
+    pub certificates: Option<Certificates>,
+}
+
+impl Facts {
+    pub fn gather(
+        machine: &mut Machine,
+        policy: &Policy,
+        config: &Config,
+        wanted: Wanted,
+    ) -> Result<Self> {
+        let (project, no_project_because) = match policy.project.access {
+            ProjectAccess::None => (None, None),
+            _ => Project::around(machine, &policy.project)?
+                .map_or_else(|why| (None, Some(why)), |project| (Some(project), None)),
+        };
+        let reviewed = project.as_ref().filter(|_| policy.project.access == ProjectAccess::Review);
+        let review =
+            reviewed.map(|project| machine.review_layer(&policy.app, &project.root)).transpose()?;
+        let holds_appbox = |project: &Project| machine.own.executable.starts_with(&project.root);
+        if policy.nested && project.iter().filter(|project| project.writable).any(holds_appbox) {
+            let why = "with `nested`, the app could replace appbox's own program, which is in the project";
+            return Err(
+                Error::new(why).hint("install appbox elsewhere: cargo install --locked --path .")
+            );
+        }
+        let grants = grants_of(machine, policy)?;
+        let root = project.as_ref().map(|project| project.root.as_path());
+        let granted = grants.iter().map(|grant| grant.resolved.real.as_path());
+        let mut finder = ToolFinder::new(machine, granted.chain(root).collect());
+        let [hidden, protected] = masked_in_grants(machine, policy, project.as_ref(), &grants)?;
+        let mut facts = Self { hidden, protected, ..Self::default() };
+        match &wanted.rootfs {
+            Some(tree) => facts.find_program_in(tree, machine, &wanted)?,
+            None => facts.find_programs(machine, policy, &wanted, &mut finder)?,
+        }
+        facts.find_secrets(machine, policy, &mut finder)?;
+        let committing = project.iter().filter(|project| project.committing.is_some());
+        let lfs_settings: Vec<u8> =
+            committing.flat_map(|project| project.user_git.lfs_settings()).collect();
+        if !lfs_settings.is_empty() {
+            let _ = machine.trusted_program("git-lfs").and_then(|path| finder.add_program(&path));
+        }
+        // The host's toolchains would bring the host's directories back, and lack its libraries.
+        let tools = if wanted.rootfs.is_some() {
+            Tools::default()
+        } else {
+            finder.finish(Toolchains::OnPath)?
+        };
+        let in_view = || paths_in_view(machine, project.as_ref(), &grants);
+        let rootfs = wanted.rootfs.map(|tree| tree.around(in_view())).transpose()?;
+
+        let user_git = project
+            .as_ref()
+            .map_or_else(|| UserConfig::read(&machine.dirs.home, None), |p| p.user_git.clone());
+        let read = |path: &str| std::fs::read(path).unwrap_or_default();
+        Ok(Self {
+            variables: std::env::vars_os().collect(),
+            git_settings: [user_git.shared_settings(), lfs_settings].concat(),
+            git_excludes: user_git.excludes(&machine.tainted),
+            terminfo: own_terminfo(machine),
+            certificates: machine.certificates(&config.proxy.ca_files)?,
+            host_resolver: (policy.network.value == NetworkMode::Host)
+                .then(|| [read("/etc/resolv.conf"), read("/etc/hosts")]),
+            project,
+            no_project_because,
+            grants,
+            tools,
+            fetched: wanted.fetched,
+            runtime: machine.runtime_facts(policy)?,
+            desktop: machine.desktop_facts(&policy.desktop)?,
+            rootfs,
+            review,
+            ..facts
+        })
+    }
+
+    /// For a box of appbox's own. It gets `shares` and `programs`, and nothing else of the user's.
+    pub fn for_helper_box(
+        machine: &mut Machine,
+        config: Option<&Config>,
+        shares: Vec<Share>,
+        programs: &[PathBuf],
+        command: &OsStr,
+    ) -> Result<Self> {
+        machine.path = std::env::split_paths(&machine.trusted_path()).collect();
+        let mut finder = ToolFinder::new(machine, Vec::new());
+        programs.iter().try_for_each(|program| finder.add_program(program))?;
+        // Also if they are only the system's, which npm and pip would not otherwise consult.
+        let trust = |config: &Config| {
+            machine
+                .certificates(&config.proxy.ca_files)?
+                .map_or_else(|| Certificates::read(Vec::new()), Ok)
+        };
+        let certificates =
+            config.map(trust).transpose()?.filter(|trusted| !trusted.bundle.is_empty());
+        Ok(Self {
+            tools: finder.finish(Toolchains::OfPrograms)?,
+            shares,
+            program: command.into(),
+            shell: DEFAULT_SHELL.into(),
+            certificates,
+            ..Self::default()
+        })
+    }
+
+    fn find_secrets(
+        &mut self,
+        machine: &Machine,
+        policy: &Policy,
+        finder: &mut ToolFinder<'_>,
+    ) -> Result<()> {
+        let real = |path: &UserPath| {
+            resolve_existing(&machine.expansions().expand(path).ok()?).map(|resolved| resolved.real)
+        };
+        for source in &policy.secret_sources {
+            match source {
+                SecretSource::File(file) => self.hidden.extend(real(file)),
+                SecretSource::Sops { file, .. } => self.protected.extend(real(file)),
+                SecretSource::Env(_) | SecretSource::Command(_) => {}
+            }
+        }
+        for (name, secret, _) in policy.secrets_with_values() {
+            for program in &secret.programs {
+                let path = machine
+                    .trusted_program(&program.to_string())
+                    .map_err(|error| error.within(format!("the secret {name}")))?;
+                finder.add_program(&path)?;
+                self.secret_programs.extend(real(program).map(|real| (name.clone(), real)));
+            }
+        }
+        Ok(())
+    }
+
+    pub fn learn(&mut self, secrets: PublicSecrets) -> Result<()> {
+        self.secrets = secrets;
+        if let Some(authority) = &self.secrets.ca_certificate {
+            let mut trusted =
+                self.certificates.take().map_or_else(|| Certificates::read(Vec::new()), Ok)?;
+            trusted.add(authority);
+            self.certificates = Some(trusted);
+        }
+        Ok(())
+    }
+
+    /// Notes down what the box is about to be able to write, and returns the warnings that this
+    /// project has not had yet.
+    pub fn record_launch(&self, machine: &Machine) -> Result<Vec<String>> {
+        for grant in self.grants.iter().filter(|grant| grant.writable) {
+            machine.tainted.update(&grant.resolved.real, |_| {})?;
+        }
+        let Some(project) = &self.project else { return Ok(Vec::new()) };
+        for git_dir in project.git_outside.iter().filter(|_| project.git_writable) {
+            machine.tainted.update(git_dir, |_| {})?;
+        }
+        let causes = project.warning_causes(&machine.dirs.home);
+        let mut is_news = false;
+        machine.tainted.update(&project.root, |record| {
+            is_news = !causes.is_subset(&record.warned);
+            record.warned.clone_from(&causes);
+            record.searched.extend(project.directories_with_masks());
+            record.hidden.extend(
+                project.survey.suspects.keys().filter(|path| project.hides(path)).map(stable_hash),
+            );
+        })?;
+        Ok(if is_news { project.warnings(&machine.dirs.home) } else { Vec::new() })
+    }
+}
+
+/// Those that exist. From here on, links in the writable ones are not trusted.
+fn grants_of(machine: &mut Machine, policy: &Policy) -> Result<Vec<GrantedPath>> {
+    let mut grants: Vec<_> =
+        policy.grants.iter().map(|grant| machine.check_grant(grant)).collect::<Result<_>>()?;
+    grants.retain(|grant| grant.resolved.exists);
+    if policy.desktop.has_display() {
+        let is_new = |look: &GrantedPath| {
+            !grants.iter().any(|grant| look.resolved.real.starts_with(&grant.resolved.real))
+        };
+        grants.extend(machine.appearance().filter(is_new).collect::<Vec<_>>());
+    }
+    for grant in grants.iter().filter(|grant| grant.writable) {
+        machine.tainted.distrust(&grant.resolved.real);
+    }
+    Ok(grants)
+}
+
+/// The user's own paths and links that a box will have.
+fn paths_in_view<'a>(
+    machine: &'a Machine,
+    project: Option<&'a Project>,
+    grants: &'a [GrantedPath],
+) -> impl Iterator<Item = &'a Path> + Clone {
+    let of_project = project.into_iter().flat_map(|project| {
+        let symlinks = project.symlinks.iter().map(|symlink| &symlink.path);
+        [&project.root].into_iter().chain(&project.git_outside).chain(symlinks)
+    });
+    let routes = grants.iter().map(|grant| &grant.resolved).chain([&machine.home]);
+    routes
+        .flat_map(|route| route.symlinks.iter().map(|symlink| &symlink.path).chain([&route.real]))
+        .chain(of_project)
+        .map(PathBuf::as_path)
+}
+
+/// What `hide` and `protect` name in granted directories.
+fn masked_in_grants(
+    machine: &Machine,
+    policy: &Policy,
+    project: Option<&Project>,
+    grants: &[GrantedPath],
+) -> Result<[Vec<PathBuf>; 2]> {
+    let limits =
+        || project.into_iter().flat_map(|project| &project.files).map(|file| &file.value.project);
+    let named = |entries: &[Sourced<Entry<PathPattern>>], of_project: Vec<PathPattern>| {
+        let entries = entries
+            .iter()
+            .map(|entry| entry.value.clone())
+            .chain(of_project.into_iter().map(Entry::Add));
+        machine.named_in_grants(entries, grants, project.map(|project| project.root.as_path()))
+    };
+    Ok([
+        named(
+            &policy.project.hide,
+            limits().flat_map(|limits| &limits.hide).map(|entry| entry.0.clone()).collect(),
+        )?,
+        named(
+            &policy.project.protect,
+            limits().flat_map(|limits| &limits.protect).map(|entry| entry.0.clone()).collect(),
+        )?,
+    ])
+}
+
+fn own_terminfo(machine: &Machine) -> Option<(PathBuf, Vec<u8>)> {
+    let term =
+        std::env::var("TERM").ok().filter(|term| !term.contains('/') && !term.starts_with('.'))?;
+    let entry = Path::new(term.get(..1)?).join(&term);
+    let dirs = std::env::var_os("TERMINFO")
+        .map(PathBuf::from)
+        .into_iter()
+        .chain([machine.dirs.home.join(".terminfo")]);
+    let found =
+        dirs.filter(|dir| dir.is_absolute()).find_map(|dir| resolve_existing(&dir.join(&entry)))?;
+    machine.tainted.planted_symlink(&found).is_none().then_some(())?;
+    Some((entry, read_real(&found.real, SETTINGS_LIMIT).ok()?))
+}

@@ -1,0 +1,3 @@
+//! Installing, updating and importing apps.
+
+pub mod fetch;

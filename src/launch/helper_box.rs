@@ -1,0 +1,175 @@
+//! A box for appbox's own work on what it doesn't trust. It has no home, project or secret.
+
+use std::collections::BTreeMap;
+use std::ffi::OsString;
+use std::fs::File;
+use std::io::{Seek, Write};
+use std::os::fd::AsFd;
+use std::path::PathBuf;
+
+use rustix::fs::MemfdFlags;
+
+use super::Launch;
+use crate::dirs::Dirs;
+use crate::error::{Context, Result};
+use crate::facts::{Facts, RootTree, Share, Wanted};
+use crate::machine::{Machine, Program};
+use crate::manifest::{
+    Config, Entry, HomeMode, HostEntry, NetworkMode, ProjectAccess, Runtime, read_override,
+};
+use crate::names::{self, AddressClass, AppName, HostRule, Target, UserPath};
+use crate::plan::Plan;
+use crate::policy::{EnvValue, HostLayer, Origin, Policy};
+use crate::{process, tree};
+
+/// The names of a million files.
+const MAX_OUTPUT_BYTES: u64 = 128 << 20;
+
+#[derive(Default)]
+pub struct HelperBox {
+    pub shares: Vec<Share>,
+    /// The host's programs that it runs.
+    pub programs: Vec<PathBuf>,
+    pub command: Vec<OsString>,
+    pub variables: BTreeMap<String, String>,
+    /// By default, the one of the global override.
+    pub runtime: Option<Runtime>,
+    /// Without this it has no network.
+    pub online: Option<Online>,
+}
+
+/// Any host, at private addresses too, but not this machine.
+#[derive(Clone, Default)]
+pub struct Online {
+    /// To be reached whatever their port, and even if they go by an address.
+    pub servers: Vec<Target>,
+    pub ca_files: Vec<PathBuf>,
+    /// Real paths of settings that may hold logins, and that a system directory would show.
+    pub hidden: Vec<PathBuf>,
+}
+
+impl Launch {
+    pub fn for_helper_box(dirs: &Dirs, helper: &HelperBox) -> Result<Self> {
+        let mut policy = bare_policy(dirs, helper.runtime)?;
+        for (name, value) in &helper.variables {
+            policy.env.insert(name.parse()?, EnvValue::Set(value.clone()));
+        }
+        let config =
+            helper.online.as_ref().map(|online| online.open(dirs, &mut policy)).transpose()?;
+        if config.is_none() {
+            policy.network.value = NetworkMode::None;
+        }
+        let mut machine = Machine::survey(dirs)?;
+        let mut facts = Facts::for_helper_box(
+            &mut machine,
+            config.as_ref(),
+            helper.shares.clone(),
+            &helper.programs,
+            &helper.command[0],
+        )?;
+        facts.runtime = machine.runtime_facts(&policy)?;
+        facts.hidden.extend(helper.online.iter().flat_map(|online| online.hidden.clone()));
+        Self::without_app(machine, config.unwrap_or_default(), policy, facts, &helper.command[1..])
+    }
+
+    /// For `command`, or a shell, to change a root filesystem as if it were root.
+    pub fn for_editing(dirs: &Dirs, tree: RootTree, mut command: Vec<OsString>) -> Result<Self> {
+        let mut policy = bare_policy(dirs, None)?;
+        let config = Online::default().open(dirs, &mut policy)?;
+        // Otherwise apt would check that it has become another user.
+        policy.seeds.insert("apt.conf".parse()?, "APT::Sandbox::User \"root\";\n".into());
+        policy.env.insert(
+            "APT_CONFIG".parse()?,
+            EnvValue::Set(dirs.home.join("apt.conf").to_string_lossy().into()),
+        );
+        let (name, program) = match command.is_empty() {
+            true => (OsString::new(), Program::Shell { accepted: None }),
+            false => (command.remove(0), Program::Named),
+        };
+        let mut machine = Machine::survey(dirs)?;
+        let facts = Facts::gather(
+            &mut machine,
+            &policy,
+            &config,
+            Wanted { name, program, fetched: None, rootfs: Some(tree) },
+        )?;
+        Self::without_app(machine, config, policy, facts, &command)
+    }
+
+    fn without_app(
+        machine: Machine,
+        config: Config,
+        policy: Policy,
+        facts: Facts,
+        arguments: &[OsString],
+    ) -> Result<Self> {
+        let plan = Plan::new(&machine, &policy, &facts, &[], arguments)?;
+        Ok(Self {
+            machine,
+            config,
+            policy,
+            facts,
+            plan,
+            vault: None,
+            is_installed: false,
+            forwarded_files: Vec::new(),
+            joining: None,
+            _locks: Vec::new(),
+        })
+    }
+
+    /// In a process of its own, whose standard output and error both go to `sink`.
+    pub fn run_into(&self, sink: &impl AsFd) -> Result<u8> {
+        process::release_streams(false)
+            .and_then(|()| (1..3).try_for_each(|number| process::replace_stream(number, sink)))
+            .context("cannot redirect a box's output")?;
+        self.run(&|notice| drop(writeln!(std::io::stderr(), "{notice}")))
+    }
+
+    /// Runs it, and returns all that it printed.
+    pub(super) fn output(&self) -> Result<Vec<u8>> {
+        let step = "cannot hear from a box";
+        let mut file =
+            File::from(rustix::fs::memfd_create("output", MemfdFlags::CLOEXEC).context(step)?);
+        process::answer_of(|| self.run_into(&file)).context(step)??;
+        file.rewind().and_then(|()| tree::read_limited(file, MAX_OUTPUT_BYTES)).context(step)
+    }
+}
+
+fn bare_policy(dirs: &Dirs, runtime: Option<Runtime>) -> Result<Policy> {
+    let mut policy = Policy::new(AppName::of_helper_boxes());
+    (policy.home, policy.project.access) = (HomeMode::Tmpfs, ProjectAccess::None);
+    policy.runtime = runtime
+        .or(read_override(&dirs.override_file(None))?.sandbox.runtime)
+        .unwrap_or(policy.runtime);
+    Ok(policy)
+}
+
+impl Online {
+    fn open(&self, dirs: &Dirs, policy: &mut Policy) -> Result<Config> {
+        let mut config = Config::read(&dirs.config_file())?;
+        let ca_files = self.ca_files.iter().map(|file| UserPath::abbreviating(file, &dirs.home));
+        config.proxy.ca_files.extend(ca_files);
+        // In place of the user's own list, which may vouch for a name on this machine.
+        let is_private = |server: &&Target| matches!(server.host, names::Host::Address(address) if AddressClass::of(address) == AddressClass::Private);
+        let any = "*".parse::<HostRule>()?;
+        let rule = |server: &Target| server.to_string().parse::<HostRule>();
+        config.proxy.private_hosts = self
+            .servers
+            .iter()
+            .filter(is_private)
+            .map(rule)
+            .chain([Ok(any.clone())])
+            .collect::<Result<_>>()?;
+
+        let allowed = self.servers.iter().map(rule).chain([Ok(any)]);
+        policy.hosts.push(HostLayer {
+            origin: Origin::BuiltIn,
+            allow: allowed
+                .map(|rule| rule.map(HostEntry::Rule).map(Entry::Add))
+                .collect::<Result<_>>()?,
+            deny: read_override(&dirs.override_file(None))?.network.deny,
+        });
+        Ok(config)
+    }
+}

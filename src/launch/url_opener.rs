@@ -1,0 +1,274 @@
+//! Links that an app wants opened in the user's browser.
+//!
+//! A link carries data out as a connection does, so it is judged by the same rules. The app sends
+//! one packet on [`URL_SOCKET`], and gets back an empty line or why the link was not opened.
+
+use std::collections::VecDeque;
+use std::os::fd::{AsFd, OwnedFd};
+use std::time::{Duration, Instant};
+
+use rustix::event::{PollFd, PollFlags};
+use rustix::io::Errno;
+use rustix::net::{RecvFlags, SendFlags, SocketFlags};
+
+use super::Launch;
+use crate::desktop::browser;
+use crate::error::{Context, Error, Result};
+use crate::ipc::channel::{self, Channel};
+use crate::manifest::NetworkMode;
+use crate::names::WebUrl;
+use crate::plan::{URL_SOCKET, check_callback_port};
+use crate::policy::{HostRules, ListedRule, Verdict};
+use crate::proxy::log::{self, Record, Via};
+use crate::proxy::{DaemonConnection, Route};
+use crate::sys::signals;
+use crate::text::{percent_encoded, shown, shown_briefly, shown_word};
+use crate::{process, tree};
+
+const MAX_URL_BYTES: usize = 8 << 10;
+const MAX_WAITING: usize = 16;
+/// So many at once, and then one for each such time. The same goes for what the user is told.
+const BURST: u32 = 5;
+const INTERVAL: Duration = Duration::from_secs(10);
+
+pub struct UrlOpener<'a> {
+    launch: &'a Launch,
+    listener: OwnedFd,
+    /// Connections that have not sent their link yet.
+    askers: VecDeque<OwnedFd>,
+    openings: Vec<Opening>,
+    opened: Rate,
+    told: Rate,
+    log: log::Writer,
+}
+
+/// A link that the rules allow, on its way to the browser.
+struct Opening {
+    asker: OwnedFd,
+    link: Wanted,
+    rule: String,
+    /// From the process that starts the browser.
+    outcome: Channel,
+}
+
+struct Wanted {
+    text: String,
+    url: Option<WebUrl>,
+}
+
+/// The time by which it will have its whole burst again.
+struct Rate(Instant);
+
+impl Rate {
+    fn allows(&mut self) -> bool {
+        let now = Instant::now();
+        let next = self.0.max(now) + INTERVAL;
+        (next <= now + INTERVAL * BURST).then(|| self.0 = next).is_some()
+    }
+}
+
+impl<'a> UrlOpener<'a> {
+    /// Before the app starts, so that the socket's place in `root` is not yet the app's to change.
+    pub fn listen(launch: &'a Launch, root: &OwnedFd) -> Result<Self> {
+        let listener = channel::listen(&tree::path_of(root).join(&URL_SOCKET[1..]), MAX_WAITING)
+            .and_then(|listener| Ok(rustix::io::ioctl_fionbio(&listener, true).map(|()| listener)?))
+            .context("cannot take the box's links")?;
+        Ok(Self {
+            launch,
+            listener,
+            askers: VecDeque::new(),
+            openings: Vec::new(),
+            opened: Rate(Instant::now()),
+            told: Rate(Instant::now()),
+            log: log::Writer::new(log::file_of(&launch.machine.dirs, &launch.policy.app)),
+        })
+    }
+
+    /// When one of these is ready, call [`Self::serve`].
+    pub fn interests(&self) -> impl Iterator<Item = PollFd<'_>> {
+        let outcomes = self.openings.iter().map(|opening| opening.outcome.as_fd());
+        let all = self.askers.iter().chain([&self.listener]).map(AsFd::as_fd).chain(outcomes);
+        all.map(|fd| PollFd::from_borrowed_fd(fd, PollFlags::IN))
+    }
+
+    /// Never waits for the box. Returns what the user should be told.
+    pub fn serve(&mut self, mut daemon: Option<&mut DaemonConnection>) -> Vec<String> {
+        let flags = SocketFlags::CLOEXEC | SocketFlags::NONBLOCK;
+        self.askers.extend(rustix::net::accept_with(&self.listener, flags));
+        self.askers.drain(..self.askers.len().saturating_sub(MAX_WAITING));
+
+        let (mut notices, mut packet) = (Vec::new(), [0; MAX_URL_BYTES + 1]);
+        for asker in std::mem::take(&mut self.askers) {
+            match rustix::net::recv(&asker, &mut packet, RecvFlags::empty()) {
+                Err(Errno::AGAIN) => self.askers.push_back(asker),
+                Ok((length @ 1.., _)) => {
+                    notices.extend(self.begin(asker, &packet[..length], daemon.as_deref_mut()))
+                }
+                _ => {}
+            }
+        }
+        for opening in std::mem::take(&mut self.openings) {
+            let outcome = match opening.outcome.receive::<Result<()>>() {
+                Err(error) if error.kind() == std::io::ErrorKind::WouldBlock => {
+                    self.openings.push(opening);
+                    continue;
+                }
+                Ok(Some((outcome, _))) => outcome,
+                _ => Err(Error::new("the browser was not started")),
+            };
+            notices.extend(self.end(&opening.asker, &opening.link, outcome.map(|()| opening.rule)));
+        }
+        notices
+    }
+
+    fn begin(
+        &mut self,
+        asker: OwnedFd,
+        packet: &[u8],
+        daemon: Option<&mut DaemonConnection>,
+    ) -> Option<String> {
+        let link = Wanted::of(packet);
+        match self.start_opening(&link, daemon) {
+            Ok((rule, outcome)) => {
+                self.openings.push(Opening { asker, link, rule, outcome });
+                None
+            }
+            Err(error) => self.end(&asker, &link, Err(error)),
+        }
+    }
+
+    fn start_opening(
+        &mut self,
+        link: &Wanted,
+        daemon: Option<&mut DaemonConnection>,
+    ) -> Result<(String, Channel)> {
+        let Launch { machine, policy, .. } = self.launch;
+        let url = link
+            .url
+            .as_ref()
+            .ok_or(Error::new("it is no plain http or https address of up to 8 KiB"))?;
+        let rule = self.judge(url)?;
+        if self.openings.len() >= MAX_WAITING || !self.opened.allows() {
+            return Err(Error::new("it opens links too fast"));
+        }
+        let port = url.callback_port().filter(|port| !policy.publish.contains(port));
+        if let Some((port, daemon)) = port.zip(daemon) {
+            check_callback_port(policy, port)?;
+            daemon.open_callback(port)?;
+        }
+
+        let step = "cannot start the browser";
+        let (ours, theirs) = Channel::pair().context(step)?;
+        let open = || {
+            signals::reset_for_exec();
+            process::close_inherited(&[theirs.as_fd()])
+                .and_then(|()| process::release_streams(true))
+                .context(step)?;
+            rule.iter().try_for_each(|rule| self.check_addresses(url, rule))?;
+            browser::open(machine, &link.text)
+        };
+        process::detach(|| theirs.send(&open()).is_err().into()).context(step)?;
+        rustix::io::ioctl_fionbio(&ours, true).context(step)?;
+        Ok((rule.map_or("the host's network".into(), |rule| rule.to_string()), ours))
+    }
+
+    /// The rule that allows it. On the host's network it needs none.
+    fn judge(&self, url: &WebUrl) -> Result<Option<ListedRule>> {
+        let policy = &self.launch.policy;
+        let verdict = match policy.network.value {
+            NetworkMode::None => return Err(Error::new("the box has no network")),
+            NetworkMode::Host => return Ok(None),
+            NetworkMode::Proxy => HostRules::afresh(&mut policy.hosts.clone())
+                .map_err(|_| Error::new("an override cannot be read"))?
+                .verdict(&url.target),
+        };
+        let wanted = url.target.as_rule();
+        match verdict {
+            Verdict::Allowed(rule) => Ok(Some(rule)),
+            Verdict::Denied(rule) => Err(Error::new(format!("{wanted} is denied by {rule}"))),
+            Verdict::Unlisted => Err(Error::new(format!("{wanted} is not among its hosts")).hint(
+                format!("if you trust it: appbox allow {} {}", policy.app, shown_word(&wanted)),
+            )),
+        }
+    }
+
+    /// The browser must not be sent where the app itself may not go. If the name has no address
+    /// here, the browser may still have a proxy that knows one.
+    fn check_addresses(&self, url: &WebUrl, rule: &ListedRule) -> Result<()> {
+        let (routes, target) = (self.launch.routes()?, &url.target);
+        if !matches!(routes.route(target), Route::Redirected(_))
+            && routes.look_up_and_sort(target, rule).1.is_some()
+        {
+            return Err(Error::new(format!(
+                "{} is on this machine or a private network",
+                target.host
+            )));
+        }
+        Ok(())
+    }
+
+    /// Logs the outcome and answers the app.
+    fn end(&mut self, asker: &OwnedFd, link: &Wanted, outcome: Result<String>) -> Option<String> {
+        let app = &self.launch.policy.app;
+        let target = link.url.as_ref().map(|url| &url.target);
+        let verdict = outcome
+            .clone()
+            .map_err(|error| format!("{}: {}", error.message, shown_briefly(&link.text)));
+        let host = target.map_or("?".into(), |target| target.host.to_string());
+        let port = target.map(|target| target.port);
+        self.log.write(Record { port, ..Record::of_request(app, Via::Link, &host, verdict) });
+
+        let refusal = outcome.err();
+        let answer = refusal.as_ref().map_or(String::new(), ToString::to_string) + "\n";
+        let _ = rustix::net::send(asker, answer.as_bytes(), SendFlags::NOSIGNAL);
+        let refusal = refusal.filter(|_| self.told.allows())?;
+        let text = if link.url.is_some() { shown(&link.text) } else { shown_briefly(&link.text) };
+        let message = format!("a link from {app} was not opened: {}\n  {text}", refusal.message);
+        Some(Error { message, ..refusal }.to_string())
+    }
+}
+
+impl Wanted {
+    /// The browser gets the address as it was understood here, and never the app's own spelling.
+    fn of(packet: &[u8]) -> Self {
+        let text = String::from_utf8_lossy(packet);
+        let url = text.parse::<WebUrl>().ok().filter(|_| packet.len() <= MAX_URL_BYTES);
+        let spell = |c: char| match c.is_ascii_alphanumeric() || "/?:@!&=+,;%".contains(c) {
+            true => c.to_string(),
+            false => percent_encoded(c.to_string()),
+        };
+        let fragment = text
+            .trim()
+            .split_once('#')
+            .map(|(_, part)| part.chars().map(spell).collect::<String>());
+        let text = match (&url, fragment) {
+            (Some(url), Some(fragment)) => format!("{url}#{fragment}"),
+            (Some(url), None) => url.to_string(),
+            (None, _) => text.into(),
+        };
+        Self { text, url }
+    }
+}
+
+/// Inside a box: returns once the link is open.
+pub fn ask_to_open(link: &[u8]) -> Result<()> {
+    let supervisor = channel::connect(URL_SOCKET.as_ref()).map_err(|_| {
+        Error::new("no link can be opened from here")
+            .hint("this works in a box that has `open_urls`")
+    })?;
+    let mut answer = [0; 2048];
+    let (length, _) = rustix::net::send(
+        &supervisor,
+        &link[..link.len().min(MAX_URL_BYTES + 1)],
+        SendFlags::NOSIGNAL,
+    )
+    .and_then(|_| rustix::net::recv(&supervisor, &mut answer, RecvFlags::empty()))
+    .context("cannot ask for the link to be opened")?;
+    match &answer[..length] {
+        b"\n" => Ok(()),
+        why => Err(Error::new(format!(
+            "the link was not opened: {}",
+            String::from_utf8_lossy(why).trim()
+        ))),
+    }
+}

@@ -1,0 +1,310 @@
+//! The project, and what in it is hidden or read-only.
+
+mod exit_audit;
+mod findings;
+pub mod git;
+mod hard_links;
+mod locate;
+mod tokens;
+mod committing;
+mod listings;
+pub mod review;
+mod suspects;
+mod warnings;
+pub mod commits;
+mod new_files;
+mod scan;
+mod survey;
+
+use std::collections::BTreeSet;
+use std::os::unix::fs::MetadataExt;
+use std::path::{Component, Path, PathBuf};
+
+pub use self::committing::Committing;
+pub use self::exit_audit::ExitAudit;
+use self::findings::Survey;
+use self::git::{Repository, UserConfig};
+use self::locate::{is_system, locate};
+pub use self::new_files::Verdict;
+pub use self::scan::Scanner;
+pub use self::suspects::holds_secret;
+use crate::error::{Context, Error, Result};
+use crate::machine::{Machine, Resolved, Symlink, read_real, resolve_existing};
+use crate::manifest::{Entry, GitAccess, PathPattern, ProjectAccess, ProjectFile, Source};
+use crate::policy::{Kind, Origin, PROJECT_FILE, PathRules, ProjectPolicy, Sourced};
+use crate::text::{shown, stable_hash};
+use crate::tree::SETTINGS_LIMIT;
+
+/// Each is a mount, and mounts slow a launch down.
+const MAX_MASKS: usize = 10_000;
+/// What git needs of a repository whose directory holds other things as well.
+const GIT_DIRECTORY_PARTS: [&str; 9] =
+    ["HEAD", "config", "index", "objects", "refs", "reftable", "packed-refs", "info", "shallow"];
+
+pub struct Project {
+    pub root: PathBuf,
+    /// Those by which the user reached it.
+    pub symlinks: Vec<Symlink>,
+    pub writable: bool,
+    pub git_writable: bool,
+    /// git's files for this work tree that lie outside it.
+    pub git_outside: Vec<PathBuf>,
+    /// The one whose work tree it is.
+    pub repository: Option<Repository>,
+    pub committing: Option<Committing>,
+    pub survey: Survey,
+    pub surveyed_at: jiff::Timestamp,
+    lists_names: bool,
+    listings: PathBuf,
+    pub files: Vec<Sourced<ProjectFile>>,
+    pub user_git: UserConfig,
+    repositories: Vec<Repository>,
+    /// Of each covered path at launch.
+    identities: Vec<(PathBuf, Identity)>,
+    /// From its record.
+    once_hidden: BTreeSet<u64>,
+    /// Hidden directories that are too large to be searched for hard links.
+    unchecked_for_hard_links: Vec<PathBuf>,
+    hide: PathRules,
+    protect: PathRules,
+}
+
+impl Project {
+    /// The project that a launch from here gets, or why there is none.
+    pub fn around(machine: &mut Machine, policy: &ProjectPolicy) -> Result<Result<Self, String>> {
+        match locate(machine, policy)? {
+            Ok(root) => {
+                machine.tainted.distrust(&root.real);
+                Self::examine(machine, policy, root).map(Ok)
+            }
+            Err(why) => Ok(Err(why)),
+        }
+    }
+
+    /// From the project's top, if it is in one.
+    pub fn current_directory(machine: &Machine, policy: &ProjectPolicy) -> Option<PathBuf> {
+        let root = locate(machine, policy).ok()?.ok()?.real;
+        machine.cwd.as_ref()?.real.strip_prefix(root).ok().map(Into::into)
+    }
+
+    fn examine(machine: &Machine, policy: &ProjectPolicy, located: Resolved) -> Result<Self> {
+        let root = located.real;
+        let in_home = root.strip_prefix(&machine.home.real).ok();
+        let spellings = in_home
+            .into_iter()
+            .flat_map(|rest| [Path::new("~").join(rest), machine.dirs.home.join(rest)]);
+        let spellings: Vec<PathBuf> = spellings.chain([root.clone()]).collect();
+        let spellings: Vec<&Path> = spellings.iter().map(PathBuf::as_path).collect();
+        for entry in policy.hide.iter().chain(&policy.protect) {
+            if let Entry::Add(pattern) = &entry.value {
+                machine.refuse_useless_pattern(pattern, &entry.origin, &root)?;
+            }
+        }
+        let mut hide = PathRules::hidden(&with_real_paths(machine, &policy.hide), &spellings)?;
+        let mut protect =
+            PathRules::protected(&with_real_paths(machine, &policy.protect), &spellings)?;
+
+        // All from the current directory up. Those above the project count too: an app could
+        // plant a `.git` to make a subdirectory the project.
+        let start = machine
+            .cwd
+            .as_ref()
+            .map(|cwd| &cwd.real)
+            .filter(|cwd| cwd.starts_with(&root))
+            .unwrap_or(&root);
+        let mut files = Vec::new();
+        for dir in start
+            .ancestors()
+            .take_while(|dir| !machine.home.real.starts_with(dir) && !is_system(machine, dir))
+        {
+            let Some(file) = read_project_file(&dir.join(PROJECT_FILE))? else { continue };
+
+            let limits = &file.value.project;
+            for (rules, entries) in [(&mut hide, &limits.hide), (&mut protect, &limits.protect)] {
+                for entry in entries {
+                    machine.refuse_useless_pattern(&entry.0, &file.origin, &root)?;
+                }
+                let patterns: Vec<_> =
+                    entries.iter().flat_map(|entry| machine.spellings_of(&entry.0)).collect();
+                rules.tighten(&patterns, (dir, &root), &spellings, &file.origin)?;
+            }
+            files.push(file);
+        }
+
+        let repository =
+            Repository::at(&root, &root).filter(|repo| !machine.own.is_private(&repo.common_dir));
+        let start_inside = start.strip_prefix(&root).unwrap_or(start).to_owned();
+        let record = machine.tainted.load(&root)?.unwrap_or_default();
+        let mut project = Self {
+            once_hidden: record.hidden,
+            unchecked_for_hard_links: Vec::new(),
+            symlinks: located.symlinks,
+            writable: policy.access == ProjectAccess::Write,
+            git_writable: policy.access == ProjectAccess::Write && policy.git == GitAccess::Write,
+            git_outside: Vec::new(),
+            survey: Survey::default(),
+            files,
+            user_git: UserConfig::read(&machine.dirs.home, repository.as_ref()),
+            repository,
+            committing: None,
+            surveyed_at: jiff::Timestamp::now(),
+            lists_names: policy.access == ProjectAccess::Review,
+            listings: machine.dirs.listings(),
+            repositories: Vec::new(),
+            identities: Vec::new(),
+            hide,
+            protect,
+            root,
+        };
+        (project.survey, project.repositories) =
+            project.survey(&|hash| record.searched.contains(&hash), &|_| false)?;
+        project.mask_hard_links()?;
+        let outside =
+            project.repositories.iter().filter(|repo| !machine.own.is_private(&repo.common_dir));
+        let outside: BTreeSet<PathBuf> =
+            outside.flat_map(|repo| git_outside(repo, &project.root)).collect();
+        project.git_outside = outside.into_iter().collect();
+        let hidden_cwd =
+            start_inside.ancestors().find(|dir| project.survey.hidden.contains_key(*dir));
+        if let Some(dir) = hidden_cwd {
+            return Err(Error::new(format!(
+                "the current directory is in {}, which is hidden from the app",
+                shown(dir)
+            ))
+            .hint("start it from elsewhere in the project"));
+        }
+
+        if let Ok(executable) = machine.own.executable.strip_prefix(&project.root) {
+            project
+                .survey
+                .protected
+                .insert(executable.into(), Origin::BuiltIn.of("appbox itself".into()));
+        }
+        let masked = project.survey.hidden.len() + project.survey.protected.len();
+        if masked > MAX_MASKS {
+            return Err(Error::new(format!(
+                "{} has {masked} paths to hide or protect, and the limit is {MAX_MASKS}",
+                shown(&project.root)
+            ))
+            .hint("hide the directory that holds most of them with `--hide DIR/`"));
+        }
+        let masked = project.survey.hidden.keys().chain(project.survey.protected.keys());
+        project.identities = masked
+            .filter_map(|path| Some((path.clone(), identity_of(&project.root.join(path))?)))
+            .collect();
+        if let (ProjectAccess::Write, GitAccess::Commit)
+        | (ProjectAccess::Review, GitAccess::Commit | GitAccess::Write) =
+            (policy.access, policy.git)
+        {
+            project.committing = project.plan_commits(machine)?;
+        }
+        Ok(project)
+    }
+
+    /// A path that the user typed, from the root. It need not exist, and no link in it is followed.
+    pub fn relative(&self, typed: &Path) -> Option<PathBuf> {
+        let cwd = std::env::current_dir().ok().filter(|cwd| cwd.starts_with(&self.root));
+        let mut path = cwd.unwrap_or(self.root.clone());
+        for part in typed.components() {
+            match part {
+                Component::ParentDir => path = path.parent()?.into(),
+                part => path.push(part),
+            }
+        }
+        Some(path.strip_prefix(&self.root).ok()?.components().collect())
+    }
+
+    pub fn hides(&self, path: &Path) -> bool {
+        path.ancestors().any(|path| self.survey.hidden.contains_key(path))
+    }
+
+    /// For a file that need not be in the project yet.
+    pub fn host_would_run(&self, path: &Path, is_symlink: bool) -> bool {
+        let kind_of = |part: &Path| match is_symlink {
+            _ if part != path => Kind::Directory,
+            true => Kind::Symlink,
+            false => Kind::File,
+        };
+        let is_caught = |part: &Path| {
+            let name = part.file_name().unwrap_or_default();
+            name == ".git"
+                || self.survey.protected.contains_key(part)
+                || self.protect.matched(part, kind_of(part), false).is_some()
+                || self.protect.has_exception_for(part, kind_of(part))
+        };
+        let (name, absolute) = (path.file_name().unwrap_or_default(), self.root.join(path));
+        let is_obeyed = |obeyed: &PathBuf| {
+            absolute.starts_with(obeyed) || (is_symlink && obeyed.starts_with(&absolute))
+        };
+        path.ancestors().filter(|part| part.file_name().is_some()).any(is_caught)
+            || name == PROJECT_FILE
+            // Agents and shells load these.
+            || (name.as_encoded_bytes().starts_with(b".env") && self.hide.matched(path, Kind::File, false).is_some())
+            || (is_symlink && self.protect.names_files_in(name))
+            || self.survey.obeyed.iter().any(is_obeyed)
+    }
+
+    /// Hashes of the directories that hold something covered, which must never be passed over.
+    pub fn directories_with_masks(&self) -> impl Iterator<Item = u64> {
+        let masked = self.survey.hidden.keys().chain(self.survey.protected.keys());
+        let parents = masked.flat_map(|path| path.ancestors().skip(1)).map(stable_hash);
+        parents.filter(|hash| self.survey.has_searched(*hash))
+    }
+}
+
+/// A link that an app has made must not steer an exception, so those stay as they are written.
+fn with_real_paths(
+    machine: &Machine,
+    entries: &[Sourced<Entry<PathPattern>>],
+) -> Vec<Sourced<Entry<PathPattern>>> {
+    let mut all = Vec::new();
+    for entry in entries {
+        match &entry.value {
+            Entry::Add(pattern) => all.extend(
+                machine.spellings_of(pattern).into_iter().map(|it| entry.origin.of(Entry::Add(it))),
+            ),
+            Entry::Remove(_) => all.push(entry.clone()),
+        }
+    }
+    all
+}
+
+/// An inode's number is reused at once, so with it go its birth and a file's last change.
+type Identity = (u64, Option<std::time::SystemTime>, Option<(i64, i64)>);
+
+fn identity_of(path: &Path) -> Option<Identity> {
+    let meta = path.symlink_metadata().ok()?;
+    Some((
+        meta.ino(),
+        meta.created().ok(),
+        (!meta.is_dir()).then(|| (meta.ctime(), meta.ctime_nsec())),
+    ))
+}
+
+fn git_outside(repository: &Repository, root: &Path) -> Vec<PathBuf> {
+    let common = &repository.common_dir;
+    // Any other could be a project that an app has dressed up as a repository, secrets and all.
+    let name = common.file_name().unwrap_or_default().to_string_lossy();
+    let is_named_for_git =
+        name.ends_with(".git") || name == ".bare" || common.iter().any(|part| part == ".git");
+    if common.starts_with(root) {
+        Vec::new()
+    } else if root.starts_with(common) || !is_named_for_git {
+        let parts = GIT_DIRECTORY_PARTS.iter().map(|part| common.join(part));
+        parts
+            .filter(|part| part.exists() && !part.is_symlink())
+            .chain(Some(repository.git_dir.clone()).filter(|own| own != common))
+            .collect()
+    } else {
+        vec![common.clone()]
+    }
+}
+
+fn read_project_file(path: &Path) -> Result<Option<Sourced<ProjectFile>>> {
+    let Some(resolved) = resolve_existing(path) else { return Ok(None) };
+    let bytes = read_real(&resolved.real, SETTINGS_LIMIT)
+        .with_context(|| format!("cannot read {}", shown(path)))
+        .map_err(|error| error.hint("mend it or remove it"))?;
+    let file = Source::decode(shown(path), &bytes)?.parse()?;
+    Ok(Some(Origin::Project(path.into()).of(file)))
+}

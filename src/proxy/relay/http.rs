@@ -1,0 +1,213 @@
+//! The HTTP proxy: `CONNECT`, and requests that are each judged on their own.
+
+use std::cell::RefCell;
+use std::rc::Rc;
+use std::sync::atomic::Ordering;
+
+use http_body_util::{Either, Full};
+use hyper::body::{Bytes, Incoming};
+use hyper::ext::ReasonPhrase;
+use hyper::header::{self, HeaderValue};
+use hyper::upgrade::{self, OnUpgrade};
+use hyper::{Method, Request, Response, StatusCode};
+use hyper_util::rt::{TokioIo, TokioTimer};
+
+use super::body::Relayed;
+use super::forward::{Failure, Forwarder, Switch};
+use super::heads::{Answers, Tapped};
+use super::intercept::Opened;
+use crate::names::Target;
+use crate::proxy::gate::{Client, LogEntry};
+use crate::proxy::ingress::accept::HANDSHAKE_TIMEOUT;
+use crate::proxy::log::Via;
+use crate::proxy::refusal::Refusal;
+use crate::proxy::wire::sniff::{AMBIGUOUS, MAX_HEAD_BYTES, MAX_HEADERS};
+use crate::proxy::wire::{Stream, Transport};
+
+type Reply = Response<Either<Relayed, Full<Bytes>>>;
+
+/// Where a request is going, and how it came.
+#[derive(Clone)]
+pub struct Site {
+    pub target: Target,
+    pub is_secure: bool,
+    pub via: Via,
+}
+
+impl Site {
+    pub fn default_port(is_secure: bool) -> u16 {
+        if is_secure { 443 } else { 80 }
+    }
+}
+
+struct Connection {
+    caller: Client,
+    /// If the client believes that it is talking to that site, rather than to a proxy.
+    fixed_site: Option<Site>,
+    forwarder: Forwarder,
+    /// What the connection becomes once hyper has let go of it.
+    sequel: RefCell<Option<(OnUpgrade, Sequel)>>,
+}
+
+enum Sequel {
+    Connect(Opened),
+    Switch(Switch),
+}
+
+pub async fn serve(caller: &Client, client: Transport, fixed_site: Option<Site>) {
+    let connection = Rc::new(Connection {
+        caller: caller.clone(),
+        fixed_site,
+        forwarder: Forwarder::default(),
+        sequel: None.into(),
+    });
+    let (client, had_length, answers) = Tapped::new(Stream::to_client(client));
+    let service = hyper::service::service_fn(|request| {
+        let (connection, had_length) = (Rc::clone(&connection), had_length.load(Ordering::Relaxed));
+        let answering = answers.clone();
+        Box::pin(async move { connection.answer(request, had_length, answering).await })
+    });
+    let mut server = hyper::server::conn::http1::Builder::new();
+    server.timer(TokioTimer::new()).header_read_timeout(HANDSHAKE_TIMEOUT);
+    server.max_buf_size(MAX_HEAD_BYTES).max_headers(MAX_HEADERS);
+    server.preserve_header_case(true).title_case_headers(true).auto_date_header(false);
+    let _ = Box::pin(server.serve_connection(TokioIo::new(client), service).with_upgrades()).await;
+
+    let Some((near, sequel)) = connection.sequel.take() else { return };
+    let Ok(Ok(near)) = near.await.map(|near| near.downcast::<TokioIo<Tapped>>()) else { return };
+    let Tapped { stream: client, held, .. } = near.io.into_inner();
+    let early = [&near.read_buf[..], &held].concat();
+    drop(near.read_buf);
+    match (sequel, client.transport) {
+        (Sequel::Connect(opened), Transport::Bare(client)) => {
+            opened.run(caller, client, early).await
+        }
+        (Sequel::Connect(_), Transport::Wrapped(_)) => {}
+        (Sequel::Switch(switch), client) => Box::pin(switch.run(client, early)).await,
+    }
+}
+
+impl Connection {
+    /// An error closes the connection unanswered.
+    async fn answer(
+        &self,
+        mut request: Request<Incoming>,
+        had_length: bool,
+        answering: Answers,
+    ) -> hyper::Result<Reply> {
+        let site = match self.fixed_site.clone().map_or_else(|| site_of(&request), Ok) {
+            Ok(site) => site,
+            Err(why) => {
+                let asked_for = request
+                    .uri()
+                    .authority()
+                    .and_then(|authority| authority.as_str().rsplit('@').next());
+                self.caller.note_malformed(asked_for.unwrap_or("?").as_bytes(), Via::Http);
+                return Ok(own_reply(
+                    (400, "Bad Request"),
+                    &format!("appbox refused the request: {why}"),
+                    true,
+                ));
+            }
+        };
+        let is_connect = request.method() == Method::CONNECT;
+        let near = upgrade::on(&mut request);
+        let outcome = async {
+            if let Err(refusal) = self.check(&request, had_length) {
+                return Err(LogEntry::new(&self.caller.session, site.target.clone(), site.via)
+                    .refuse(refusal)
+                    .into());
+            }
+            if is_connect {
+                let opened = self.caller.open(&site.target, site.via).await?;
+                return Ok((
+                    Response::new(Either::Right(Full::default())),
+                    Some(Sequel::Connect(opened)),
+                ));
+            }
+            let admitted = self.caller.admit(&site.target, site.via)?;
+            let (response, switch) =
+                self.forwarder.forward(request, &admitted, site.is_secure, answering).await?;
+            Ok((response.map(Either::Left), switch.map(Sequel::Switch)))
+        };
+        match outcome.await {
+            Ok((reply, sequel)) => {
+                self.sequel.replace(sequel.map(|sequel| (near, sequel)));
+                Ok(reply)
+            }
+            Err(Failure::Stale(error)) => Err(error),
+            Err(Failure::Refused(refusal)) => {
+                let explanation = refusal.explain(&self.caller.session.app, &site.target);
+                Ok(own_reply(
+                    refusal.status(),
+                    &explanation,
+                    is_connect || refusal.status().0 != 403,
+                ))
+            }
+        }
+    }
+
+    fn check(&self, request: &Request<Incoming>, had_length: bool) -> Result<(), Refusal> {
+        let codings: Vec<_> = request.headers().get_all(header::TRANSFER_ENCODING).iter().collect();
+        match codings[..] {
+            [] => {}
+            [coding] if coding.as_bytes().eq_ignore_ascii_case(b"chunked") && !had_length => {}
+            _ => return Err(Refusal::Malformed(AMBIGUOUS)),
+        }
+        let Some(site) = &self.fixed_site else { return Ok(()) };
+        if request.method() == Method::CONNECT {
+            return Err(Refusal::Malformed("a secret's host is no proxy"));
+        }
+        let in_headers = request
+            .headers()
+            .get_all(header::HOST)
+            .into_iter()
+            .map(|value| value.to_str().unwrap_or_default());
+        for named in in_headers.chain(request.uri().authority().map(|authority| authority.as_str()))
+        {
+            let named = Target::with_default_port(named, site.target.port)
+                .map_err(|_| Refusal::Malformed("the request names a malformed host"))?;
+            if named.host != site.target.host {
+                return Err(Refusal::OtherHost(named.host.to_string()));
+            }
+        }
+        Ok(())
+    }
+}
+
+/// Some clients, such as axios, hand a proxy an `https://` URL instead of tunnelling.
+fn site_of(request: &Request<Incoming>) -> Result<Site, String> {
+    let uri = request.uri();
+    let authority =
+        uri.authority().ok_or("this is a proxy, so a request must name a whole URL")?.as_str();
+    let is_secure = uri.scheme_str() == Some("https");
+    let (target, via) = match (uri.scheme_str(), request.method() == Method::CONNECT) {
+        (None, true) => (authority.parse(), Via::Connect),
+        (Some("http" | "ws" | "https"), false) => {
+            let without_login = authority.rsplit('@').next().unwrap_or(authority);
+            (Target::with_default_port(without_login, Site::default_port(is_secure)), Via::Http)
+        }
+        _ => {
+            return Err(
+                "only http:// and https:// URLs can be fetched; use CONNECT for the others".into(),
+            );
+        }
+    };
+    Ok(Site { target: target.map_err(|error| error.message)?, is_secure, via })
+}
+
+/// The explanation is in the status line too: after a `CONNECT`, that is all that clients show.
+fn own_reply((code, reason): (u16, &str), explanation: &str, closes: bool) -> Reply {
+    let mut reply = Response::new(Either::Right(Full::from(format!("{explanation}\n"))));
+    *reply.status_mut() = StatusCode::from_u16(code).unwrap_or(StatusCode::FORBIDDEN);
+    if let Ok(phrase) = ReasonPhrase::try_from(format!("{reason} ({explanation})")) {
+        reply.extensions_mut().insert(phrase);
+    }
+    reply
+        .headers_mut()
+        .insert(header::CONTENT_TYPE, HeaderValue::from_static("text/plain; charset=utf-8"));
+    if closes {
+        reply.headers_mut().insert(header::CONNECTION, HeaderValue::from_static("close"));
+    }
+    reply
+}

@@ -1,0 +1,13 @@
+//! Carrying the bytes of a connection that the gate has allowed.
+
+pub mod heads;
+mod splice;
+pub mod websocket;
+mod body;
+pub mod tunnel;
+mod forward;
+pub mod http;
+mod intercept;
+
+pub use self::intercept::Opened;
+pub use self::splice::send_all;

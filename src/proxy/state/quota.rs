@@ -1,0 +1,47 @@
+//! What all boxes of one app share, so that an app at its limits costs the others nothing.
+
+use std::cell::{Cell, RefCell};
+use std::collections::HashMap;
+use std::ffi::OsString;
+use std::rc::Rc;
+use std::sync::Arc;
+
+use rustix::process::{Resource, getrlimit};
+use tokio::sync::Semaphore;
+
+use crate::proxy::log::Writer;
+use crate::proxy::protocol::Registration;
+
+/// Each takes a thread for as long as the system's resolver does.
+const LOOKUPS_AT_ONCE: usize = 16;
+
+pub struct Quota {
+    pub log: Writer,
+    pub connections: Cell<usize>,
+    pub connection_limit: Cell<usize>,
+    pub lookups: Arc<Semaphore>,
+}
+
+/// By log file, which stands for the app.
+#[derive(Default)]
+pub struct Quotas(RefCell<HashMap<OsString, Rc<Quota>>>);
+
+impl Quotas {
+    pub fn open(&self, registration: &Registration) -> Rc<Quota> {
+        let mut quotas = self.0.borrow_mut();
+        let quota = quotas.entry(registration.log_file.clone()).or_insert_with_key(|file| {
+            Rc::new(Quota {
+                log: Writer::new(file.into()),
+                connections: Cell::new(0),
+                connection_limit: Cell::new(0),
+                lookups: Arc::new(Semaphore::new(LOOKUPS_AT_ONCE)),
+            })
+        });
+        // A connection takes two descriptors, and a third of them stay free for the other apps.
+        let affordable = getrlimit(Resource::Nofile).current.unwrap_or(u64::MAX) / 3;
+        quota
+            .connection_limit
+            .set(affordable.min(registration.connections_per_app.into()) as usize);
+        Rc::clone(quota)
+    }
+}

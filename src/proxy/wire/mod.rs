@@ -1,0 +1,8 @@
+//! Parsers and filters for a box's bytes. None of them knows a rule or opens a socket.
+
+mod scrub;
+pub mod sniff;
+mod stream;
+
+pub use self::scrub::Scrubber;
+pub use self::stream::{Duplex, Stream, Transport, rewound};

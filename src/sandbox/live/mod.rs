@@ -1,0 +1,12 @@
+//! What is done to a box from outside while it runs.
+
+mod forward;
+mod home_mounts;
+mod new_secrets;
+mod watch;
+mod watch_process;
+
+pub use self::forward::{ForwardedFile, forward_files};
+pub use self::new_secrets::NewSecrets;
+pub use self::watch::Watcher;
+pub use self::watch_process::WatchProcess;

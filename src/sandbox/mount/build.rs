@@ -1,0 +1,294 @@
+//! Building a plan's file tree and moving into it. No path is resolved with links allowed.
+
+use std::collections::BTreeMap;
+use std::ffi::OsStr;
+use std::fs::File;
+use std::io::{self, Write};
+use std::os::fd::{AsFd, OwnedFd};
+use std::os::unix::ffi::OsStrExt;
+use std::path::{Path, PathBuf};
+
+use rustix::fs::{AtFlags, FileType, Mode, OFlags};
+use rustix::io::Errno;
+use rustix::mount::{MountAttrFlags, MountPropagationFlags, UnmountFlags};
+
+use super::filesystems::{overlay, tmpfs};
+use super::masks::{
+    Handles, PLAIN, READ_ONLY, attach, copy_of, filesystem, mask_roots, pinned_roots,
+};
+use super::mount_points::Places;
+use crate::error::{Context, Error, Result};
+use crate::plan::{Access, Content, Mount, Plan};
+use crate::sandbox::diagnose;
+use crate::sys::fs::restrict_mount;
+use crate::text::shown;
+use crate::tree::{open_below, open_real, type_of};
+
+const ROOT_SIZE: u64 = 16 << 20;
+const DEVICES: MountAttrFlags =
+    MountAttrFlags::MOUNT_ATTR_NOSUID.union(MountAttrFlags::MOUNT_ATTR_NOEXEC);
+
+/// Where bubblewrap leaves what it has brought along.
+pub const STAGING: &str = "/.appbox/staging";
+
+pub enum Sources<'a> {
+    /// The host's tree is in view, and a new root is to be made.
+    Host,
+    /// The same, for a runtime that mounts `/proc` itself.
+    ForRuntime,
+    /// bubblewrap has made the root, and some of the mounts.
+    Staged { namespaces: [OwnedFd; 2], made: &'a [bool], places: Vec<(&'a Path, PathBuf)> },
+}
+
+fn new_root() -> Result<([OwnedFd; 2], OwnedFd)> {
+    let namespace = |name| {
+        File::open(format!("/proc/self/ns/{name}")).context("cannot open the box's namespaces")
+    };
+    let namespaces = [namespace("user")?.into(), namespace("mnt")?.into()];
+    // On top of the old root, where it hides nothing: look-ups still start beneath it.
+    let root = tmpfs(ROOT_SIZE, 0o755).context("cannot make the box's root")?;
+    attach(&root, open_real("/".as_ref(), OFlags::PATH).context("cannot open /")?)
+        .context("cannot mount the box's root")?;
+    Ok((namespaces, root))
+}
+
+/// Returns notices for the user, too.
+pub fn build(plan: &Plan, sources: Sources<'_>) -> Result<(Handles, Vec<String>)> {
+    // Otherwise what the host mounts later would appear, writable, below read-only directories.
+    rustix::mount::mount_change("/", MountPropagationFlags::PRIVATE | MountPropagationFlags::REC)
+        .map_err(|error| {
+        diagnose::refused("cannot part the box's mounts from the host's", error.into())
+    })?;
+    let has_own_proc = matches!(sources, Sources::Host);
+    let (([user_namespace, mount_namespace], root), made, staged) = match sources {
+        Sources::Host | Sources::ForRuntime => (new_root()?, &[][..], None),
+        Sources::Staged { namespaces, made, places } => (
+            (
+                namespaces,
+                open_real("/".as_ref(), OFlags::PATH).context("cannot open the box's root")?,
+            ),
+            made,
+            Some(places),
+        ),
+    };
+
+    let (masked, pinned) = (mask_roots(plan), pinned_roots(plan));
+    let places = Places::below(&root);
+    let mut builder =
+        Builder { plan, root: &root, staged, has_own_proc, outer: Vec::new(), places };
+    let (mut mask_roots, mut pin_layers) = (BTreeMap::new(), BTreeMap::new());
+    for (at, mount) in plan.mounts.iter().enumerate() {
+        let made = match &mount.content {
+            _ if made.get(at) == Some(&true) => builder.take_over(mount),
+            Content::Host { source, access: Access::Write }
+                if pinned.contains(mount.path.as_path()) =>
+            {
+                builder.share_over_layer(mount, source).map(|(layer, shared)| {
+                    pin_layers.insert(&mount.path, layer);
+                    Some(shared)
+                })
+            }
+            _ => builder.make(mount),
+        };
+        let Some(shared) = made.map_err(|error| failure(mount, error))? else { continue };
+        if masked.contains(mount.path.as_path()) {
+            mask_roots.insert(
+                mount.path.clone(),
+                shared.try_clone().map_err(|error| failure(mount, error))?,
+            );
+        }
+        builder.outer.push((&mount.path, shared));
+    }
+    let (notices, is_staged) =
+        (std::mem::take(&mut builder.places.notices), builder.staged.is_some());
+    drop(builder);
+    let pin_layers = pin_layers.into_values().collect();
+    let handles = Handles { user_namespace, mount_namespace, root, mask_roots, pin_layers };
+    handles.apply(plan, &plan.masks.iter().collect::<Vec<_>>(), false)?;
+    if is_staged {
+        let clear = || {
+            rustix::mount::unmount(STAGING, UnmountFlags::DETACH)?;
+            rustix::fs::rmdir(STAGING)?;
+            finish_root(&handles.root)
+        };
+        clear().context("cannot finish the box's root")?;
+    }
+    Ok((handles, notices))
+}
+
+fn failure(mount: &Mount, error: io::Error) -> Error {
+    let step = format!("cannot set up {} ({}) in the box", shown(&mount.path), mount.why);
+    match mount.content {
+        Content::Processes => diagnose::proc_refused(&step, error),
+        Content::Layered { .. } => Error::io("--review needs overlayfs, which cannot be mounted over this project", error).hint(
+            "it takes the kernel's overlay module, $XDG_DATA_HOME on a local filesystem that is no overlay itself, and no mount inside the project; or run without --review",
+        ),
+        _ => Error::io(step, error),
+    }
+}
+
+pub fn finish_root(root: &OwnedFd) -> io::Result<()> {
+    restrict_mount(root.as_fd(), READ_ONLY, false)
+}
+
+pub fn enter(root: &OwnedFd) -> Result<()> {
+    let enter = || {
+        finish_root(root)?;
+        rustix::process::fchdir(root)?;
+        rustix::process::pivot_root(".", ".")?;
+        Ok(rustix::mount::unmount(".", UnmountFlags::DETACH)?)
+    };
+    enter().map_err(diagnose::root_refused)
+}
+
+struct Builder<'a> {
+    plan: &'a Plan,
+    root: &'a OwnedFd,
+    /// Where each source is, if the host's tree is out of view.
+    staged: Option<Vec<(&'a Path, PathBuf)>>,
+    has_own_proc: bool,
+    /// The mounts of the host's so far. Another box may rename what is above one in the home.
+    outer: Vec<(&'a Path, OwnedFd)>,
+    places: Places<'a>,
+}
+
+impl Builder<'_> {
+    fn locate<'p>(&'p self, source: &'p Path) -> &'p Path {
+        self.staged
+            .iter()
+            .flatten()
+            .find(|(original, _)| *original == source)
+            .map_or(source, |(_, place)| place)
+    }
+
+    /// As [`Self::make`], for one that bubblewrap has made.
+    fn take_over(&self, mount: &Mount) -> io::Result<Option<OwnedFd>> {
+        let made = open_below(self.root, &mount.path, OFlags::PATH)?;
+        if mount.content == Content::Processes {
+            self.guard_settings(&made)?;
+        }
+        Ok(Some(made).filter(|_| mount.content.shows_the_hosts()))
+    }
+
+    /// Returns the mount, if it is one of the host's.
+    fn make(&mut self, mount: &Mount) -> io::Result<Option<OwnedFd>> {
+        match &mount.content {
+            Content::Host { source, access: Access::Write } | Content::Home { source } => {
+                return self.share(mount, source, PLAIN).map(Some);
+            }
+            Content::Host { source, .. } => return self.share(mount, source, READ_ONLY).map(Some),
+            Content::Layered { source, layer } => {
+                let overlay =
+                    overlay(self.locate(source), self.locate(layer), self.staged.is_some())?;
+                return self.put(mount, &overlay).map(|()| Some(overlay));
+            }
+            // Read-only stops chmod, not reading and writing.
+            Content::Device => {
+                drop(self.share(mount, &mount.path, DEVICES | MountAttrFlags::MOUNT_ATTR_RDONLY)?)
+            }
+            Content::Tmpfs { size, mode } => self.put(mount, &tmpfs(*size, *mode)?)?,
+            Content::Terminals => {
+                let options = [("ptmxmode", "0666"), ("mode", "0620"), ("max", "256")];
+                self.put(mount, &filesystem("devpts", &options, DEVICES)?)?;
+            }
+            Content::Processes if self.has_own_proc => {
+                let proc = filesystem("proc", &[], PLAIN | MountAttrFlags::MOUNT_ATTR_NOEXEC)?;
+                self.put(mount, &proc)?;
+                self.guard_settings(&proc)?;
+            }
+            Content::Directory | Content::Processes => {
+                drop(self.places.ensure(&mount.path, FileType::Directory)?)
+            }
+            Content::File { content, executable } => {
+                let (dir, name) = self.places.parent_of(&mount.path)?;
+                let flags = OFlags::WRONLY | OFlags::CREATE | OFlags::EXCL | OFlags::CLOEXEC;
+                let mode = Mode::from_raw_mode(if *executable { 0o755 } else { 0o644 });
+                File::from(rustix::fs::openat(dir, name, flags, mode)?).write_all(content)?;
+            }
+            // It protects nothing, and what is in its way is the app's own business.
+            Content::Seed(text) => drop(self.seed(&mount.path, text)),
+            Content::Symlink { target } => self.places.symlink(&mount.path, target)?,
+        }
+        Ok(None)
+    }
+
+    /// Returns the pin layer, and the mount on it. That goes on by descriptor, since nothing in
+    /// the layer is covered, and a path could by now lead elsewhere.
+    fn share_over_layer(&mut self, mount: &Mount, source: &Path) -> io::Result<(OwnedFd, OwnedFd)> {
+        let shared =
+            copy_of(open_real(self.locate(source), OFlags::PATH | OFlags::DIRECTORY)?, PLAIN)?;
+        let layer = self.share(mount, source, READ_ONLY)?;
+        attach(&shared, &layer)?;
+        Ok((layer, shared))
+    }
+
+    fn share(
+        &mut self,
+        mount: &Mount,
+        source: &Path,
+        restrictions: MountAttrFlags,
+    ) -> io::Result<OwnedFd> {
+        let copy = copy_of(open_real(self.locate(source), OFlags::PATH)?, restrictions)?;
+        self.put(mount, &copy)?;
+        Ok(copy)
+    }
+
+    fn put(&mut self, mount: &Mount, detached: &OwnedFd) -> io::Result<()> {
+        let kind = match type_of(detached)? {
+            // It has been swapped in since its path was resolved.
+            FileType::Symlink => return Err(Errno::LOOP.into()),
+            FileType::Directory => FileType::Directory,
+            _ => FileType::RegularFile,
+        };
+        if mount.on_host {
+            let mut around = self
+                .outer
+                .iter()
+                .rev()
+                .filter_map(|(path, outer)| Some((outer, mount.path.strip_prefix(path).ok()?)));
+            let (start, path) = around.next().unwrap_or((self.root, &mount.path));
+            attach(detached, open_below(start, path, OFlags::PATH)?)?;
+        } else {
+            self.places.mount(detached, &mount.path, kind)?;
+        }
+        Ok(())
+    }
+
+    /// The kernel lets the host's uid 0 write its settings in `/proc` without any capability.
+    fn guard_settings(&self, proc: &OwnedFd) -> io::Result<()> {
+        let is_root = self.plan.identity.host_uid == 0;
+        if is_root && !self.plan.nested {
+            restrict_mount(proc.as_fd(), READ_ONLY, false)?;
+        }
+        // A nested sandbox must write its own id maps, so there all else is covered instead.
+        if is_root && self.plan.nested {
+            for entry in rustix::fs::Dir::new(open_below(proc, ".".as_ref(), OFlags::DIRECTORY)?)? {
+                let entry = entry?;
+                let name = OsStr::from_bytes(entry.file_name().to_bytes());
+                if entry.file_type() != FileType::Symlink
+                    && !matches!(name.as_bytes(), b"." | b".." | b"1")
+                {
+                    let file = open_below(proc, name.as_ref(), OFlags::PATH)?;
+                    attach(&copy_of(&file, READ_ONLY)?, &file)?;
+                }
+            }
+        }
+        Ok(())
+    }
+
+    fn seed(&self, path: &Path, text: &str) -> io::Result<()> {
+        let home = self.plan.mount_at(path).ok_or(Errno::NOENT)?;
+        let mut names = path.strip_prefix(&home.path).unwrap_or(path).iter();
+        let name = names.next_back().ok_or(Errno::INVAL)?;
+        let dir =
+            names.try_fold(open_below(self.root, &home.path, OFlags::PATH)?, |dir, name| {
+                let _ = rustix::fs::mkdirat(&dir, name, Mode::RWXU);
+                open_below(dir, name.as_ref(), OFlags::PATH | OFlags::DIRECTORY)
+            })?;
+        let flags = OFlags::WRONLY | OFlags::CREATE | OFlags::EXCL | OFlags::CLOEXEC;
+        let mut file = File::from(rustix::fs::openat(&dir, name, flags, Mode::RUSR | Mode::WUSR)?);
+        file.write_all(text.as_bytes()).inspect_err(|_| {
+            let _ = rustix::fs::unlinkat(&dir, name, AtFlags::empty());
+        })
+    }
+}

@@ -1,0 +1,43 @@
+//! New filesystems, not yet mounted anywhere.
+
+use std::os::fd::OwnedFd;
+use std::path::Path;
+
+use rustix::fs::OFlags;
+
+use super::masks::{PLAIN, filesystem};
+use crate::project::review::review_parts::{MASK, UPPER, WORK};
+use crate::tree::{open_real, path_of};
+
+/// Empty files take kernel memory that `size` doesn't count.
+const BYTES_PER_INODE: u64 = 4096;
+
+pub fn tmpfs(size: u64, mode: u32) -> rustix::io::Result<OwnedFd> {
+    let (inodes, size, mode) =
+        ((size / BYTES_PER_INODE).to_string(), size.to_string(), format!("{mode:o}"));
+    filesystem("tmpfs", &[("size", &size), ("nr_inodes", &inodes), ("mode", &mode)], PLAIN)
+}
+
+/// Paths that are `staged` are nobody else's to change, and there is no `/proc/self` to go through.
+pub fn overlay(source: &Path, layer: &Path, is_staged: bool) -> rustix::io::Result<OwnedFd> {
+    let paths = [layer.join(MASK), source.into(), layer.join(UPPER), layer.join(WORK)];
+    let dirs: Vec<OwnedFd> = paths
+        .iter()
+        .map(|path| open_real(path, OFlags::PATH | OFlags::DIRECTORY))
+        .collect::<Result<_, _>>()?;
+    let [mask, project, upper, work] = [0, 1, 2, 3].map(|at| {
+        if is_staged { paths[at].clone() } else { path_of(&dirs[at]) }.display().to_string()
+    });
+    let options = [
+        ("lowerdir", &*format!("{mask}:{project}")),
+        ("upperdir", &upper),
+        ("workdir", &work),
+        ("userxattr", ""),
+        // Both would tie the layer to the project's inodes, and the host goes on working there.
+        ("index", "off"),
+        ("xino", "off"),
+        // Otherwise each exit would wait for the whole disk to be written out.
+        ("volatile", ""),
+    ];
+    filesystem("overlay", &options, PLAIN)
+}

@@ -1,0 +1,233 @@
+//! Laying covers over a box's tree: when it is built, and again when the host has removed one.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::fs::File;
+use std::io::Write;
+use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
+use std::path::{Path, PathBuf};
+
+use rustix::fs::{AtFlags, FileType, Mode, OFlags, StatxAttributes, StatxFlags};
+use rustix::io::Errno;
+use rustix::mount::{
+    FsMountFlags, FsOpenFlags, MountAttrFlags, MoveMountFlags, OpenTreeFlags, UnmountFlags,
+};
+use rustix::thread::LinkNameSpaceType;
+
+use crate::error::{Context, Result};
+use crate::plan::{EMPTY_DIRECTORY, EMPTY_FILE, Mask, MaskKind, Plan};
+use crate::process;
+use crate::sys::fs::restrict_mount;
+use crate::text::shown;
+use crate::tree::{open_below, type_of};
+
+pub const READ_ONLY: MountAttrFlags = MountAttrFlags::MOUNT_ATTR_RDONLY.union(PLAIN);
+pub const PLAIN: MountAttrFlags =
+    MountAttrFlags::MOUNT_ATTR_NOSUID.union(MountAttrFlags::MOUNT_ATTR_NODEV);
+
+/// What it takes to change a box's mounts.
+pub struct Handles {
+    pub user_namespace: OwnedFd,
+    pub mount_namespace: OwnedFd,
+    pub root: OwnedFd,
+    /// Each of [`mask_roots`]. An app can rename what is above one in its home, from another box
+    /// even while this one is being built, and then only this leads to it.
+    pub mask_roots: BTreeMap<PathBuf, OwnedFd>,
+    /// A second mount of each of [`pinned_roots`], lying out of reach beneath the first.
+    ///
+    /// A directory that is a mount point anywhere in a namespace cannot be renamed there. Mounting
+    /// on it down here holds it in place, and keeps the mount boundary out of the app's way, where
+    /// it would make `rename` fail with EXDEV.
+    pub pin_layers: Vec<OwnedFd>,
+}
+
+/// The mounts that covers lie in.
+pub fn mask_roots(plan: &Plan) -> BTreeSet<&Path> {
+    plan.masks.iter().map(|mask| mask.root.as_path()).collect()
+}
+
+/// Those that need a pin layer.
+pub fn pinned_roots(plan: &Plan) -> BTreeSet<&Path> {
+    let pinned = plan.masks.iter().filter(|mask| mask.pinned && !mask.parents().is_empty());
+    pinned.map(|mask| mask.root.as_path()).collect()
+}
+
+impl Handles {
+    pub fn descriptors(&self) -> Vec<BorrowedFd<'_>> {
+        let fixed = [&self.user_namespace, &self.mount_namespace, &self.root];
+        fixed
+            .into_iter()
+            .chain(self.mask_roots.values())
+            .chain(&self.pin_layers)
+            .map(AsFd::as_fd)
+            .collect()
+    }
+
+    /// The reverse of [`Self::descriptors`].
+    pub fn take_from(fds: &mut impl Iterator<Item = OwnedFd>, plan: &Plan) -> Option<Self> {
+        Some(Self {
+            user_namespace: fds.next()?,
+            mount_namespace: fds.next()?,
+            root: fds.next()?,
+            mask_roots: mask_roots(plan)
+                .into_iter()
+                .map(|root| Some((root.into(), fds.next()?)))
+                .collect::<Option<_>>()?,
+            pin_layers: pinned_roots(plan).iter().map(|_| fds.next()).collect::<Option<_>>()?,
+        })
+    }
+
+    /// Needs capabilities in the box's namespaces. A path that isn't there is passed over.
+    pub fn apply(&self, plan: &Plan, masks: &[&Mask], is_repair: bool) -> Result<()> {
+        for mask in masks {
+            let apply_everywhere = || {
+                let mut targets = Vec::new();
+                for place in self.places(mask) {
+                    place.map(|target| targets.push(target)).or_else(unless_gone)?;
+                }
+                targets.dedup_by_key(|target| position_of(target));
+                targets.retain(|target| !(is_repair && is_mount(target) == Ok(true)));
+                targets
+                    .iter()
+                    .try_for_each(|target| self.apply_one(mask, target).or_else(unless_gone))
+            };
+            apply_everywhere().with_context(|| {
+                let verb = if mask.how == MaskKind::ReadOnly { "protect" } else { "hide" };
+                format!("cannot {verb} {}", shown(&mask.path))
+            })?;
+        }
+        for (root, layer) in pinned_roots(plan).into_iter().zip(&self.pin_layers) {
+            let below = masks.iter().filter(|mask| mask.pinned && mask.root == root);
+            // Sorted, so that each comes before those in it.
+            let directories: BTreeSet<&Path> = below.flat_map(|mask| mask.parents()).collect();
+            for dir in directories {
+                pin(layer, dir.strip_prefix(root).unwrap_or(dir))
+                    .or_else(unless_gone)
+                    .with_context(|| format!("cannot hold {} in place", shown(dir)))?;
+            }
+        }
+        Ok(())
+    }
+
+    /// What the box finds at a cover's path: from its root, and from the mount that the path is in.
+    fn places(&self, mask: &Mask) -> impl Iterator<Item = rustix::io::Result<OwnedFd>> {
+        let below =
+            mask.path.strip_prefix(&mask.root).ok().filter(|below| below.file_name().is_some());
+        let starts = [(&self.root, mask.path.as_path())]
+            .into_iter()
+            .chain(self.mask_roots.get(&mask.root).zip(below));
+        starts.map(|(start, path)| open_below(start, path, OFlags::PATH))
+    }
+
+    fn apply_one(&self, mask: &Mask, target: &OwnedFd) -> rustix::io::Result<()> {
+        let staged = match &mask.how {
+            MaskKind::ReadOnly => return attach(&copy_of(target, READ_ONLY)?, target),
+            MaskKind::Hidden if type_of(target)? == FileType::Directory => {
+                Path::new(EMPTY_DIRECTORY)
+            }
+            MaskKind::Hidden => Path::new(EMPTY_FILE),
+            MaskKind::Redacted(staged) | MaskKind::Replaced(staged) => staged,
+            MaskKind::Text(text) => return attach(&self.file_with(text)?, target),
+        };
+        attach(&copy_of(open_below(&self.root, staged, OFlags::PATH)?, READ_ONLY)?, target)
+    }
+
+    /// A detached mount of a new file. Only an attached mount can be copied, so the file's own tmpfs
+    /// is attached for a moment.
+    fn file_with(&self, text: &[u8]) -> rustix::io::Result<OwnedFd> {
+        let tmpfs = filesystem("tmpfs", &[], PLAIN)?;
+        let flags = OFlags::CREATE | OFlags::EXCL | OFlags::WRONLY | OFlags::CLOEXEC;
+        let file = rustix::fs::openat(&tmpfs, "text", flags, Mode::RUSR)?;
+        File::from(file).write_all(text).map_err(|_| Errno::NOSPC)?;
+        restrict_mount(tmpfs.as_fd(), READ_ONLY, false).map_err(|_| Errno::INVAL)?;
+        attach(&tmpfs, open_below(&self.root, EMPTY_DIRECTORY.as_ref(), OFlags::PATH)?)?;
+        let copy = copy_of(open_below(&tmpfs, "text".as_ref(), OFlags::PATH)?, READ_ONLY)?;
+        rustix::process::fchdir(&tmpfs)?;
+        rustix::mount::unmount(".", UnmountFlags::DETACH)?;
+        Ok(copy)
+    }
+
+    /// Whether the box sees the host's file at a path that should be covered.
+    pub fn is_unmasked(&self, mask: &Mask) -> bool {
+        self.places(mask).any(|place| match place.and_then(|file| is_mount(&file)) {
+            Ok(is_mount) => !is_mount,
+            // From outside we may lack the right to look, which the helper has.
+            Err(error) => unless_gone(error).is_err(),
+        })
+    }
+
+    /// The id of the mount that the box finds at exactly this path.
+    pub fn mount_at(&self, path: &Path) -> rustix::io::Result<Option<u64>> {
+        let file = open_below(&self.root, path, OFlags::PATH)?;
+        Ok(is_mount(&file)?.then_some(position_of(&file)?.0))
+    }
+
+    /// Lays `covers` from outside the box, through a helper that joins its namespaces. So nothing
+    /// inside has to keep a capability.
+    pub fn apply_from_outside(&self, plan: &Plan, masks: &[&Mask]) -> Result<()> {
+        let join = |namespace: &OwnedFd, kind| {
+            rustix::thread::move_into_link_name_space(namespace.as_fd(), Some(kind))
+        };
+        let apply = || {
+            join(&self.user_namespace, LinkNameSpaceType::User)
+                .and_then(|()| join(&self.mount_namespace, LinkNameSpaceType::Mount))
+                .context("cannot enter the box to cover a replaced file")
+                .and_then(|()| self.apply(plan, masks, true))
+        };
+        process::answer_of(apply).context("cannot start a helper to cover a replaced file")?
+    }
+}
+
+fn unless_gone(error: Errno) -> rustix::io::Result<()> {
+    if matches!(error, Errno::NOENT | Errno::NOTDIR | Errno::LOOP) { Ok(()) } else { Err(error) }
+}
+
+fn pin(layer: &OwnedFd, relative: &Path) -> rustix::io::Result<()> {
+    let dir = open_below(layer, relative, OFlags::PATH | OFlags::DIRECTORY)?;
+    if is_mount(&dir)? { Ok(()) } else { attach(&copy_of(&dir, READ_ONLY)?, &dir) }
+}
+
+/// The mount and the inode.
+fn position_of(file: &OwnedFd) -> rustix::io::Result<(u64, u64)> {
+    let stat =
+        rustix::fs::statx(file, "", AtFlags::EMPTY_PATH, StatxFlags::MNT_ID | StatxFlags::INO)?;
+    Ok((stat.stx_mnt_id, stat.stx_ino))
+}
+
+fn is_mount(file: &OwnedFd) -> rustix::io::Result<bool> {
+    let stat = rustix::fs::statx(file, "", AtFlags::EMPTY_PATH, StatxFlags::empty())?;
+    Ok(stat.stx_attributes.contains(StatxAttributes::MOUNT_ROOT))
+}
+
+/// A detached bind mount of `source` and all below it, restricted before anything can see it.
+pub fn copy_of(source: impl AsFd, restrictions: MountAttrFlags) -> rustix::io::Result<OwnedFd> {
+    let flags = OpenTreeFlags::OPEN_TREE_CLONE
+        | OpenTreeFlags::OPEN_TREE_CLOEXEC
+        | OpenTreeFlags::AT_EMPTY_PATH
+        | OpenTreeFlags::AT_RECURSIVE;
+    let copy = rustix::mount::open_tree(source, "", flags)?;
+    restrict_mount(copy.as_fd(), restrictions, true)
+        .map_err(|error| Errno::from_io_error(&error).unwrap_or(Errno::INVAL))?;
+    Ok(copy)
+}
+
+pub fn attach(mount: &OwnedFd, target: impl AsFd) -> rustix::io::Result<()> {
+    let flags = MoveMountFlags::MOVE_MOUNT_F_EMPTY_PATH | MoveMountFlags::MOVE_MOUNT_T_EMPTY_PATH;
+    rustix::mount::move_mount(mount, "", target, "", flags)
+}
+
+/// A detached mount of a new filesystem.
+pub fn filesystem(
+    kind: &str,
+    options: &[(&str, &str)],
+    flags: MountAttrFlags,
+) -> rustix::io::Result<OwnedFd> {
+    let context = rustix::mount::fsopen(kind, FsOpenFlags::FSOPEN_CLOEXEC)?;
+    for (key, value) in [("source", kind)].iter().chain(options) {
+        match *value {
+            "" => rustix::mount::fsconfig_set_flag(&context, *key)?,
+            value => rustix::mount::fsconfig_set_string(&context, *key, value)?,
+        }
+    }
+    rustix::mount::fsconfig_create(&context)?;
+    rustix::mount::fsmount(&context, FsMountFlags::FSMOUNT_CLOEXEC, flags)
+}

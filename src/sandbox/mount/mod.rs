@@ -1,0 +1,8 @@
+//! A box's file tree.
+
+pub mod masks;
+mod filesystems;
+mod mount_points;
+pub mod build;
+
+pub use self::filesystems::tmpfs;
