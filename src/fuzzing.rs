@@ -11,6 +11,7 @@ mod ipc;
 mod process;
 mod machine;
 mod netlink;
+mod seccomp;
 mod project;
 mod threads;
 mod manifest;

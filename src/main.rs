@@ -10,6 +10,7 @@ mod sys;
 mod ipc;
 mod process;
 mod netlink;
+mod seccomp;
 mod threads;
 
 mod names;

@@ -7,13 +7,15 @@ mod wire;
 mod protocol;
 mod socket;
 mod client;
+
+mod state;
+mod gate;
+mod relay;
+mod ingress;
+pub mod daemon;
+
 #[cfg(any(test, fuzzing))]
 pub mod checks;
-pub mod daemon;
-mod gate;
-mod ingress;
-mod relay;
-mod state;
 
 pub use self::client::{DaemonConnection, reload, status, stop};
 pub use self::protocol::{Registration, Status};

@@ -15,15 +15,13 @@ use tokio::signal::unix::{SignalKind, signal};
 use tokio::sync::{Notify, watch};
 
 use super::ingress::Callbacks;
+use super::ingress::accept::ACCEPT_PAUSE;
 use super::socket::{Claim, SocketDir};
 use super::state::{Quotas, Session};
 use crate::dirs::Dirs;
 use crate::error::{Context, Error, Result};
 use crate::manifest::Config;
 use crate::sys::readable::Readable;
-
-/// Before trying again when `accept` fails, as it does while descriptors run short.
-pub const ACCEPT_PAUSE: Duration = Duration::from_millis(50);
 
 struct Daemon {
     quotas: Quotas,

@@ -11,7 +11,7 @@ use tokio::net::TcpStream;
 pub use self::dial::{Mode, System, WANTS_LOGIN, connect_to_any};
 use super::log::{Outcome, Record, Via};
 use super::refusal::Refusal;
-use super::relay::Opened;
+
 use super::state::Session;
 use crate::manifest::Format;
 use crate::names::{Host, Target};
@@ -42,6 +42,13 @@ pub struct LogEntry {
 pub struct Admitted {
     pub entry: Rc<LogEntry>,
     rule: ListedRule,
+}
+
+/// An allowed connection, ready to be relayed.
+pub struct Opened {
+    pub entry: Rc<LogEntry>,
+    /// `None` for a secret's host, which is dialled when there is a request for it.
+    pub server: Option<TcpStream>,
 }
 
 impl Client {

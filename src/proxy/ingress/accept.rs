@@ -11,15 +11,15 @@ use tokio::time::{sleep, timeout};
 use super::{dns, ports, socks, transparent};
 use crate::error::{Context, Result};
 use crate::plan::BoxFd;
-use crate::proxy::daemon::ACCEPT_PAUSE;
+
 use crate::proxy::gate::Client;
-use crate::proxy::relay::http;
+use crate::proxy::relay;
 use crate::proxy::state::Session;
-use crate::proxy::wire::Transport;
+use crate::proxy::wire::HANDSHAKE_TIMEOUT;
 use crate::sys::readable::Readable;
 
-/// For a client to say where it wants to go.
-pub const HANDSHAKE_TIMEOUT: Duration = Duration::from_secs(30);
+/// Before trying again when `accept` fails, as it does while descriptors run short.
+pub const ACCEPT_PAUSE: Duration = Duration::from_millis(50);
 /// Past the limit, this many more connections are kept for long enough to be told why not.
 const MAX_REFUSING: usize = 32;
 const REFUSAL_TIMEOUT: Duration = Duration::from_secs(2);
@@ -97,7 +97,7 @@ async fn answer(caller: &Client, role: BoxFd, client: TcpStream) {
                 Ok(Ok(1)) if first == [socks::VERSION] => {
                     Box::pin(socks::serve(caller, client)).await
                 }
-                Ok(Ok(1)) => Box::pin(http::serve(caller, Transport::Bare(client), None)).await,
+                Ok(Ok(1)) => Box::pin(relay::serve_proxy(caller, client)).await,
                 _ => {}
             }
         }

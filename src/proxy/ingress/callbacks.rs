@@ -12,12 +12,12 @@ use std::time::Duration;
 
 use tokio::time::{sleep, timeout};
 
-use super::accept;
-use super::ports::{self, LOOPBACKS};
+use super::accept::{self, ACCEPT_PAUSE};
+use super::ports;
 use crate::error::{Context, Error, Result};
 use crate::names::AppName;
-use crate::proxy::daemon::ACCEPT_PAUSE;
 use crate::proxy::log::Via;
+use crate::proxy::state::LOOPBACKS;
 use crate::proxy::state::Session;
 use crate::sys::readable::Readable;
 

@@ -1,12 +1,10 @@
 //! The ways in. Each accepts a box's connection, finds its target, and takes that to the gate.
 
 pub mod dns;
-mod ports;
+pub mod socks;
 mod transparent;
+mod ports;
 pub mod accept;
 mod callbacks;
-pub mod socks;
 
 pub use self::callbacks::Callbacks;
-pub use self::ports::SocketSource;
-pub use self::transparent::FakeIps;

@@ -6,11 +6,11 @@ use std::net::IpAddr;
 use tokio::io::{AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt};
 use tokio::net::TcpStream;
 
-use super::accept::HANDSHAKE_TIMEOUT;
 use crate::names::{Host, Target};
 use crate::proxy::gate::Client;
 use crate::proxy::log::Via;
 use crate::proxy::refusal::Refusal;
+use crate::proxy::wire::HANDSHAKE_TIMEOUT;
 
 pub const VERSION: u8 = 5;
 const NO_PASSWORD: u8 = 0;

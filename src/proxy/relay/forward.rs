@@ -13,11 +13,12 @@ use hyper_util::rt::TokioIo;
 
 use super::body::{Relayed, await_continue};
 use super::heads::Answers;
-use super::http::Site;
+
 use super::splice::send_all;
 use super::{tunnel, websocket};
 use crate::names::{Target, Upstream};
 use crate::proxy::gate::{Admitted, LogEntry, Mode, WANTS_LOGIN};
+use crate::proxy::log::Via;
 use crate::proxy::refusal::Refusal;
 use crate::proxy::routes::Route;
 use crate::proxy::state::{ask_for_plain_reply, is_plain_reply};
@@ -33,7 +34,21 @@ const HOP_BY_HOP: [&str; 6] = [
     "upgrade",
 ];
 
-/// One client connection's.
+/// Where a request is going, and how it came.
+#[derive(Clone)]
+pub struct Site {
+    pub target: Target,
+    pub is_secure: bool,
+    pub via: Via,
+}
+
+impl Site {
+    pub fn default_port(is_secure: bool) -> u16 {
+        if is_secure { 443 } else { 80 }
+    }
+}
+
+/// Forwards the requests of one client connection.
 #[derive(Default)]
 pub struct Forwarder {
     /// The last request's connection, for the next to the same target, and whether it has TLS.

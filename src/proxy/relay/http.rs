@@ -3,6 +3,7 @@
 use std::cell::RefCell;
 use std::rc::Rc;
 use std::sync::atomic::Ordering;
+use tokio::net::TcpStream;
 
 use http_body_util::{Either, Full};
 use hyper::body::{Bytes, Incoming};
@@ -13,32 +14,18 @@ use hyper::{Method, Request, Response, StatusCode};
 use hyper_util::rt::{TokioIo, TokioTimer};
 
 use super::body::Relayed;
-use super::forward::{Failure, Forwarder, Switch};
+use super::forward::{Failure, Forwarder, Site, Switch};
 use super::heads::{Answers, Tapped};
-use super::intercept::Opened;
+
 use crate::names::Target;
-use crate::proxy::gate::{Client, LogEntry};
-use crate::proxy::ingress::accept::HANDSHAKE_TIMEOUT;
+use crate::proxy::gate::{Client, LogEntry, Opened};
 use crate::proxy::log::Via;
 use crate::proxy::refusal::Refusal;
+use crate::proxy::wire::HANDSHAKE_TIMEOUT;
 use crate::proxy::wire::sniff::{AMBIGUOUS, MAX_HEAD_BYTES, MAX_HEADERS};
 use crate::proxy::wire::{Stream, Transport};
 
 type Reply = Response<Either<Relayed, Full<Bytes>>>;
-
-/// Where a request is going, and how it came.
-#[derive(Clone)]
-pub struct Site {
-    pub target: Target,
-    pub is_secure: bool,
-    pub via: Via,
-}
-
-impl Site {
-    pub fn default_port(is_secure: bool) -> u16 {
-        if is_secure { 443 } else { 80 }
-    }
-}
 
 struct Connection {
     caller: Client,
@@ -54,7 +41,19 @@ enum Sequel {
     Switch(Switch),
 }
 
-pub async fn serve(caller: &Client, client: Transport, fixed_site: Option<Site>) {
+/// A connection whose `CONNECT` has been granted, with what the client sent before the answer.
+pub struct Connected {
+    pub opened: Opened,
+    pub client: TcpStream,
+    pub early: Vec<u8>,
+}
+
+/// Answers requests until the connection ends, or until a `CONNECT` makes a tunnel of it.
+pub async fn serve(
+    caller: &Client,
+    client: Transport,
+    fixed_site: Option<Site>,
+) -> Option<Connected> {
     let connection = Rc::new(Connection {
         caller: caller.clone(),
         fixed_site,
@@ -73,17 +72,20 @@ pub async fn serve(caller: &Client, client: Transport, fixed_site: Option<Site>)
     server.preserve_header_case(true).title_case_headers(true).auto_date_header(false);
     let _ = Box::pin(server.serve_connection(TokioIo::new(client), service).with_upgrades()).await;
 
-    let Some((near, sequel)) = connection.sequel.take() else { return };
-    let Ok(Ok(near)) = near.await.map(|near| near.downcast::<TokioIo<Tapped>>()) else { return };
+    let (near, sequel) = connection.sequel.take()?;
+    let near = near.await.ok()?.downcast::<TokioIo<Tapped>>().ok()?;
     let Tapped { stream: client, held, .. } = near.io.into_inner();
     let early = [&near.read_buf[..], &held].concat();
     drop(near.read_buf);
     match (sequel, client.transport) {
         (Sequel::Connect(opened), Transport::Bare(client)) => {
-            opened.run(caller, client, early).await
+            Some(Connected { opened, client, early })
         }
-        (Sequel::Connect(_), Transport::Wrapped(_)) => {}
-        (Sequel::Switch(switch), client) => Box::pin(switch.run(client, early)).await,
+        (Sequel::Connect(_), Transport::Wrapped(_)) => None,
+        (Sequel::Switch(switch), client) => {
+            Box::pin(switch.run(client, early)).await;
+            None
+        }
     }
 }
 

@@ -1,23 +1,24 @@
 //! What follows once a connection has been allowed: an opaque tunnel, or for a secret's host, HTTP
 //! that the daemon speaks itself.
 
-use std::rc::Rc;
-
 use tokio::io::AsyncReadExt;
 use tokio::net::TcpStream;
 
-use super::http::{self, Site};
+use super::forward::Site;
+use super::http::{self, Connected};
 use super::tunnel;
-use crate::proxy::gate::{Client, LogEntry};
-use crate::proxy::ingress::accept::HANDSHAKE_TIMEOUT;
+use crate::proxy::gate::{Client, Opened};
+use crate::proxy::wire::HANDSHAKE_TIMEOUT;
 use crate::proxy::wire::{Transport, rewound};
 
 const TLS_HANDSHAKE: u8 = 0x16;
 
-pub struct Opened {
-    pub entry: Rc<LogEntry>,
-    /// `None` for a secret's host, which is dialled when there is a request for it.
-    pub server: Option<TcpStream>,
+/// Serves a client that speaks HTTP to the proxy.
+pub async fn serve_proxy(caller: &Client, client: TcpStream) {
+    let connected = Box::pin(http::serve(caller, Transport::Bare(client), None)).await;
+    if let Some(Connected { opened, client, early }) = connected {
+        opened.run(caller, client, early).await;
+    }
 }
 
 impl Opened {

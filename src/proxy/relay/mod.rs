@@ -6,8 +6,8 @@ pub mod websocket;
 mod body;
 pub mod tunnel;
 mod forward;
-pub mod http;
+mod http;
 mod intercept;
 
-pub use self::intercept::Opened;
+pub use self::intercept::serve_proxy;
 pub use self::splice::send_all;

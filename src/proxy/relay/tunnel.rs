@@ -12,8 +12,8 @@ use tokio::time::{Instant, timeout_at};
 use super::splice::{pump, send_all};
 use crate::names::Host;
 use crate::proxy::gate::LogEntry;
-use crate::proxy::ingress::accept::HANDSHAKE_TIMEOUT;
 use crate::proxy::refusal::Refusal;
+use crate::proxy::wire::HANDSHAKE_TIMEOUT;
 use crate::proxy::wire::sniff::{self, Body, Sniffed, sniff};
 
 const READ_SIZE: usize = 4096;

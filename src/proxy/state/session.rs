@@ -7,14 +7,15 @@ use std::time::{Duration, Instant};
 
 use tokio::sync::watch;
 
+use super::fake_ips::FakeIps;
 use super::injector::Injector;
 use super::quota::Quota;
+use super::socket_source::SocketSource;
 use super::tls::Tls;
 use crate::error::{Context, Result};
 use crate::names::{AppName, Target};
 use crate::plan::BoxFd;
 use crate::policy::{ClosedHost, HostLayer, HostRules, Verdict};
-use crate::proxy::ingress::{FakeIps, SocketSource};
 use crate::proxy::protocol::Registration;
 use crate::proxy::routes::Routes;
 use crate::secrets::{Unlocked, Vault};

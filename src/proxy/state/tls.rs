@@ -16,8 +16,8 @@ use tokio_rustls::{TlsAcceptor, TlsConnector};
 
 use crate::machine::Certificates;
 use crate::names::Host;
-use crate::proxy::ingress::accept::HANDSHAKE_TIMEOUT;
 use crate::proxy::refusal::Refusal;
+use crate::proxy::wire::HANDSHAKE_TIMEOUT;
 use crate::proxy::wire::{Duplex, Transport};
 use crate::secrets::ca;
 

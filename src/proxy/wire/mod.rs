@@ -6,3 +6,6 @@ mod stream;
 
 pub use self::scrub::Scrubber;
 pub use self::stream::{Duplex, Stream, Transport, rewound};
+
+/// For a client to say where it wants to go.
+pub const HANDSHAKE_TIMEOUT: std::time::Duration = std::time::Duration::from_secs(30);
