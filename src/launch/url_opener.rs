@@ -16,8 +16,10 @@ use crate::desktop::browser;
 use crate::error::{Context, Error, Result};
 use crate::ipc::channel::{self, Channel};
 use crate::manifest::NetworkMode;
+use crate::manifest::read_host_lists;
 use crate::names::WebUrl;
 use crate::plan::{URL_SOCKET, check_callback_port};
+use crate::policy::HostLayer;
 use crate::policy::{HostRules, ListedRule, Verdict};
 use crate::proxy::log::{self, Record, Via};
 use crate::proxy::{DaemonConnection, Route};
@@ -178,8 +180,9 @@ impl<'a> UrlOpener<'a> {
         let verdict = match policy.network.value {
             NetworkMode::None => return Err(Error::new("the box has no network")),
             NetworkMode::Host => return Ok(None),
-            NetworkMode::Proxy => HostRules::afresh(&mut policy.hosts.clone())
-                .map_err(|_| Error::new("an override cannot be read"))?
+            NetworkMode::Proxy => read_host_lists(&HostLayer::override_files(&policy.hosts))
+                .and_then(|lists| HostRules::with_overrides(&policy.hosts, lists))
+                .ok_or_else(|| Error::new("an override cannot be read"))?
                 .verdict(&url.target),
         };
         let wanted = url.target.as_rule();

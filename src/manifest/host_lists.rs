@@ -2,15 +2,20 @@
 //!
 //! A newer appbox may have written the file since that box started, so all else in it is passed over.
 
+use std::ffi::OsString;
 use std::path::Path;
 
-use serde::Deserialize;
+use serde::{Deserialize, Serialize};
 
 use super::lists::{Entry, HostEntry};
 use super::source::Source;
 use crate::error::{Error, Result};
 
-type Hosts = Vec<Entry<HostEntry>>;
+#[derive(Debug, Default, Serialize, Deserialize)]
+pub struct HostLists {
+    pub allow: Vec<Entry<HostEntry>>,
+    pub deny: Vec<Entry<HostEntry>>,
+}
 
 #[derive(Default, Deserialize)]
 #[serde(default)]
@@ -24,13 +29,18 @@ struct Override {
 #[serde(default)]
 struct Network {
     allow: Vec<String>,
-    deny: Hosts,
+    deny: Vec<Entry<HostEntry>>,
     #[serde(flatten)]
     others: toml::Table,
 }
 
+/// The lists of each of `files`, or `None` if one cannot be read.
+pub fn read_host_lists(files: &[OsString]) -> Option<Vec<HostLists>> {
+    files.iter().map(|file| read(file.as_ref()).ok()).collect()
+}
+
 /// Fails if it may deny something that cannot be understood. An unknown way to allow allows nothing.
-pub fn read_host_lists(path: &Path) -> Result<(Hosts, Hosts)> {
+fn read(path: &Path) -> Result<HostLists> {
     let Some(source) = Source::read(path)? else { return Ok(Default::default()) };
     let Override { network, others } = source.parse()?;
     let has_typo_of = |table: &toml::Table, key: &str| {
@@ -42,5 +52,8 @@ pub fn read_host_lists(path: &Path) -> Result<(Hosts, Hosts)> {
     {
         return Err(Error::new(format!("{} has a misspelt or misplaced key", source.name)));
     }
-    Ok((network.allow.iter().filter_map(|entry| entry.parse().ok()).collect(), network.deny))
+    Ok(HostLists {
+        allow: network.allow.iter().filter_map(|entry| entry.parse().ok()).collect(),
+        deny: network.deny,
+    })
 }

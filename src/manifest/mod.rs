@@ -21,7 +21,7 @@ pub use self::config::Config;
 pub use self::desktop::{BusName, DesktopTable};
 pub use self::document::{DOCUMENT_LIMIT, Document};
 pub use self::edit::{IsInherited, merge_into_override};
-pub use self::host_lists::read_host_lists;
+pub use self::host_lists::{HostLists, read_host_lists};
 pub use self::keywords::{
     FileAccess, GitAccess, HomeMode, NetworkMode, ProjectAccess, Runtime, Socket, words_for,
 };

@@ -1,16 +1,17 @@
 //! Which hosts an app may reach, and by which rule.
 
 use std::collections::HashMap;
+use std::ffi::OsString;
 use std::fmt;
 
 use serde::{Deserialize, Serialize};
 
 use super::origin::Origin;
-use crate::error::Result;
-use crate::manifest::{Entry, HostEntry, Layer, read_host_lists};
+
+use crate::manifest::{Entry, HostEntry, HostLists, Layer};
 use crate::names::{Host, HostRule, Target};
 
-/// One source's host lists. The daemon gets these unfolded, so that it can read an override anew.
+/// One source's host lists. The daemon gets these unfolded, so that an override's can be replaced.
 #[derive(Debug, Clone, Serialize, Deserialize)]
 pub struct HostLayer {
     pub origin: Origin,
@@ -19,6 +20,17 @@ pub struct HostLayer {
 }
 
 impl HostLayer {
+    /// The files of the overrides among `layers`.
+    pub fn override_files(layers: &[Self]) -> Vec<OsString> {
+        let mut files = Vec::new();
+        for layer in layers {
+            if let Origin::Override(file) = &layer.origin {
+                files.push(file.clone());
+            }
+        }
+        files
+    }
+
     pub fn of(layer: &Layer, origin: Origin) -> Self {
         Self { origin, allow: layer.network.allow.clone(), deny: layer.network.deny.clone() }
     }
@@ -79,14 +91,16 @@ impl HostRules {
         Self { allow: fold(layers, |layer| &layer.allow), deny: fold(layers, |layer| &layer.deny) }
     }
 
-    /// With the overrides among `layers` as they now are.
-    pub fn afresh(layers: &mut [HostLayer]) -> Result<Self> {
-        for layer in &mut *layers {
-            if let Origin::Override(path) = &layer.origin {
-                (layer.allow, layer.deny) = read_host_lists(path.as_ref())?;
+    /// With newer lists for the overrides, in the order of [`HostLayer::override_files`]. `None` if
+    /// there are too few.
+    pub fn with_overrides(layers: &[HostLayer], overrides: Vec<HostLists>) -> Option<Self> {
+        let (mut layers, mut overrides) = (layers.to_vec(), overrides.into_iter());
+        for layer in &mut layers {
+            if matches!(layer.origin, Origin::Override(_)) {
+                HostLists { allow: layer.allow, deny: layer.deny } = overrides.next()?;
             }
         }
-        Ok(Self::from_layers(layers))
+        Some(Self::from_layers(&layers))
     }
 
     pub fn verdict(&self, target: &Target) -> Verdict {

@@ -4,21 +4,23 @@ use std::io::ErrorKind;
 use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 use std::time::{Duration, Instant};
 
-use rustix::event::{PollFd, PollFlags};
+use rustix::event::{PollFd, PollFlags, Timespec, poll};
 
-use super::protocol::{Registration, Reply, Request, STRICT_VERSION, Status};
+use super::protocol::{
+    Event, Overrides, Registration, Reply, Request, STRICT_VERSION, Status, VERSION,
+};
 use super::socket::{SocketDir, connect_to_all};
 use crate::dirs::Dirs;
 use crate::error::{Context, Error, Result};
 use crate::ipc::channel::Channel;
-use crate::manifest::read_override;
+use crate::manifest::{read_host_lists, read_override};
 use crate::plan::BoxFd;
 
 /// A daemon may exit for idleness just as we connect.
 const ATTEMPTS: usize = 3;
 const RETRY_AFTER: Duration = Duration::from_millis(500);
 
-/// A box's tie to the daemon. It keeps the doors open, so while no daemon serves them connections
+/// A box's connection to the daemon. It keeps the listeners open, so while no daemon serves them connections
 /// wait, and the first to do so has one started.
 pub struct DaemonConnection {
     dirs: Dirs,
@@ -37,7 +39,7 @@ impl DaemonConnection {
         registration: Registration,
         box_fds: Vec<(BoxFd, OwnedFd)>,
     ) -> Result<Self> {
-        let mut link = Self {
+        let mut connection = Self {
             dirs: dirs.clone(),
             registration,
             box_fds,
@@ -45,8 +47,8 @@ impl DaemonConnection {
             retry_at: None,
             taken_ports: Vec::new(),
         };
-        link.daemon = Some(link.connect()?);
-        Ok(link)
+        connection.daemon = Some(connection.connect()?);
+        Ok(connection)
     }
 
     fn connect(&mut self) -> Result<Channel> {
@@ -79,11 +81,24 @@ impl DaemonConnection {
         self.retry_at.filter(|at| *at > Instant::now())
     }
 
+    /// Answers an event, or starts another daemon if this one has gone and a client is waiting.
     pub fn tend(&mut self) {
-        // The daemon says nothing unasked, so its channel stirs only when it has gone.
-        if self.daemon.take().is_none() {
+        let Some(daemon) = &self.daemon else {
             self.daemon = self.connect().ok();
             self.retry_at = self.daemon.is_none().then(|| Instant::now() + RETRY_AFTER);
+            return;
+        };
+        // A request since the caller's poll may have taken the event already.
+        let at_once = Some(&Timespec::default());
+        if poll(&mut [PollFd::new(daemon, PollFlags::IN)], at_once) != Ok(1) {
+            return;
+        }
+        let is_alive = match daemon.receive() {
+            Ok(Some((Reply::Event(event), _))) => answer(daemon, event).is_ok(),
+            _ => false,
+        };
+        if !is_alive {
+            self.daemon = None;
         }
     }
 
@@ -114,10 +129,26 @@ fn ask(daemon: &Channel, request: &Request) -> Result<Option<Reply>> {
     reply_to(daemon, daemon.send(request))
 }
 
+fn answer(daemon: &Channel, event: Event) -> std::io::Result<()> {
+    let Event::ReadOverrides { serial, files } = event;
+    daemon.send(&Request::Overrides)?;
+    daemon.send_bulky(&Overrides { serial, lists: read_host_lists(&files) }, &[])
+}
+
+/// Answers the events that come before it.
+fn next_reply(daemon: &Channel) -> std::io::Result<Option<Reply>> {
+    loop {
+        match daemon.receive()? {
+            Some((Reply::Event(event), _)) => answer(daemon, event)?,
+            other => return Ok(other.map(|(reply, _)| reply)),
+        }
+    }
+}
+
 fn reply_to(daemon: &Channel, sent: std::io::Result<()>) -> Result<Option<Reply>> {
-    match sent.and_then(|()| daemon.receive()) {
-        Ok(Some((Reply::Failed(error), _))) => Err(error.within("the daemon")),
-        Ok(reply) => Ok(reply.map(|(reply, _)| reply)),
+    match sent.and_then(|()| next_reply(daemon)) {
+        Ok(Some(Reply::Failed(error))) => Err(error.within("the daemon")),
+        Ok(reply) => Ok(reply),
         Err(error)
             if matches!(error.kind(), ErrorKind::BrokenPipe | ErrorKind::ConnectionReset) =>
         {
@@ -152,7 +183,8 @@ pub fn reload(dirs: &Dirs) -> Result<()> {
             Some(STRICT_VERSION) => check_readable_by_first_release(dirs),
             _ => Ok(()),
         };
-        outcome = outcome.and(readable.and_then(|()| ask(&daemon, &Request::Reload).map(drop)));
+        let request = if version == Some(VERSION) { Request::Refresh } else { Request::Reload };
+        outcome = outcome.and(readable.and_then(|()| ask(&daemon, &request).map(drop)));
     }
     outcome
 }

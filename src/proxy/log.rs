@@ -6,9 +6,10 @@ use std::fs::{File, OpenOptions};
 use std::io::{self, Read, Write};
 use std::os::unix::fs::{MetadataExt, OpenOptionsExt};
 use std::path::{Path, PathBuf};
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
 use jiff::Timestamp;
+use rustix::fs::fstat;
 use serde::{Deserialize, Serialize};
 
 use crate::dirs::Dirs;
@@ -18,6 +19,8 @@ use crate::names::AppName;
 use crate::text::shown;
 
 const ROTATE_AT: u64 = 4 << 20;
+/// So that a log which the user has moved away is begun anew.
+const REOPEN_AFTER: Duration = Duration::from_secs(1);
 const OLD_FILES: u32 = 3;
 const LINES_AT_ONCE: f64 = 5000.0;
 const LINES_PER_SECOND: f64 = 100.0;
@@ -96,6 +99,13 @@ pub fn file_of(dirs: &Dirs, app: &AppName) -> PathBuf {
     dirs.network_logs().join(format!("{app}.jsonl"))
 }
 
+/// Whether [`file_of`] could have given `path`, for some app and some state directory.
+pub fn is_a_log(path: &Path) -> bool {
+    let app = path.file_name().and_then(|name| name.to_str()?.strip_suffix(".jsonl"));
+    app.is_some_and(|app| app.parse::<AppName>().is_ok())
+        && path.parent().is_some_and(|dir| dir.ends_with("appbox/network"))
+}
+
 fn rotated(file: &Path, age: u32) -> PathBuf {
     if age == 0 { file.into() } else { file.with_extension(format!("jsonl.{age}")) }
 }
@@ -105,8 +115,38 @@ pub fn generations(file: &Path) -> impl Iterator<Item = PathBuf> {
     (0..=OLD_FILES).rev().map(|age| rotated(file, age))
 }
 
-pub struct Writer {
-    file: PathBuf,
+/// Whether it has been neither deleted nor filled.
+fn has_room(file: &File) -> bool {
+    fstat(file).is_ok_and(|stat| stat.st_nlink > 0 && (stat.st_size as u64) < ROTATE_AT)
+}
+
+/// A way to open one app's log for appending.
+pub trait Open {
+    fn open(&self) -> io::Result<File>;
+}
+
+impl Open for PathBuf {
+    /// Rotates the log if it is full.
+    fn open(&self) -> io::Result<File> {
+        let open = || OpenOptions::new().append(true).create(true).mode(0o600).open(self);
+        let file = open().or_else(|_| {
+            crate::dirs::create_private(self.parent().unwrap_or(self)).map_err(io::Error::other)?;
+            open()
+        })?;
+        if file.metadata()?.len() < ROTATE_AT {
+            return Ok(file);
+        }
+        for age in (0..OLD_FILES).rev() {
+            let _ = std::fs::rename(rotated(self, age), rotated(self, age + 1));
+        }
+        open()
+    }
+}
+
+pub struct Writer<S = PathBuf> {
+    source: S,
+    /// The file, and when it was opened.
+    kept: Cell<Option<(File, Instant)>>,
     /// One for each verdict, so that a flood of refusals cannot hide what got through.
     budgets: [Budget; 2],
 }
@@ -117,14 +157,14 @@ struct Budget {
     skipped: Cell<u64>,
 }
 
-impl Writer {
-    pub fn new(file: PathBuf) -> Self {
+impl<S: Open> Writer<S> {
+    pub fn new(source: S) -> Self {
         let full = || Budget {
             lines: LINES_AT_ONCE.into(),
             as_of: Instant::now().into(),
             skipped: 0.into(),
         };
-        Self { file, budgets: [full(), full()] }
+        Self { source, kept: Cell::new(None), budgets: [full(), full()] }
     }
 
     /// A full disk costs log lines, which are counted, but not the network.
@@ -140,23 +180,19 @@ impl Writer {
     }
 
     fn append(&self, record: &Record) -> io::Result<()> {
-        let open = || OpenOptions::new().append(true).create(true).mode(0o600).open(&self.file);
-        let mut file = open().or_else(|_| {
-            crate::dirs::create_private(self.file.parent().unwrap_or(&self.file))
-                .map_err(io::Error::other)?;
-            open()
-        })?;
-        let mut length = file.metadata()?.len();
-        if length >= ROTATE_AT {
-            for age in (0..OLD_FILES).rev() {
-                let _ = std::fs::rename(rotated(&self.file, age), rotated(&self.file, age + 1));
-            }
-            (file, length) = (open()?, 0);
-        }
         let mut line = serde_json::to_vec(record)?;
         line.push(b'\n');
+        let (mut file, opened) = match self.kept.take() {
+            Some((file, opened)) if opened.elapsed() < REOPEN_AFTER && has_room(&file) => {
+                (file, opened)
+            }
+            _ => (self.source.open()?, Instant::now()),
+        };
+        let length = fstat(&file)?.st_size as u64;
         // Half a line would spoil the next one too.
-        file.write_all(&line).inspect_err(|_| drop(file.set_len(length)))
+        file.write_all(&line).inspect_err(|_| drop(file.set_len(length)))?;
+        self.kept.set(Some((file, opened)));
+        Ok(())
     }
 }
 

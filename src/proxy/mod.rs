@@ -8,6 +8,7 @@ mod protocol;
 mod socket;
 mod client;
 
+mod helper;
 mod state;
 mod gate;
 mod relay;

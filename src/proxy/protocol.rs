@@ -1,8 +1,8 @@
 //! What launchers and commands say to the daemon.
 //!
 //! A daemon's socket is named after [`VERSION`], so that after an upgrade old boxes keep theirs
-//! while new boxes start another. Raise it whenever [`Registration`] changes. The other requests go
-//! to daemons of every version, and may only ever be added to.
+//! while new boxes start another. Raise it whenever a message changes. `Reload`, `Status` and `Stop`
+//! go to daemons of every version, so they and their replies must stay as they are.
 
 use std::ffi::OsString;
 
@@ -10,24 +10,29 @@ use serde::{Deserialize, Serialize};
 
 use super::routes::Routes;
 use crate::error::Error;
+use crate::manifest::HostLists;
 use crate::names::AppName;
 use crate::plan::BoxFd;
 use crate::policy::{ClosedHost, HostLayer};
 
-pub const VERSION: u32 = 3;
+pub const VERSION: u32 = 4;
 /// The first release's. Such a daemon cuts a box off if its override has a key that it doesn't know.
 pub const STRICT_VERSION: u32 = 2;
 
 #[derive(Debug, Serialize, Deserialize)]
 pub enum Request {
-    /// A [`Registration`] follows as a bulky message, with a descriptor for each door. The box is
+    /// A [`Registration`] follows as a bulky message, with a descriptor for each [`BoxFd`]. The box is
     /// served until this connection closes.
     Register(Vec<BoxFd>),
     /// On a box's connection: lead this port of the host's to the box's for a while.
     Callback(u16),
     /// On a box's connection: it has ended.
     Finish,
-    /// Read the overrides of all boxes anew.
+    /// [`Overrides`] follow as a bulky message, in answer to [`Event::ReadOverrides`].
+    Overrides,
+    /// The overrides have changed, and the asker will read them for each box.
+    Refresh,
+    /// The same from an appbox of another version. Each box's supervisor is asked to read them.
     Reload,
     Status,
     Stop,
@@ -46,6 +51,22 @@ pub enum Reply {
         wanted: Vec<String>,
     },
     Status(Status),
+    /// This is no reply, and can come at any time: also between a request and its reply.
+    Event(Event),
+}
+
+#[derive(Debug, Serialize, Deserialize)]
+pub enum Event {
+    /// The daemon can open no file, so it asks for the host lists in these.
+    ReadOverrides { serial: u64, files: Vec<OsString> },
+}
+
+#[derive(Debug, Serialize, Deserialize)]
+pub struct Overrides {
+    /// That of the event. An answer to a later event wins, whichever arrives first.
+    pub serial: u64,
+    /// `None` if a file cannot be read.
+    pub lists: Option<Vec<HostLists>>,
 }
 
 #[derive(Debug, Clone, Serialize, Deserialize)]

@@ -4,6 +4,7 @@
 //! simultaneous launches one starts a daemon, and the others connect to that.
 
 use std::ffi::CString;
+use std::os::fd::BorrowedFd;
 use std::os::fd::{AsFd, OwnedFd};
 use std::path::{Path, PathBuf};
 use std::time::Duration;
@@ -70,15 +71,13 @@ impl SocketDir {
         listener.map(Claim::Ours).context("cannot create the daemon's socket")
     }
 
-    /// Tells one daemon's socket from its successor's.
-    pub fn socket_inode(&self) -> Option<u64> {
-        rustix::fs::stat(self.path()).ok().map(|stat| stat.st_ino)
-    }
-
-    /// For a daemon that is about to exit.
-    pub fn remove_socket(&self, inode: Option<u64>) -> Result<()> {
+    /// Leaves it if another daemon has taken its place.
+    pub fn remove_dead_socket(&self) -> Result<()> {
         let _lock = self.lock()?;
-        if self.socket_inode() == inode { tree::remove_if_present(&self.path()) } else { Ok(()) }
+        if connect(&self.path())?.is_none() {
+            tree::remove_if_present(&self.path())?;
+        }
+        Ok(())
     }
 
     fn lock(&self) -> Result<OwnedFd> {
@@ -87,6 +86,12 @@ impl SocketDir {
                 .map(|()| dir)
         });
         lock.context("cannot lock the daemon's directory")
+    }
+}
+
+impl AsFd for SocketDir {
+    fn as_fd(&self) -> BorrowedFd<'_> {
+        self.0.as_fd()
     }
 }
 

@@ -110,7 +110,7 @@ impl Vault {
     }
 
     pub fn read(&self) -> std::io::Result<Contents> {
-        let mut bytes = vec![0; self.0.metadata()?.len() as usize];
+        let mut bytes = vec![0; rustix::fs::fstat(&self.0)?.st_size as usize];
         self.0.read_exact_at(&mut bytes, 0)?;
         serde_json::from_slice(&bytes).map_err(|_| std::io::ErrorKind::InvalidData.into())
     }

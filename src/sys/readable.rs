@@ -30,6 +30,10 @@ impl<T: AsFd> Readable<T> {
         &self.0.get_ref().0
     }
 
+    pub async fn ready(&self) -> io::Result<()> {
+        self.0.readable().await.map(drop)
+    }
+
     /// Repeats `read`, when there is reason to, until it no longer fails with `WouldBlock`.
     pub async fn read<R>(&self, mut read: impl FnMut(&T) -> io::Result<R>) -> io::Result<R> {
         self.0.async_io(Interest::READABLE, |inner| read(&inner.0)).await

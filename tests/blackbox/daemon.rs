@@ -21,6 +21,11 @@ fn kill_daemon(world: &World) {
     eventually("the daemon is dead", || !is_alive(pid));
 }
 
+fn helper_of(daemon: i32) -> i32 {
+    let [helper] = descendants(daemon)[..] else { panic!("the daemon has one helper") };
+    helper
+}
+
 #[test]
 fn simultaneous_first_launches_start_one_daemon() {
     let world = World::new();
@@ -38,19 +43,20 @@ fn it_holds_nothing_of_its_starter_outlives_that_box_and_exits_when_idle() {
     let world = World::new();
     world.configure("[daemon]\nidle_seconds = 1");
     let mut terminal = Terminal::open(&world);
-    terminal.enter("TOKEN=secret $BOX sh -c 'echo rea\"\"dy; read line' 7< probe").expect("ready");
+    let launch = "(flock 7; TOKEN=secret $BOX sh -c 'echo rea\"\"dy; read line') 7< probe";
+    terminal.enter(launch).expect("ready");
+    let locked = "flock -n probe echo free || echo held";
+    assert_eq!(world.host(locked), "held\n");
     let second = Inside::exec(&world, &[]);
     let pid = world.daemon_pid().unwrap();
     terminal.enter("").prompt();
     terminal.hang_up().finish();
 
-    let held = world
-        .host(&format!("cd /proc/{pid}; readlink cwd fd/*; cat environ comm; cut -d' ' -f7 stat"));
-    assert!(
-        held.lacks("probe").lacks("/dev/pts").lacks("secret").starts_with("/\n")
-            && held.ends_with("appbox\n0\n"),
-        "{held}"
-    );
+    assert_eq!(world.host(locked), "free\n");
+    assert_eq!(world.host(&format!("cd /proc/{pid}; cat comm; cut -d' ' -f7 stat")), "appbox\n0\n");
+    // The daemon cannot be looked into, but its helper has inherited what it started with.
+    let held = world.host(&format!("cd /proc/{}; readlink cwd; cat environ", helper_of(pid)));
+    assert!(held.lacks("secret").starts_with("/\n"), "{held}");
     assert_eq!((second.verdict("a.test:443"), world.daemon_pid()), (403, Some(pid)));
     second.finish();
     eventually("it has exited", || !is_alive(pid));
@@ -255,4 +261,101 @@ fn an_app_at_its_limits_is_told_so_and_stalls_no_other() {
     );
     endless.rest().lacks("200 OK");
     greedy.tunnel("a.test:443").assert_echoes();
+}
+
+#[test]
+fn it_is_confined_and_the_users_other_programs_cannot_look_into_it() {
+    use std::os::unix::fs::MetadataExt;
+
+    let (world, _server) = world_with_echo();
+    assert_eq!(Inside::app(&world, "demo").verdict("a.test:443"), 200);
+    let daemon = world.daemon_pid().unwrap();
+    let status = |pid: i32| std::fs::read_to_string(format!("/proc/{pid}/status")).unwrap();
+    let filters = |pid| {
+        let status = status(pid);
+        let count = status.lines().find_map(|line| line.strip_prefix("Seccomp_filters:"));
+        count.unwrap().trim().parse::<u32>().unwrap()
+    };
+    status(daemon).has("NoNewPrivs:\t1");
+    assert_eq!(filters(daemon), filters(helper_of(daemon)) + 1);
+    // The kernel gives these files to root when a process is not dumpable.
+    let owner = |pid: i32| std::fs::metadata(format!("/proc/{pid}/mem")).unwrap().uid();
+    assert_eq!([owner(daemon), owner(helper_of(daemon))], [0, rustix::process::geteuid().as_raw()]);
+}
+
+#[test]
+fn daemon_and_helper_end_together_and_boxes_go_on() {
+    let (world, _server) = world_with_echo();
+    let inside = Inside::app(&world, "demo");
+    for kills_helper in [true, false] {
+        let daemon = world.daemon_pid().unwrap();
+        let helper = helper_of(daemon);
+        let victim = if kills_helper { helper } else { daemon };
+        kill_process(Pid::from_raw(victim).unwrap(), Signal::KILL).unwrap();
+        eventually("both have gone", || !is_alive(daemon) && !is_alive(helper));
+        assert_eq!([inside.verdict("a.test:443"), inside.verdict("b.test:443")], [200, 403]);
+    }
+}
+
+#[test]
+fn a_name_that_only_an_nss_module_knows_is_found() {
+    // It runs a program and reads that program's output, as no confined process could.
+    const MODULE: &str = r#"
+        #include <arpa/inet.h>
+        #include <netdb.h>
+        #include <nss.h>
+        #include <stdio.h>
+        #include <string.h>
+
+        enum nss_status _nss_demo_gethostbyname4_r(const char *name, struct gaih_addrtuple **found,
+                char *buffer, size_t size, int *error, int *host_error, int32_t *ttl) {
+            char address[16] = "";
+            FILE *program = popen("printf 127.0.0.1", "r");
+            fgets(address, sizeof address, program);
+            pclose(program);
+            if (strcmp(name, "known.test") != 0) {
+                *host_error = HOST_NOT_FOUND;
+                return NSS_STATUS_NOTFOUND;
+            }
+            *found = memset(buffer, 0, sizeof **found);
+            (*found)->family = AF_INET;
+            inet_pton(AF_INET, address, (*found)->addr);
+            return NSS_STATUS_SUCCESS;
+        }
+    "#;
+    let (world, server) = (World::new(), Server::saying(None, "reached"));
+    world.write("module.c", MODULE);
+    let port = server.port;
+    world.configure(&format!(
+        "[daemon.resolve]\n\"a.test:80\" = \"known.test:{port}\"\n\"b.test:80\" = \"other.test:{port}\""
+    ));
+    let script = r#"
+        cc -shared -fPIC -o libnss_demo.so.2 module.c
+        echo 'hosts: demo' > nsswitch.conf
+        mount --bind nsswitch.conf /etc/nsswitch.conf
+        LD_LIBRARY_PATH=$PWD $APPBOX daemon run &
+        until $APPBOX daemon status > /dev/null; do :; done
+        $APPBOX exec --allow-host a.test --allow-host b.test -- curl -s http://a.test http://b.test
+        $APPBOX daemon stop
+    "#;
+    world.staged(script).ok().stdout.has("reached").has("the name does not resolve");
+}
+
+#[test]
+fn a_box_whose_supervisor_is_stopped_still_obeys_a_new_rule() {
+    let (world, _server) = world_with_echo();
+    let inside = Inside::app(&world, "demo");
+    inside.running.signal(Signal::STOP);
+    assert_eq!([inside.verdict("a.test:443"), inside.verdict("b.test:443")], [200, 403]);
+    world.appbox(&["allow", "demo", "b.test"]).ok();
+    assert_eq!(inside.verdict("b.test:443"), 200);
+
+    // An appbox of another version leaves the reading to the supervisor. Until that answers, the
+    // daemon cannot know what has been denied.
+    world.host("cd $XDG_RUNTIME_DIR/appbox; mv daemon-*.sock daemon-0.sock");
+    world.appbox(&["deny", "demo", "b.test"]).ok();
+    assert_eq!([inside.verdict("a.test:443"), inside.verdict("b.test:443")], [403, 403]);
+    inside.running.signal(Signal::CONT);
+    eventually("the rules have come", || inside.verdict("a.test:443") == 200);
+    assert_eq!(inside.verdict("b.test:443"), 403);
 }

@@ -111,8 +111,9 @@ fn the_real_value_is_in_no_environment_file_argument_log_or_output() {
         .has("X-Key: sk-or-v1-appbox");
     setting.last_head().has(REAL);
     live.ask("env; cat /proc/[0-9]*/environ /proc/[0-9]*/cmdline /proc/1/mem; cat $(find ~ /.appbox /run /tmp -type f ! -path '/.appbox/init/*')").lacks(TRACE).lacks("PRIVATE KEY");
-    let daemon = world.daemon_pid().unwrap();
-    world.host(&format!("cat /proc/{daemon}/environ /proc/{daemon}/cmdline")).lacks(TRACE);
+    // The daemon cannot be looked into, but its helper has inherited what it started with.
+    let helper = descendants(world.daemon_pid().unwrap())[0];
+    world.host(&format!("cat /proc/{helper}/environ /proc/{helper}/cmdline")).lacks(TRACE);
     live.0.finish();
     for args in [
         &["explain", "demo"][..],

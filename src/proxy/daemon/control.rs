@@ -1,15 +1,17 @@
 //! Connections to the daemon's own socket, which no box can see.
 
+use serde::de::DeserializeOwned;
 use std::os::fd::OwnedFd;
 use std::rc::Rc;
 use std::time::Duration;
 
-use super::Daemon;
-use crate::error::{Error, Result};
+use super::shared::Daemon;
+use crate::error::{Context, Error, Result};
 use crate::ipc::channel::Channel;
 use crate::plan::BoxFd;
+use crate::process::peer_of;
 use crate::proxy::ingress::accept;
-use crate::proxy::protocol::{Registration, Reply, Request, Status};
+use crate::proxy::protocol::{Overrides, Registration, Reply, Request, Status};
 use crate::proxy::state::Session;
 use crate::sys::readable::Readable;
 
@@ -18,91 +20,131 @@ const SETTLING: Duration = Duration::from_millis(50);
 /// How long what an app sent just before it exited may take to be delivered.
 const LINGERING: Duration = Duration::from_secs(5);
 
+type Connection = Rc<Readable<Channel>>;
+
 pub fn start(daemon: &Rc<Daemon>, socket: OwnedFd) {
-    let is_ours = crate::process::peer_of(&socket)
-        .is_ok_and(|peer| peer.uid() == rustix::process::geteuid().as_raw());
-    let Some(channel) = Readable::new(Channel::from(socket)).ok().filter(|_| is_ours) else {
+    if !peer_of(&socket).is_ok_and(|peer| peer.uid() == rustix::process::geteuid().as_raw()) {
         return;
-    };
+    }
+    let Ok(client) = Readable::new(Channel::from(socket)).map(Rc::new) else { return };
     let daemon = Rc::clone(daemon);
     daemon.clients.send_modify(|clients| *clients += 1);
     tokio::task::spawn_local(async move {
-        converse(&daemon, &channel).await;
+        if let Err(error) = serve(&daemon, &client).await {
+            send(&client, &Reply::Failed(error));
+        }
         daemon.clients.send_modify(|clients| *clients -= 1);
     });
 }
 
-async fn receive(channel: &Readable<Channel>) -> std::io::Result<Option<(Request, Vec<OwnedFd>)>> {
-    channel.read(Channel::receive).await
-}
-
-async fn converse(daemon: &Daemon, channel: &Readable<Channel>) {
-    let reply =
-        |reply: Result<Reply>| drop(channel.get().send(&reply.unwrap_or_else(Reply::Failed)));
-    match receive(channel).await {
-        Ok(Some((Request::Register(box_fds), _))) => {
-            let (registration, fds) =
-                match channel.read(Channel::receive_bulky::<Registration>).await {
-                    Ok(Some(message)) => message,
-                    Ok(None) => return,
-                    Err(error) => return reply(Err(Error::io("cannot take the request", error))),
-                };
-            let mut taken = registration.callback_ports.clone();
-            match register(daemon, registration, box_fds.into_iter().zip(fds).collect()).await {
-                Ok(session) => {
-                    taken.retain(|port| daemon.callbacks.open(&session, *port, true).is_err());
-                    reply(Ok(Reply::Registered { taken }));
-                    while let Ok(Some((Request::Callback(port), _))) = receive(channel).await {
-                        reply(daemon.callbacks.open(&session, port, false).map(|()| Reply::Done));
-                    }
-                    session.stop_accepting();
-                    let _ = tokio::time::timeout(SETTLING, session.quiet()).await;
-                    reply(Ok(Reply::Finished { wanted: session.wanted() }));
-                    let _ = tokio::time::timeout(LINGERING, session.quiet()).await;
-                    session.cut_off();
-                }
-                Err(error) => reply(Err(error)),
-            }
-        }
-        Ok(Some((Request::Reload, _))) => {
+/// A connection serves one command, or one box for as long as that runs.
+async fn serve(daemon: &Daemon, client: &Connection) -> Result<()> {
+    match receive(client).await? {
+        Some(Request::Register(roles)) => return serve_box(daemon, client, roles).await,
+        Some(Request::Refresh) => {
             for session in daemon.sessions() {
-                session.reload().await;
+                fetch_overrides(client, &session).await?;
             }
-            // Lets the connections that have just been denied close before the command returns.
-            tokio::task::yield_now().await;
-            reply(Ok(Reply::Done));
         }
-        Ok(Some((Request::Status, _))) => {
+        Some(Request::Reload) => {
             let sessions = daemon.sessions();
-            reply(Ok(Reply::Status(Status {
+            let asked: Vec<_> = sessions.iter().map(|each| each.rules.ask_supervisor()).collect();
+            for (session, pending) in sessions.iter().zip(asked) {
+                session.rules.await_answer(pending).await;
+            }
+        }
+        Some(Request::Status) => {
+            let sessions = daemon.sessions();
+            let status = Status {
                 pid: std::process::id(),
                 version: env!("CARGO_PKG_VERSION").into(),
                 boxes: sessions.iter().map(|session| session.app.clone()).collect(),
                 connections: sessions.iter().map(|session| session.connections()).sum(),
-            })));
+            };
+            send(client, &Reply::Status(status));
+            return Ok(());
         }
-        Ok(Some((Request::Stop, _))) => {
-            reply(Ok(Reply::Done));
+        Some(Request::Stop) => {
+            send(client, &Reply::Done);
             daemon.stop.notify_one();
             // The asker takes this connection's end for the daemon's.
-            std::future::pending().await
+            return std::future::pending().await;
         }
-        Ok(Some((Request::Callback(_) | Request::Finish, _)) | None) => {}
-        Err(error) => reply(Err(Error::io("cannot take the request", error))),
+        Some(Request::Callback(_) | Request::Overrides | Request::Finish) | None => return Ok(()),
     }
+    // This lets the connections that have just been denied close before the command returns.
+    tokio::task::yield_now().await;
+    send(client, &Reply::Done);
+    Ok(())
 }
 
-async fn register(
-    daemon: &Daemon,
-    registration: Registration,
-    mut box_fds: Vec<(BoxFd, OwnedFd)>,
-) -> Result<Rc<Session>> {
+async fn serve_box(daemon: &Daemon, supervisor: &Connection, roles: Vec<BoxFd>) -> Result<()> {
+    let (registration, fds) = receive_bulky::<Registration>(supervisor).await?;
+    let mut box_fds = roles.into_iter().zip(fds).collect();
+    let callback_ports = registration.callback_ports.clone();
     daemon.idle_limit.set(Duration::from_secs(registration.idle_seconds.into()));
-    let quota = daemon.quotas.open(&registration);
-    let session = Rc::new(Session::new(registration, quota, &mut box_fds)?);
+    let quota = daemon.quotas.open(&registration, &daemon.helper);
+    let session =
+        Rc::new(Session::new(registration, quota, Rc::downgrade(supervisor), &mut box_fds)?);
     daemon.add(&session);
-    // An override may have changed since the launch, or while no daemon was running.
-    session.reload().await;
+
+    // An override may have changed since the launch, or while no daemon was running. From here on,
+    // a command that changes one finds the session.
+    fetch_overrides(supervisor, &session).await?;
     accept::serve(&session, box_fds).inspect_err(|_| session.cut_off())?;
-    Ok(session)
+    let mut taken = Vec::new();
+    for port in callback_ports {
+        if daemon.callbacks.open(&session, port, true).is_err() {
+            taken.push(port);
+        }
+    }
+    send(supervisor, &Reply::Registered { taken });
+
+    loop {
+        match receive(supervisor).await {
+            Ok(Some(Request::Callback(port))) => match daemon.callbacks.open(&session, port, false)
+            {
+                Ok(()) => send(supervisor, &Reply::Done),
+                Err(error) => send(supervisor, &Reply::Failed(error)),
+            },
+            Ok(Some(Request::Overrides)) => match receive_bulky(supervisor).await {
+                Ok((overrides, _)) => session.apply_overrides(overrides).await,
+                Err(_) => break,
+            },
+            _ => break,
+        }
+    }
+
+    session.stop_accepting();
+    let _ = tokio::time::timeout(SETTLING, session.quiet()).await;
+    send(supervisor, &Reply::Finished { wanted: session.wanted() });
+    let _ = tokio::time::timeout(LINGERING, session.quiet()).await;
+    session.cut_off();
+    Ok(())
+}
+
+/// Has `client` read the overrides of `session`, and applies them.
+async fn fetch_overrides(client: &Connection, session: &Session) -> Result<()> {
+    send(client, &session.rules.ask());
+    let Some(Request::Overrides) = receive(client).await? else {
+        return Err(Error::new("the overrides did not come"));
+    };
+    let (overrides, _) = receive_bulky::<Overrides>(client).await?;
+    session.apply_overrides(overrides).await;
+    Ok(())
+}
+
+/// A client that has gone is noticed at the next `receive`.
+fn send(client: &Connection, reply: &Reply) {
+    let _ = client.get().send(reply);
+}
+
+async fn receive(client: &Connection) -> Result<Option<Request>> {
+    let message = client.read(Channel::receive).await.context("cannot take the request")?;
+    Ok(message.map(|(request, _)| request))
+}
+
+async fn receive_bulky<T: DeserializeOwned>(client: &Connection) -> Result<(T, Vec<OwnedFd>)> {
+    let message = client.read(Channel::receive_bulky).await.context("cannot take the request")?;
+    message.ok_or_else(|| Error::new("the request breaks off"))
 }

@@ -3,21 +3,21 @@
 use std::io;
 use std::net::{IpAddr, SocketAddr};
 use std::pin::Pin;
-use std::sync::Arc;
+use std::rc::Rc;
 use std::task::Poll;
 use std::time::Duration;
 
 use rustix::net::sockopt;
 use tokio::io::{AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt};
 use tokio::net::TcpStream;
-use tokio::sync::Semaphore;
 use tokio::time::timeout;
 
 use crate::error::describe;
 use crate::names::{Host, Target, Upstream};
 use crate::policy::ListedRule;
 use crate::proxy::refusal::Refusal;
-use crate::proxy::routes::{self, Route, Routes, is_own_address};
+use crate::proxy::routes::{Route, Routes, is_own_address};
+use crate::proxy::state::Quota;
 
 const DIAL_TIMEOUT: Duration = Duration::from_secs(30);
 /// Before the next address is tried beside a slow one, as where IPv6 is broken.
@@ -188,19 +188,18 @@ async fn through<N: Network>(
     }
 }
 
-pub struct System {
-    pub lookups: Arc<Semaphore>,
-}
+pub struct System<'a>(pub &'a Quota);
 
-impl Network for System {
+impl Network for System<'_> {
     type Stream = TcpStream;
 
     async fn look_up(&self, name: &str) -> io::Result<Vec<IpAddr>> {
-        let (permit, name) = (self.lookups.clone().acquire_owned().await, name.to_owned());
-        let lookup = tokio::task::spawn_blocking(move || {
-            // Held by the thread, which goes on even if its caller has given up.
+        let permit = self.0.lookups.clone().acquire_owned().await;
+        let (helper, name) = (Rc::clone(&self.0.helper), name.to_owned());
+        // A look-up cannot be cancelled, so its task keeps the permit even if the caller gives up.
+        let lookup = tokio::task::spawn_local(async move {
             let _permit = permit;
-            routes::addresses_of(&name)
+            helper.look_up(name).await
         });
         lookup.await?
     }

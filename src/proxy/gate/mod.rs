@@ -68,12 +68,12 @@ impl Client {
         Ok(Rc::new(entry))
     }
 
-    pub fn admit(&self, target: &Target, via: Via) -> Result<Admitted, Refusal> {
+    pub async fn admit(&self, target: &Target, via: Via) -> Result<Admitted, Refusal> {
         let entry = self.entry(target.clone(), via, None)?;
-        if !self.session.has_rules() {
+        if !self.session.rules.are_readable().await {
             return Err(entry.refuse(Refusal::UnreadableOverride));
         }
-        let verdict = self.session.rules().verdict(target);
+        let verdict = self.session.rules.current().verdict(target);
         entry.judged(verdict).map(|rule| Admitted { entry, rule })
     }
 
@@ -91,7 +91,7 @@ impl Client {
 
     /// Judges `target`, and dials it unless it is a secret's host.
     pub async fn open(&self, target: &Target, via: Via) -> Result<Opened, Refusal> {
-        let admitted = self.admit(target, via)?;
+        let admitted = self.admit(target, via).await?;
         let is_opaque = self.session.injector(target).0.is_empty();
         let server = if is_opaque { Some(admitted.dial(Mode::Tunnel).await?) } else { None };
         Ok(Opened { entry: admitted.entry, server })
@@ -101,7 +101,7 @@ impl Client {
 impl Admitted {
     pub async fn dial(&self, mode: Mode) -> Result<TcpStream, Refusal> {
         let LogEntry { session, target, .. } = &*self.entry;
-        let network = System { lookups: session.quota.lookups.clone() };
+        let network = System(&session.quota);
         tokio::select! {
             biased;
             refusal = self.entry.revocation() => Err(refusal),
@@ -114,9 +114,9 @@ impl Admitted {
 
 /// Whether a box may be told an address for `name`. Only a refusal is logged, since a connection
 /// follows otherwise.
-pub fn may_resolve(session: &Rc<Session>, name: &Host, is_repeat: bool) -> bool {
-    session.has_rules();
-    let verdict = session.rules().verdict_on_any_port(name);
+pub async fn may_resolve(session: &Rc<Session>, name: &Host, is_repeat: bool) -> bool {
+    session.rules.are_readable().await;
+    let verdict = session.rules.current().verdict_on_any_port(name);
     let allowed = verdict.is_allowed();
     if !allowed && !is_repeat {
         let _ = LogEntry::new(session, Target { host: name.clone(), port: 443 }, Via::Dns)
@@ -146,7 +146,7 @@ impl LogEntry {
             Verdict::Allowed(rule) => Ok(rule),
             Verdict::Denied(rule) => Err(self.refuse(Refusal::Denied(rule))),
             Verdict::Unlisted => {
-                self.session.want(self.target.as_rule());
+                self.session.note_unlisted(&self.target);
                 let closed = self
                     .session
                     .closed_hosts
@@ -173,13 +173,13 @@ impl LogEntry {
 
     /// For when a transfer has broken off, which is how a `deny` shows from the other end.
     pub fn note_if_revoked(&self) {
-        let verdict = self.session.rules().verdict(&self.target);
+        let verdict = self.session.rules.current().verdict(&self.target);
         let _ = self.judged(verdict);
     }
 
     /// Waits until the user takes the permission away.
     pub async fn revocation(&self) -> Refusal {
-        let verdict = self.session.revocation(&self.target).await;
+        let verdict = self.session.rules.revocation(&self.target).await;
         self.judged(verdict).err().unwrap_or(Refusal::Unlisted)
     }
 }

@@ -61,7 +61,7 @@ async fn answer(session: &Rc<Session>, query: &Query<'_>, is_repeat: bool) -> An
     let Some(host @ Host::Name(name)) = &query.name else { return Answer::NoSuchName };
     let is_local = name == "localhost" || name.ends_with(".localhost");
     if name.ends_with(".arpa") && query.kind != TYPE_A
-        || !(is_local || gate::may_resolve(session, host, is_repeat))
+        || !(is_local || gate::may_resolve(session, host, is_repeat).await)
     {
         return Answer::NoSuchName;
     }

@@ -21,13 +21,7 @@ pub async fn reach_host(caller: &Client, inside: TcpStream, port: u16) {
             return opened.run(caller, inside, Vec::new()).await;
         }
     } else if let Ok(entry) = caller.entry(localhost(port), Via::HostPort, Some("host_ports")) {
-        match connect_to_any(
-            &System { lookups: caller.session.quota.lookups.clone() },
-            &LOOPBACKS,
-            port,
-        )
-        .await
-        {
+        match connect_to_any(&System(&caller.session.quota), &LOOPBACKS, port).await {
             Ok(outside) => return tunnel::run_unchecked(&entry, &inside, &outside).await,
             Err(refusal) => drop(entry.refuse(refusal)),
         }

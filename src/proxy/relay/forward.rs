@@ -185,7 +185,7 @@ async fn connect(admitted: &Admitted, is_secure: bool) -> Result<SendRequest<Rel
     tokio::task::spawn_local(async move {
         tokio::select! {
             biased;
-            _ = session.revocation(&target) => {}
+            _ = session.rules.revocation(&target) => {}
             () = session.over() => {}
             _ = connection.with_upgrades() => {}
         }

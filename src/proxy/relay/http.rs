@@ -127,7 +127,7 @@ impl Connection {
                     Some(Sequel::Connect(opened)),
                 ));
             }
-            let admitted = self.caller.admit(&site.target, site.via)?;
+            let admitted = self.caller.admit(&site.target, site.via).await?;
             let (response, switch) =
                 self.forwarder.forward(request, &admitted, site.is_secure, answering).await?;
             Ok((response.map(Either::Left), switch.map(Sequel::Switch)))

@@ -2,12 +2,13 @@
 
 pub mod injector;
 mod quota;
+mod rules;
 mod tls;
 mod fake_ips;
 mod socket_source;
 mod session;
 
 pub use self::injector::{ask_for_plain_reply, is_plain_reply};
-pub use self::quota::Quotas;
+pub use self::quota::{Quota, Quotas};
 pub use self::session::Session;
 pub use self::socket_source::LOOPBACKS;

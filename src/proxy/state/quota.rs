@@ -9,14 +9,16 @@ use std::sync::Arc;
 use rustix::process::{Resource, getrlimit};
 use tokio::sync::Semaphore;
 
+use crate::proxy::helper::{Helper, LogFile};
 use crate::proxy::log::Writer;
 use crate::proxy::protocol::Registration;
 
-/// Each takes a thread for as long as the system's resolver does.
+/// Each takes a thread of the helper's for as long as the system's resolver does.
 const LOOKUPS_AT_ONCE: usize = 16;
 
 pub struct Quota {
-    pub log: Writer,
+    pub log: Writer<LogFile>,
+    pub helper: Rc<Helper>,
     pub connections: Cell<usize>,
     pub connection_limit: Cell<usize>,
     pub lookups: Arc<Semaphore>,
@@ -27,11 +29,12 @@ pub struct Quota {
 pub struct Quotas(RefCell<HashMap<OsString, Rc<Quota>>>);
 
 impl Quotas {
-    pub fn open(&self, registration: &Registration) -> Rc<Quota> {
+    pub fn open(&self, registration: &Registration, helper: &Rc<Helper>) -> Rc<Quota> {
         let mut quotas = self.0.borrow_mut();
         let quota = quotas.entry(registration.log_file.clone()).or_insert_with_key(|file| {
             Rc::new(Quota {
-                log: Writer::new(file.into()),
+                log: Writer::new(LogFile { path: file.clone(), helper: Rc::clone(helper) }),
+                helper: Rc::clone(helper),
                 connections: Cell::new(0),
                 connection_limit: Cell::new(0),
                 lookups: Arc::new(Semaphore::new(LOOKUPS_AT_ONCE)),

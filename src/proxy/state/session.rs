@@ -1,27 +1,28 @@
 //! One box, as the daemon knows it.
 
-use std::cell::{Cell, RefCell};
+use std::cell::RefCell;
 use std::os::fd::OwnedFd;
-use std::rc::Rc;
-use std::time::{Duration, Instant};
+use std::rc::{Rc, Weak};
 
 use tokio::sync::watch;
 
 use super::fake_ips::FakeIps;
 use super::injector::Injector;
 use super::quota::Quota;
+use super::rules::Rules;
 use super::socket_source::SocketSource;
 use super::tls::Tls;
 use crate::error::{Context, Result};
+use crate::ipc::channel::Channel;
 use crate::names::{AppName, Target};
 use crate::plan::BoxFd;
-use crate::policy::{ClosedHost, HostLayer, HostRules, Verdict};
-use crate::proxy::protocol::Registration;
+use crate::policy::{ClosedHost, Verdict};
+use crate::proxy::protocol::{Overrides, Registration};
 use crate::proxy::routes::Routes;
 use crate::secrets::{Unlocked, Vault};
+use crate::sys::readable::Readable;
 
 const MAX_WANTED: usize = 50;
-const REREAD_AFTER: Duration = Duration::from_millis(100);
 
 #[derive(Clone, Copy, PartialEq, PartialOrd)]
 enum Phase {
@@ -38,28 +39,28 @@ pub struct Session {
     pub quota: Rc<Quota>,
     pub fake_ips: FakeIps,
     pub tls: Tls,
+    pub rules: Rules,
     sockets: Option<SocketSource>,
     secrets: Vec<Unlocked>,
-    layers: RefCell<Vec<HostLayer>>,
-    unreadable_since: Cell<Option<Instant>>,
-    rules: watch::Sender<HostRules>,
+
     phase: watch::Sender<Phase>,
-    /// Open connections, and doors that may still let one in.
+    /// Open connections, and listeners that may still let one in.
     busy: watch::Sender<(usize, usize)>,
-    wanted: RefCell<Vec<String>>,
+    unlisted: RefCell<Vec<Target>>,
 }
 
-/// Counts a connection, or a door, for as long as it lives.
+/// Counts a connection, or a listener, for as long as it lives.
 pub struct Presence {
     session: Rc<Session>,
     is_connection: bool,
 }
 
 impl Session {
-    /// Takes those that are not listeners out of `doors`.
+    /// Takes those that are not listeners out of `box_fds`.
     pub fn new(
         registration: Registration,
         quota: Rc<Quota>,
+        supervisor: Weak<Readable<Channel>>,
         box_fds: &mut Vec<(BoxFd, OwnedFd)>,
     ) -> Result<Self> {
         let mut take = |wanted| {
@@ -76,39 +77,22 @@ impl Session {
             app: registration.app,
             routes: registration.routes,
             closed_hosts: registration.closed_hosts,
-            quota,
             fake_ips: fake_ips.context("cannot read the box's names")?,
-            tls: Tls::new(registration.ca_files, vault.ca_key),
+            tls: Tls::new(registration.ca_files, vault.ca_key, Rc::clone(&quota.helper)),
+            quota,
             sockets: sockets.context("cannot serve the box's sockets")?,
             secrets: vault.secrets.into_iter().filter(|secret| !secret.hosts.is_empty()).collect(),
-            layers: registration.hosts.into(),
-            unreadable_since: Cell::new(None),
-            rules: watch::Sender::new(HostRules::default()),
+            rules: Rules::new(registration.hosts, supervisor),
             phase: watch::Sender::new(Phase::Running),
             busy: watch::Sender::new((0, 0)),
-            wanted: RefCell::default(),
+            unlisted: RefCell::default(),
         })
     }
 
-    pub async fn reload(&self) {
-        self.read_overrides();
-        let rules = self.rules().clone();
+    pub async fn apply_overrides(&self, overrides: Overrides) {
+        self.rules.apply(overrides);
+        let rules = self.rules.current().clone();
         self.fake_ips.route_literals(&rules).await;
-    }
-
-    /// While one cannot be read, nothing is allowed: it may have denied anything.
-    fn read_overrides(&self) {
-        let rules = HostRules::afresh(&mut self.layers.borrow_mut());
-        self.unreadable_since.set(rules.is_err().then(Instant::now));
-        self.rules.send_replace(rules.unwrap_or_default());
-    }
-
-    /// Whether the overrides can be read. If they could not, it looks whether they have been mended.
-    pub fn has_rules(&self) -> bool {
-        if self.unreadable_since.get().is_some_and(|since| since.elapsed() > REREAD_AFTER) {
-            self.read_overrides();
-        }
-        self.unreadable_since.get().is_none()
     }
 
     /// To a server of the app's, on the box's own loopback.
@@ -133,17 +117,6 @@ impl Session {
             rule.allows(&target).then_some(target)
         });
         targets.find(|target| target.host.is_loopback())
-    }
-
-    pub fn rules(&self) -> watch::Ref<'_, HostRules> {
-        self.rules.borrow()
-    }
-
-    /// Waits until the rules no longer allow `target`.
-    pub async fn revocation(&self, target: &Target) -> Verdict {
-        let mut rules = self.rules.subscribe();
-        let changed = rules.wait_for(|rules| !rules.verdict(target).is_allowed()).await;
-        changed.map_or(Verdict::Unlisted, |rules| rules.verdict(target))
     }
 
     pub fn is_running(&self) -> bool {
@@ -181,25 +154,24 @@ impl Session {
     }
 
     pub fn count_listener(self: &Rc<Self>) -> Presence {
-        self.busy.send_modify(|(_, box_fds)| *box_fds += 1);
+        self.busy.send_modify(|(_, listeners)| *listeners += 1);
         Presence { session: Rc::clone(self), is_connection: false }
     }
 
-    /// Notes a rule for want of which something was refused.
-    pub fn want(&self, rule: String) {
-        let mut wanted = self.wanted.borrow_mut();
-        if wanted.len() < MAX_WANTED && !wanted.contains(&rule) {
-            wanted.push(rule);
+    /// Notes a target that was refused for want of a rule.
+    pub fn note_unlisted(&self, target: &Target) {
+        let mut unlisted = self.unlisted.borrow_mut();
+        let is_known = unlisted.iter().any(|known| known.as_rule() == target.as_rule());
+        if unlisted.len() < MAX_WANTED && !is_known {
+            unlisted.push(target.clone());
         }
     }
 
-    /// Those that the user has not since allowed or denied.
+    /// Rules for those that the user has not since allowed or denied.
     pub fn wanted(&self) -> Vec<String> {
-        let is_open = |rule: &String| {
-            Target::with_default_port(rule, 443)
-                .is_ok_and(|target| matches!(self.rules().verdict(&target), Verdict::Unlisted))
-        };
-        self.wanted.borrow().iter().filter(|rule| is_open(rule)).cloned().collect()
+        let (rules, unlisted) = (self.rules.current(), self.unlisted.borrow());
+        let undecided = |target: &&Target| matches!(rules.verdict(target), Verdict::Unlisted);
+        unlisted.iter().filter(undecided).map(Target::as_rule).collect()
     }
 }
 
@@ -207,8 +179,8 @@ impl Drop for Presence {
     fn drop(&mut self) {
         let Self { session, is_connection } = self;
         session.quota.connections.update(|count| count - usize::from(*is_connection));
-        session.busy.send_modify(|(connections, box_fds)| {
-            *(if *is_connection { connections } else { box_fds }) -= 1
+        session.busy.send_modify(|(connections, listeners)| {
+            *(if *is_connection { connections } else { listeners }) -= 1
         });
     }
 }

@@ -1,9 +1,10 @@
 //! TLS: towards real servers, which are verified, and towards a box, for its secrets' hosts.
 
-use std::cell::{OnceCell, RefCell};
+use std::cell::RefCell;
 use std::collections::HashMap;
 use std::error::Error;
 use std::ffi::OsString;
+use std::rc::Rc;
 use std::sync::Arc;
 
 use rustls::crypto::CryptoProvider;
@@ -11,11 +12,12 @@ use rustls::pki_types::pem::PemObject;
 use rustls::pki_types::{CertificateDer, ServerName};
 use rustls::{ClientConfig, RootCertStore, ServerConfig};
 use tokio::net::TcpStream;
+use tokio::sync::OnceCell;
 use tokio::time::timeout;
 use tokio_rustls::{TlsAcceptor, TlsConnector};
 
-use crate::machine::Certificates;
 use crate::names::Host;
+use crate::proxy::helper::Helper;
 use crate::proxy::refusal::Refusal;
 use crate::proxy::wire::HANDSHAKE_TIMEOUT;
 use crate::proxy::wire::{Duplex, Transport};
@@ -28,7 +30,8 @@ const MAX_KEPT_CERTIFICATES: usize = 64;
 pub struct Tls {
     ca_files: Vec<OsString>,
     ca_key: Vec<u8>,
-    towards_servers: OnceCell<Result<Arc<ClientConfig>, String>>,
+    helper: Rc<Helper>,
+    towards_servers: OnceCell<Arc<ClientConfig>>,
     towards_box: RefCell<HashMap<Host, Arc<ServerConfig>>>,
 }
 
@@ -38,16 +41,25 @@ fn provider() -> Arc<CryptoProvider> {
 }
 
 impl Tls {
-    pub fn new(ca_files: Vec<OsString>, ca_key: Vec<u8>) -> Self {
-        Self { ca_files, ca_key, towards_servers: OnceCell::new(), towards_box: RefCell::default() }
+    pub fn new(ca_files: Vec<OsString>, ca_key: Vec<u8>, helper: Rc<Helper>) -> Self {
+        Self {
+            ca_files,
+            ca_key,
+            helper,
+            towards_servers: OnceCell::new(),
+            towards_box: RefCell::default(),
+        }
     }
 
-    /// Trusts the system's roots and the user's `ca_files`, and never the box's own authority.
-    fn client_config(&self) -> Result<Arc<ClientConfig>, String> {
-        let trusted = Certificates::read(self.ca_files.iter().map(Into::into).collect())
+    /// Trusts the system's roots and the user's `ca_files`, and never the box's own CA.
+    async fn client_config(&self) -> Result<Arc<ClientConfig>, String> {
+        let bundle = self
+            .helper
+            .read_roots(&self.ca_files)
+            .await
             .map_err(|_| "`ca_files` cannot be read")?;
         let mut roots = RootCertStore::empty();
-        roots.add_parsable_certificates(CertificateDer::pem_slice_iter(&trusted.bundle).flatten());
+        roots.add_parsable_certificates(CertificateDer::pem_slice_iter(&bundle).flatten());
         let builder =
             ClientConfig::builder_with_provider(provider()).with_safe_default_protocol_versions();
         Ok(builder
@@ -59,7 +71,8 @@ impl Tls {
 
     pub async fn connect(&self, host: &Host, stream: TcpStream) -> Result<Transport, Refusal> {
         let attempt = async {
-            let config = self.towards_servers.get_or_init(|| self.client_config()).clone()?;
+            let config =
+                self.towards_servers.get_or_try_init(|| self.client_config()).await?.clone();
             let name = match host {
                 Host::Name(name) => ServerName::try_from(name.clone())?,
                 Host::Address(address) => (*address).into(),
@@ -92,7 +105,7 @@ impl Tls {
         Ok(kept.entry(host.clone()).or_insert(config.into()).clone())
     }
 
-    /// Answers a box's greeting as `host`.
+    /// Answers a box's ClientHello as `host`.
     pub async fn accept(
         &self,
         host: &Host,

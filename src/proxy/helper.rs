@@ -1,0 +1,149 @@
+//! The daemon's helper: a process that does the four things for which the daemon is too confined.
+//!
+//! It looks names up, since the system's NSS modules may need any file, socket or system call. It
+//! opens logs, reads root certificates, and removes the daemon's socket. It is forked before any
+//! box registers, so it never holds a key, and it does not trust the daemon with more than that.
+
+use std::ffi::OsString;
+use std::fs::File;
+use std::io::{self, Write};
+use std::net::IpAddr;
+use std::os::fd::{AsFd, OwnedFd};
+use std::path::PathBuf;
+
+use nix::sys::signal::{SigSet, Signal};
+use rustix::pipe::{PipeFlags, pipe_with};
+use rustix::process::{Pid, PidfdFlags, pidfd_open};
+use serde::{Deserialize, Serialize};
+use tokio::io::AsyncReadExt;
+use tokio::net::unix::pipe::Receiver;
+
+use super::log::{self, Open};
+use super::routes;
+use super::socket::SocketDir;
+use crate::ipc::channel::Channel;
+use crate::machine::Certificates;
+use crate::process;
+use crate::sys::signals::restore_default;
+
+#[derive(Serialize, Deserialize)]
+enum Job {
+    /// The addresses go to the pipe that comes with this, as JSON. Nothing does if it fails.
+    LookUp(String),
+    /// The system's roots and those in these files go to the pipe, likewise, as PEM.
+    ReadRoots(Vec<OsString>),
+    /// The reply carries the file, unless it cannot be opened.
+    OpenLog(OsString),
+    /// The reply comes once the socket is gone.
+    RemoveSocket,
+}
+
+/// The daemon's side.
+pub struct Helper {
+    channel: Channel,
+    pid: Pid,
+}
+
+impl Helper {
+    pub fn start(dir: SocketDir) -> io::Result<Self> {
+        let (channel, theirs) = Channel::pair()?;
+        restore_default(Signal::SIGCHLD);
+        let pid = process::fork(|| serve(&theirs, &dir).is_err().into())?;
+        Ok(Self { channel, pid })
+    }
+
+    /// A descriptor that becomes readable if the helper dies.
+    pub fn pidfd(&self) -> io::Result<OwnedFd> {
+        Ok(pidfd_open(self.pid, PidfdFlags::empty())?)
+    }
+
+    pub async fn look_up(&self, name: String) -> io::Result<Vec<IpAddr>> {
+        Ok(serde_json::from_slice(&self.output_of(Job::LookUp(name)).await?)?)
+    }
+
+    pub async fn read_roots(&self, files: &[OsString]) -> io::Result<Vec<u8>> {
+        let bundle = self.output_of(Job::ReadRoots(files.to_vec())).await?;
+        if bundle.is_empty() && !files.is_empty() {
+            return Err(io::ErrorKind::InvalidData.into());
+        }
+        Ok(bundle)
+    }
+
+    async fn output_of(&self, job: Job) -> io::Result<Vec<u8>> {
+        let (ours, theirs) = pipe_with(PipeFlags::CLOEXEC)?;
+        self.channel.send_with(&job, &[theirs.as_fd()])?;
+        drop(theirs);
+        rustix::io::ioctl_fionbio(&ours, true)?;
+        let mut output = Vec::new();
+        Receiver::from_owned_fd_unchecked(ours)?.read_to_end(&mut output).await?;
+        Ok(output)
+    }
+
+    fn open_log(&self, path: &OsString) -> io::Result<File> {
+        self.channel.send(&Job::OpenLog(path.clone()))?;
+        self.channel.receive_descriptor().map(File::from)
+    }
+
+    /// Call it once the daemon has stopped listening.
+    pub fn remove_socket(&self) {
+        if self.channel.send(&Job::RemoveSocket).is_ok() {
+            let _ = self.channel.receive::<()>();
+        }
+    }
+
+    pub fn stop(&self) {
+        let _ = rustix::net::shutdown(&self.channel, rustix::net::Shutdown::Both);
+        let _ = process::wait_for(self.pid);
+    }
+}
+
+/// An app's log, as the daemon opens it.
+pub struct LogFile {
+    pub path: OsString,
+    pub helper: std::rc::Rc<Helper>,
+}
+
+impl Open for LogFile {
+    fn open(&self) -> io::Result<File> {
+        self.helper.open_log(&self.path)
+    }
+}
+
+/// The helper's side. It returns when the daemon has gone.
+fn serve(daemon: &Channel, dir: &SocketDir) -> io::Result<()> {
+    let _ = rustix::thread::set_name(c"appbox-helper");
+    // These reach both processes at once, and the daemon needs its helper to shut down.
+    SigSet::from_iter([Signal::SIGINT, Signal::SIGTERM]).thread_block()?;
+    process::release_streams(true)?;
+    process::close_inherited(&[daemon.as_fd(), dir.as_fd()])?;
+    while let Some((job, mut fds)) = daemon.receive()? {
+        match job {
+            Job::LookUp(name) => answer_from_thread(fds.pop(), move || {
+                serde_json::to_vec(&routes::addresses_of(&name).ok()?).ok()
+            }),
+            Job::ReadRoots(files) => answer_from_thread(fds.pop(), move || {
+                Some(Certificates::read(files.iter().map(Into::into).collect()).ok()?.bundle)
+            }),
+            Job::OpenLog(path) => {
+                let path = PathBuf::from(path);
+                let file = if log::is_a_log(&path) { path.open().ok() } else { None };
+                daemon.send_with(&(), file.as_ref().map(File::as_fd).as_slice())?;
+            }
+            Job::RemoveSocket => {
+                // A socket that stays behind is removed by the next daemon.
+                let _ = dir.remove_dead_socket();
+                daemon.send(&())?;
+            }
+        }
+    }
+    Ok(())
+}
+
+/// For work that may hang. If no thread can be had, the pipe closes unanswered.
+fn answer_from_thread(
+    pipe: Option<OwnedFd>,
+    work: impl FnOnce() -> Option<Vec<u8>> + Send + 'static,
+) {
+    let Some(mut pipe) = pipe.map(File::from) else { return };
+    let _ = std::thread::Builder::new().spawn(move || pipe.write_all(&work().unwrap_or_default()));
+}

@@ -1,0 +1,108 @@
+//! A box's host rules, which change with the user's overrides.
+//!
+//! The daemon can open no file. It asks the box's supervisor, or the command that has changed an
+//! override, to read the overrides and send their lists.
+
+use std::cell::Cell;
+use std::rc::Weak;
+use std::time::Duration;
+
+use tokio::sync::watch;
+use tokio::time::{Instant, timeout_at};
+
+use crate::ipc::channel::Channel;
+use crate::names::Target;
+use crate::policy::{HostLayer, HostRules, Verdict};
+use crate::proxy::protocol::{Event, Overrides, Reply};
+use crate::sys::readable::Readable;
+
+/// How often a broken override is read again, in case it has been mended.
+const REREAD_AFTER: Duration = Duration::from_millis(100);
+/// A supervisor that takes longer has been stopped, as by Ctrl-Z.
+const ANSWER_TIMEOUT: Duration = Duration::from_secs(2);
+
+pub struct Rules {
+    layers: Vec<HostLayer>,
+    supervisor: Weak<Readable<Channel>>,
+    current: watch::Sender<HostRules>,
+    /// While an override cannot be read nothing is allowed, since it may deny anything.
+    unreadable_since: Cell<Option<Instant>>,
+    /// The serial numbers of the last event sent, and of the last one answered.
+    asked: Cell<u64>,
+    answered: watch::Sender<u64>,
+}
+
+/// An event that a supervisor has yet to answer.
+pub struct Pending {
+    serial: u64,
+    deadline: Instant,
+}
+
+impl Rules {
+    /// They allow nothing until the overrides have come.
+    pub fn new(layers: Vec<HostLayer>, supervisor: Weak<Readable<Channel>>) -> Self {
+        Self {
+            layers,
+            supervisor,
+            current: watch::Sender::new(HostRules::default()),
+            unreadable_since: Cell::new(Some(Instant::now())),
+            asked: Cell::new(0),
+            answered: watch::Sender::new(0),
+        }
+    }
+
+    pub fn current(&self) -> watch::Ref<'_, HostRules> {
+        self.current.borrow()
+    }
+
+    /// The event that asks for the overrides as they now are.
+    pub fn ask(&self) -> Reply {
+        self.asked.update(|serial| serial + 1);
+        let files = HostLayer::override_files(&self.layers);
+        Reply::Event(Event::ReadOverrides { serial: self.asked.get(), files })
+    }
+
+    pub fn apply(&self, Overrides { serial, lists }: Overrides) {
+        if serial > *self.answered.borrow() {
+            self.set(lists.and_then(|lists| HostRules::with_overrides(&self.layers, lists)));
+            self.answered.send_replace(serial);
+        }
+    }
+
+    fn set(&self, rules: Option<HostRules>) {
+        self.unreadable_since.set(rules.is_none().then(Instant::now));
+        self.current.send_replace(rules.unwrap_or_default());
+    }
+
+    pub fn ask_supervisor(&self) -> Pending {
+        let event = self.ask();
+        if let Some(supervisor) = self.supervisor.upgrade() {
+            // If this fails there is no answer, which `await_answer` deals with.
+            let _ = supervisor.get().send(&event);
+        }
+        Pending { serial: self.asked.get(), deadline: Instant::now() + ANSWER_TIMEOUT }
+    }
+
+    /// Without one in time, the overrides count as unreadable until it comes.
+    pub async fn await_answer(&self, Pending { serial, deadline }: Pending) {
+        let mut answered = self.answered.subscribe();
+        if timeout_at(deadline, answered.wait_for(|last| *last >= serial)).await.is_err() {
+            self.set(None);
+        }
+    }
+
+    /// Whether the overrides can be read. If they could not, they are read again first.
+    pub async fn are_readable(&self) -> bool {
+        if self.unreadable_since.get().is_some_and(|since| since.elapsed() > REREAD_AFTER) {
+            self.await_answer(self.ask_supervisor()).await;
+        }
+        self.unreadable_since.get().is_none()
+    }
+
+    /// Waits until the rules no longer allow `target`.
+    pub async fn revocation(&self, target: &Target) -> Verdict {
+        let mut rules = self.current.subscribe();
+        let changed = rules.wait_for(|rules| !rules.verdict(target).is_allowed()).await;
+        changed.map_or(Verdict::Unlisted, |rules| rules.verdict(target))
+    }
+}
