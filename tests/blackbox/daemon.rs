@@ -327,14 +327,14 @@ fn a_name_that_only_an_nss_module_knows_is_found() {
     world.write("module.c", MODULE);
     let port = server.port;
     world.configure(&format!(
-        "[daemon.resolve]\n\"a.test:80\" = \"known.test:{port}\"\n\"b.test:80\" = \"other.test:{port}\""
+        "[proxy.resolve]\n\"a.test:80\" = \"known.test:{port}\"\n\"b.test:80\" = \"other.test:{port}\""
     ));
     let script = r#"
         cc -shared -fPIC -o libnss_demo.so.2 module.c
         echo 'hosts: demo' > nsswitch.conf
         mount --bind nsswitch.conf /etc/nsswitch.conf
         LD_LIBRARY_PATH=$PWD $APPBOX daemon run &
-        until $APPBOX daemon status > /dev/null; do :; done
+        until $APPBOX daemon status > /dev/null; do kill -0 $!; done
         $APPBOX exec --allow-host a.test --allow-host b.test -- curl -s http://a.test http://b.test
         $APPBOX daemon stop
     "#;
