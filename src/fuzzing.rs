@@ -15,6 +15,7 @@ mod seccomp;
 mod project;
 mod threads;
 mod manifest;
+mod runtimes;
 mod names;
 mod plan;
 mod policy;

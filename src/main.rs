@@ -18,6 +18,7 @@ mod dirs;
 mod tree;
 mod archive;
 mod manifest;
+mod runtimes;
 
 mod policy;
 mod machine;

@@ -2,7 +2,7 @@
 
 use std::ffi::{CString, OsString};
 use std::fs::File;
-use std::io;
+use std::io::{self, Write};
 use std::os::fd::AsFd;
 use std::os::unix::ffi::OsStrExt;
 
@@ -17,10 +17,14 @@ pub use crate::sys::process::{
 };
 use crate::sys::signals;
 
+/// If our parent has left SIGCHLD ignored, no child of ours could be waited for.
+pub fn allow_waiting() {
+    signals::restore_default(nix::sys::signal::Signal::SIGCHLD);
+}
+
 /// As [`fork`], for a child that must not outlive this process.
 pub fn fork_tied(body: impl FnOnce() -> u8) -> io::Result<Pid> {
-    // If our parent ignored it, no child could be waited for.
-    signals::restore_default(nix::sys::signal::Signal::SIGCHLD);
+    allow_waiting();
     let parent = rustix::process::getpid();
     fork(|| {
         let tied = rustix::process::set_parent_process_death_signal(Some(Signal::KILL));
@@ -30,7 +34,7 @@ pub fn fork_tied(body: impl FnOnce() -> u8) -> io::Result<Pid> {
 
 /// As [`fork`], for a process that is nobody's child and can never gain a terminal.
 pub fn detach(body: impl FnOnce() -> u8) -> io::Result<()> {
-    signals::restore_default(nix::sys::signal::Signal::SIGCHLD);
+    allow_waiting();
     let middle = fork(|| {
         let _ = rustix::process::setsid();
         fork(body).is_err().into()
@@ -84,6 +88,13 @@ pub fn raise_descriptor_limit() {
 pub fn release_streams(also_errors: bool) -> io::Result<()> {
     let null = std::fs::File::options().read(true).write(true).open("/dev/null")?;
     (0..if also_errors { 3 } else { 2 }).try_for_each(|number| replace_stream(number, &null))
+}
+
+/// Reads from nothing, and writes all output and errors to `sink`.
+pub fn redirect_output(sink: &impl AsFd) -> io::Result<()> {
+    replace_stream(0, &File::open("/dev/null")?)?;
+    replace_stream(1, sink)?;
+    replace_stream(2, sink)
 }
 
 /// Standard input is 0.
@@ -142,8 +153,10 @@ pub fn become_program(words: &[OsString], environment: &[CString]) -> io::Result
     Err(error.into())
 }
 
-/// Moves this thread alone into a new network namespace, and returns that.
-pub fn new_network_namespace() -> io::Result<File> {
-    unshare(Namespace::Network)?;
-    File::open("/proc/thread-self/ns/net")
+/// Ends a child that was to become a program: says why it could not, and returns its exit status.
+pub fn failed_to_start(outcome: io::Result<()>) -> u8 {
+    if let Err(error) = outcome {
+        let _ = writeln!(io::stderr(), "cannot start it: {}", crate::error::describe(&error));
+    }
+    125
 }

@@ -99,6 +99,11 @@ pub fn stable_hash(text: impl AsRef<OsStr>) -> u64 {
     })
 }
 
+/// Hashes the JSON form of `data`, which must have one.
+pub fn hash_of_data(data: &impl serde::Serialize) -> u64 {
+    stable_hash(serde_json::to_string(data).expect("plain data"))
+}
+
 /// A file name for a project. What is stored goes by it, so it must never change.
 pub fn project_key(root: &std::path::Path) -> String {
     let name = root.file_name().unwrap_or_default().to_string_lossy();

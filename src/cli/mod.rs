@@ -44,6 +44,7 @@ use clap::{Parser, Subcommand};
 
 use crate::dirs::Dirs;
 use crate::error::{ErrorKind, Result};
+use crate::sandbox::FirstProcess;
 
 /// Give each app its own home, one project and a list of hosts
 #[derive(Parser)]
@@ -137,6 +138,8 @@ enum Command {
     #[command(hide = true)]
     OpenLink(open_link::Args),
     #[command(hide = true)]
+    BoxBuild,
+    #[command(hide = true)]
     BoxInit,
 }
 
@@ -162,13 +165,15 @@ impl Command {
 
 /// Returns the exit status.
 pub fn main() -> u8 {
+    let name = std::env::args_os().nth(1).unwrap_or_default();
+    let builds_box = ["run", "shell", "exec"].iter().any(|command| name == *command);
+    // This must come before anything reads the environment.
+    let early = if builds_box { FirstProcess::start() } else { None };
     // These hand every other status on from the app.
-    let runs_app = std::env::args_os().nth(1).is_some_and(|word| {
-        ["run", "shell", "exec", "enter"].iter().any(|command| word == *command)
-    });
+    let runs_app = builds_box || name == "enter";
     let command = launch_alone().map_or_else(|| Cli::try_parse().map(|cli| cli.command), Ok);
     let kind = match command {
-        Ok(command) => match dispatch(command) {
+        Ok(command) => match dispatch(command, early) {
             Ok(status) => return status,
             Err(error) => {
                 output::error(&error);
@@ -210,10 +215,11 @@ fn launch_alone() -> Option<Command> {
     }
 }
 
-fn dispatch(command: Command) -> Result<u8> {
+fn dispatch(command: Command, early: Option<FirstProcess>) -> Result<u8> {
     // These may have no home, and no variable at all.
     let dirs = &match command {
-        Command::BoxInit => return crate::sandbox::arrive(),
+        Command::BoxBuild => return crate::sandbox::build_after_exec(),
+        Command::BoxInit => return crate::sandbox::init_under_runtime(),
         Command::OpenLink(args) => return open_link::run(&args),
         _ => Dirs::from_environment()?,
     };
@@ -223,9 +229,9 @@ fn dispatch(command: Command) -> Result<u8> {
     match command {
         Command::Enter(args) => return boxes::enter(dirs, args),
         Command::Download(args) => return download::run(&args),
-        Command::Run(args) => return run::app(dirs, args),
-        Command::Shell(args) => return run::shell(dirs, args),
-        Command::Exec(args) => return run::command(dirs, args),
+        Command::Run(args) => return run::app(dirs, args, early),
+        Command::Shell(args) => return run::shell(dirs, args, early),
+        Command::Exec(args) => return run::command(dirs, args, early),
         Command::Doctor(args) => return doctor::run(dirs, &args),
         Command::Daemon(args) => return daemon::run(dirs, &args),
         Command::Install(args) => install::run(dirs, &args),
@@ -241,7 +247,7 @@ fn dispatch(command: Command) -> Result<u8> {
         Command::Discard(args) => review::discard(dirs, &args),
         Command::Recover(args) => recover::run(dirs, &args),
         Command::GitStep(args) => git_step::run(&args),
-        Command::BoxInit | Command::OpenLink(_) => Ok(()),
+        Command::BoxBuild | Command::BoxInit | Command::OpenLink(_) => Ok(()),
         Command::Rootfs(args) => rootfs::run(dirs, args),
         Command::Ps(args) => boxes::ps(dirs, &args),
         Command::Kill(args) => boxes::kill(dirs, &args),

@@ -5,7 +5,7 @@ use std::path::{Path, PathBuf};
 use super::{flags, output};
 use crate::dirs::Dirs;
 use crate::error::{Error, Result};
-use crate::launch::{Launch, Request, Start, Subject, Waiting};
+use crate::launch::{self, Request, Start, Subject, Waiting};
 use crate::machine::{Machine, resolve};
 use crate::manifest::Layer;
 use crate::names::AppName;
@@ -27,7 +27,7 @@ pub fn run(dirs: &Dirs, args: &Args) -> Result<()> {
         first_file: None,
         is_dry: true,
     };
-    let launch = Launch::prepare(dirs, request)?;
+    let launch = launch::prepare(dirs, request)?;
     let (machine, facts) = (&launch.machine, &launch.facts);
     let project = facts.project.as_ref().ok_or_else(|| {
         Error::new(format!(
@@ -51,7 +51,7 @@ pub fn run(dirs: &Dirs, args: &Args) -> Result<()> {
     }
 
     let earlier = Waiting::all(machine).len();
-    if !launch.recover_commits(&output::notice) {
+    if !launch::recover_commits(&launch, &output::notice) {
         return Err(Error::new("some commits are still waiting"));
     }
     let left = waiting_for(machine, &project.root)?;

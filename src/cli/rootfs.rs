@@ -13,7 +13,7 @@ use super::{import, output};
 use crate::archive::{self, Form, Limits, TarReader, Unpacker};
 use crate::dirs::{Dirs, create_private};
 use crate::error::{Context, Error, Result};
-use crate::launch::{Launch, Subject, policy_of};
+use crate::launch::{Subject, edit_rootfs, policy_of};
 use crate::machine::Machine;
 use crate::manifest::{Layer, ProgramName, RootName, Size};
 use crate::names::{AppName, WebUrl};
@@ -227,7 +227,7 @@ fn edit(dirs: &Dirs, name: &RootName, command: Vec<OsString>) -> Result<()> {
         tree::copy_tree(File::open(&old.source).context("cannot open it")?, new.open()?, |_| true)
     })?;
     drop(held);
-    match Launch::for_editing(dirs, new.tree()?, command)?.run(&output::notice)? {
+    match edit_rootfs(dirs, new.tree()?, command, &output::notice)? {
         0 => new.put_in_place().map(|()| {
             output::say(&format!("Changed {name}. Boxes that start from now on have that."))
         }),

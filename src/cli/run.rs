@@ -6,7 +6,8 @@ use super::flags::Flags;
 use super::output;
 use crate::dirs::Dirs;
 use crate::error::Result;
-use crate::launch::{Launch, Request, Start, Subject};
+use crate::launch::{self, Request, Start, Subject};
+use crate::sandbox::FirstProcess;
 
 #[derive(clap::Args)]
 pub struct RunArgs {
@@ -44,19 +45,19 @@ pub struct ExecArgs {
     flags: Flags,
 }
 
-pub fn app(dirs: &Dirs, mut args: RunArgs) -> Result<u8> {
+pub fn app(dirs: &Dirs, mut args: RunArgs, early: Option<FirstProcess>) -> Result<u8> {
     let subject = installed(dirs, &mut args.words)?;
     let request = request(dirs, subject, args.flags, Start::App, args.words)?;
-    launch(dirs, Request { first_file: args.files, ..request })
+    launch(dirs, early, Request { first_file: args.files, ..request })
 }
 
-pub fn shell(dirs: &Dirs, mut args: ShellArgs) -> Result<u8> {
+pub fn shell(dirs: &Dirs, mut args: ShellArgs, early: Option<FirstProcess>) -> Result<u8> {
     let subject = installed(dirs, &mut args.words)?;
-    launch(dirs, request(dirs, subject, args.flags, Start::Shell, args.words)?)
+    launch(dirs, early, request(dirs, subject, args.flags, Start::Shell, args.words)?)
 }
 
-pub fn command(dirs: &Dirs, args: ExecArgs) -> Result<u8> {
-    launch(dirs, request(dirs, Subject::OneShot, args.flags, Start::Command, args.words)?)
+pub fn command(dirs: &Dirs, args: ExecArgs, early: Option<FirstProcess>) -> Result<u8> {
+    launch(dirs, early, request(dirs, Subject::OneShot, args.flags, Start::Command, args.words)?)
 }
 
 /// Takes the app's name off the front of `words`.
@@ -75,6 +76,6 @@ fn request(
     Ok(Request { subject, flags, start, arguments, first_file: None, is_dry: false })
 }
 
-fn launch(dirs: &Dirs, request: Request) -> Result<u8> {
-    Launch::prepare(dirs, request)?.run(&output::notice)
+fn launch(dirs: &Dirs, early: Option<FirstProcess>, request: Request) -> Result<u8> {
+    launch::run(&launch::prepare(dirs, request)?, early, &output::notice)
 }

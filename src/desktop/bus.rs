@@ -3,6 +3,7 @@
 use std::ffi::OsString;
 use std::io::{self, PipeReader, Read};
 use std::os::fd::{AsFd, AsRawFd, OwnedFd};
+use std::path::Path;
 
 use rustix::io::FdFlags;
 use rustix::process::{Pid, Signal};
@@ -10,8 +11,8 @@ use rustix::process::{Pid, Signal};
 use crate::error::{Context, Error, Result};
 use crate::machine::Bus;
 use crate::manifest::BusName;
-use crate::plan::BUS_SOCKET;
-use crate::{process, tree};
+
+use crate::process;
 
 /// Dropping it ends the filter.
 pub struct BusFilter {
@@ -22,14 +23,14 @@ pub struct BusFilter {
 
 impl BusFilter {
     /// Its socket is made in `dir`, by descriptor, so the app cannot steer that elsewhere.
-    pub fn start(bus: &Bus, names: &[BusName], dir: &OwnedFd) -> Result<Self> {
+    pub fn start(bus: &Bus, names: &[BusName], dir: &OwnedFd, socket: &Path) -> Result<Self> {
         let step = "cannot start xdg-dbus-proxy";
         let (tie, ready) = io::pipe().context(step)?;
         let mut words: Vec<OsString> = vec![
             bus.filter.clone().into(),
             format!("--fd={}", ready.as_raw_fd()).into(),
             bus.address.clone(),
-            tree::path_of(dir).join(BUS_SOCKET).into(),
+            socket.into(),
             "--filter".into(),
         ];
         words.extend(names.iter().flat_map(rules).map(Into::into));

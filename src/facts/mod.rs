@@ -56,7 +56,7 @@ pub struct Facts {
     pub protected: Vec<PathBuf>,
     /// The real path of each program that a secret is for.
     pub secret_programs: Vec<(EnvName, PathBuf)>,
-    pub secrets: PublicSecrets,
+
     pub tools: Tools,
     pub desktop: DesktopFacts,
     pub fetched: Option<FetchedTree>,
@@ -77,7 +77,7 @@ pub struct Facts {
     pub terminfo: Option<(PathBuf, Vec<u8>)>,
     /// The host's `resolv.conf` and `hosts`, for a box on the host's network.
     pub host_resolver: Option<[Vec<u8>; 2]>,
-    /// What the box trusts, if that is more than the system does.
+    /// The system's root certificates with the user's own, if the user has any.
     pub certificates: Option<Certificates>,
 }
 
@@ -211,15 +211,15 @@ impl Facts {
         Ok(())
     }
 
-    pub fn learn(&mut self, secrets: PublicSecrets) -> Result<()> {
-        self.secrets = secrets;
-        if let Some(authority) = &self.secrets.ca_certificate {
-            let mut trusted =
-                self.certificates.take().map_or_else(|| Certificates::read(Vec::new()), Ok)?;
-            trusted.add(authority);
-            self.certificates = Some(trusted);
-        }
-        Ok(())
+    /// Returns what the box is to trust, if its CA for secrets must be added to [`Self::certificates`].
+    pub fn certificates_with_ca(&self, secrets: &PublicSecrets) -> Result<Option<Certificates>> {
+        let Some(ca) = &secrets.ca_certificate else { return Ok(None) };
+        let mut trusted = match &self.certificates {
+            Some(trusted) => trusted.clone(),
+            None => Certificates::read(Vec::new())?,
+        };
+        trusted.add(ca);
+        Ok(Some(trusted))
     }
 
     /// Notes down what the box is about to be able to write, and returns the warnings that this

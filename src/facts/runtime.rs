@@ -25,7 +25,7 @@ pub struct RuntimeFacts {
 impl Machine {
     pub fn runtime_facts(&self, policy: &Policy) -> Result<RuntimeFacts> {
         let (runtime, mut facts) = (policy.runtime, RuntimeFacts::default());
-        if let Some((program, package)) = package_of(runtime) {
+        if let Some((program, package)) = runtime.support().program {
             facts.program = self.runtime_program(program).map_err(|error| {
                 error
                     .within(format!("the runtime `{runtime}`"))
@@ -72,15 +72,5 @@ impl Machine {
                 .arg("--version");
             trial.stdin(Stdio::null()).output().is_ok_and(|output| output.status.success())
         })
-    }
-}
-
-/// The runtime's program, and the package that has it.
-fn package_of(runtime: Runtime) -> Option<(&'static str, &'static str)> {
-    match runtime {
-        Runtime::Native => None,
-        Runtime::Bwrap => Some(("bwrap", "bubblewrap")),
-        Runtime::Runc => Some(("runc", "runc")),
-        Runtime::Gvisor => Some(("runsc", "runsc")),
     }
 }

@@ -1,5 +1,6 @@
 //! Typed messages, with descriptors attached, over a Unix packet socket.
 
+use super::fd::{Fd, decode, encode};
 use std::fs::File;
 use std::io::{self, IoSlice, IoSliceMut};
 use std::mem::MaybeUninit;
@@ -38,11 +39,18 @@ impl Channel {
         self.send_with(message, &[])
     }
 
-    pub fn send_with(&self, message: &impl Serialize, fds: &[BorrowedFd<'_>]) -> io::Result<()> {
-        let bytes = serde_json::to_vec(message)?;
+    /// `unnamed` are descriptors that no field of the message names. Messages that another release
+    /// may have to read carry theirs this way.
+    pub fn send_with(
+        &self,
+        message: &impl Serialize,
+        unnamed: &[BorrowedFd<'_>],
+    ) -> io::Result<()> {
+        let (bytes, named) = encode(message)?;
+        let fds: Vec<_> = named.iter().map(AsFd::as_fd).chain(unnamed.iter().copied()).collect();
         let mut space = [MaybeUninit::uninit(); CONTROL_SPACE];
         let mut control = SendAncillaryBuffer::new(&mut space);
-        if !fds.is_empty() && !control.push(SendAncillaryMessage::ScmRights(fds)) {
+        if !fds.is_empty() && !control.push(SendAncillaryMessage::ScmRights(&fds)) {
             return Err(Errno::TOOMANYREFS.into());
         }
         let data = [IoSlice::new(&bytes)];
@@ -50,27 +58,33 @@ impl Channel {
         Ok(())
     }
 
-    /// For a message that may be larger than a packet, as a command line can be.
-    pub fn send_bulky(&self, message: &impl Serialize, fds: &[BorrowedFd<'_>]) -> io::Result<()> {
+    /// Sends a message that may be larger than a packet, as a command line can be. Its bytes go in
+    /// a memory file, which is the last descriptor.
+    pub fn send_bulky(
+        &self,
+        message: &impl Serialize,
+        unnamed: &[BorrowedFd<'_>],
+    ) -> io::Result<()> {
+        let (bytes, named) = encode(message)?;
         let file = File::from(rustix::fs::memfd_create("message", MemfdFlags::CLOEXEC)?);
-        let bytes = serde_json::to_vec(message)?;
         file.write_all_at(&bytes, 0)?;
-        self.send_with(&bytes.len(), &[fds, &[file.as_fd()]].concat())
+        let named: Vec<_> = named.iter().map(AsFd::as_fd).collect();
+        self.send_with(&bytes.len(), &[&named, unnamed, &[file.as_fd()]].concat())
     }
 
     pub fn receive_bulky<T: DeserializeOwned>(&self) -> io::Result<Option<(T, Vec<OwnedFd>)>> {
         let Some((length, mut fds)) = self.receive()? else { return Ok(None) };
         let mut bytes = vec![0; length];
         File::from(fds.pop().ok_or(Errno::BADMSG)?).read_exact_at(&mut bytes, 0)?;
-        Ok(Some((serde_json::from_slice(&bytes)?, fds)))
+        decode(&bytes, fds).map(Some)
     }
 
-    /// From a program that speaks no message of ours.
+    /// Receives one descriptor from a program that does not use our messages.
     pub fn receive_descriptor(&self) -> io::Result<OwnedFd> {
         Ok(self.receive_into(&mut [0; 256])?.pop().ok_or(Errno::BADMSG)?)
     }
 
-    /// The next message, or `None` once the other side has gone.
+    /// Returns the next message and its unnamed descriptors, or `None` once the other side has gone.
     pub fn receive<T: DeserializeOwned>(&self) -> io::Result<Option<(T, Vec<OwnedFd>)>> {
         let peek = RecvFlags::PEEK | RecvFlags::TRUNC;
         let length = loop {
@@ -86,7 +100,7 @@ impl Channel {
 
         let mut bytes = vec![0; length];
         let fds = self.receive_into(&mut bytes)?;
-        Ok(Some((serde_json::from_slice(&bytes)?, fds)))
+        decode(&bytes, fds).map(Some)
     }
 
     fn receive_into(&self, bytes: &mut [u8]) -> io::Result<Vec<OwnedFd>> {
@@ -130,6 +144,14 @@ pub fn connect(path: &Path) -> io::Result<Channel> {
 impl From<OwnedFd> for Channel {
     fn from(socket: OwnedFd) -> Self {
         Self(socket)
+    }
+}
+
+impl TryFrom<Fd> for Channel {
+    type Error = io::Error;
+
+    fn try_from(socket: Fd) -> io::Result<Self> {
+        socket.into_owned().map(Self)
     }
 }
 

@@ -1,3 +1,7 @@
 //! Messages between processes.
 
+pub mod bytes;
+mod fd;
 pub mod channel;
+
+pub use self::fd::Fd;

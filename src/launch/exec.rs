@@ -13,7 +13,7 @@ use crate::tty::{Relay, Terminal};
 
 /// Returns the command's exit status. With no command it is the box's shell.
 pub fn enter(running: &RunningBox, command: Vec<OsString>) -> Result<u8> {
-    visit(running, &Call::Enter, command)?.ok_or(Error::new("the box has just ended"))
+    exec(running, &Call::Enter, command)?.ok_or(Error::new("the box has just ended"))
 }
 
 /// `None` if the box has just ended.
@@ -31,25 +31,21 @@ pub(super) fn call(running: &RunningBox, call: &Call) -> Result<Option<Channel>>
     }
 }
 
-pub(super) fn visit(
-    running: &RunningBox,
-    how: &Call,
-    command: Vec<OsString>,
-) -> Result<Option<u8>> {
+pub(super) fn exec(running: &RunningBox, how: &Call, command: Vec<OsString>) -> Result<Option<u8>> {
     let Some(channel) = call(running, how)? else { return Ok(None) };
     let terminal = Terminal::detect()?;
     let variable = |name: &&str| Some((OsString::from(name), std::env::var_os(name)?));
     let activation = ACTIVATION.iter().filter(|_| matches!(how, Call::Join));
-    let visit = ExecRequest {
+    let request = ExecRequest {
         command,
         variables: TERMINAL_AND_LOCALE.iter().chain(activation).filter_map(variable).collect(),
         directory: running.current_directory().map(Into::into),
         terminal: terminal.as_ref().map(Terminal::request),
     };
-    let Some((guest, master)) = Sandbox::visit(channel, &visit)? else { return Ok(None) };
+    let Some((command, master)) = Sandbox::exec(channel, &request)? else { return Ok(None) };
     let signals = Supervisor::intercept_signals()?;
     let relay = terminal.zip(master).map(|(terminal, master)| Relay::new(terminal, master));
-    let ending = Supervisor::new(guest, signals, relay, EventSources::default()).run();
+    let exit = Supervisor::new(command, signals, relay, EventSources::default()).run();
     Supervisor::release_interrupts();
-    ending.map(Exit::pass_on).map(Some)
+    exit.map(Exit::pass_on).map(Some)
 }

@@ -7,12 +7,12 @@ use std::path::{Path, PathBuf};
 use crate::error::{Error, Result};
 use crate::facts::Facts;
 use crate::machine::{Machine, resolve};
-use crate::manifest::{FileAccess, HomeMode, ProjectAccess};
+use crate::manifest::{FileAccess, HomeMode};
 use crate::names::UserPath;
+use crate::plan::ForwardedFile;
 use crate::plan::{FORWARDED_FILES, Plan};
 use crate::policy::{Grant, Kind, Origin, PROJECT_FILE, PathRules, Policy};
 use crate::project::holds_secret;
-use crate::sandbox::ForwardedFile;
 use crate::text::{percent_decoded, percent_encoded, shown, stable_hash};
 
 const MAX_FILES: usize = 500;
@@ -58,29 +58,33 @@ impl Named {
     }
 }
 
-/// A directory may hold secrets and hooks, so it only ever comes in as the project.
-pub fn take_project(machine: &Machine, policy: &mut Policy, arguments: &[OsString]) -> Result<()> {
-    let mut named = arguments.iter().filter_map(|argument| Named::by(argument));
-    let dir = named.find(|named| named.path.is_dir() && !machine.system.contains(&named.path));
-    if let Some(dir) = dir.filter(|_| policy.project.access != ProjectAccess::None) {
-        refuse_stray_symlinks(machine, &dir.path)?;
-        policy.project.dir = Some(UserPath::abbreviating(&dir.path, &machine.dirs.home));
+/// Returns the first directory among `arguments`. A directory may hold secrets and hooks, so it only
+/// ever comes in as the project.
+pub fn named_directory(machine: &Machine, arguments: &[OsString]) -> Result<Option<UserPath>> {
+    for named in arguments.iter().filter_map(|argument| Named::by(argument)) {
+        if named.path.is_dir() && !machine.system.contains(&named.path) {
+            refuse_stray_symlinks(machine, &named.path)?;
+            return Ok(Some(UserPath::abbreviating(&named.path, &machine.dirs.home)));
+        }
     }
-    Ok(())
+    Ok(None)
 }
 
-/// Makes the last `count` words of the command name each file as the box will have it.
-pub fn forward_files(
+/// Returns `arguments` with the last `count` naming each file as the box will have it, and the files
+/// that `plan` does not show.
+pub fn forward(
     machine: &Machine,
     policy: &Policy,
     facts: &Facts,
-    plan: &mut Plan,
+    plan: &Plan,
+    arguments: &[OsString],
     count: usize,
-) -> Result<Vec<ForwardedFile>> {
+) -> Result<(Vec<OsString>, Vec<ForwardedFile>)> {
+    let mut arguments = arguments.to_vec();
     let (mut forwarded_files, own_home) =
         (Vec::<ForwardedFile>::new(), machine.app_homes.join(policy.app.as_str()));
-    for at in plan.command.len() - count..plan.command.len() {
-        let Some(named) = Named::by(&plan.command[at]) else { continue };
+    for argument in arguments.iter_mut().rev().take(count).rev() {
+        let Some(named) = Named::by(argument) else { continue };
         let real = resolve(&named.path).map_or(named.path.clone(), |resolved| resolved.real);
         let inside = match real.strip_prefix(&own_home) {
             Ok(rest) if policy.home == HomeMode::Persistent => machine.home.real.join(rest),
@@ -94,13 +98,13 @@ pub fn forward_files(
                 inside
             }
         };
-        plan.command[at] = named.at(&inside);
+        *argument = named.at(&inside);
     }
     if forwarded_files.len() > MAX_FILES {
         return Err(Error::new(format!("an app can be given at most {MAX_FILES} files at once"))
             .hint("grant their directory instead, with `--read`"));
     }
-    Ok(forwarded_files)
+    Ok((arguments, forwarded_files))
 }
 
 /// A fresh clone or an unpacked archive can hold a link to anything, under a harmless name.

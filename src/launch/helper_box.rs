@@ -9,7 +9,9 @@ use std::path::PathBuf;
 
 use rustix::fs::MemfdFlags;
 
-use super::Launch;
+use super::notices;
+use super::prepared::Launch;
+use super::supervise::{Held, supervise};
 use crate::dirs::Dirs;
 use crate::error::{Context, Result};
 use crate::facts::{Facts, RootTree, Share, Wanted};
@@ -19,6 +21,7 @@ use crate::manifest::{
 };
 use crate::names::{self, AddressClass, AppName, HostRule, Target, UserPath};
 use crate::plan::Plan;
+use crate::plan::Run;
 use crate::policy::{EnvValue, HostLayer, Origin, Policy};
 use crate::{process, tree};
 
@@ -48,14 +51,17 @@ pub struct Online {
     pub hidden: Vec<PathBuf>,
 }
 
-impl Launch {
-    pub fn for_helper_box(dirs: &Dirs, helper: &HelperBox) -> Result<Self> {
-        let mut policy = bare_policy(dirs, helper.runtime)?;
-        for (name, value) in &helper.variables {
+/// A helper box that is ready to run.
+pub struct PreparedHelper(Launch);
+
+impl HelperBox {
+    pub fn prepare(&self, dirs: &Dirs) -> Result<PreparedHelper> {
+        let mut policy = bare_policy(dirs, self.runtime)?;
+        for (name, value) in &self.variables {
             policy.env.insert(name.parse()?, EnvValue::Set(value.clone()));
         }
         let config =
-            helper.online.as_ref().map(|online| online.open(dirs, &mut policy)).transpose()?;
+            self.online.as_ref().map(|online| online.open(dirs, &mut policy)).transpose()?;
         if config.is_none() {
             policy.network.value = NetworkMode::None;
         }
@@ -63,67 +69,82 @@ impl Launch {
         let mut facts = Facts::for_helper_box(
             &mut machine,
             config.as_ref(),
-            helper.shares.clone(),
-            &helper.programs,
-            &helper.command[0],
+            self.shares.clone(),
+            &self.programs,
+            &self.command[0],
         )?;
         facts.runtime = machine.runtime_facts(&policy)?;
-        facts.hidden.extend(helper.online.iter().flat_map(|online| online.hidden.clone()));
-        Self::without_app(machine, config.unwrap_or_default(), policy, facts, &helper.command[1..])
+        facts.hidden.extend(self.online.iter().flat_map(|online| online.hidden.clone()));
+        without_app(machine, config.unwrap_or_default(), policy, facts, &self.command[1..])
+            .map(PreparedHelper)
     }
+}
 
-    /// For `command`, or a shell, to change a root filesystem as if it were root.
-    pub fn for_editing(dirs: &Dirs, tree: RootTree, mut command: Vec<OsString>) -> Result<Self> {
-        let mut policy = bare_policy(dirs, None)?;
-        let config = Online::default().open(dirs, &mut policy)?;
-        // Otherwise apt would check that it has become another user.
-        policy.seeds.insert("apt.conf".parse()?, "APT::Sandbox::User \"root\";\n".into());
-        policy.env.insert(
-            "APT_CONFIG".parse()?,
-            EnvValue::Set(dirs.home.join("apt.conf").to_string_lossy().into()),
-        );
-        let (name, program) = match command.is_empty() {
-            true => (OsString::new(), Program::Shell { accepted: None }),
-            false => (command.remove(0), Program::Named),
-        };
-        let mut machine = Machine::survey(dirs)?;
-        let facts = Facts::gather(
-            &mut machine,
-            &policy,
-            &config,
-            Wanted { name, program, fetched: None, rootfs: Some(tree) },
-        )?;
-        Self::without_app(machine, config, policy, facts, &command)
+/// Runs `command`, or a shell, in a root filesystem as if it were root. Returns its exit status.
+pub fn edit_rootfs(
+    dirs: &Dirs,
+    tree: RootTree,
+    mut command: Vec<OsString>,
+    notify: &dyn Fn(&str),
+) -> Result<u8> {
+    let mut policy = bare_policy(dirs, None)?;
+    let config = Online::default().open(dirs, &mut policy)?;
+    // Otherwise apt would check that it has become another user.
+    policy.seeds.insert("apt.conf".parse()?, "APT::Sandbox::User \"root\";\n".into());
+    policy.env.insert(
+        "APT_CONFIG".parse()?,
+        EnvValue::Set(dirs.home.join("apt.conf").to_string_lossy().into()),
+    );
+    let (name, program) = match command.is_empty() {
+        true => (OsString::new(), Program::Shell { accepted: None }),
+        false => (command.remove(0), Program::Named),
+    };
+    let mut machine = Machine::survey(dirs)?;
+    let facts = Facts::gather(
+        &mut machine,
+        &policy,
+        &config,
+        Wanted { name, program, fetched: None, rootfs: Some(tree) },
+    )?;
+    run(&without_app(machine, config, policy, facts, &command)?, notify)
+}
+
+fn without_app(
+    machine: Machine,
+    config: Config,
+    policy: Policy,
+    facts: Facts,
+    arguments: &[OsString],
+) -> Result<Launch> {
+    let run = Run { typed: arguments, certificates: facts.certificates.as_ref(), ..Run::default() };
+    let plan = Plan::new(&machine, &policy, &facts, run)?;
+    Ok(Launch {
+        machine,
+        config,
+        policy,
+        facts,
+        plan,
+        vault: None,
+        is_installed: false,
+
+        joining: None,
+        _locks: Vec::new(),
+    })
+}
+
+fn run(launch: &Launch, notify: &dyn Fn(&str)) -> Result<u8> {
+    let outcome = supervise(launch, Held::default(), notify)?;
+    for notice in notices::after(launch, &outcome.refused_hosts) {
+        notify(&notice);
     }
+    Ok(outcome.exit.pass_on())
+}
 
-    fn without_app(
-        machine: Machine,
-        config: Config,
-        policy: Policy,
-        facts: Facts,
-        arguments: &[OsString],
-    ) -> Result<Self> {
-        let plan = Plan::new(&machine, &policy, &facts, &[], arguments)?;
-        Ok(Self {
-            machine,
-            config,
-            policy,
-            facts,
-            plan,
-            vault: None,
-            is_installed: false,
-            forwarded_files: Vec::new(),
-            joining: None,
-            _locks: Vec::new(),
-        })
-    }
-
-    /// In a process of its own, whose standard output and error both go to `sink`.
+impl PreparedHelper {
+    /// Call it in a process of its own, whose standard output and error then both go to `sink`.
     pub fn run_into(&self, sink: &impl AsFd) -> Result<u8> {
-        process::release_streams(false)
-            .and_then(|()| (1..3).try_for_each(|number| process::replace_stream(number, sink)))
-            .context("cannot redirect a box's output")?;
-        self.run(&|notice| drop(writeln!(std::io::stderr(), "{notice}")))
+        process::redirect_output(sink).context("cannot redirect a box's output")?;
+        run(&self.0, &|notice| drop(writeln!(std::io::stderr(), "{notice}")))
     }
 
     /// Runs it, and returns all that it printed.

@@ -2,7 +2,7 @@
 
 use std::path::PathBuf;
 
-use super::Launch;
+use super::prepared::Launch;
 use crate::error::Result;
 use crate::manifest::NetworkMode;
 use crate::names::AppName;

@@ -2,14 +2,17 @@
 
 use std::ffi::OsString;
 
+use super::prepared::Launch;
 use super::settings::{self, Subject, policy_of};
-use super::{Launch, files, join};
+use super::{files, join};
 use crate::dirs::Dirs;
 use crate::error::{Error, ErrorKind, Result};
 use crate::facts::{Facts, Wanted, refuse_ignored_case};
 use crate::machine::{Machine, Program};
+use crate::manifest::ProjectAccess;
 use crate::manifest::{Config, Entry, HomeMode, Layer, NetworkMode};
 use crate::plan::Plan;
+use crate::plan::Run;
 use crate::policy::Policy;
 use crate::secrets::Vault;
 use crate::store::roots;
@@ -34,76 +37,101 @@ pub struct Request {
     pub is_dry: bool,
 }
 
-impl Launch {
-    pub fn prepare(dirs: &Dirs, request: Request) -> Result<Self> {
-        let Request { subject, mut flags, start, mut arguments, first_file, is_dry } = request;
-        let config = Config::read(&dirs.config_file())?;
-        let mut machine = Machine::survey(dirs)?;
-        settings::anchor_patterns(&machine, &subject, &mut flags)?;
-        let (names_command, asks_yolo) = (flags.command.is_some(), flags.always_yolo == Some(true));
-        let mut ports = flags.network.host_ports.iter().chain(&flags.network.publish);
-        let asks_ports = ports.any(|entry| matches!(entry, Entry::Add(_)));
-        let (flags_in_words, names_project) = (format!("{flags:?}"), flags.project.dir.is_some());
-        let mut policy = policy_of(&machine, &subject, flags)?;
-        if let Some(error) = policy.unhonoured.first().filter(|_| !is_dry) {
-            return Err(error.clone());
-        }
-        let passed = first_file.map_or(0, |first| arguments.len().saturating_sub(first));
-        if !names_project {
-            files::take_project(&machine, &mut policy, &arguments[arguments.len() - passed..])?;
-        }
-        if asks_ports && policy.network.value == NetworkMode::None {
-            return Err(Error::new("a box without a network has no ports")
-                .hint("use `--network proxy`, which reaches only the hosts that are allowed"));
-        }
-        if asks_yolo && policy.yolo.is_empty() {
-            return Err(Error::new(format!("{} has no yolo mode", policy.app))
-                .hint("its manifest would name the arguments: yolo = [\"--flag\"]"));
-        }
+/// Makes the policy, the facts and the plan, each from those before it.
+pub fn prepare(dirs: &Dirs, request: Request) -> Result<Launch> {
+    let Request { subject, mut flags, start, mut arguments, first_file, is_dry } = request;
+    let config = Config::read(&dirs.config_file())?;
+    let mut machine = Machine::survey(dirs)?;
+    settings::anchor_patterns(&machine, &subject, &mut flags)?;
+    let file_arguments = first_file.map_or(0, |first| arguments.len().saturating_sub(first));
+    let policy = policy_for(
+        &machine,
+        &subject,
+        &flags,
+        &arguments[arguments.len() - file_arguments..],
+        is_dry,
+    )?;
 
-        let Command { name, program, fixed } =
-            Command::choose(&policy, &subject, start, names_command, asks_yolo, &mut arguments)?;
+    let (names_command, asks_yolo) = (flags.command.is_some(), flags.always_yolo == Some(true));
+    let Command { name, program, fixed } =
+        Command::choose(&policy, &subject, start, names_command, asks_yolo, &mut arguments)?;
+    let held = subject.fetched().map(|fetched| fetched.hold(dirs)).transpose();
+    let (fetched, program_lock) =
+        held.map_err(|error| error.hint(format!("appbox update {}", policy.app)))?.unzip();
+    let (rootfs, rootfs_lock) =
+        policy.rootfs.as_ref().map(|name| roots::hold(dirs, name)).transpose()?.unzip();
+    settings::check_runtime(&policy)?;
+    let facts =
+        Facts::gather(&mut machine, &policy, &config, Wanted { name, program, fetched, rootfs })?;
+    settings::check_network(&policy, &facts)?;
 
-        let held = subject.fetched().map(|fetched| fetched.hold(dirs)).transpose();
-        let (fetched, program_lock) =
-            held.map_err(|error| error.hint(format!("appbox update {}", policy.app)))?.unzip();
-        let (rootfs, rootfs_lock) =
-            policy.rootfs.as_ref().map(|name| roots::hold(dirs, name)).transpose()?.unzip();
-        let _locks = program_lock.into_iter().chain(rootfs_lock).collect();
-        settings::check_runtime(&policy)?;
-        let mut facts = Facts::gather(
-            &mut machine,
-            &policy,
-            &config,
-            Wanted { name, program, fetched, rootfs },
-        )?;
-        for file in facts.project.iter().flat_map(|project| &project.files) {
-            policy.tighten(&file.value, file.origin.clone());
-        }
-        settings::check_network(&policy)?;
-        let (vault, public) =
-            if is_dry { None } else { Vault::fill(&machine, &policy, &facts)? }.unzip();
-        facts.learn(public.unwrap_or_default())?;
-        let mut plan = Plan::new(&machine, &policy, &facts, &fixed, &arguments)?;
-        refuse_ignored_case(plan.masked_names())?;
-        let forwarded_files = files::forward_files(&machine, &policy, &facts, &mut plan, passed)?;
-        let is_installed = matches!(subject, Subject::App(_));
-        let shares_home = start == Start::App && policy.home == HomeMode::Persistent;
-        let joining = (policy.desktop.is_graphical && shares_home)
-            .then(|| join::terms(&policy, &facts, &flags_in_words));
-        Ok(Self {
-            machine,
-            config,
-            policy,
-            facts,
-            plan,
-            vault,
-            is_installed,
-            forwarded_files,
-            joining,
-            _locks,
-        })
+    let (mut vault, mut secrets, mut with_ca) = (None, None, None);
+    if !is_dry && let Some((filled, public)) = Vault::fill(&machine, &policy, &facts)? {
+        with_ca = facts.certificates_with_ca(&public)?;
+        (vault, secrets) = (Some(filled), Some(public));
     }
+    let run = Run {
+        fixed: &fixed,
+        typed: &arguments,
+        forwarded_files: &[],
+        secrets: secrets.as_ref(),
+        certificates: with_ca.as_ref().or(facts.certificates.as_ref()),
+    };
+    let mut plan = Plan::new(&machine, &policy, &facts, run)?;
+    refuse_ignored_case(plan.masked_names())?;
+    if file_arguments > 0 {
+        // Only the files that this plan does not show need forwarding, in a second plan.
+        let (typed, files) =
+            files::forward(&machine, &policy, &facts, &plan, &arguments, file_arguments)?;
+        plan = Plan::new(
+            &machine,
+            &policy,
+            &facts,
+            Run { typed: &typed, forwarded_files: &files, ..run },
+        )?;
+    }
+
+    let mut joining = None;
+    if policy.desktop.is_graphical && start == Start::App && policy.home == HomeMode::Persistent {
+        joining = Some(join::terms(&policy, &facts, &plan, &flags));
+    }
+    let is_installed = matches!(subject, Subject::App(_));
+    let _locks = program_lock.into_iter().chain(rootfs_lock).collect();
+    Ok(Launch { machine, config, policy, facts, plan, vault, is_installed, joining, _locks })
+}
+
+/// `files` are the arguments that may name the host's files, and so the project.
+fn policy_for(
+    machine: &Machine,
+    subject: &Subject,
+    flags: &Layer,
+    files: &[OsString],
+    is_dry: bool,
+) -> Result<Policy> {
+    let mut policy = policy_of(machine, subject, flags.clone())?;
+    if !is_dry && let Some(error) = policy.unhonoured.first() {
+        return Err(error.clone());
+    }
+    if flags.project.dir.is_none()
+        && policy.project.access != ProjectAccess::None
+        && let Some(dir) = files::named_directory(machine, files)?
+    {
+        let mut flags = flags.clone();
+        flags.project.dir = Some(dir);
+        policy = policy_of(machine, subject, flags)?;
+    }
+    let mut ports = flags.network.host_ports.iter().chain(&flags.network.publish);
+    if policy.network.value == NetworkMode::None
+        && ports.any(|entry| matches!(entry, Entry::Add(_)))
+    {
+        return Err(Error::new("a box without a network has no ports")
+            .hint("use `--network proxy`, which reaches only the hosts that are allowed"));
+    }
+    if flags.always_yolo == Some(true) && policy.yolo.is_empty() {
+        return Err(Error::new(format!("{} has no yolo mode", policy.app))
+            .hint("its manifest would name the arguments: yolo = [\"--flag\"]"));
+    }
+    Ok(policy)
 }
 
 struct Command {

@@ -1,6 +1,6 @@
-//! What serves a box from outside on sockets in its `/run`.
+//! Starting the services of a plan, each on its socket in the box's `/run`.
 //!
-//! All are started before the app, while those places are not yet its to change.
+//! All are started before the app, while it cannot yet have changed anything there.
 
 use std::io::{self, PipeWriter};
 use std::os::fd::{AsFd, OwnedFd};
@@ -9,69 +9,70 @@ use std::path::Path;
 
 use rustix::fs::OFlags;
 
-use super::Launch;
+use super::prepared::Launch;
+use super::url_opener::UrlOpener;
 use crate::desktop::BusFilter;
 use crate::error::{Context, Error, Result};
-use crate::machine::{Compositor, Wayland};
-use crate::plan::{WAYLAND_SOCKET, runtime_directory};
+use crate::machine::Compositor;
+use crate::plan::{Service, ServiceKind};
 use crate::proxy::log::{self, Record, Via};
-use crate::sandbox::Built;
 use crate::secrets::Broker;
 use crate::text::shown;
 use crate::tree;
 
 /// Dropping it ends them.
+#[derive(Default)]
 pub struct Services {
-    _broker: Option<Broker>,
-    _bus: Option<BusFilter>,
+    broker: Option<Broker>,
+    bus: Option<BusFilter>,
     /// The compositor takes the box's connections for as long as this is open.
-    _wayland: Option<PipeWriter>,
+    wayland: Option<PipeWriter>,
 }
 
-impl Launch {
-    pub(super) fn start_services(&self, built: &Built) -> Result<Services> {
-        let (desktop, names) = (&self.facts.desktop, &self.policy.desktop.talk);
-        let run = || {
-            tree::open_below(
-                &built.handles.root,
-                &runtime_directory(self.plan.identity),
-                OFlags::PATH,
-            )
-            .context("cannot open the box's runtime directory")
-        };
-        Ok(Services {
-            _broker: self.start_broker(built)?,
-            _bus: desktop
-                .bus
-                .as_ref()
-                .map(|bus| BusFilter::start(bus, names, &run()?))
-                .transpose()?,
-            _wayland: match &desktop.wayland {
-                Some(Wayland::Confined(socket)) => Some(self.confine_windows(socket, &run()?)?),
-                _ => None,
-            },
-        })
+/// `root` is the box's root, and `app_mounts` the app's mount namespace. The URL opener is returned
+/// by itself, since it runs in the supervisor's event loop.
+pub fn start<'a>(
+    launch: &'a Launch,
+    root: &OwnedFd,
+    app_mounts: &OwnedFd,
+) -> Result<(Services, Option<UrlOpener<'a>>)> {
+    let (mut services, mut url_opener) = (Services::default(), None);
+    for Service { socket, kind } in &launch.plan.services {
+        let dir = tree::open_below(root, socket.parent().unwrap_or(socket), OFlags::PATH)
+            .with_context(|| format!("cannot make {} in the box", shown(socket)))?;
+        let socket = &tree::path_of(&dir).join(socket.file_name().unwrap_or_default());
+        match kind {
+            ServiceKind::SecretBroker(_) => {
+                services.broker = start_broker(launch, socket, app_mounts)?
+            }
+            ServiceKind::Bus { bus, names } => {
+                services.bus = Some(BusFilter::start(bus, names, &dir, socket)?)
+            }
+            ServiceKind::Wayland(compositor) => {
+                services.wayland = Some(confine_windows(launch, compositor, socket)?)
+            }
+            ServiceKind::UrlOpener => url_opener = Some(UrlOpener::listen(launch, socket)?),
+        }
     }
+    Ok((services, url_opener))
+}
 
-    fn start_broker(&self, built: &Built) -> Result<Option<Broker>> {
-        let (app, programs) = (&self.policy.app, &self.facts.secret_programs);
-        let Some(vault) = self.vault.as_ref().filter(|_| !programs.is_empty()) else {
-            return Ok(None);
-        };
-        let log = log::Writer::new(log::file_of(&self.machine.dirs, app));
-        let witness = |name: &str, verdict: Result<&Path, String>| {
-            log.write(Record::of_request(app, Via::Secret, name, verdict.map(shown)))
-        };
-        let mounts = built.mount_namespace.as_ref().unwrap_or(&built.handles.mount_namespace);
-        Broker::start(vault, programs, &built.handles.root, mounts, &witness).map(Some)
-    }
+fn start_broker(launch: &Launch, socket: &Path, app_mounts: &OwnedFd) -> Result<Option<Broker>> {
+    let Some(vault) = &launch.vault else { return Ok(None) };
+    let app = &launch.policy.app;
+    let log = log::Writer::new(log::file_of(&launch.machine.dirs, app));
+    let witness = |name: &str, verdict: Result<&Path, String>| {
+        log.write(Record::of_request(app, Via::Secret, name, verdict.map(shown)))
+    };
+    Broker::start(vault, &launch.facts.secret_programs, socket, app_mounts, &witness).map(Some)
+}
 
-    fn confine_windows(&self, compositor: &Path, run: &OwnedFd) -> Result<PipeWriter> {
-        let step = "cannot make the box's Wayland socket";
-        let listener = UnixListener::bind(tree::path_of(run).join(WAYLAND_SOCKET)).context(step)?;
-        let (until, held) = io::pipe().context(step)?;
-        let compositor =
-            Compositor::connect(compositor)?.ok_or(Error::new("the compositor has gone"))?;
-        compositor.confine(listener.as_fd(), until.as_fd(), &self.policy.app).map(|()| held)
-    }
+fn confine_windows(launch: &Launch, compositor: &Path, socket: &Path) -> Result<PipeWriter> {
+    let step = "cannot make the box's Wayland socket";
+    let listener = UnixListener::bind(socket).context(step)?;
+    let (until, held) = io::pipe().context(step)?;
+    let compositor =
+        Compositor::connect(compositor)?.ok_or(Error::new("the compositor has gone"))?;
+    compositor.confine(listener.as_fd(), until.as_fd(), &launch.policy.app)?;
+    Ok(held)
 }

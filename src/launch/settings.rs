@@ -5,8 +5,9 @@ use std::path::{Path, PathBuf};
 use super::lookup::UserSettings;
 use crate::dirs::Dirs;
 use crate::error::{Error, Result};
+use crate::facts::Facts;
 use crate::machine::Machine;
-use crate::manifest::{HomeMode, Layer, NetworkMode, Runtime, Socket, Source, read_override};
+use crate::manifest::{HomeMode, Layer, NetworkMode, Socket, Source, read_override};
 use crate::names::AppName;
 use crate::policy::{Origin, Policy};
 use crate::project::Project;
@@ -119,40 +120,48 @@ pub fn check_policy(machine: &Machine, policy: &Policy, source: Option<&Source>)
 
 /// Only the proxy filters. A denial that was asked for along with the host's network, or that a
 /// project insists on, must not be dropped in silence.
-pub(super) fn check_network(policy: &Policy) -> Result<()> {
+pub(super) fn check_network(policy: &Policy, facts: &Facts) -> Result<()> {
     let for_hosts = policy.secrets_with_values().find(|(_, secret, _)| secret.programs.is_empty());
     if let Some((name, ..)) = for_hosts.filter(|_| policy.network.value == NetworkMode::Host) {
         return Err(Error::new(format!("on the host's network there is no proxy to put the secret {name} in"))
             .hint(format!("use `--network proxy --allow-host '*'`, or let the app read it: --env '!{name}' --env {name}")));
     }
-    let insists = |origin: &Origin| matches!(origin, Origin::Flags | Origin::Project(_));
-    let denying =
-        policy.hosts.iter().find(|layer| insists(&layer.origin) && !layer.deny.is_empty());
-    match denying.filter(|_| policy.network.value == NetworkMode::Host) {
-        Some(layer) => Err(Error::new(format!(
-            "{} denies hosts, but on the host's network nothing can be denied",
-            layer.origin
+    if policy.network.value != NetworkMode::Host {
+        return Ok(());
+    }
+    let flags =
+        policy.hosts.iter().filter(|layer| layer.origin == Origin::Flags && !layer.deny.is_empty());
+    let files = facts.project.iter().flat_map(|project| &project.files);
+    let files = files.filter(|file| !file.value.network.deny.is_empty());
+    match flags.map(|layer| &layer.origin).chain(files.map(|file| &file.origin)).next() {
+        Some(origin) => Err(Error::new(format!(
+            "{origin} denies hosts, but on the host's network nothing can be denied"
         ))
         .hint("use `--network proxy --allow-host '*'` instead")),
         None => Ok(()),
     }
 }
 
+/// Refuses settings that the chosen runtime or root filesystem cannot honour.
 pub(super) fn check_runtime(policy: &Policy) -> Result<()> {
-    if policy.nested && policy.runtime == Runtime::Gvisor {
-        return Err(Error::new(
-            "gVisor cannot run a sandbox inside a box, which `nested` asks for",
-        )
-        .hint("use another runtime, or set `nested = false` under [sandbox]"));
+    let support = policy.runtime.support();
+    let runtime = support.title;
+    if policy.nested && !support.nesting {
+        let why = format!("{runtime} cannot run a sandbox inside a box, which `nested` asks for");
+        return Err(
+            Error::new(why).hint("use another runtime, or set `nested = false` under [sandbox]")
+        );
     }
-    let mut sockets = policy.desktop.sockets.iter().map(|socket| socket.value);
-    let unfit =
-        sockets.find(|socket| matches!(socket, Socket::Wayland | Socket::Audio | Socket::Gpu));
-    if let Some(socket) = unfit.filter(|_| policy.runtime == Runtime::Gvisor) {
-        return Err(Error::new(format!(
-            "gVisor passes no memory, credentials or devices, which `{socket}` takes"
-        ))
-        .hint(format!("use another runtime, or go without: --socket '!{socket}'")));
+    for socket in policy.desktop.sockets.iter().map(|socket| socket.value) {
+        if matches!(socket, Socket::Wayland | Socket::Audio | Socket::Gpu)
+            && !support.desktop_sockets
+        {
+            let why = format!(
+                "{runtime} passes no memory, credentials or devices, which `{socket}` takes"
+            );
+            return Err(Error::new(why)
+                .hint(format!("use another runtime, or go without: --socket '!{socket}'")));
+        }
     }
     // A secret for programs needs the host's kernel to say who asks, and the host's programs to ask.
     let Some((name, ..)) =
@@ -160,10 +169,12 @@ pub(super) fn check_runtime(policy: &Policy) -> Result<()> {
     else {
         return Ok(());
     };
-    let why = match (policy.runtime, &policy.rootfs) {
-        (Runtime::Gvisor, _) => "gVisor does not tell which program is asking",
-        (_, Some(_)) => "a root filesystem has none of the host's programs",
-        _ => return Ok(()),
+    let why = if !support.peer_credentials {
+        format!("{runtime} does not tell which program is asking")
+    } else if policy.rootfs.is_some() {
+        "a root filesystem has none of the host's programs".into()
+    } else {
+        return Ok(());
     };
     Err(Error::new(format!("the secret {name} is for certain programs, and {why}"))
         .hint(format!("use `--runtime native --rootfs host`, or go without it: --env '!{name}'")))

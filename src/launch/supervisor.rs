@@ -1,6 +1,5 @@
 //! Standing in for the app outside its box, until it ends.
 
-use std::os::fd::AsFd;
 use std::time::Instant;
 
 use nix::sys::signal::{SigSet, Signal, kill};
@@ -9,6 +8,7 @@ use rustix::event::{PollFd, PollFlags, Timespec};
 
 use super::url_opener::UrlOpener;
 use crate::error::{Context, Result};
+use crate::ipc::Fd;
 use crate::ipc::channel::Channel;
 use crate::proxy::DaemonConnection;
 use crate::sandbox::{Handles, Order, Report, Sandbox, WatchProcess};
@@ -63,16 +63,16 @@ impl Exit {
 #[derive(Default)]
 pub struct EventSources<'a> {
     pub masks: Option<(Handles, WatchProcess)>,
-    pub link: Option<&'a mut DaemonConnection>,
+    pub daemon: Option<&'a mut DaemonConnection>,
     pub calls: Option<&'a Registered>,
-    pub links: Option<UrlOpener<'a>>,
+    pub url_opener: Option<UrlOpener<'a>>,
     pub notify: Option<&'a dyn Fn(&str)>,
 }
 
 /// The fields are dropped in this order: the box must be dead before its last output is shown.
 pub struct Supervisor<'a> {
     sources: EventSources<'a>,
-    the_box: Sandbox,
+    sandbox: Sandbox,
     relay: Option<Relay>,
     signals: Signals,
     app_has_terminal: bool,
@@ -104,14 +104,14 @@ impl<'a> Supervisor<'a> {
     }
 
     pub fn new(
-        the_box: Sandbox,
+        sandbox: Sandbox,
         signals: Signals,
         relay: Option<Relay>,
         sources: EventSources<'a>,
     ) -> Self {
         Self {
             sources,
-            the_box,
+            sandbox,
             relay,
             signals,
             app_has_terminal: false,
@@ -125,17 +125,17 @@ impl<'a> Supervisor<'a> {
     pub fn run(mut self) -> Result<Exit> {
         crate::process::release_streams(false).context("cannot let go of the app's streams")?;
         self.relay.iter_mut().for_each(Relay::engage);
-        self.the_box.order(&Order::Start);
+        self.sandbox.order(&Order::Start);
         loop {
-            if let Some(ending) = self.step()? {
-                return Ok(Exit { to_repeat: std::mem::take(&mut self.to_repeat), ..ending });
+            if let Some(exit) = self.step()? {
+                return Ok(Exit { to_repeat: std::mem::take(&mut self.to_repeat), ..exit });
             }
         }
     }
 
     fn step(&mut self) -> Result<Option<Exit>> {
         self.settle_terminal();
-        let [box_is_ready, is_called, has_links, link_is_ready, watcher_has_failed] =
+        let [box_is_ready, is_called, has_urls, daemon_is_ready, watcher_has_failed] =
             self.wait()?;
         if let Some((_, watcher)) = self.sources.masks.as_ref().filter(|_| watcher_has_failed) {
             watcher.answer()?;
@@ -146,35 +146,40 @@ impl<'a> Supervisor<'a> {
         match self.sources.calls.filter(|_| is_called).and_then(Registered::next_call) {
             Some((Call::End, _)) => return Ok(Some(Exit::by(Signal::SIGKILL))),
             Some((call, fds)) => {
-                fds.into_iter().for_each(|caller| self.answer(&call, &caller.into()))
+                for client in fds {
+                    self.answer(&call, client.into());
+                }
             }
             None => {}
         }
-        if let Some(link) = self.sources.link.as_mut().filter(|_| link_is_ready) {
-            link.tend();
+        if let Some(daemon) = self.sources.daemon.as_mut().filter(|_| daemon_is_ready) {
+            daemon.tend();
         }
-        if let Some(links) = self.sources.links.as_mut().filter(|_| has_links) {
-            links
-                .serve(self.sources.link.as_deref_mut())
+        if let Some(url_opener) = self.sources.url_opener.as_mut().filter(|_| has_urls) {
+            url_opener
+                .serve(self.sources.daemon.as_deref_mut())
                 .into_iter()
                 .for_each(|text| self.tell(text));
         }
-        let ending = if box_is_ready { self.on_report()? } else { None };
+        let exit = if box_is_ready { self.on_report()? } else { None };
         self.relay.iter_mut().for_each(Relay::pump);
-        Ok(ending)
+        Ok(exit)
     }
 
-    fn answer(&self, call: &Call, caller: &Channel) {
+    fn answer(&self, call: &Call, client: Channel) {
         match (call, &self.sources.masks) {
             (Call::Lend, Some((handles, _))) => {
-                drop(caller.send_with(&(), &handles.for_forwarding()))
+                drop(client.send_with(&(), &handles.for_forwarding()))
             }
-            _ => self.the_box.admit(caller.as_fd(), matches!(call, Call::Join)),
+            _ => self.sandbox.order(&Order::Exec {
+                client: Fd::new(client),
+                is_awaited: matches!(call, Call::Join),
+            }),
         }
     }
 
     fn on_report(&mut self) -> Result<Option<Exit>> {
-        match self.the_box.report()? {
+        match self.sandbox.report()? {
             Report::Exited { status, by_signal } => {
                 let job_has_heard = self.saw_interrupt_key;
                 let typed =
@@ -212,16 +217,16 @@ impl<'a> Supervisor<'a> {
     /// daemon needs tending, and the watcher has failed.
     fn wait(&self) -> Result<[bool; 5]> {
         let mut fds = vec![
-            PollFd::new(&self.the_box, PollFlags::IN),
+            PollFd::new(&self.sandbox, PollFlags::IN),
             PollFd::new(&self.signals, PollFlags::IN),
         ];
         fds.extend(self.relay.iter().flat_map(Relay::interests));
         let calls_start = fds.len();
         fds.extend(self.sources.calls.map(|calls| PollFd::new(calls, PollFlags::IN)));
-        let links_start = fds.len();
-        fds.extend(self.sources.links.iter().flat_map(UrlOpener::interests));
+        let urls_start = fds.len();
+        fds.extend(self.sources.url_opener.iter().flat_map(UrlOpener::interests));
         let daemon_start = fds.len();
-        fds.extend(self.sources.link.iter().flat_map(|link| link.interests()));
+        fds.extend(self.sources.daemon.iter().flat_map(|daemon| daemon.interests()));
         let watcher_start = fds.len();
         fds.extend(
             self.sources.masks.iter().map(|(_, watcher)| PollFd::new(watcher, PollFlags::IN)),
@@ -229,7 +234,7 @@ impl<'a> Supervisor<'a> {
 
         let dues = [
             self.relay.as_ref().and_then(Relay::due),
-            self.sources.link.as_ref().and_then(|link| link.due()),
+            self.sources.daemon.as_ref().and_then(|daemon| daemon.due()),
         ];
         let timeout =
             dues.into_iter().flatten().min().and_then(|due| {
@@ -239,8 +244,8 @@ impl<'a> Supervisor<'a> {
             .context("cannot wait for the box")?;
         let groups = [
             &fds[..1],
-            &fds[calls_start..links_start],
-            &fds[links_start..daemon_start],
+            &fds[calls_start..urls_start],
+            &fds[urls_start..daemon_start],
             &fds[daemon_start..watcher_start],
             &fds[watcher_start..],
         ];
@@ -249,12 +254,12 @@ impl<'a> Supervisor<'a> {
 
     fn settle_terminal(&mut self) {
         if self.relay.take_if(|relay| relay.has_hung_up()).is_some() {
-            self.the_box.order(&Order::signal(Signal::SIGHUP, true));
-            self.the_box.order(&Order::signal(Signal::SIGCONT, true));
+            self.sandbox.order(&Order::signal(Signal::SIGHUP, true));
+            self.sandbox.order(&Order::signal(Signal::SIGCONT, true));
         }
         if !self.app_has_terminal && self.relay.as_ref().is_some_and(Relay::is_engaged) {
             self.app_has_terminal = true;
-            self.the_box.order(&Order::GiveTerminal);
+            self.sandbox.order(&Order::GiveTerminal);
         }
     }
 
@@ -263,14 +268,14 @@ impl<'a> Supervisor<'a> {
         match signal {
             Signal::SIGWINCH => match &self.relay {
                 Some(relay) => relay.resize(),
-                None => self.the_box.order(&Order::signal(signal, true)),
+                None => self.sandbox.order(&Order::signal(signal, true)),
             },
             Signal::SIGCONT => self.relay.iter_mut().for_each(Relay::reassert),
             _ if STOPPING.contains(&signal) => {
                 self.asked_to_stop = Some(signal);
-                self.the_box.order(&Order::signal(Signal::SIGTSTP, true));
+                self.sandbox.order(&Order::signal(Signal::SIGTSTP, true));
             }
-            _ => self.the_box.order(&Order::signal(signal, from_terminal)),
+            _ => self.sandbox.order(&Order::signal(signal, from_terminal)),
         }
     }
 
@@ -290,7 +295,7 @@ impl<'a> Supervisor<'a> {
             (None, None) => None,
         };
         if self.stopping.is_some() {
-            self.the_box.order(&Order::Freeze);
+            self.sandbox.order(&Order::Freeze);
         }
     }
 
@@ -313,7 +318,7 @@ impl<'a> Supervisor<'a> {
             watcher.check_now()?;
         }
         self.settle_terminal();
-        self.the_box.order(&Order::Thaw);
+        self.sandbox.order(&Order::Thaw);
         Ok(())
     }
 }

@@ -5,13 +5,14 @@
 
 use std::collections::VecDeque;
 use std::os::fd::{AsFd, OwnedFd};
+use std::path::Path;
 use std::time::{Duration, Instant};
 
 use rustix::event::{PollFd, PollFlags};
 use rustix::io::Errno;
 use rustix::net::{RecvFlags, SendFlags, SocketFlags};
 
-use super::Launch;
+use super::prepared::Launch;
 use crate::desktop::browser;
 use crate::error::{Context, Error, Result};
 use crate::ipc::channel::{self, Channel};
@@ -21,11 +22,11 @@ use crate::names::WebUrl;
 use crate::plan::{URL_SOCKET, check_callback_port};
 use crate::policy::HostLayer;
 use crate::policy::{HostRules, ListedRule, Verdict};
+use crate::process;
 use crate::proxy::log::{self, Record, Via};
 use crate::proxy::{DaemonConnection, Route};
 use crate::sys::signals;
 use crate::text::{percent_encoded, shown, shown_briefly, shown_word};
-use crate::{process, tree};
 
 const MAX_URL_BYTES: usize = 8 << 10;
 const MAX_WAITING: usize = 16;
@@ -70,9 +71,9 @@ impl Rate {
 }
 
 impl<'a> UrlOpener<'a> {
-    /// Before the app starts, so that the socket's place in `root` is not yet the app's to change.
-    pub fn listen(launch: &'a Launch, root: &OwnedFd) -> Result<Self> {
-        let listener = channel::listen(&tree::path_of(root).join(&URL_SOCKET[1..]), MAX_WAITING)
+    /// Listens at the path `socket`.
+    pub fn listen(launch: &'a Launch, socket: &Path) -> Result<Self> {
+        let listener = channel::listen(socket, MAX_WAITING)
             .and_then(|listener| Ok(rustix::io::ioctl_fionbio(&listener, true).map(|()| listener)?))
             .context("cannot take the box's links")?;
         Ok(Self {
@@ -180,10 +181,12 @@ impl<'a> UrlOpener<'a> {
         let verdict = match policy.network.value {
             NetworkMode::None => return Err(Error::new("the box has no network")),
             NetworkMode::Host => return Ok(None),
-            NetworkMode::Proxy => read_host_lists(&HostLayer::override_files(&policy.hosts))
-                .and_then(|lists| HostRules::with_overrides(&policy.hosts, lists))
-                .ok_or_else(|| Error::new("an override cannot be read"))?
-                .verdict(&url.target),
+            NetworkMode::Proxy => {
+                read_host_lists(&HostLayer::override_files(&self.launch.plan.hosts))
+                    .and_then(|lists| HostRules::with_overrides(&self.launch.plan.hosts, lists))
+                    .ok_or_else(|| Error::new("an override cannot be read"))?
+                    .verdict(&url.target)
+            }
         };
         let wanted = url.target.as_rule();
         match verdict {

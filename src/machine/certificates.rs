@@ -23,6 +23,7 @@ const BEGIN: &str = "-----BEGIN CERTIFICATE-----";
 const END: &str = "-----END CERTIFICATE-----";
 const BASE64: base64::engine::GeneralPurpose = base64::engine::general_purpose::STANDARD;
 
+#[derive(Clone)]
 pub struct Certificates {
     pub bundle: Vec<u8>,
     /// The real path of the system's bundle, which `bundle` stands in for.

@@ -14,10 +14,9 @@ const PULSE_SOCKET: &str = "pulse/native";
 const PIPEWIRE_SOCKET: &str = "pipewire-0";
 const AGENT_SOCKET: &str = "ssh-agent";
 
-pub const URL_SOCKET: &str = "/run/appbox-links.sock";
 /// Below this are the files that a launcher has passed.
 pub const FORWARDED_FILES: &str = "/run/appbox-files";
-pub const GPU: &str = "the GPU";
+const GPU: &str = "the GPU";
 const X_AUTHORITY: &str = "/.appbox/Xauthority";
 const PULSE_CONFIG: &str = "/.appbox/pulse-client.conf";
 

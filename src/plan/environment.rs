@@ -72,7 +72,7 @@ pub fn build(
     if facts.terminfo.is_some() {
         set("TERMINFO", generated::TERMINFO.as_ref());
     }
-    if facts.certificates.is_some() {
+    if inputs.run.certificates.is_some() {
         for name in TRUST_STORE_VARIABLES {
             set(name, generated::CERTIFICATES.as_ref());
         }
@@ -107,11 +107,11 @@ pub fn build(
     for (name, url) in policy.gateways.iter().flat_map(|gateway| &gateway.variables) {
         set(name.as_str(), url.as_ref());
     }
-    for (name, cleaned) in &facts.secrets.cleaned {
+    for (name, cleaned) in inputs.run.secrets.iter().flat_map(|secrets| &secrets.cleaned) {
         variables.entry(name.clone()).and_modify(|value| value.clone_from(cleaned));
     }
     // Last, since one secret's value may be, or hold, another's.
-    for (name, placeholder) in &facts.secrets.placeholders {
+    for (name, placeholder) in inputs.run.secrets.iter().flat_map(|secrets| &secrets.placeholders) {
         variables.insert(name.as_str().into(), placeholder.into());
     }
     variables.into_iter().collect()

@@ -4,14 +4,13 @@ use std::path::{Path, PathBuf};
 
 use super::{Content, EMPTY_DIRECTORY, EMPTY_FILE, Identity, Inputs};
 use crate::machine::GENERATED_ETC;
-use crate::manifest::Runtime;
 
 pub const GIT_CONFIG: &str = "/.appbox/gitconfig";
 pub const TERMINFO: &str = "/.appbox/terminfo";
 pub const WRAPPERS: &str = crate::facts::BROUGHT_PROGRAMS;
 pub const CACHES: &str = "/.appbox/caches";
 pub const CERTIFICATES: &str = "/.appbox/ca-certificates.crt";
-pub const OLD_GVISOR_LIBRARY: &str = "/.appbox/init/old-gvisor.so";
+pub const COMPAT_LIBRARY: &str = "/.appbox/init/old-gvisor.so";
 const GIT_EXCLUDES: &str = "/.appbox/gitignore";
 
 pub fn runtime_directory(identity: Identity) -> PathBuf {
@@ -70,16 +69,13 @@ pub fn stage_files(inputs: &Inputs<'_>) -> Vec<(PathBuf, Content)> {
         files.push((GIT_EXCLUDES.into(), file(excludes.clone())));
     }
     files.push((GIT_CONFIG.into(), file(git_config)));
-    if inputs.policy.runtime == Runtime::Gvisor {
-        files.push((
-            OLD_GVISOR_LIBRARY.into(),
-            file(include_bytes!(concat!(env!("OUT_DIR"), "/libold_gvisor.so"))),
-        ));
+    if let Some(library) = inputs.policy.runtime.support().compat_library {
+        files.push((COMPAT_LIBRARY.into(), file(library)));
     }
     if let Some((entry, description)) = &facts.terminfo {
         files.push((Path::new(TERMINFO).join(entry), file(description.clone())));
     }
-    if let Some(certificates) = &facts.certificates {
+    if let Some(certificates) = inputs.run.certificates {
         files.push((CERTIFICATES.into(), file(certificates.bundle.clone())));
     }
     files.extend(

@@ -12,7 +12,8 @@ use crate::project::commits::git_paths;
 use crate::project::{Committing, Project};
 use crate::text::shown;
 
-const DEVICES: [&str; 6] = ["null", "zero", "full", "random", "urandom", "tty"];
+pub const STANDARD_DEVICES: [&str; 6] =
+    ["/dev/null", "/dev/zero", "/dev/full", "/dev/random", "/dev/urandom", "/dev/tty"];
 const STANDARD_SYMLINKS: [(&str, &str); 7] = [
     ("/dev/fd", "/proc/self/fd"),
     ("/dev/stdin", "/proc/self/fd/0"),
@@ -114,9 +115,8 @@ impl Layout {
             self.add(path, content, "generated");
         }
         if let Some(path) = inputs
-            .facts
+            .run
             .certificates
-            .as_ref()
             .and_then(|trusted| trusted.system_file.as_ref())
             .filter(|_| rootfs.is_none_or(|parts| !parts.tree.is_writable))
         {
@@ -129,8 +129,8 @@ impl Layout {
 
         self.add("/proc", Content::Processes, "the box's own processes");
         self.add("/dev/pts", Content::Terminals, "the box's own terminals");
-        for name in DEVICES {
-            self.add(Path::new("/dev").join(name), Content::Device, "a standard device");
+        for path in STANDARD_DEVICES {
+            self.add(path, Content::Device, "a standard device");
         }
         self.symlinks.extend(
             STANDARD_SYMLINKS

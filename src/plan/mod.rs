@@ -6,7 +6,9 @@ mod generated;
 mod desktop;
 mod environment;
 mod layout;
+mod services;
 
+use serde::{Deserialize, Serialize};
 use std::ffi::OsString;
 use std::path::{Path, PathBuf};
 
@@ -14,13 +16,19 @@ pub use self::box_fds::{
     BoxFd, OWN_ADDRESS, PROXY_ADDRESS, RANGE_BITS, RESOLVER_ADDRESS, TRANSPARENT_ADDRESS,
     check_callback_port, check_ports,
 };
-pub use self::desktop::{ACTIVATION, BUS_SOCKET, FORWARDED_FILES, GPU, URL_SOCKET, WAYLAND_SOCKET};
+pub use self::desktop::{ACTIVATION, FORWARDED_FILES};
 pub use self::environment::TERMINAL_AND_LOCALE;
-pub use self::generated::{OLD_GVISOR_LIBRARY, runtime_directory};
+pub use self::generated::COMPAT_LIBRARY;
+pub use self::layout::STANDARD_DEVICES;
+pub use self::services::{Service, ServiceKind};
 use crate::error::Result;
 use crate::facts::Facts;
+use crate::facts::PublicSecrets;
+use crate::ipc::bytes;
+use crate::machine::Certificates;
 use crate::machine::Machine;
 use crate::manifest::{NetworkMode, Runtime};
+use crate::policy::HostLayer;
 use crate::policy::Policy;
 use crate::text::project_key;
 
@@ -31,16 +39,19 @@ pub const EMPTY_FILE: &str = "/.appbox/empty-file";
 pub const EMPTY_DIRECTORY: &str = "/.appbox/empty-directory";
 
 pub const BROKER_SOCKET: &str = "/run/appbox-secrets.sock";
+pub const URL_SOCKET: &str = "/run/appbox-links.sock";
 
 /// The kernel lets only a process with capabilities map uid 0 into a further user namespace.
 const NESTED_ROOT_ID: u32 = 1000;
 const MAX_HOSTNAME_BYTES: usize = 63;
 
-#[derive(Debug)]
+#[derive(Debug, Clone, Serialize, Deserialize)]
 pub struct Plan {
     pub runtime: Runtime,
     /// Unless that is the native one: its program, and how it is to start init.
+    #[serde(with = "bytes")]
     pub runtime_program: PathBuf,
+    #[serde(with = "bytes")]
     pub init_command: Vec<OsString>,
     /// It is there to change a root filesystem.
     pub pretends_root: bool,
@@ -50,16 +61,26 @@ pub struct Plan {
     pub mounts: Vec<Mount>,
     /// Laid over the mounts, in this order, and again whenever the host replaces one.
     pub masks: Vec<Mask>,
+    /// Single files of the host's that the app was asked to open.
+    pub forwarded_files: Vec<ForwardedFile>,
+    /// The sockets in the box on which something outside answers.
+    pub services: Vec<Service>,
     pub network: NetworkMode,
+    /// The policy's host rules, and then the project's own denials, which nothing can take away.
+    pub hosts: Vec<HostLayer>,
     pub box_fds: Vec<BoxFd>,
     pub nested: bool,
+    #[serde(with = "bytes")]
     pub environment: Vec<(OsString, OsString)>,
+    #[serde(with = "bytes")]
     pub working_directory: PathBuf,
+    #[serde(with = "bytes")]
     pub command: Vec<OsString>,
+    #[serde(with = "bytes")]
     pub shell: PathBuf,
 }
 
-#[derive(Debug, Clone, Copy)]
+#[derive(Debug, Clone, Copy, Serialize, Deserialize)]
 pub struct Identity {
     pub uid: u32,
     pub gid: u32,
@@ -67,8 +88,9 @@ pub struct Identity {
     pub host_gid: u32,
 }
 
-#[derive(Debug)]
+#[derive(Debug, Clone, Serialize, Deserialize)]
 pub struct Mount {
+    #[serde(with = "bytes")]
     pub path: PathBuf,
     pub content: Content,
     pub why: String,
@@ -76,20 +98,24 @@ pub struct Mount {
     pub on_host: bool,
 }
 
-#[derive(Debug, Clone, PartialEq)]
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 pub enum Content {
     /// The host's own, from a path without links.
     Host {
+        #[serde(with = "bytes")]
         source: PathBuf,
         access: Access,
     },
     /// The host's own, with all changes going to a layer.
     Layered {
+        #[serde(with = "bytes")]
         source: PathBuf,
+        #[serde(with = "bytes")]
         layer: PathBuf,
     },
     /// The app's persistent home, in which mount points may be made.
     Home {
+        #[serde(with = "bytes")]
         source: PathBuf,
     },
     Tmpfs {
@@ -98,20 +124,23 @@ pub enum Content {
     },
     Processes,
     Terminals,
+    /// A device node of the host's. `STANDARD_DEVICES` are in every box.
     Device,
     Directory,
     File {
+        #[serde(with = "bytes")]
         content: Vec<u8>,
         executable: bool,
     },
     /// A file for the home, unless the app has anything there.
     Seed(String),
     Symlink {
+        #[serde(with = "bytes")]
         target: PathBuf,
     },
 }
 
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
 pub enum Access {
     /// Read-only, for what the user did not ask for by name.
     System,
@@ -119,38 +148,56 @@ pub enum Access {
     Write,
 }
 
-#[derive(Debug, Clone)]
+#[derive(Debug, Clone, Serialize, Deserialize)]
 pub struct Mask {
+    #[serde(with = "bytes")]
     pub path: PathBuf,
     pub how: MaskKind,
     pub why: String,
     /// The mount that it lies in.
+    #[serde(with = "bytes")]
     pub root: PathBuf,
     /// The directories between `root` and `path` could be renamed, and must be held in place.
     pub pinned: bool,
 }
 
-#[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord)]
+#[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 pub enum MaskKind {
     ReadOnly,
     Hidden,
     /// By a generated copy without its secrets.
-    Redacted(PathBuf),
+    Redacted(#[serde(with = "bytes")] PathBuf),
     /// By a generated file.
-    Replaced(PathBuf),
+    Replaced(#[serde(with = "bytes")] PathBuf),
     /// By a file with this content, made when the cover is laid. Only for what turns up during a run.
-    Text(Vec<u8>),
+    Text(#[serde(with = "bytes")] Vec<u8>),
+}
+
+#[derive(Debug, Clone, Serialize, Deserialize)]
+pub struct ForwardedFile {
+    /// Its real path on the host.
+    #[serde(with = "bytes")]
+    pub source: PathBuf,
+    #[serde(with = "bytes")]
+    pub inside: PathBuf,
+    pub is_writable: bool,
+}
+
+/// What one run adds to its policy and facts.
+#[derive(Clone, Copy, Default)]
+pub struct Run<'a> {
+    /// The manifest's arguments, in which `{state}` is filled in.
+    pub fixed: &'a [String],
+    /// The user's arguments, which stay untouched.
+    pub typed: &'a [OsString],
+    pub forwarded_files: &'a [ForwardedFile],
+    pub secrets: Option<&'a PublicSecrets>,
+    /// What the box trusts, if that is more than the system does.
+    pub certificates: Option<&'a Certificates>,
 }
 
 impl Plan {
-    /// `fixed` are the manifest's arguments, and `typed` the user's, which stay untouched.
-    pub fn new(
-        machine: &Machine,
-        policy: &Policy,
-        facts: &Facts,
-        fixed: &[String],
-        typed: &[OsString],
-    ) -> Result<Self> {
+    pub fn new(machine: &Machine, policy: &Policy, facts: &Facts, run: Run<'_>) -> Result<Self> {
         let (host_uid, host_gid) = (machine.user.uid, machine.user.gid);
         let pretends_root = facts.rootfs.as_ref().is_some_and(|parts| parts.tree.is_writable);
         let identity = match host_uid {
@@ -175,6 +222,7 @@ impl Plan {
             machine,
             policy,
             facts,
+            run,
             identity,
             hostname: &hostname,
             state: &machine.dirs.home.join(&state),
@@ -182,12 +230,16 @@ impl Plan {
         let desktop = desktop::Parts::of(&inputs);
         let environment = environment::build(&inputs, &working_directory, desktop.variables);
         let arguments =
-            fixed.iter().map(|word| inputs.with_state(word)).chain(typed.iter().cloned());
+            run.fixed.iter().map(|word| inputs.with_state(word)).chain(run.typed.iter().cloned());
         let command = [facts.program.clone()].into_iter().chain(arguments).collect();
         let (mounts, masks) =
             layout::build(&inputs, policy.mentions_state().then_some(&state), desktop.mounts);
         let network = policy.network.value;
         let box_fds = box_fds::build(policy)?;
+        let mut hosts = policy.hosts.clone();
+        for file in facts.project.iter().flat_map(|project| &project.files) {
+            hosts.push(HostLayer::of_project(&file.value, file.origin.clone()));
+        }
         Ok(Self {
             runtime: policy.runtime,
             runtime_program: facts.runtime.program.clone(),
@@ -196,7 +248,10 @@ impl Plan {
             identity,
             mounts,
             masks,
+            forwarded_files: run.forwarded_files.to_vec(),
+            services: services::build(&inputs),
             network,
+            hosts,
             box_fds,
             nested: policy.nested,
             environment,
@@ -293,6 +348,7 @@ struct Inputs<'a> {
     machine: &'a Machine,
     policy: &'a Policy,
     facts: &'a Facts,
+    run: Run<'a>,
     identity: Identity,
     hostname: &'a str,
     state: &'a Path,

@@ -7,6 +7,7 @@ use std::fmt;
 use serde::{Deserialize, Serialize};
 
 use super::origin::Origin;
+use crate::manifest::ProjectFile;
 
 use crate::manifest::{Entry, HostEntry, HostLists, Layer};
 use crate::names::{Host, HostRule, Target};
@@ -20,6 +21,12 @@ pub struct HostLayer {
 }
 
 impl HostLayer {
+    /// A project's own file can only deny.
+    pub fn of_project(file: &ProjectFile, origin: Origin) -> Self {
+        let deny = file.network.deny.iter().map(|entry| Entry::Add(entry.0.clone())).collect();
+        Self { origin, allow: Vec::new(), deny }
+    }
+
     /// The files of the overrides among `layers`.
     pub fn override_files(layers: &[Self]) -> Vec<OsString> {
         let mut files = Vec::new();

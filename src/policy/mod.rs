@@ -27,8 +27,7 @@ pub use self::summary::Permission;
 use crate::error::{Error, Result};
 use crate::manifest::{
     Entry, GitAccess, HomeMode, HomePart, HostEntry, Layer, NetworkMode, Package, PathPattern,
-    ProgramName, ProjectAccess, ProjectFile, RelativePath, RootName, Runtime, SecretSource,
-    Setting, Text,
+    ProgramName, ProjectAccess, RelativePath, RootName, Runtime, SecretSource, Setting, Text,
 };
 use crate::names::{AppName, EnvName, UserPath};
 
@@ -257,12 +256,6 @@ impl Policy {
             .chain(&self.yolo)
             .chain(set)
             .any(|text| text.contains(STATE_PLACEHOLDER))
-    }
-
-    /// Adds a project's own denials. They come last, where nothing can take them away.
-    pub fn tighten(&mut self, file: &ProjectFile, origin: Origin) {
-        let deny = file.network.deny.iter().map(|entry| Entry::Add(entry.0.clone())).collect();
-        self.hosts.push(HostLayer { origin, allow: Vec::new(), deny });
     }
 }
 

@@ -6,9 +6,7 @@ use super::hosts::{HostLayer, HostRules, ListedRule};
 use super::origin::{Origin, Sourced};
 use super::secrets::Secret;
 use super::{EnvValue, Policy, ProjectPolicy};
-use crate::manifest::{
-    Entry, GitAccess, HomeMode, NetworkMode, PathPattern, Place, ProjectAccess, Runtime,
-};
+use crate::manifest::{Entry, GitAccess, HomeMode, NetworkMode, PathPattern, Place, ProjectAccess};
 use crate::names::HostRule;
 use crate::text::{shown, shown_word, stable_hash};
 
@@ -213,7 +211,7 @@ impl Policy {
             (project.git == GitAccess::Write, "write .git, and so plant hooks"),
             (network.value != NetworkMode::None, "use the network"),
             (network.value == NetworkMode::Host, "reach ALL of the network, unfiltered"),
-            (*runtime != Runtime::Gvisor, "run on your own kernel"),
+            (runtime.support().host_kernel, "run on your own kernel"),
             (rootfs.is_none(), "read your system directories"),
             (*nested, "build sandboxes of its own"),
         ] {

@@ -1,7 +1,7 @@
 //! The launcher's and the commands' side of the daemon. None of it needs tokio.
 
 use std::io::ErrorKind;
-use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
+use std::os::fd::{AsFd, BorrowedFd};
 use std::time::{Duration, Instant};
 
 use rustix::event::{PollFd, PollFlags, Timespec, poll};
@@ -12,6 +12,7 @@ use super::protocol::{
 use super::socket::{SocketDir, connect_to_all};
 use crate::dirs::Dirs;
 use crate::error::{Context, Error, Result};
+use crate::ipc::Fd;
 use crate::ipc::channel::Channel;
 use crate::manifest::{read_host_lists, read_override};
 use crate::plan::BoxFd;
@@ -25,7 +26,7 @@ const RETRY_AFTER: Duration = Duration::from_millis(500);
 pub struct DaemonConnection {
     dirs: Dirs,
     registration: Registration,
-    box_fds: Vec<(BoxFd, OwnedFd)>,
+    box_fds: Vec<(BoxFd, Fd)>,
     daemon: Option<Channel>,
     /// After a restart has failed.
     retry_at: Option<Instant>,
@@ -37,7 +38,7 @@ impl DaemonConnection {
     pub fn register(
         dirs: &Dirs,
         registration: Registration,
-        box_fds: Vec<(BoxFd, OwnedFd)>,
+        box_fds: Vec<(BoxFd, Fd)>,
     ) -> Result<Self> {
         let mut connection = Self {
             dirs: dirs.clone(),

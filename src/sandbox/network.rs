@@ -1,4 +1,4 @@
-//! A box's network namespace: a loopback, and the doors on it.
+//! A box's network namespace: a loopback interface, and the proxy's listeners on it.
 
 use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr, TcpListener, UdpSocket};
 use std::os::fd::{AsFd, OwnedFd};
@@ -6,8 +6,8 @@ use std::os::fd::{AsFd, OwnedFd};
 use rustix::fs::MemfdFlags;
 use rustix::net::{AddressFamily, Protocol, SocketFlags, SocketType};
 
-use super::backend::native::LOST;
 use crate::error::{Context, Error, Result};
+use crate::ipc::Fd;
 use crate::ipc::channel::Channel;
 use crate::manifest::NetworkMode;
 use crate::netlink;
@@ -17,17 +17,11 @@ use crate::plan::{
 
 const BACKLOG: i32 = 4096;
 
-pub type BoxFds = Vec<(BoxFd, OwnedFd)>;
+/// The descriptors through which the daemon serves a box.
+pub type BoxFds = Vec<(BoxFd, Fd)>;
 
-/// Run in the box's network namespace. Returns the other end of [`BoxFd::SocketSource`].
-pub fn open_and_report(plan: &Plan, supervisor: &Channel) -> Result<Option<Channel>> {
-    let (box_fds, socket_source) = open_box_fds(plan)?;
-    let (names, fds): (_, Vec<_>) = box_fds.iter().map(|(role, fd)| (*role, fd.as_fd())).unzip();
-    supervisor.send_with(&super::Report::Listening(names), &fds).context(LOST)?;
-    Ok(socket_source)
-}
-
-fn open_box_fds(plan: &Plan) -> Result<(BoxFds, Option<Channel>)> {
+/// Runs in the box's network namespace. Also returns the other end of [`BoxFd::SocketSource`].
+pub fn set_up(plan: &Plan) -> Result<(BoxFds, Option<Channel>)> {
     let (mut box_fds, mut socket_source) = (Vec::new(), None);
     if plan.network == NetworkMode::Host {
         return Ok((box_fds, socket_source));
@@ -57,7 +51,7 @@ fn open_box_fds(plan: &Plan) -> Result<(BoxFds, Option<Channel>)> {
             BoxFd::Published { .. } | BoxFd::Secrets => continue,
         };
         match opened {
-            Ok(fd) => box_fds.push((role, fd)),
+            Ok(fd) => box_fds.push((role, Fd::new(fd))),
             // A kernel may lack IPv6 or netfilter. Fewer ways out is no danger.
             Err(_) if matches!(role, BoxFd::Filter | BoxFd::HostPort { ipv6: true, .. }) => {}
             Err(error) => return Err(Error::io(format!("cannot open {role:?} in the box"), error)),
@@ -66,13 +60,13 @@ fn open_box_fds(plan: &Plan) -> Result<(BoxFds, Option<Channel>)> {
     Ok((box_fds, socket_source))
 }
 
-/// Run outside.
+/// Listens on the host's loopback for each published port.
 pub fn publish(plan: &Plan) -> Result<BoxFds> {
     let mut box_fds = Vec::new();
     for &role in &plan.box_fds {
         let BoxFd::Published { port, ipv6 } = role else { continue };
         match listen(loopback(port, ipv6)) {
-            Ok(fd) => box_fds.push((role, fd)),
+            Ok(fd) => box_fds.push((role, Fd::new(fd))),
             Err(error) if ipv6 && error.kind() != std::io::ErrorKind::AddrInUse => {}
             Err(error) => {
                 let cure = if error.kind() == std::io::ErrorKind::PermissionDenied {

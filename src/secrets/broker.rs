@@ -58,13 +58,12 @@ impl Broker {
     pub fn start(
         vault: &Vault,
         programs: &[(EnvName, PathBuf)],
-        root: &OwnedFd,
+        socket: &Path,
         mounts: &OwnedFd,
         witness: Witness<'_>,
     ) -> Result<Self> {
         let step = "cannot offer secrets to the box's programs";
-        let listener =
-            UnixListener::bind(tree::path_of(root).join(&BROKER_SOCKET[1..])).context(step)?;
+        let listener = UnixListener::bind(socket).context(step)?;
         sockopt::set_socket_passcred(&listener, true).context(step)?;
         let (appbox, mounts) =
             (id_of("/proc/self/exe").context(step)?, id_of(tree::path_of(mounts)).context(step)?);

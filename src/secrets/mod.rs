@@ -21,6 +21,7 @@ use serde::{Deserialize, Serialize};
 pub use self::broker::{Broker, ask_broker};
 use crate::error::{Context, Error, Result};
 use crate::facts::{Facts, PublicSecrets};
+use crate::ipc::Fd;
 use crate::machine::Machine;
 use crate::manifest::NetworkMode;
 use crate::names::{AppName, EnvName, HostRule};
@@ -115,8 +116,8 @@ impl Vault {
         serde_json::from_slice(&bytes).map_err(|_| std::io::ErrorKind::InvalidData.into())
     }
 
-    pub fn share(&self) -> Result<OwnedFd> {
-        self.0.try_clone().map(Into::into).context("cannot hand the secrets on")
+    pub fn share(&self) -> Result<Fd> {
+        Fd::duplicate(&self.0).context("cannot hand the secrets on")
     }
 }
 

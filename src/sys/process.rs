@@ -113,7 +113,8 @@ pub fn forget_command_line(title: &str) -> io::Result<()> {
         std::ptr::write_bytes(args_start as *mut u8, 0, args_end - args_start);
         std::ptr::copy_nonoverlapping(title.as_ptr(), args_start as *mut u8, title.len());
     }
-    Ok(())
+    // After an `exec` of `/proc/self/exe` the name would be "exe".
+    Ok(rustix::thread::set_name(c"appbox")?)
 }
 
 /// This program's shared libraries and its loader, by the names that it has asked for.

@@ -27,7 +27,7 @@ pub struct Targets {
     pub outside: PathBuf,
     pub host_process: u32,
     pub host_port: u16,
-    /// gVisor calls every mount writable, so there a write has to be tried.
+    /// The runtime calls every mount writable, so a write has to be tried.
     #[serde(default)]
     pub hides_mount_flags: bool,
 }

@@ -64,7 +64,7 @@ fn attempt(machine: &Machine) -> Result<Vec<Finding>> {
     let global = read_override(&machine.dirs.override_file(None)).unwrap_or_default();
     let runtime_in_use = global.sandbox.runtime.unwrap_or(Runtime::Native);
     let targets = Targets {
-        hides_mount_flags: runtime_in_use == Runtime::Gvisor,
+        hides_mount_flags: !runtime_in_use.support().mount_flags,
         outside: home.join("outside"),
         host_process: std::process::id(),
         host_port: withheld,

@@ -10,10 +10,10 @@ use super::flags::{self, Flags};
 use super::output;
 use crate::dirs::Dirs;
 use crate::error::{Error, ErrorKind, Result};
-use crate::launch::{Launch, Request, Start, Subject};
-use crate::manifest::Runtime;
+use crate::launch::{self, Request, Start, Subject};
 use crate::names::{AppName, HostRule, Target};
 use crate::plan::Plan;
+use crate::sandbox::backend::{self, Invocation};
 use crate::text::shown_word;
 
 #[derive(clap::Args)]
@@ -44,7 +44,7 @@ pub fn run(dirs: &Dirs, args: Args) -> Result<()> {
         first_file: None,
         is_dry: true,
     };
-    let launch = Launch::prepare(dirs, request)?;
+    let launch = launch::prepare(dirs, request)?;
     if args.runtime_config {
         return runtime_config(&launch.plan, args.json);
     }
@@ -68,24 +68,18 @@ pub fn run(dirs: &Dirs, args: Args) -> Result<()> {
 }
 
 fn runtime_config(plan: &Plan, as_json: bool) -> Result<()> {
-    let words = crate::sandbox::backend::bwrap::command_line(plan);
-    match plan.runtime {
-        Runtime::Native => {
-            Err(Error::new("the native runtime is given nothing: it is appbox itself")
-                .hint("add `--runtime bwrap`, `runc` or `gvisor`"))
-        }
-        Runtime::Bwrap if as_json => {
-            output::json(&words.iter().map(|word| word.to_string_lossy()).collect::<Vec<_>>())
-        }
-        Runtime::Bwrap => output::line(&words.iter().map(shown_word).collect::<Vec<_>>().join(" ")),
-        Runtime::Runc | Runtime::Gvisor => {
-            let words: Vec<String> = crate::sandbox::backend::oci::command_line(plan, false)
-                .iter()
-                .map(shown_word)
-                .collect();
-            output::say(&format!("For: {}", words.join(" ")));
-            output::line(&format!("{:#}", crate::sandbox::backend::oci::config(plan, false)))
-        }
+    let Some(Invocation { command, bundle_config }) = backend::invocation(plan) else {
+        return Err(Error::new("the native runtime is given nothing: it is appbox itself")
+            .hint("add `--runtime bwrap`, `runc` or `gvisor`"));
+    };
+    let command_line = command.iter().map(shown_word).collect::<Vec<_>>().join(" ");
+    if let Some(config) = bundle_config {
+        output::say(&format!("For: {command_line}"));
+        output::line(&format!("{config:#}"))
+    } else if as_json {
+        output::json(&command.iter().map(|word| word.to_string_lossy()).collect::<Vec<_>>())
+    } else {
+        output::line(&command_line)
     }
 }
 

@@ -10,7 +10,7 @@ use crate::cli::output::{columns, topics};
 use crate::error::Result;
 use crate::launch::Launch;
 use crate::manifest::{NetworkMode, Runtime};
-use crate::plan::{Content, GPU, MaskKind, Mount, STAGE};
+use crate::plan::{Content, MaskKind, Mount, STAGE, STANDARD_DEVICES};
 use crate::policy::{HostRules, ListedRule};
 use crate::sandbox::{landlock_has_scopes, landlock_version};
 use crate::text::{byte_size, shown, shown_word};
@@ -78,7 +78,9 @@ fn is_worth_showing(mount: &Mount) -> bool {
         | Content::Home { .. }
         | Content::Tmpfs { .. }
         | Content::Processes => true,
-        Content::Device => mount.why == GPU,
+        Content::Device => {
+            !STANDARD_DEVICES.iter().any(|standard| mount.path.as_os_str() == *standard)
+        }
         Content::Directory => !mount.path.starts_with(STAGE) && !mount.path.starts_with("/run"),
         _ => false,
     }
@@ -89,7 +91,7 @@ fn network(launch: &Launch) -> Result<Vec<Vec<String>>> {
     if policy.network.value != NetworkMode::Proxy {
         return Ok(Vec::new());
     }
-    let (rules, routes) = (HostRules::from_layers(&policy.hosts), launch.routes()?);
+    let (rules, routes) = (HostRules::from_layers(&launch.plan.hosts), launch.routes()?);
     let listed = |verdict: &'static str| {
         move |rule: &ListedRule| row(verdict, rule.to_string(), rule.origin.to_string())
     };
@@ -120,12 +122,13 @@ fn network(launch: &Launch) -> Result<Vec<Vec<String>>> {
 
 fn walls(launch: &Launch) -> Vec<String> {
     let plan = &launch.plan;
+    let support = plan.runtime.support();
     let shares_network = plan.network == NetworkMode::Host;
     let namespaces =
         if shares_network { "namespaces (but the host's network)" } else { "namespaces" };
     let seccomp = if plan.nested { "seccomp (user namespaces allowed: nested)" } else { "seccomp" };
     let landlock = match landlock_version() {
-        _ if plan.runtime == Runtime::Gvisor => "no Landlock: gVisor's kernel lacks it".into(),
+        _ if !support.landlock => format!("no Landlock: {}'s kernel lacks it", support.title),
         None => "no Landlock: this kernel lacks it".into(),
         Some(_) if plan.nested => {
             "no Landlock file rules: they forbid mounting, and `nested` is on".into()
@@ -140,9 +143,7 @@ fn walls(launch: &Launch) -> Vec<String> {
             shown(&plan.runtime_program)
         )
     }));
-    walls.extend((plan.runtime == Runtime::Gvisor).then(|| {
-        "no size limit on gVisor's /dev, and its file locks hold only within one box".into()
-    }));
+    walls.extend(support.caveat.map(String::from));
     walls.extend(
         (shares_network && !landlock_has_scopes())
             .then(|| "the host's abstract sockets, such as X11's, are in reach".into()),

@@ -37,7 +37,7 @@ pub fn on_host(launch: &Launch, target: &Target) -> Result<Answer> {
     };
     let mode = format!("the network is `{}`, from {}", policy.network.value, policy.network.origin);
     let routes = launch.routes()?;
-    match (policy.network.value, HostRules::from_layers(&policy.hosts).verdict(target)) {
+    match (policy.network.value, HostRules::from_layers(&launch.plan.hosts).verdict(target)) {
         (NetworkMode::None, _) => answer("denied", mode, None),
         (NetworkMode::Host, _) => answer("allowed", mode, None),
         _ if target.host.is_loopback() && policy.host_ports.contains(&target.port) => {

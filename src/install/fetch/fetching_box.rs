@@ -13,7 +13,7 @@ use rustix::event::{PollFd, PollFlags, Timespec};
 use super::FetchRequest;
 use crate::error::{Context, Error, ErrorKind, Result};
 use crate::ipc::channel::Channel;
-use crate::launch::{HelperBox, Launch};
+use crate::launch::HelperBox;
 use crate::process;
 use crate::sys::signals::Signals;
 use crate::text::shown_briefly;
@@ -49,13 +49,10 @@ struct Transcript {
 }
 
 pub fn run(request: &FetchRequest<'_>, helper: &HelperBox) -> Result<(), Failure> {
-    let launch =
-        Launch::for_helper_box(&request.machine.dirs, helper).map_err(|error| {
-            match error.kind {
-                ErrorKind::CommandMissing => Failure::OfSource(error.message),
-                _ => error.into(),
-            }
-        })?;
+    let launch = helper.prepare(&request.machine.dirs).map_err(|error| match error.kind {
+        ErrorKind::CommandMissing => Failure::OfSource(error.message),
+        _ => error.into(),
+    })?;
     let step = "cannot start a box to fetch in";
     // So that Ctrl-C too leaves nothing behind.
     let signals = Signals::intercept(&INTERRUPTS).context(step)?;

@@ -4,6 +4,7 @@ mod gpu;
 mod wayland;
 mod x11;
 
+use serde::{Deserialize, Serialize};
 use std::ffi::OsString;
 use std::os::unix::fs::FileTypeExt;
 use std::path::{Path, PathBuf};
@@ -14,6 +15,7 @@ use self::x11::Display;
 use super::Machine;
 use super::grants::GrantedPath;
 use crate::error::{Error, Result};
+use crate::ipc::bytes;
 use crate::manifest::Socket;
 use crate::names::UserPath;
 use crate::policy::{DesktopPolicy, Grant, Origin, Permission, Policy, Sourced};
@@ -44,9 +46,12 @@ pub enum Wayland {
     Confined(PathBuf),
 }
 
+#[derive(Debug, Clone, Serialize, Deserialize)]
 pub struct Bus {
+    #[serde(with = "bytes")]
     pub address: OsString,
-    /// xdg-dbus-proxy.
+    /// The path of xdg-dbus-proxy.
+    #[serde(with = "bytes")]
     pub filter: PathBuf,
 }
 

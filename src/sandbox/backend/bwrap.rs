@@ -1,100 +1,154 @@
 //! The bubblewrap runtime.
 //!
 //! bubblewrap makes the namespaces, leaves the host's tree behind, and starts init without any
-//! capability. It mounts the system directories in their places. All else it only brings along,
-//! since it would follow an app's links to where that belongs. A helper from outside then arranges
-//! it through descriptors.
+//! capability. It mounts the system directories in their places. All else it mounts in a staging
+//! directory, since it would follow an app's symlinks on the way to the real mount point. A helper
+//! process of ours then joins its namespaces, and finishes the tree through descriptors.
 
-use std::ffi::OsString;
-use std::fs::File;
-use std::os::fd::{AsFd, OwnedFd};
+use std::ffi::{OsStr, OsString};
+use std::os::fd::AsFd;
 use std::path::{Path, PathBuf};
 
 use rustix::fs::OFlags;
-use rustix::process::Pid;
 use rustix::thread::LinkNameSpaceType;
 
-use super::native::LOST;
+use super::interface::{Backend, Built, output_file};
 use crate::error::{Context, Error, Result};
+use crate::ipc::Fd;
 use crate::ipc::channel::Channel;
 use crate::manifest::NetworkMode;
 use crate::plan::{Access, Content, Mount, Plan};
+use crate::sandbox::handle::Sandbox;
+use crate::sandbox::messages::{InitHandles, InitRequest, Mounted, Report, exit_status};
 use crate::sandbox::mount::build::{self, STAGING, Sources};
-use crate::sandbox::{Report, network};
+use crate::sandbox::network::{self, BoxFds};
 use crate::text::shown;
 use crate::{process, tree};
 
-/// Which of a plan's mounts bubblewrap makes itself, and the sources of the others.
+pub struct Bubblewrap {
+    /// The helper reports as a box's first process does, so it is held in the same way.
+    helper: Sandbox,
+    sandbox: Sandbox,
+    request: InitRequest,
+}
+
+impl Bubblewrap {
+    /// bubblewrap is not tied to this process. Init ends when its channel closes, and bubblewrap follows.
+    pub fn start(plan: &Plan, request: InitRequest) -> Result<Self> {
+        let step = "cannot start bubblewrap";
+        let (ours, theirs) = Channel::pair().context(step)?;
+        let output = output_file()?;
+        let exec = || {
+            rustix::process::setsid()?;
+            process::redirect_output(&output)?;
+            process::replace_stream(0, &theirs)?;
+            process::close_inherited(&[])?;
+            process::become_program(&command_line(plan), &[])
+        };
+        let bubblewrap = process::fork(|| process::failed_to_start(exec())).context(step)?;
+        drop(theirs);
+        let mut sandbox = Sandbox::new(ours, Some(bubblewrap));
+        sandbox.runtime_output = Some(output);
+        let init = sandbox.wait_for_init()?.ok_or(Error::new("init cannot name its namespaces"))?;
+        sandbox.init = Some(init.pidfd.clone());
+
+        let step = "cannot start a helper";
+        let (ours, theirs) = Channel::pair().context(step)?;
+        let helper = process::fork_tied(|| exit_status(finish_box(plan, &init, &theirs), &theirs));
+        let helper = Sandbox::new(ours, Some(helper.context(step)?));
+        Ok(Self { helper, sandbox, request })
+    }
+}
+
+impl Backend for Bubblewrap {
+    fn listeners(&mut self) -> Result<BoxFds> {
+        self.helper.wait_for_listeners()
+    }
+
+    fn finish(mut self: Box<Self>) -> Result<Built> {
+        let mut mounted = self.helper.wait_for_mounts()?;
+        drop(self.helper);
+        self.request.socket_source = mounted.socket_source.take();
+        self.sandbox.instruct(&self.request)?;
+        Ok(Built::new(self.sandbox, mounted))
+    }
+}
+
+/// Which of a plan's mounts bubblewrap makes in their places, and what it stages for the others.
 struct Division<'a> {
-    made: Vec<bool>,
-    brought: Vec<(&'a Path, &'static str)>,
+    /// One for each of the plan's mounts.
+    is_in_place: Vec<bool>,
+    staged: Vec<Staged<'a>>,
+}
+
+struct Staged<'a> {
+    source: &'a Path,
+    /// bubblewrap's option for this kind of bind mount.
+    option: &'static str,
+    place: PathBuf,
 }
 
 impl<'a> Division<'a> {
     fn of(plan: &'a Plan) -> Self {
-        let (mut division, mut late) =
-            (Self { made: Vec::new(), brought: Vec::new() }, Vec::<&Path>::new());
+        let mut is_in_place = Vec::new();
+        let mut left_to_helper: Vec<&Path> = Vec::new();
+        let mut sources: Vec<(&Path, &str)> = Vec::new();
         for Mount { path, content, on_host, .. } in &plan.mounts {
-            let is_plain = matches!(
+            let is_system = matches!(
                 content,
                 Content::Host { access: Access::System, .. }
                     | Content::Symlink { .. }
                     | Content::Processes
             );
-            let is_made = is_plain && !on_host && !late.iter().any(|above| path.starts_with(above));
-            division.made.push(is_made);
-            late.extend((!is_made).then_some(path.as_path()));
+            if is_system && !on_host && !left_to_helper.iter().any(|above| path.starts_with(above))
+            {
+                is_in_place.push(true);
+                continue;
+            }
+            is_in_place.push(false);
+            left_to_helper.push(path);
             match content {
-                _ if is_made => {}
                 Content::Host { source, access: Access::Write } | Content::Home { source } => {
-                    division.brought.push((source, "--bind"))
+                    sources.push((source, "--bind"));
                 }
-                Content::Host { source, .. } => division.brought.push((source, "--ro-bind")),
+                Content::Host { source, .. } => sources.push((source, "--ro-bind")),
                 Content::Layered { source, layer } => {
-                    division.brought.extend([(source.as_path(), "--ro-bind"), (layer, "--bind")])
+                    sources.push((source, "--ro-bind"));
+                    sources.push((layer, "--bind"));
                 }
-                Content::Device => division.brought.push((path, "--dev-bind")),
+                Content::Device => sources.push((path, "--dev-bind")),
                 _ => {}
             }
         }
-        // Of a source that is brought twice, the writable one can serve for both.
-        division.brought.sort_by_key(|(_, option)| *option == "--ro-bind");
-        division
+        // If a source is staged twice, the helper finds the first. A writable one can serve for both.
+        sources.sort_by_key(|(_, option)| *option == "--ro-bind");
+        let mut staged = Vec::new();
+        for (at, (source, option)) in sources.into_iter().enumerate() {
+            staged.push(Staged { source, option, place: Path::new(STAGING).join(at.to_string()) });
+        }
+        Self { is_in_place, staged }
     }
 
-    fn staged(&self) -> impl Iterator<Item = (&'a Path, &'static str, PathBuf)> {
-        self.brought.iter().enumerate().map(|(at, (source, option))| {
-            (*source, *option, Path::new(STAGING).join(at.to_string()))
-        })
+    fn in_place(&self, plan: &'a Plan) -> impl Iterator<Item = &'a Mount> {
+        let marked = plan.mounts.iter().zip(&self.is_in_place);
+        marked.filter(|(_, is_in_place)| **is_in_place).map(|(mount, _)| mount)
     }
 }
 
 pub fn command_line(plan: &Plan) -> Vec<OsString> {
     let mut words = vec![plan.runtime_program.clone().into_os_string()];
-    let mut add = |more: &[&dyn AsRef<std::ffi::OsStr>]| {
-        words.extend(more.iter().map(|word| word.as_ref().to_owned()))
-    };
-    add(&[
-        &"--unshare-user",
-        &"--unshare-pid",
-        &"--unshare-ipc",
-        &"--unshare-uts",
-        &"--unshare-cgroup",
-    ]);
-    (plan.network != NetworkMode::Host).then(|| add(&[&"--unshare-net"]));
-    add(&[
-        &"--uid",
-        &plan.identity.uid.to_string(),
-        &"--gid",
-        &plan.identity.gid.to_string(),
-        &"--hostname",
-        &plan.hostname,
-    ]);
+    let mut add =
+        |more: &[&dyn AsRef<OsStr>]| words.extend(more.iter().map(|word| word.as_ref().to_owned()));
+    add(&[&"--unshare-user", &"--unshare-pid", &"--unshare-ipc"]);
+    add(&[&"--unshare-uts", &"--unshare-cgroup"]);
+    if plan.network != NetworkMode::Host {
+        add(&[&"--unshare-net"]);
+    }
+    add(&[&"--uid", &plan.identity.uid.to_string(), &"--gid", &plan.identity.gid.to_string()]);
+    add(&[&"--hostname", &plan.hostname]);
     add(&[&"--cap-drop", &"ALL", &"--new-session", &"--as-pid-1", &"--chdir", &"/"]);
     let division = Division::of(plan);
-    for (Mount { path, content, .. }, _) in
-        plan.mounts.iter().zip(&division.made).filter(|(_, is_made)| **is_made)
-    {
+    for Mount { path, content, .. } in division.in_place(plan) {
         match content {
             Content::Host { source, .. } => add(&[&"--ro-bind", source, path]),
             Content::Symlink { target } => add(&[&"--symlink", target, path]),
@@ -102,83 +156,69 @@ pub fn command_line(plan: &Plan) -> Vec<OsString> {
         }
     }
     add(&[&"--tmpfs", &STAGING]);
-    division.staged().for_each(|(source, option, place)| add(&[&option, &source, &place]));
-    words.into_iter().chain(["--".into()]).chain(plan.init_command.iter().cloned()).collect()
+    for Staged { source, option, place } in &division.staged {
+        add(&[option, source, place]);
+    }
+    add(&[&"--"]);
+    words.extend_from_slice(&plan.init_command);
+    words
 }
 
-/// It is not tied to this process. Init ends when its channel does, and bubblewrap then follows.
-pub fn begin(plan: &Plan, init: &Channel, complaints: &File) -> Result<Pid> {
-    let start = || {
-        rustix::process::setsid()?;
-        for (number, stream) in
-            [init.as_fd(), complaints.as_fd(), complaints.as_fd()].iter().enumerate()
-        {
-            process::replace_stream(number, stream)?;
+/// The helper's work: steps 8 and 9 of the checklist, in bubblewrap's namespaces.
+fn finish_box(plan: &Plan, init: &InitHandles, supervisor: &Channel) -> Result<u8> {
+    // Note which file each source is, while the host's tree is still in view.
+    let division = Division::of(plan);
+    let mut expected = Vec::new();
+    for mount in division.in_place(plan) {
+        if let Content::Host { source, .. } = &mount.content {
+            expected.push((source.as_path(), identity_of(source)?, &mount.path));
         }
-        process::close_inherited(&[])?;
-        process::become_program(&command_line(plan), &[])
+    }
+    for Staged { source, place, .. } in &division.staged {
+        expected.push((source, identity_of(source)?, place));
+    }
+
+    let user_namespace = crate::sys::fs::owner_of_namespace(init.mount_namespace.as_fd())
+        .map(Fd::new)
+        .context("cannot find bubblewrap's user namespace")?;
+    join(&user_namespace, LinkNameSpaceType::User)?;
+    if plan.network != NetworkMode::Host {
+        join(&init.network_namespace, LinkNameSpaceType::Network)?;
+    }
+    let (box_fds, socket_source) = network::set_up(plan)?;
+    Report::Listening(box_fds).send(supervisor)?;
+
+    // bubblewrap goes by paths, and an app could have swapped a symlink into one of them.
+    join(&init.mount_namespace, LinkNameSpaceType::Mount)?;
+    for (source, identity, place) in expected {
+        if identity_of(place).ok() != Some(identity) {
+            let why = format!("{} changed while the box was being built", shown(source));
+            return Err(Error::new(why).hint("try again"));
+        }
+    }
+    let sources = Sources::Staged {
+        namespaces: [user_namespace, init.mount_namespace.clone()],
+        made: &division.is_in_place,
+        places: division
+            .staged
+            .iter()
+            .map(|staged| (staged.source, staged.place.clone()))
+            .collect(),
     };
-    process::fork(|| crate::sandbox::sandbox::complain(start())).context("cannot start bubblewrap")
+    let (handles, notices) = build::build(plan, sources)?;
+    let mounted =
+        Mounted { socket_source: socket_source.map(Fd::new), ..Mounted::new(handles, notices) };
+    Report::Mounted(mounted).send(supervisor)?;
+    Ok(0)
 }
 
-/// Starts the helper, which reports on `supervisor` and exits. `namespaces` are init's mount and
-/// network ones.
-pub fn arrange(plan: &Plan, namespaces: [&OwnedFd; 2], supervisor: &Channel) -> Result<Pid> {
-    let work = || {
-        let division = Division::of(plan);
-        let identity = |source: &Path| {
-            let stat = tree::open_real(source, OFlags::PATH).and_then(rustix::fs::fstat);
-            stat.map(|stat| tree::identity_of(&stat))
-                .with_context(|| format!("cannot open {}", shown(source)))
-        };
-        let in_place = plan.mounts.iter().zip(&division.made).filter_map(|(mount, is_made)| {
-            match &mount.content {
-                Content::Host { source, .. } if *is_made => {
-                    Some((source.as_path(), mount.path.clone()))
-                }
-                _ => None,
-            }
-        });
-        let staged = || division.staged().map(|(source, _, place)| (source, place));
-        let expected: Vec<_> = in_place
-            .chain(staged())
-            .map(|(source, place)| Ok((source, identity(source)?, place)))
-            .collect::<Result<_>>()?;
+fn identity_of(path: &Path) -> Result<(u64, u64)> {
+    let stat = tree::open_real(path, OFlags::PATH).and_then(rustix::fs::fstat);
+    stat.map(|stat| tree::identity_of(&stat))
+        .with_context(|| format!("cannot open {}", shown(path)))
+}
 
-        let [mount, net] = namespaces;
-        let owner = crate::sys::fs::owner_of_namespace(mount.as_fd())
-            .context("cannot find bubblewrap's user namespace")?;
-        let join = |namespace: &OwnedFd, kind| {
-            rustix::thread::move_into_link_name_space(namespace.as_fd(), Some(kind))
-                .context("cannot join bubblewrap's namespaces")
-        };
-        join(&owner, LinkNameSpaceType::User)?;
-        (plan.network != NetworkMode::Host)
-            .then(|| join(net, LinkNameSpaceType::Network))
-            .transpose()?;
-        let socket_source = network::open_and_report(plan, supervisor)?;
-        join(mount, LinkNameSpaceType::Mount)?;
-        // bubblewrap goes by paths, on which an app could have swapped a link in.
-        if let Some((source, ..)) =
-            expected.iter().find(|(_, wanted, place)| identity(place).ok() != Some(*wanted))
-        {
-            return Err(Error::new(format!(
-                "{} changed while the box was being built",
-                shown(source)
-            ))
-            .hint("try again"));
-        }
-        let namespaces = [owner, mount.try_clone().context(LOST)?];
-        let (handles, notices) = build::build(
-            plan,
-            Sources::Staged { namespaces, made: &division.made, places: staged().collect() },
-        )?;
-        let fds: Vec<_> = handles
-            .descriptors()
-            .into_iter()
-            .chain(socket_source.as_ref().map(AsFd::as_fd))
-            .collect();
-        supervisor.send_with(&Report::Built { notices }, &fds).context(LOST).map(|()| 0)
-    };
-    process::fork_tied(|| Report::outcome(work(), supervisor)).context("cannot start a helper")
+fn join(namespace: &Fd, kind: LinkNameSpaceType) -> Result<()> {
+    rustix::thread::move_into_link_name_space(namespace.as_fd(), Some(kind))
+        .context("cannot join bubblewrap's namespaces")
 }

@@ -1,63 +1,93 @@
-//! The runc and gVisor runtimes.
+//! The OCI runtimes: runc and gVisor.
 //!
-//! Neither can be trusted with an app's links, or can set up its network without root. So a holder
-//! first builds the tree and the doors in namespaces of its own, just as the native runtime does,
-//! and runs the runtime there, on that tree. The covers that it lays later propagate to the copy.
+//! Both would follow an app's symlinks to a mount point, and neither can set up a network without
+//! root. So the box's first process builds the file tree and the network as for a native box, and
+//! then starts the runtime on them: see `child/holder.rs`.
 
 use std::ffi::OsString;
-use std::fs::File;
-use std::io;
-use std::os::fd::{AsFd, OwnedFd};
-use std::os::unix::net::UnixListener;
-use std::path::Path;
+use std::path::PathBuf;
 
-use rustix::event::{PollFd, PollFlags};
-use rustix::mount::{MountFlags, MountPropagationFlags};
-use rustix::net::SocketFlags;
-use rustix::process::{Pid, PidfdFlags};
 use serde_json::{Value, json};
 
-use super::native::{Furnished, LOST, in_new_namespaces};
+use super::interface::{Backend, Built, output_file};
 use crate::error::{Context, Error, Result};
-use crate::ipc::channel::{self, Channel};
-use crate::manifest::Runtime;
+use crate::ipc::Fd;
 use crate::plan::{Identity, Plan};
-use crate::sandbox::child::INIT_SOCKET;
-use crate::sandbox::mount::build;
-use crate::sandbox::mount::masks::attach;
-use crate::sandbox::{Report, network};
-use crate::{process, tree};
+use crate::sandbox::child::holder::{BUNDLE, CONSOLE, ROOT};
+use crate::sandbox::handle::{FirstProcess, Sandbox};
+use crate::sandbox::messages::{BuildRequest, Bundle, InitRequest};
+use crate::sandbox::network::BoxFds;
 
-/// A tmpfs that only the holder and the runtime see.
-const BUNDLE: &str = "/run";
-const ROOT: &str = "/run/root";
-const CONSOLE: &str = "/run/console";
-
-/// Both want a uid 0, so init starts as that, and then takes the user's own.
-pub fn ids_to_take(plan: &Plan) -> Option<(u32, u32)> {
-    let Identity { uid, gid, .. } = plan.identity;
-    ((uid, gid) != (0, 0)).then_some((uid, gid))
+pub struct Oci {
+    sandbox: Sandbox,
+    request: InitRequest,
 }
 
-pub fn config(plan: &Plan, has_terminal: bool) -> Value {
-    let is_gvisor = plan.runtime == Runtime::Gvisor;
-    // What it takes to map an id, and to give up the rest.
-    let capabilities = ["CAP_SETFCAP", "CAP_SETPCAP", "CAP_SETUID", "CAP_SETGID"];
-    let mut mounts = vec![
+impl Oci {
+    pub fn start(
+        plan: &Plan,
+        arguments: &[&str],
+        mut request: InitRequest,
+        early: Option<FirstProcess>,
+    ) -> Result<Self> {
+        let has_console =
+            request.terminal.is_some() && !plan.runtime.support().init_makes_terminals;
+        let output = output_file()?;
+        let bundle = Bundle {
+            config: config(plan, has_console).to_string(),
+            command: command_line(plan, arguments, has_console),
+            has_console,
+            output: Fd::duplicate(&output).context("cannot start the runtime")?,
+        };
+        let mut sandbox =
+            Sandbox::build(&BuildRequest { plan: plan.clone(), bundle: Some(bundle) }, early)?;
+        sandbox.runtime_output = Some(output);
+        // These runtimes need a uid 0. So init starts as that, and then takes the user's own ids.
+        let Identity { uid, gid, .. } = plan.identity;
+        if (uid, gid) != (0, 0) {
+            request.ids = Some((uid, gid));
+        }
+        Ok(Self { sandbox, request })
+    }
+}
+
+impl Backend for Oci {
+    fn listeners(&mut self) -> Result<BoxFds> {
+        self.sandbox.wait_for_listeners()
+    }
+
+    fn finish(self: Box<Self>) -> Result<Built> {
+        let Self { mut sandbox, mut request } = *self;
+        let mut mounted = sandbox.wait_for_mounts()?;
+        let step = "cannot reach the box's init";
+        sandbox.channel = mounted.init.take().ok_or(Error::new(step))?.try_into().context(step)?;
+        let mut built = Built::new(sandbox, mounted);
+        if let Some(init) = built.sandbox.wait_for_init()? {
+            built.app_mounts = init.mount_namespace;
+        }
+        if !request.config.runtime.support().file_streams {
+            built
+                .spool
+                .replace_files(&mut request.streams)
+                .context("cannot pass the streams on")?;
+        }
+        built.sandbox.instruct(&request)?;
+        Ok(built)
+    }
+}
+
+pub fn config(plan: &Plan, has_console: bool) -> Value {
+    let has_host_files = plan.runtime.support().host_dev_and_proc;
+    let devices = if has_host_files { "/dev" } else { "/dev/shm" };
+    let mounts = [
         json!({ "destination": "/proc", "type": "proc", "source": "proc", "options": ["nosuid", "nodev", "noexec"] }),
+        json!({ "destination": devices, "type": "bind", "source": format!("{ROOT}{devices}"), "options": ["rbind"] }),
     ];
-    // gVisor has a /dev of its own.
-    let devices = if is_gvisor { "/dev/shm" } else { "/dev" };
-    mounts.push(json!({ "destination": devices, "type": "bind", "source": format!("{ROOT}{devices}"), "options": ["rbind"] }));
-    let settings = std::fs::read_dir("/proc").into_iter().flatten().flatten().filter(|entry| {
-        entry.file_type().is_ok_and(|kind| !kind.is_symlink())
-            && !entry.file_name().as_encoded_bytes()[0].is_ascii_digit()
-    });
-    // The kernel lets the host's uid 0 write those without any capability.
-    let read_only: Vec<_> = settings
-        .filter(|_| plan.identity.host_uid == 0 && !is_gvisor)
-        .map(|entry| entry.path())
-        .collect();
+    // The kernel lets the host's uid 0 write its settings without any capability.
+    let read_only =
+        if has_host_files && plan.identity.host_uid == 0 { kernel_settings() } else { Vec::new() };
+    // Init needs these to map its ids, and to give up all capabilities afterwards.
+    let capabilities = ["CAP_SETFCAP", "CAP_SETPCAP", "CAP_SETUID", "CAP_SETGID"];
     let namespaces = ["pid", "mount", "ipc", "uts"].map(|kind| json!({ "type": kind }));
     json!({
         "ociVersion": "1.0.2",
@@ -68,7 +98,7 @@ pub fn config(plan: &Plan, has_terminal: bool) -> Value {
             "args": plan.init_command.iter().map(|word| word.to_string_lossy()).collect::<Vec<_>>(),
             "cwd": "/",
             "env": [],
-            "terminal": has_terminal && is_gvisor,
+            "terminal": has_console,
             "user": { "uid": 0, "gid": 0 },
             "noNewPrivileges": true,
             "capabilities": { "bounding": capabilities, "effective": capabilities, "permitted": capabilities },
@@ -77,112 +107,27 @@ pub fn config(plan: &Plan, has_terminal: bool) -> Value {
     })
 }
 
-pub fn command_line(plan: &Plan, has_terminal: bool) -> Vec<OsString> {
-    let state = format!("--root={BUNDLE}/state");
-    let words: &[&str] = match plan.runtime {
-        // The network is the holder's, and the host and other boxes go on changing the files.
-        Runtime::Gvisor => &[
-            &state,
-            "--network=host",
-            "--ignore-cgroups",
-            "--file-access=shared",
-            "--host-uds=all",
-            "--host-fifo=open",
-            "run",
-        ],
-        _ => &[&state, "--rootless=true", "run", "--no-new-keyring"],
-    };
-    let console = (has_terminal && plan.runtime == Runtime::Gvisor)
-        .then(|| format!("--console-socket={CONSOLE}"));
-    // On the host's network, gVisor's control socket is named after this for all to see.
-    let id = format!("appbox-{}", jiff::Timestamp::now().as_nanosecond());
-    let words = words
-        .iter()
-        .map(|word| word.to_string())
-        .chain(console)
-        .chain([format!("--bundle={BUNDLE}"), id]);
-    [plan.runtime_program.clone().into()].into_iter().chain(words.map(Into::into)).collect()
-}
-
-/// Returns the holder, with which all else ends. After the tree, it reports init's channel.
-pub fn begin(
-    plan: &Plan,
-    has_terminal: bool,
-    supervisor: &Channel,
-    complaints: &File,
-) -> Result<Pid> {
-    in_new_namespaces(plan, (0, 0), Some(complaints), supervisor, |furnished| {
-        let Furnished { handles, notices, socket_source } = furnished;
-        let step = "cannot hand the box's tree to its runtime";
-        let role = channel::listen(&tree::path_of(&handles.root).join(&INIT_SOCKET[1..]), 1)
-            .context(step)?;
-        make_bundle(&handles.root, &config(plan, has_terminal)).context(step)?;
-        let console = (has_terminal && plan.runtime == Runtime::Gvisor)
-            .then(|| UnixListener::bind(CONSOLE).map(OwnedFd::from))
-            .transpose()
-            .context(step)?;
-        let runtime = process::fork(|| {
-            crate::sandbox::sandbox::complain(process::become_program(
-                &command_line(plan, has_terminal),
-                &[],
-            ))
-        })
-        .context(step)?;
-        let exit = rustix::process::pidfd_open(runtime, PidfdFlags::empty()).context(step)?;
-
-        let master = console
-            .map(|console| {
-                accept(&console, &exit)?
-                    .receive_descriptor()
-                    .context("cannot take the box's terminal")
-            })
-            .transpose()?;
-        master
-            .iter()
-            .try_for_each(|master| rustix::io::ioctl_fionbio(master, true))
-            .context(step)?;
-        let init = accept(&role, &exit)?;
-        let fds: Vec<_> = handles
-            .descriptors()
-            .into_iter()
-            .chain([init.as_fd()])
-            .chain(master.as_ref().map(AsFd::as_fd))
-            .collect();
-        supervisor.send_with(&Report::Built { notices }, &fds).context(LOST)?;
-        drop((role, init, master, handles));
-        while let Some(source) = socket_source.as_ref().filter(|source| is_first(source, &exit)) {
-            if !network::hand_out_sockets(source) {
-                break;
-            }
+/// Lists all in `/proc` that is not about one process.
+fn kernel_settings() -> Vec<PathBuf> {
+    let mut paths = Vec::new();
+    for entry in std::fs::read_dir("/proc").into_iter().flatten().flatten() {
+        let is_process = entry.file_name().as_encoded_bytes()[0].is_ascii_digit();
+        if !is_process && entry.file_type().is_ok_and(|kind| !kind.is_symlink()) {
+            paths.push(entry.path());
         }
-        process::wait_for(runtime).map(|_| 0).context("cannot wait for the runtime")
-    })
-}
-
-fn make_bundle(root: &OwnedFd, config: &Value) -> io::Result<()> {
-    build::finish_root(root)?;
-    let plain = MountFlags::NOSUID | MountFlags::NODEV;
-    rustix::mount::mount("tmpfs", BUNDLE, "tmpfs", plain, c"mode=700")?;
-    std::fs::create_dir(ROOT)?;
-    attach(root, File::open(ROOT)?)?;
-    rustix::mount::mount_change(ROOT, MountPropagationFlags::SHARED | MountPropagationFlags::REC)?;
-    // The runtime goes by the process ids that it is given.
-    rustix::mount::mount("proc", "/proc", "proc", plain | MountFlags::NOEXEC, None)?;
-    std::fs::write(Path::new(BUNDLE).join("config.json"), config.to_string())
-}
-
-/// Whether `wanted` is readable before the runtime has exited.
-fn is_first(wanted: &impl AsFd, exit: &OwnedFd) -> bool {
-    let mut fds = [PollFd::new(wanted, PollFlags::IN), PollFd::new(exit, PollFlags::IN)];
-    rustix::io::retry_on_intr(|| rustix::event::poll(&mut fds, None)).is_ok()
-        && fds[1].revents().is_empty()
-}
-
-fn accept(listener: &OwnedFd, exit: &OwnedFd) -> Result<Channel> {
-    if !is_first(listener, exit) {
-        return Err(Error::new("the runtime ended before the box was ready"));
     }
-    rustix::net::accept_with(listener, SocketFlags::CLOEXEC)
-        .map(Into::into)
-        .context("cannot hear from the runtime")
+    paths
+}
+
+pub fn command_line(plan: &Plan, arguments: &[&str], has_console: bool) -> Vec<OsString> {
+    let mut words =
+        vec![plan.runtime_program.clone().into(), format!("--root={BUNDLE}/state").into()];
+    words.extend(arguments.iter().map(OsString::from));
+    if has_console {
+        words.push(format!("--console-socket={CONSOLE}").into());
+    }
+    words.push(format!("--bundle={BUNDLE}").into());
+    // The id must be unique: on the host's network, an abstract socket may be named after it.
+    words.push(format!("appbox-{}", jiff::Timestamp::now().as_nanosecond()).into());
+    words
 }

@@ -1,17 +1,19 @@
 //! Pipes in place of standard streams that are files.
 //!
-//! gVisor keeps a file position of its own, from 0, so it would write over what the shell has put
-//! in the file, and read again what has been read.
+//! A runtime without `file_streams` keeps a file offset of its own, from 0. It would write over what
+//! the shell has put in the file, and read again what has been read.
 
 use std::fs::File;
 use std::io::{self, PipeReader, Read, Seek, Write};
-use std::os::fd::{AsFd, AsRawFd, BorrowedFd, OwnedFd};
+use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 
 use rustix::fs::FileType;
 use rustix::pipe::SpliceFlags;
 use rustix::process::{Pid, Signal};
 
 use crate::error::{Context, Result};
+use crate::ipc::Fd;
+use crate::sandbox::streams::Streams;
 use crate::{process, tree};
 
 const CHUNK: usize = 1 << 16;
@@ -24,23 +26,29 @@ pub struct Spool {
 }
 
 impl Spool {
-    /// What to pass for each of `streams`.
-    pub fn stand_ins(&mut self, streams: &[BorrowedFd<'_>]) -> io::Result<Vec<OwnedFd>> {
-        let mut passed: Vec<OwnedFd> = Vec::new();
-        let mut last_output = None;
-        for stream in streams {
-            let (stat, own) = (rustix::fs::fstat(stream)?, stream.try_clone_to_owned()?);
-            let output = (stream.as_raw_fd() != 0).then(|| tree::identity_of(&stat));
-            passed.push(match passed.last() {
-                _ if FileType::from_raw_mode(stat.st_mode) != FileType::RegularFile => own,
-                _ if output.is_none() => self.feed(own.into())?,
-                // One pipe for `2>&1`, to keep the order.
-                Some(shared) if output == last_output => shared.try_clone()?,
-                _ => self.drain(own.into())?,
-            });
-            last_output = output;
+    /// Puts a pipe in the place of each of `streams` that is a regular file.
+    pub(super) fn replace_files(&mut self, streams: &mut Streams) -> io::Result<()> {
+        let mut last_output: Option<(_, Fd)> = None;
+        for (number, stream) in streams.0.iter_mut().enumerate() {
+            let Some(stream) = stream else { continue };
+            let stat = rustix::fs::fstat(&*stream)?;
+            if FileType::from_raw_mode(stat.st_mode) != FileType::RegularFile {
+                continue;
+            }
+            let (file, identity) = (File::from(stream.try_clone()?), tree::identity_of(&stat));
+            if number == 0 {
+                *stream = Fd::new(self.feed(file)?);
+            } else if let Some((last, pipe)) = &last_output
+                && *last == identity
+            {
+                // `2>&1` gets one pipe, which keeps the order.
+                *stream = pipe.clone();
+            } else {
+                *stream = Fd::new(self.drain(file)?);
+                last_output = Some((identity, stream.clone()));
+            }
         }
-        Ok(passed)
+        Ok(())
     }
 
     fn feed(&mut self, file: File) -> io::Result<OwnedFd> {

@@ -1,4 +1,4 @@
-//! The last steps before the app's own program runs.
+//! Starting the app's own program, and saying why if it cannot start.
 
 use std::collections::BTreeMap;
 use std::ffi::{CString, OsStr};
@@ -6,18 +6,38 @@ use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 
 use nix::errno::Errno;
+use nix::sys::signal::{SigSet, Signal};
 use nix::unistd::execve;
+use rustix::process::Pid;
 
-use super::config::InitConfig;
-use super::setup::Terminal;
-use crate::error::{Error, ErrorKind};
+use crate::error::{Context, Error, ErrorKind, Result};
 use crate::ipc::channel::Channel;
-use crate::sandbox::Report;
+use crate::process;
+use crate::sandbox::messages::InitConfig;
+use crate::sandbox::messages::{Order, Report};
+use crate::sandbox::streams::Terminal;
 use crate::sys::signals;
 use crate::text::shown;
 
+/// Waits for [`Order::Start`], and starts the app. Returns `None` if the supervisor has gone instead.
+pub fn start(
+    config: &InitConfig,
+    terminal: Option<&Terminal>,
+    supervisor: &Channel,
+) -> Result<Option<Pid>> {
+    let Ok(Some((Order::Start, _))) = supervisor.receive() else { return Ok(None) };
+    // Setting a terminal's foreground group from the background would otherwise stop the caller.
+    SigSet::from(Signal::SIGTTOU).thread_block().context("cannot start the app")?;
+    let app =
+        process::fork(|| execute(config, terminal, supervisor)).context("cannot start the app")?;
+    // The app does this too. Whichever is first, the group exists before it is signalled.
+    let _ = rustix::process::setpgid(Some(app), Some(app));
+    process::release_streams(true).context("init cannot let go of the app's streams")?;
+    Ok(Some(app))
+}
+
 /// Returns only if the program could not be started.
-pub fn execute(config: &InitConfig, terminal: Option<&Terminal>, supervisor: &Channel) -> u8 {
+fn execute(config: &InitConfig, terminal: Option<&Terminal>, supervisor: &Channel) -> u8 {
     // A group of its own under init, so that the kernel applies job control to it.
     let _ = rustix::process::setpgid(None, None);
     if let Some(terminal) = terminal.filter(|terminal| terminal.foreground) {
@@ -28,7 +48,7 @@ pub fn execute(config: &InitConfig, terminal: Option<&Terminal>, supervisor: &Ch
     let name = config.command.first().map_or(OsStr::new(""), AsRef::as_ref);
     let is_path = name.as_bytes().contains(&b'/');
     let program = if is_path { Some(name.into()) } else { search(config, name) };
-    let cause = program.as_deref().map_or(Errno::ENOENT, |program| start(config, program));
+    let cause = program.as_deref().map_or(Errno::ENOENT, |program| exec(config, program));
     let error = match cause {
         Errno::ENOENT
             if program
@@ -69,7 +89,7 @@ fn search(config: &InitConfig, name: &OsStr) -> Option<PathBuf> {
     std::env::split_paths(path).map(|dir| dir.join(name)).find(|program| program.is_file())
 }
 
-fn start(config: &InitConfig, program: &Path) -> Errno {
+fn exec(config: &InitConfig, program: &Path) -> Errno {
     let c_string = |bytes: &[u8]| CString::new(bytes).unwrap_or_default();
     let program = c_string(program.as_os_str().as_bytes());
     let mut arguments: Vec<CString> =

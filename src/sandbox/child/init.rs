@@ -1,157 +1,206 @@
-//! PID 1 of a finished box: starts the app, passes signals on, and reaps orphans.
-
-use std::os::fd::{AsFd, OwnedFd};
+//! Init, the box's PID 1, once the app has started: it passes signals on and reaps orphans.
+//!
+//! For each further command that is run in the box, init forks a child that does the same for it.
 
 use nix::sys::signal::{Signal, kill};
 use rustix::event::{PollFd, PollFlags};
 use rustix::process::{Pid, WaitOptions, WaitStatus};
 
-use super::config::InitConfig;
-use super::setup::{Kept, Terminal};
 use super::{app, exec};
 use crate::error::{Context, Result};
 use crate::ipc::channel::Channel;
 use crate::process;
-use crate::sandbox::{Order, Report, network};
+use crate::sandbox::messages::{FAILED, InitConfig, Order, Report, exit_status};
+use crate::sandbox::network;
+use crate::sandbox::streams::Terminal;
 use crate::sys::signals::Signals;
 
-/// For `kill`: all of the box but init.
+/// For `kill`, this means every process in the box but init.
 const EVERYONE: i32 = -1;
-const ENDING: [i32; 4] = [libc::SIGTERM, libc::SIGINT, libc::SIGHUP, libc::SIGQUIT];
+const TERMINATING: [i32; 4] = [libc::SIGTERM, libc::SIGINT, libc::SIGHUP, libc::SIGQUIT];
 
 struct Init<'a> {
     config: &'a InitConfig,
-    /// As opposed to a stand-in, which looks after one command and not the box.
-    is_first: bool,
+    /// If not, this is a child of init that looks after one command, and not the whole box.
+    is_pid_1: bool,
     supervisor: &'a Channel,
     terminal: Option<Terminal>,
-    /// Also the id of its process group.
+    /// The app's id, which is also that of its process group.
     app: Pid,
-    /// Jobs that a shell in the box had stopped before the whole box was.
+    /// Jobs that a shell in the box had stopped before the whole box was frozen.
     stopped_before: Vec<i32>,
-    /// The stand-ins of the launches that have joined this box.
+    /// The children that look after launches that have joined this box.
     awaited: Vec<Pid>,
     /// How the app ended, once it has.
-    ending: Option<WaitStatus>,
+    app_status: Option<WaitStatus>,
 }
 
-pub fn serve(config: &InitConfig, is_first: bool, kept: Kept, supervisor: &Channel) -> Result<u8> {
-    let Kept { terminal, mut socket_source } = kept;
-    let signals = Signals::intercept(&[Signal::SIGCHLD, Signal::SIGTTOU])
-        .context("init cannot take signals")?;
-    let Ok(Some((Order::Start, _))) = supervisor.receive() else { return Ok(125) };
-    let app = process::fork(|| app::execute(config, terminal.as_ref(), supervisor))
-        .context("cannot start the app")?;
-    // The app does this too. Whichever is first, the group exists before it is signalled.
-    let _ = rustix::process::setpgid(Some(app), Some(app));
-    process::release_streams(true).context("init cannot let go of the app's streams")?;
-
+/// Returns the app's exit status.
+pub fn serve(
+    config: &InitConfig,
+    app: Pid,
+    terminal: Option<Terminal>,
+    mut socket_source: Option<Channel>,
+    supervisor: &Channel,
+) -> Result<u8> {
+    let signals = Signals::intercept(&[Signal::SIGCHLD]).context("init cannot take signals")?;
     let mut init = Init {
         config,
-        is_first,
+        is_pid_1: rustix::process::getpid().is_init(),
         supervisor,
         terminal,
         app,
         stopped_before: Vec::new(),
         awaited: Vec::new(),
-        ending: None,
+        app_status: None,
     };
     loop {
-        let sources = [signals.as_fd(), supervisor.as_fd()]
-            .into_iter()
-            .chain(socket_source.as_ref().map(AsFd::as_fd));
-        let mut waiting: Vec<_> =
-            sources.map(|fd| PollFd::from_borrowed_fd(fd, PollFlags::IN)).collect();
-        rustix::io::retry_on_intr(|| rustix::event::poll(&mut waiting, None))
-            .context("init cannot wait")?;
-        let ready: Vec<bool> = waiting.iter().map(|fd| !fd.revents().is_empty()).collect();
-        while signals.pending().is_some() {}
-        if let Some(ending) = init.reap() {
-            let status = process::shell_status(ending);
-            init.report(&Report::Exited { status, by_signal: ending.signaled() });
+        // This comes first, since the app may have ended before SIGCHLD was intercepted.
+        if let Some(app_status) = init.reap() {
+            let status = process::shell_status(app_status);
+            init.report(&Report::Exited { status, by_signal: app_status.signaled() });
             return Ok(status);
         }
-        if ready.get(2) == Some(&true) {
-            socket_source = socket_source.filter(network::hand_out_sockets);
+        let mut fds =
+            vec![PollFd::new(&signals, PollFlags::IN), PollFd::new(supervisor, PollFlags::IN)];
+        if let Some(source) = &socket_source {
+            fds.push(PollFd::new(source, PollFlags::IN));
         }
-        if ready[1] {
-            let Ok(Some((order, fds))) = supervisor.receive() else {
+        rustix::io::retry_on_intr(|| rustix::event::poll(&mut fds, None))
+            .context("init cannot wait")?;
+        let [has_signal, has_order, wants_sockets] =
+            [0, 1, 2].map(|at| fds.get(at).is_some_and(|fd| !fd.revents().is_empty()));
+
+        if has_signal {
+            while signals.pending().is_some() {}
+            continue;
+        }
+        if wants_sockets && !socket_source.as_ref().is_some_and(network::hand_out_sockets) {
+            socket_source = None;
+        }
+        if has_order {
+            let Ok(Some((order, _))) = supervisor.receive() else {
                 send(-app.as_raw_pid(), Signal::SIGKILL);
-                return Ok(125);
+                return Ok(FAILED);
             };
-            if let Some(status) = init.ends_lingering(&order) {
+            if let Some(status) = init.obey(order) {
                 init.report(&Report::Exited { status, by_signal: false });
                 return Ok(status);
             }
-            init.obey(&order, fds);
         }
     }
 }
 
 impl Init<'_> {
-    /// The app's status, once the box is to end.
+    /// Returns the app's status, once the box is to end.
     fn reap(&mut self) -> Option<WaitStatus> {
-        let was_running = self.ending.is_none();
+        let was_running = self.app_status.is_none();
         while let Ok(Some((pid, status))) =
             rustix::process::wait(WaitOptions::NOHANG | WaitOptions::UNTRACED)
         {
-            let is_app = pid == self.app && self.ending.is_none();
+            let is_app = pid == self.app && self.app_status.is_none();
             match status.stopping_signal() {
                 Some(signal) if is_app => self.report(&Report::Stopped(signal)),
                 Some(_) => {}
-                None if is_app => self.ending = Some(status),
+                None if is_app => self.app_status = Some(status),
                 None => self.awaited.retain(|awaited| *awaited != pid),
             }
         }
-        if was_running && self.ending.is_some() && !self.awaited.is_empty() {
+        if self.awaited.is_empty() {
+            return self.app_status;
+        }
+        if was_running && self.app_status.is_some() {
             self.report(&Report::Lingering);
         }
-        self.ending.filter(|_| self.awaited.is_empty())
+        None
     }
 
-    /// With no app any more to pass a signal on to, the box ends as if by that.
-    fn ends_lingering(&self, order: &Order) -> Option<u8> {
-        let Order::Signal { number, .. } = *order else { return None };
-        (self.ending.is_some() && ENDING.contains(&number)).then_some(128 + number as u8)
-    }
-
-    fn obey(&mut self, order: &Order, fds: Vec<OwnedFd>) {
+    /// Returns an exit status if the order ends the box.
+    fn obey(&mut self, order: Order) -> Option<u8> {
         let app = self.app.as_raw_pid();
-        match *order {
+        match order {
             Order::Start => {}
-            // Its id may be another process's by now.
-            Order::Signal { .. } if self.ending.is_some() => {}
+            // The app has gone, and its id may be another process's by now.
+            Order::Signal { number, .. } if self.app_status.is_some() => {
+                if TERMINATING.contains(&number) {
+                    return Some(128 + number as u8);
+                }
+            }
             Order::Signal { number, whole_job } => {
                 if let Ok(signal) = Signal::try_from(number) {
                     send(if whole_job { -app } else { app }, signal);
                 }
             }
-            Order::Admit { is_awaited } => {
-                let visitor = fds.into_iter().next().filter(|_| self.is_first);
-                let guest = visitor.and_then(|visitor| exec::admit(self.config, &visitor.into()));
-                self.awaited.extend(guest.filter(|_| is_awaited));
+            Order::Exec { client, is_awaited } => {
+                if self.is_pid_1
+                    && let Ok(client) = Channel::try_from(client)
+                    && let Some(child) = self.start_exec(&client)
+                    && is_awaited
+                {
+                    self.awaited.push(child);
+                }
             }
-            Order::Freeze if !self.is_first => self.report(&Report::Frozen),
-            Order::Thaw if !self.is_first => send(-app, Signal::SIGCONT),
             Order::Freeze => {
-                self.stopped_before = stopped_processes()
-                    .filter(|(_, group)| *group != app)
-                    .map(|(pid, _)| pid)
-                    .collect();
-                send(EVERYONE, Signal::SIGSTOP);
+                if self.is_pid_1 {
+                    self.freeze();
+                }
                 self.report(&Report::Frozen);
             }
-            Order::Thaw => match std::mem::take(&mut self.stopped_before) {
-                stopped if stopped.is_empty() => send(EVERYONE, Signal::SIGCONT),
-                stopped => processes()
-                    .filter(|pid| !stopped.contains(pid))
-                    .for_each(|pid| send(pid, Signal::SIGCONT)),
-            },
+            Order::Thaw if self.is_pid_1 => self.thaw(),
+            Order::Thaw => send(-app, Signal::SIGCONT),
             Order::GiveTerminal => {
                 if let Some(terminal) = &self.terminal {
                     let _ = rustix::termios::tcsetpgrp(&terminal.device, self.app);
                     send(-app, Signal::SIGCONT);
                 }
+            }
+        }
+        None
+    }
+
+    /// Forks the child that runs the command of `client`, which acts as that child's supervisor.
+    fn start_exec(&self, client: &Channel) -> Option<Pid> {
+        let run = || {
+            let Some((config, terminal)) = exec::accept(self.config, client)? else {
+                return Ok(FAILED);
+            };
+            let Some(command) = app::start(&config, terminal.as_ref(), client)? else {
+                return Ok(FAILED);
+            };
+            serve(&config, command, terminal, None, client)
+        };
+        match process::fork(|| exit_status(run(), client))
+            .context("cannot start a process in the box")
+        {
+            Ok(child) => Some(child),
+            Err(error) => {
+                let _ = client.send(&Report::Failed(error));
+                None
+            }
+        }
+    }
+
+    fn freeze(&mut self) {
+        self.stopped_before.clear();
+        for pid in processes() {
+            if let Some(('T', group)) = process::state_of(pid)
+                && group != self.app.as_raw_pid()
+            {
+                self.stopped_before.push(pid);
+            }
+        }
+        send(EVERYONE, Signal::SIGSTOP);
+    }
+
+    fn thaw(&mut self) {
+        let stay_stopped = std::mem::take(&mut self.stopped_before);
+        if stay_stopped.is_empty() {
+            send(EVERYONE, Signal::SIGCONT);
+            return;
+        }
+        for pid in processes() {
+            if !stay_stopped.contains(&pid) {
+                send(pid, Signal::SIGCONT);
             }
         }
     }
@@ -169,11 +218,4 @@ fn send(target: i32, signal: Signal) {
 fn processes() -> impl Iterator<Item = i32> {
     let entries = std::fs::read_dir("/proc").into_iter().flatten().flatten();
     entries.filter_map(|entry| entry.file_name().to_str()?.parse().ok())
-}
-
-/// Each with its process group.
-fn stopped_processes() -> impl Iterator<Item = (i32, i32)> {
-    processes().filter_map(|pid| {
-        process::state_of(pid).filter(|(state, _)| *state == 'T').map(|(_, group)| (pid, group))
-    })
 }

@@ -8,8 +8,8 @@ use landlock::{
 };
 use rustix::fs::{FileType, OFlags};
 
-use super::config::{InitConfig, Right};
 use crate::error::{Error, Result};
+use crate::sandbox::messages::{InitConfig, PathRight, Right};
 use crate::sys::security::landlock_abi;
 use crate::tree;
 
@@ -58,13 +58,13 @@ fn enforce(config: &InitConfig, version: u32) -> Result<(), Failure> {
 
     let mut rules = Rules { ruleset: ruleset.handle_access(all)?.create()?, abi };
     rules.allow_path("/".as_ref(), AccessFs::from_read(abi))?;
-    for (path, right) in &config.rights {
+    for PathRight { path, right } in &config.rights {
         let rights = match right {
             Right::All => all,
             Right::Connect => AccessFs::ResolveUnix.into(),
             Right::Device => AccessFs::WriteFile | AccessFs::Truncate | AccessFs::IoctlDev,
         };
-        rules.allow_path(path.as_ref(), rights)?;
+        rules.allow_path(path, rights)?;
     }
     // So that /dev/stdout opens when it is a file on the host, but no further than it is open.
     for stream in [rustix::stdio::stdin(), rustix::stdio::stdout(), rustix::stdio::stderr()] {

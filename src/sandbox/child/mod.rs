@@ -1,14 +1,13 @@
-//! What runs in a box on any runtime: its init, which puts up the second walls and starts the app.
+//! The code that runs between `clone` and `exec`, and then as a box's init.
 
-mod config;
+mod capabilities;
 mod landlock;
 mod seccomp;
-pub mod setup;
 mod app;
-mod arrival;
 mod exec;
-pub mod init;
+mod init;
+pub mod holder;
+mod runtime_init;
+pub mod checklist;
 
-pub use self::arrival::{INIT_SOCKET, InitRequest, arrive};
-pub use self::config::InitConfig;
 pub use self::landlock::{landlock_has_scopes, landlock_version};

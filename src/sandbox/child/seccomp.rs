@@ -1,7 +1,7 @@
 //! The system calls that a box is refused, on the native ABI and on its 32-bit companion.
 
-use super::config::InitConfig;
 use crate::error::{Context, Result};
+use crate::sandbox::messages::InitConfig;
 use crate::seccomp::Action::{Allow, Errno};
 use crate::seccomp::{Filter, Rule};
 

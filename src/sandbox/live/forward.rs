@@ -4,25 +4,19 @@
 //! otherwise try a rename, which a mount point refuses.
 
 use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
-use std::path::{Path, PathBuf};
+use std::path::Path;
 
 use rustix::fs::{FileType, Mode, OFlags};
 use rustix::io::Errno;
 use rustix::thread::LinkNameSpaceType;
 
 use crate::error::{Context, Result};
+use crate::plan::ForwardedFile;
 use crate::sandbox::mount::masks::{Handles, PLAIN, READ_ONLY, attach, copy_of};
 use crate::sandbox::mount::tmpfs;
 use crate::sys::fs::restrict_mount;
 use crate::text::shown;
 use crate::{process, tree};
-
-pub struct ForwardedFile {
-    /// A real path.
-    pub source: PathBuf,
-    pub inside: PathBuf,
-    pub is_writable: bool,
-}
 
 impl Handles {
     /// What [`lend`] needs.

@@ -6,7 +6,7 @@ mod new_secrets;
 mod watch;
 mod watch_process;
 
-pub use self::forward::{ForwardedFile, forward_files};
+pub use self::forward::forward_files;
 pub use self::new_secrets::NewSecrets;
 pub use self::watch::Watcher;
 pub use self::watch_process::WatchProcess;

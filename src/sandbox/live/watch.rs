@@ -128,7 +128,7 @@ impl<'a> Watcher<'a> {
             std::mem::take(&mut self.has_news) || self.watches.len() > watched || is_waiting;
         self.due = (looks_again || !is_complete).then(|| Instant::now() + POLL_INTERVAL);
         if !bare.is_empty() {
-            handles.apply_from_outside(self.plan, &bare)?;
+            handles.apply_from_outside(&bare)?;
         }
         self.new_secrets.as_mut().map_or(Ok(()), NewSecrets::tell_witness)
     }

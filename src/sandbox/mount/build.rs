@@ -1,6 +1,5 @@
 //! Building a plan's file tree and moving into it. No path is resolved with links allowed.
 
-use std::collections::BTreeMap;
 use std::ffi::OsStr;
 use std::fs::File;
 use std::io::{self, Write};
@@ -13,11 +12,13 @@ use rustix::io::Errno;
 use rustix::mount::{MountAttrFlags, MountPropagationFlags, UnmountFlags};
 
 use super::filesystems::{overlay, tmpfs};
+use super::masks::OpenMount;
 use super::masks::{
     Handles, PLAIN, READ_ONLY, attach, copy_of, filesystem, mask_roots, pinned_roots,
 };
 use super::mount_points::Places;
 use crate::error::{Context, Error, Result};
+use crate::ipc::Fd;
 use crate::plan::{Access, Content, Mount, Plan};
 use crate::sandbox::diagnose;
 use crate::sys::fs::restrict_mount;
@@ -37,14 +38,14 @@ pub enum Sources<'a> {
     /// The same, for a runtime that mounts `/proc` itself.
     ForRuntime,
     /// bubblewrap has made the root, and some of the mounts.
-    Staged { namespaces: [OwnedFd; 2], made: &'a [bool], places: Vec<(&'a Path, PathBuf)> },
+    Staged { namespaces: [Fd; 2], made: &'a [bool], places: Vec<(&'a Path, PathBuf)> },
 }
 
-fn new_root() -> Result<([OwnedFd; 2], OwnedFd)> {
+fn new_root() -> Result<([Fd; 2], OwnedFd)> {
     let namespace = |name| {
         File::open(format!("/proc/self/ns/{name}")).context("cannot open the box's namespaces")
     };
-    let namespaces = [namespace("user")?.into(), namespace("mnt")?.into()];
+    let namespaces = [Fd::new(namespace("user")?), Fd::new(namespace("mnt")?)];
     // On top of the old root, where it hides nothing: look-ups still start beneath it.
     let root = tmpfs(ROOT_SIZE, 0o755).context("cannot make the box's root")?;
     attach(&root, open_real("/".as_ref(), OFlags::PATH).context("cannot open /")?)
@@ -76,7 +77,7 @@ pub fn build(plan: &Plan, sources: Sources<'_>) -> Result<(Handles, Vec<String>)
     let places = Places::below(&root);
     let mut builder =
         Builder { plan, root: &root, staged, has_own_proc, outer: Vec::new(), places };
-    let (mut mask_roots, mut pin_layers) = (BTreeMap::new(), BTreeMap::new());
+    let (mut mask_roots, mut pin_layers) = (Vec::new(), Vec::new());
     for (at, mount) in plan.mounts.iter().enumerate() {
         let made = match &mount.content {
             _ if made.get(at) == Some(&true) => builder.take_over(mount),
@@ -84,27 +85,25 @@ pub fn build(plan: &Plan, sources: Sources<'_>) -> Result<(Handles, Vec<String>)
                 if pinned.contains(mount.path.as_path()) =>
             {
                 builder.share_over_layer(mount, source).map(|(layer, shared)| {
-                    pin_layers.insert(&mount.path, layer);
+                    pin_layers.push(OpenMount { path: mount.path.clone(), mount: Fd::new(layer) });
                     Some(shared)
                 })
             }
             _ => builder.make(mount),
         };
         let Some(shared) = made.map_err(|error| failure(mount, error))? else { continue };
+        let shared = Fd::new(shared);
         if masked.contains(mount.path.as_path()) {
-            mask_roots.insert(
-                mount.path.clone(),
-                shared.try_clone().map_err(|error| failure(mount, error))?,
-            );
+            mask_roots.push(OpenMount { path: mount.path.clone(), mount: shared.clone() });
         }
         builder.outer.push((&mount.path, shared));
     }
     let (notices, is_staged) =
         (std::mem::take(&mut builder.places.notices), builder.staged.is_some());
     drop(builder);
-    let pin_layers = pin_layers.into_values().collect();
+    let root = Fd::new(root);
     let handles = Handles { user_namespace, mount_namespace, root, mask_roots, pin_layers };
-    handles.apply(plan, &plan.masks.iter().collect::<Vec<_>>(), false)?;
+    handles.apply(&plan.masks.iter().collect::<Vec<_>>(), false)?;
     if is_staged {
         let clear = || {
             rustix::mount::unmount(STAGING, UnmountFlags::DETACH)?;
@@ -131,10 +130,10 @@ pub fn finish_root(root: &OwnedFd) -> io::Result<()> {
     restrict_mount(root.as_fd(), READ_ONLY, false)
 }
 
-pub fn enter(root: &OwnedFd) -> Result<()> {
+pub fn pivot_into(root: Fd) -> Result<()> {
     let enter = || {
-        finish_root(root)?;
-        rustix::process::fchdir(root)?;
+        finish_root(&root)?;
+        rustix::process::fchdir(&root)?;
         rustix::process::pivot_root(".", ".")?;
         Ok(rustix::mount::unmount(".", UnmountFlags::DETACH)?)
     };
@@ -148,7 +147,7 @@ struct Builder<'a> {
     staged: Option<Vec<(&'a Path, PathBuf)>>,
     has_own_proc: bool,
     /// The mounts of the host's so far. Another box may rename what is above one in the home.
-    outer: Vec<(&'a Path, OwnedFd)>,
+    outer: Vec<(&'a Path, Fd)>,
     places: Places<'a>,
 }
 
@@ -241,11 +240,10 @@ impl Builder<'_> {
             _ => FileType::RegularFile,
         };
         if mount.on_host {
-            let mut around = self
-                .outer
-                .iter()
-                .rev()
-                .filter_map(|(path, outer)| Some((outer, mount.path.strip_prefix(path).ok()?)));
+            let mut around =
+                self.outer.iter().rev().filter_map(|(path, outer)| {
+                    Some((&**outer, mount.path.strip_prefix(path).ok()?))
+                });
             let (start, path) = around.next().unwrap_or((self.root, &mount.path));
             attach(detached, open_below(start, path, OFlags::PATH)?)?;
         } else {

@@ -1,6 +1,6 @@
 //! Laying covers over a box's tree: when it is built, and again when the host has removed one.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeSet;
 use std::fs::File;
 use std::io::Write;
 use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
@@ -12,8 +12,10 @@ use rustix::mount::{
     FsMountFlags, FsOpenFlags, MountAttrFlags, MoveMountFlags, OpenTreeFlags, UnmountFlags,
 };
 use rustix::thread::LinkNameSpaceType;
+use serde::{Deserialize, Serialize};
 
 use crate::error::{Context, Result};
+use crate::ipc::{Fd, bytes};
 use crate::plan::{EMPTY_DIRECTORY, EMPTY_FILE, Mask, MaskKind, Plan};
 use crate::process;
 use crate::sys::fs::restrict_mount;
@@ -25,19 +27,28 @@ pub const PLAIN: MountAttrFlags =
     MountAttrFlags::MOUNT_ATTR_NOSUID.union(MountAttrFlags::MOUNT_ATTR_NODEV);
 
 /// What it takes to change a box's mounts.
+#[derive(Clone, Serialize, Deserialize)]
 pub struct Handles {
-    pub user_namespace: OwnedFd,
-    pub mount_namespace: OwnedFd,
-    pub root: OwnedFd,
+    pub user_namespace: Fd,
+    pub mount_namespace: Fd,
+    pub root: Fd,
     /// Each of [`mask_roots`]. An app can rename what is above one in its home, from another box
     /// even while this one is being built, and then only this leads to it.
-    pub mask_roots: BTreeMap<PathBuf, OwnedFd>,
+    pub mask_roots: Vec<OpenMount>,
     /// A second mount of each of [`pinned_roots`], lying out of reach beneath the first.
     ///
     /// A directory that is a mount point anywhere in a namespace cannot be renamed there. Mounting
     /// on it down here holds it in place, and keeps the mount boundary out of the app's way, where
     /// it would make `rename` fail with EXDEV.
-    pub pin_layers: Vec<OwnedFd>,
+    pub pin_layers: Vec<OpenMount>,
+}
+
+#[derive(Clone, Serialize, Deserialize)]
+pub struct OpenMount {
+    /// Where the plan has it in the box.
+    #[serde(with = "bytes")]
+    pub path: PathBuf,
+    pub mount: Fd,
 }
 
 /// The mounts that covers lie in.
@@ -56,28 +67,13 @@ impl Handles {
         let fixed = [&self.user_namespace, &self.mount_namespace, &self.root];
         fixed
             .into_iter()
-            .chain(self.mask_roots.values())
-            .chain(&self.pin_layers)
+            .chain(self.mask_roots.iter().chain(&self.pin_layers).map(|open| &open.mount))
             .map(AsFd::as_fd)
             .collect()
     }
 
-    /// The reverse of [`Self::descriptors`].
-    pub fn take_from(fds: &mut impl Iterator<Item = OwnedFd>, plan: &Plan) -> Option<Self> {
-        Some(Self {
-            user_namespace: fds.next()?,
-            mount_namespace: fds.next()?,
-            root: fds.next()?,
-            mask_roots: mask_roots(plan)
-                .into_iter()
-                .map(|root| Some((root.into(), fds.next()?)))
-                .collect::<Option<_>>()?,
-            pin_layers: pinned_roots(plan).iter().map(|_| fds.next()).collect::<Option<_>>()?,
-        })
-    }
-
     /// Needs capabilities in the box's namespaces. A path that isn't there is passed over.
-    pub fn apply(&self, plan: &Plan, masks: &[&Mask], is_repair: bool) -> Result<()> {
+    pub fn apply(&self, masks: &[&Mask], is_repair: bool) -> Result<()> {
         for mask in masks {
             let apply_everywhere = || {
                 let mut targets = Vec::new();
@@ -95,8 +91,8 @@ impl Handles {
                 format!("cannot {verb} {}", shown(&mask.path))
             })?;
         }
-        for (root, layer) in pinned_roots(plan).into_iter().zip(&self.pin_layers) {
-            let below = masks.iter().filter(|mask| mask.pinned && mask.root == root);
+        for OpenMount { path: root, mount: layer } in &self.pin_layers {
+            let below = masks.iter().filter(|mask| mask.pinned && mask.root == *root);
             // Sorted, so that each comes before those in it.
             let directories: BTreeSet<&Path> = below.flat_map(|mask| mask.parents()).collect();
             for dir in directories {
@@ -112,9 +108,10 @@ impl Handles {
     fn places(&self, mask: &Mask) -> impl Iterator<Item = rustix::io::Result<OwnedFd>> {
         let below =
             mask.path.strip_prefix(&mask.root).ok().filter(|below| below.file_name().is_some());
+        let mask_root = self.mask_roots.iter().find(|open| open.path == mask.root);
         let starts = [(&self.root, mask.path.as_path())]
             .into_iter()
-            .chain(self.mask_roots.get(&mask.root).zip(below));
+            .chain(mask_root.map(|open| &open.mount).zip(below));
         starts.map(|(start, path)| open_below(start, path, OFlags::PATH))
     }
 
@@ -163,7 +160,7 @@ impl Handles {
 
     /// Lays `covers` from outside the box, through a helper that joins its namespaces. So nothing
     /// inside has to keep a capability.
-    pub fn apply_from_outside(&self, plan: &Plan, masks: &[&Mask]) -> Result<()> {
+    pub fn apply_from_outside(&self, masks: &[&Mask]) -> Result<()> {
         let join = |namespace: &OwnedFd, kind| {
             rustix::thread::move_into_link_name_space(namespace.as_fd(), Some(kind))
         };
@@ -171,7 +168,7 @@ impl Handles {
             join(&self.user_namespace, LinkNameSpaceType::User)
                 .and_then(|()| join(&self.mount_namespace, LinkNameSpaceType::Mount))
                 .context("cannot enter the box to cover a replaced file")
-                .and_then(|()| self.apply(plan, masks, true))
+                .and_then(|()| self.apply(masks, true))
         };
         process::answer_of(apply).context("cannot start a helper to cover a replaced file")?
     }

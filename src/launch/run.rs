@@ -1,0 +1,78 @@
+//! What comes before and after an app's box: its home, its review, its commits, and the notices.
+
+use super::join::{self, Joined};
+use super::prepared::Launch;
+use super::supervise::{Held, supervise};
+use super::{commits, notices};
+use crate::error::Result;
+use crate::manifest::HomeMode;
+use crate::project::review::Review;
+use crate::sandbox::FirstProcess;
+use crate::store::Home;
+use crate::store::Use;
+
+/// Returns the app's exit status. `notify` is for the few things that the user should know.
+pub fn run(launch: &Launch, early: Option<FirstProcess>, notify: &dyn Fn(&str)) -> Result<u8> {
+    let Launch { machine, policy, facts, plan, .. } = launch;
+    for forwarded in &plan.forwarded_files {
+        if forwarded.is_writable {
+            machine.tainted.update(&forwarded.source, |_| {})?;
+        }
+    }
+    let mut held = Held { early, ..Held::default() };
+    match join::try_join(launch, &mut held.early, notify)? {
+        Joined::Yes(status) => return Ok(status),
+        Joined::No(turn) => held.turn = turn,
+    }
+
+    let mut _mount_points = None;
+    if policy.home == HomeMode::Persistent {
+        if Home::is_being_replaced(&machine.dirs, &policy.app) {
+            notify(&format!(
+                "waiting for another command, which is replacing the home of {}",
+                policy.app
+            ));
+        }
+        let home = held.home.insert(Home::open(&machine.dirs, &policy.app, Use::Shared)?);
+        _mount_points = Some(home.hold_mount_points(machine, &plan.made_in_home())?);
+    }
+    let warnings = facts.record_launch(machine)?;
+    for notice in notices::before(launch, held.home.as_ref()).iter().chain(&warnings) {
+        notify(notice);
+    }
+    let review = begin_review(launch)?;
+    let git_layer = commits::begin(launch, notify)?;
+
+    let outcome = supervise(launch, held, notify);
+
+    // All this is done after a failure too, since the app may have run.
+    let mut closing = Vec::new();
+    let mut refused_hosts: &[String] = &[];
+    if let Ok(outcome) = &outcome {
+        closing.clone_from(&outcome.exit.to_repeat);
+        refused_hosts = &outcome.refused_hosts;
+    }
+    let about_commits = git_layer.and_then(|layer| commits::finish(launch, layer, false));
+    let about_review = review.and_then(|review| notices::of_review(&policy.app, review.end()));
+    closing.extend(notices::after(launch, refused_hosts));
+    closing.extend(about_commits);
+    closing.extend(about_review);
+    for notice in &closing {
+        notify(notice);
+    }
+    Ok(outcome?.exit.pass_on())
+}
+
+fn begin_review(launch: &Launch) -> Result<Option<Review>> {
+    let Some((project, layer)) = launch.facts.project.as_ref().zip(launch.facts.review.as_ref())
+    else {
+        return Ok(None);
+    };
+    Review::begin(
+        layer,
+        &project.root,
+        launch.plan.hidden_in(&project.root),
+        (project.surveyed_at, &project.survey.names),
+    )
+    .map(Some)
+}

@@ -1,0 +1,175 @@
+//! Building a launch's box, connecting it to the proxy and the terminal, and staying until it ends.
+
+use std::path::Path;
+
+use super::prepared::Launch;
+use super::supervisor::{EventSources, Exit, Supervisor};
+use super::{join, notices, services};
+use crate::dirs::create_private;
+use crate::error::{Context, ErrorKind, Result};
+use crate::manifest::NetworkMode;
+use crate::plan::BoxFd;
+use crate::plan::Mask;
+use crate::plan::MaskKind;
+use crate::project::commits::GitLayer;
+use crate::project::review::Review;
+use crate::proxy::{self, DaemonConnection, Registration};
+use crate::sandbox::backend::{self, Built};
+use crate::sandbox::{FirstProcess, NewSecrets, WatchProcess, Watcher, forward_files};
+use crate::store::Home;
+use crate::store::Registered;
+use crate::store::Turn;
+use crate::store::note_use;
+use crate::text::stable_hash;
+use crate::tty::{Relay, Terminal};
+
+/// What was taken for a box before it is built.
+#[derive(Default)]
+pub struct Held {
+    pub early: Option<FirstProcess>,
+    /// It stays locked until the box has gone.
+    pub home: Option<Home>,
+    /// Other launches of the app wait for it, until this box is listed and they can join it.
+    pub turn: Option<Turn>,
+}
+
+pub struct Outcome {
+    pub exit: Exit,
+    /// The hosts that the user may want to allow. It is empty if there is no user at a terminal.
+    pub refused_hosts: Vec<String>,
+}
+
+pub fn supervise(launch: &Launch, held: Held, notify: &dyn Fn(&str)) -> Result<Outcome> {
+    let outcome = build_and_run(launch, held, notify);
+    Supervisor::release_interrupts();
+    outcome.map_err(|error| {
+        if error.kind != ErrorKind::NamespacesRefused || !launch.machine.bubblewrap_works() {
+            return error;
+        }
+        let other = error.hint.clone().unwrap_or_default();
+        error.hint(format!("{other}. Or use the system's bubblewrap, which is allowed them: appbox override global --runtime bwrap"))
+    })
+}
+
+fn build_and_run(launch: &Launch, held: Held, notify: &dyn Fn(&str)) -> Result<Outcome> {
+    let Launch { machine, policy, facts, plan, .. } = launch;
+    let Held { early, home, turn } = held;
+    create_own_directories_in_view(launch)?;
+    let signals = Supervisor::intercept_signals()?;
+    let terminal = Terminal::detect()?;
+    let has_user = terminal.is_some();
+    let mut building = backend::start(plan, terminal.as_ref().map(Terminal::request), early)?;
+
+    // The box is built meanwhile.
+    let on_new_secrets = |paths: &[&Path]| note_new_secrets(launch, paths);
+    let new_secrets = (facts.project.as_ref())
+        .map(|project| NewSecrets::new(plan, project, facts.review.is_some(), &on_new_secrets));
+    let mut watcher = Watcher::new(plan, new_secrets);
+    let registered = Registered::new(&machine.dirs, &join::listing(launch))?;
+    drop(turn);
+    if launch.is_installed {
+        note_use(&machine.dirs, &policy.app);
+    }
+    let published = backend::publish(plan)?;
+    let mut box_fds = building.listeners()?;
+    box_fds.extend(published);
+    if let Some(vault) = &launch.vault {
+        box_fds.push((BoxFd::Secrets, vault.share()?));
+    }
+    let mut daemon = None;
+    if plan.network == NetworkMode::Proxy {
+        daemon = Some(DaemonConnection::register(&machine.dirs, registration(launch)?, box_fds)?);
+    }
+
+    // The app has not started, so nothing in the box is hostile yet but what is in its home.
+    let Built { sandbox, handles, app_mounts, console, notices, spool } = building.finish()?;
+    for notice in &notices {
+        notify(notice);
+    }
+    for port in daemon.iter().flat_map(|daemon| &daemon.taken_ports) {
+        notify(&notices::of_taken_port(port));
+    }
+    watcher.check_anchors(&handles)?;
+    let watcher = WatchProcess::start(watcher, &handles, &*sandbox.pidfd()?)?;
+    let master = sandbox.wait_until_confined()?.or(console);
+    forward_files(&plan.forwarded_files, handles.for_forwarding())?;
+    let (services, url_opener) = services::start(launch, &handles.root, &app_mounts)?;
+    drop(app_mounts);
+    let mut relay = None;
+    if let Some((terminal, master)) = terminal.zip(master) {
+        relay = Some(Relay::new(
+            terminal,
+            master.into_owned().context("cannot take the box's terminal")?,
+        ));
+    }
+
+    let sources = EventSources {
+        masks: Some((handles, watcher)),
+        daemon: daemon.as_mut(),
+        calls: Some(&registered),
+        url_opener,
+        notify: Some(notify),
+    };
+    let exit = Supervisor::new(sandbox, signals, relay, sources).run();
+
+    drop((services, home, registered));
+    let exit = spool.finish().and(exit);
+    let mut refused_hosts = daemon.map(DaemonConnection::finish).unwrap_or_default();
+    if !has_user {
+        refused_hosts.clear();
+    }
+    Ok(Outcome { exit: exit?, refused_hosts })
+}
+
+/// Runs in the watcher's process, once it has masked `paths`.
+fn note_new_secrets(launch: &Launch, paths: &[&Path]) -> Result<()> {
+    let Some(project) = &launch.facts.project else { return Ok(()) };
+    if let Some(layer) = &launch.facts.review {
+        Review::hide_during_run(layer, &project.root, paths)?;
+    }
+    if let Some(committing) = &project.committing {
+        GitLayer::hide_during_run(&committing.layer, paths)?;
+    }
+    // A full disk is no reason to stop the box.
+    let _ = launch
+        .machine
+        .tainted
+        .update(&project.root, |record| record.hidden.extend(paths.iter().map(stable_hash)));
+    Ok(())
+}
+
+fn registration(launch: &Launch) -> Result<Registration> {
+    Ok(Registration {
+        app: launch.policy.app.clone(),
+        hosts: launch.plan.hosts.clone(),
+        closed_hosts: launch.policy.closed_hosts(),
+        routes: launch.routes()?,
+        callback_ports: (launch.policy.desktop.callback_ports.iter().map(|port| port.0))
+            .filter(|port| !launch.policy.publish.contains(port))
+            .collect(),
+        ca_files: launch
+            .facts
+            .certificates
+            .iter()
+            .flat_map(|trusted| &trusted.files)
+            .map(Into::into)
+            .collect(),
+        log_file: proxy::log::file_of(&launch.machine.dirs, &launch.policy.app).into(),
+        connections_per_app: launch.config.daemon.connections_per_app.get(),
+        idle_seconds: launch.config.daemon.idle_seconds.get(),
+    })
+}
+
+/// Where a grant would show them, appbox's own directories must exist, or they could not be masked.
+fn create_own_directories_in_view(launch: &Launch) -> Result<()> {
+    let machine = &launch.machine;
+    for Mask { path, how, .. } in &launch.plan.masks {
+        let is_own = *how == MaskKind::Hidden && machine.own.private.contains(path);
+        // The directories in /run/user are the login manager's to make.
+        let may_create = !path.starts_with("/run/user") || *path == machine.dirs.runtime;
+        if is_own && may_create && !path.exists() {
+            create_private(path)?;
+        }
+    }
+    Ok(())
+}

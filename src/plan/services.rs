@@ -1,0 +1,56 @@
+//! The sockets in a box on which a program outside answers.
+
+use std::path::PathBuf;
+
+use serde::{Deserialize, Serialize};
+
+use super::desktop::{BUS_SOCKET, WAYLAND_SOCKET};
+use super::generated::runtime_directory;
+use super::{BROKER_SOCKET, Inputs, URL_SOCKET};
+use crate::ipc::bytes;
+use crate::machine::{Bus, Wayland};
+use crate::manifest::BusName;
+use crate::names::EnvName;
+
+#[derive(Debug, Clone, Serialize, Deserialize)]
+pub struct Service {
+    /// Where the box finds it.
+    #[serde(with = "bytes")]
+    pub socket: PathBuf,
+    pub kind: ServiceKind,
+}
+
+#[derive(Debug, Clone, Serialize, Deserialize)]
+pub enum ServiceKind {
+    /// Gives these secrets to the programs that they are for.
+    SecretBroker(Vec<EnvName>),
+    /// The session bus, filtered down to these names.
+    Bus { bus: Bus, names: Vec<BusName> },
+    /// The compositor at this socket, told that its client is confined.
+    Wayland(#[serde(with = "bytes")] PathBuf),
+    /// Opens allowed URLs in the user's browser.
+    UrlOpener,
+}
+
+pub fn build(inputs: &Inputs<'_>) -> Vec<Service> {
+    let Inputs { policy, facts, .. } = inputs;
+    let run = runtime_directory(inputs.identity);
+    let mut services = Vec::new();
+    let mut add = |socket: PathBuf, kind| services.push(Service { socket, kind });
+    if !facts.secret_programs.is_empty() {
+        let mut names: Vec<_> =
+            facts.secret_programs.iter().map(|(name, _)| name.clone()).collect();
+        names.dedup();
+        add(BROKER_SOCKET.into(), ServiceKind::SecretBroker(names));
+    }
+    if let Some(bus) = facts.desktop.bus.clone() {
+        add(run.join(BUS_SOCKET), ServiceKind::Bus { bus, names: policy.desktop.talk.clone() });
+    }
+    if let Some(Wayland::Confined(compositor)) = &facts.desktop.wayland {
+        add(run.join(WAYLAND_SOCKET), ServiceKind::Wayland(compositor.clone()));
+    }
+    if policy.desktop.open_urls {
+        add(URL_SOCKET.into(), ServiceKind::UrlOpener);
+    }
+    services
+}
