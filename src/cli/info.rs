@@ -14,7 +14,7 @@ use crate::launch::{Subject, Waiting, policy_of};
 use crate::machine::{Machine, Program};
 use crate::manifest::{Entry, HomeMode, Layer, Manifest, PathPattern};
 use crate::names::AppName;
-use crate::policy::{EnvValue, HostRules, ListedRule, Permission, Policy, Secret, Sourced};
+use crate::policy::{EnvValue, HostRules, ListedRule, Policy, Secret, Sourced, SummaryLine};
 use crate::store::{Fetched, Installed, roots};
 use crate::text::{shown, shown_word};
 
@@ -211,7 +211,7 @@ pub fn program_in_words(
     policy: &Policy,
     program: Option<&Path>,
     fetched: Option<&Fetched>,
-) -> Vec<Permission> {
+) -> Vec<SummaryLine> {
     let yolo = policy.yolo.iter().filter(|_| policy.yolo_is_on);
     let mut words: Vec<String> = policy.command.iter().chain(yolo).map(shown_word).collect();
     let sources: Vec<String> = policy.sources.iter().map(ToString::to_string).collect();

@@ -6,7 +6,7 @@ use std::io::{self, BufRead, IsTerminal, Write};
 use serde::Serialize;
 
 use crate::error::{Context, Error, Result};
-use crate::policy::Permission;
+use crate::policy::SummaryLine;
 use crate::text::{shown_lines, steers_terminal};
 
 const WRAP_AT: usize = 96;
@@ -105,7 +105,7 @@ pub fn confirm(question: &str, already_agreed: bool) -> Result<()> {
 }
 
 /// Topics down the left, each named once, and their lines wrapped on the right.
-pub fn topics(lines: &[Permission]) -> String {
+pub fn topics(lines: &[SummaryLine]) -> String {
     let width = lines.iter().map(|(topic, _)| topic.len()).max().unwrap_or(0);
     let mut out = Vec::new();
     for (at, (topic, text)) in lines.iter().enumerate() {

@@ -1,7 +1,6 @@
 //! The lists of paths in `share/`. Every launch meets these, so their syntax needs no regex.
 
 use std::ffi::OsStr;
-use std::fmt;
 use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 
@@ -65,12 +64,6 @@ pub struct Rule {
     /// Empty, or the directories above it with slashes between them.
     parents: &'static str,
     name: &'static [u8],
-}
-
-impl fmt::Debug for BuiltIn {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_list().entries(self.rules.iter().map(|rule| rule.line)).finish()
-    }
 }
 
 impl BuiltIn {

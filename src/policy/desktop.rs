@@ -97,20 +97,4 @@ impl DesktopPolicy {
         lines.extend(ports.map(|port| format!("take a login's answer on localhost:{port}")));
         lines
     }
-
-    /// Each worded to follow "it may".
-    pub(super) fn powers(&self) -> Vec<String> {
-        let Self { sockets, talk, open_urls, callback_ports, is_graphical, files } = self;
-        let sockets = sockets.iter().map(|socket| format!("use the socket {}", socket.value));
-        let talk = talk.iter().map(|name| format!("talk to {name} on the session bus"));
-        let ports =
-            callback_ports.iter().map(|port| format!("take a login's answer on localhost:{port}"));
-        let others = [
-            (*open_urls, "open links in your browser"),
-            (*is_graphical, "read the files that you open with it"),
-            (*is_graphical && *files == FileAccess::Write, "write the files that you open with it"),
-        ];
-        let others = others.into_iter().filter(|(is_so, _)| *is_so).map(|(_, text)| text.into());
-        sockets.chain(talk).chain(ports).chain(others).collect()
-    }
 }

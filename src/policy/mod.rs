@@ -9,6 +9,7 @@ mod summary;
 mod gateways;
 mod secrets;
 mod switches;
+mod permission;
 mod widening;
 
 use std::collections::{BTreeMap, BTreeSet};
@@ -23,7 +24,7 @@ pub use self::hosts::{ClosedHost, HostLayer, HostRules, ListedRule, Verdict};
 pub use self::origin::{Origin, Sourced};
 pub use self::paths::{PROJECT_FILE, PathRules, is_secret_directory};
 pub use self::secrets::{Secret, ValueSource};
-pub use self::summary::Permission;
+pub use self::summary::SummaryLine;
 use crate::error::{Error, Result};
 use crate::manifest::{
     Entry, GitAccess, HomeMode, HomePart, HostEntry, Layer, NetworkMode, Package, PathPattern,

@@ -1,7 +1,6 @@
 //! Which paths of a project are hidden or read-only, and by which rule.
 
 use std::ffi::OsStr;
-use std::fmt;
 use std::path::{Path, PathBuf};
 use std::sync::LazyLock;
 
@@ -25,9 +24,7 @@ pub fn is_secret_directory(path: &Path) -> bool {
     HIDDEN.matched(path, Kind::Directory).is_some()
 }
 
-/// One list, hide or protect, with all its layers. Paths are relative to the project. Two that
-/// print the same match the same.
-#[derive(Debug)]
+/// One list, hide or protect, with all its layers. Paths are relative to the project.
 pub struct PathRules {
     built_in: &'static BuiltIn,
     matches_backups: bool,
@@ -37,7 +34,6 @@ pub struct PathRules {
     tightening: Vec<Tightening>,
 }
 
-#[derive(Debug)]
 struct Tightening {
     /// Where the file is, which may be above the project or in it.
     dir: PathBuf,
@@ -103,7 +99,23 @@ impl PathRules {
         Ok(())
     }
 
-    /// The rule that covers `path`. Within a dependency tree only written patterns count.
+    /// Returns all that has been added to the built-in list. In one build of appbox, two lists of one
+    /// kind with equal keys match the same paths.
+    pub fn cache_key(&self) -> impl serde::Serialize {
+        let lines = |patterns: &Patterns| -> Vec<String> {
+            patterns.lines.iter().map(|line| line.value.clone()).collect()
+        };
+        let of_projects: Vec<_> = self
+            .tightening
+            .iter()
+            .map(|Tightening { dir, project, patterns }| {
+                (dir.as_os_str(), project.as_os_str(), lines(patterns))
+            })
+            .collect();
+        (self.layered.as_ref().map(lines), of_projects)
+    }
+
+    /// The rule that applies to `path`. Within a dependency tree only written patterns count.
     pub fn matched(
         &self,
         path: &Path,
@@ -179,12 +191,6 @@ fn below(pattern: &str, root: &Path, takes_globs: bool) -> Option<String> {
 struct Patterns {
     matcher: Gitignore,
     lines: Vec<Sourced<String>>,
-}
-
-impl fmt::Debug for Patterns {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_list().entries(self.lines.iter().map(|line| &line.value)).finish()
-    }
 }
 
 impl Patterns {

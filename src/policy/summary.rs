@@ -11,11 +11,11 @@ use crate::manifest::{
 use crate::text::shown;
 
 /// A topic, and one line about it.
-pub type Permission = (&'static str, String);
+pub type SummaryLine = (&'static str, String);
 
 impl Policy {
     /// `confines`: the user's compositor has Wayland's security-context protocol.
-    pub fn permissions(&self, confines: bool) -> Vec<Permission> {
+    pub fn permissions(&self, confines: bool) -> Vec<SummaryLine> {
         let mut lines = Vec::from_iter(
             listed("also runs your ", self.needs.iter().map(ToString::to_string))
                 .map(|line| ("Program", line)),

@@ -67,12 +67,12 @@ pub struct Saved {
 }
 
 impl Saved {
-    /// `terms` are all that decides which names matter. This build of appbox is added to them.
-    pub fn load(dir: &Path, terms: &str) -> Option<Self> {
+    /// `key` is all that decides which names matter. This build of appbox is added to it.
+    pub fn load(dir: &Path, key: &impl serde::Serialize) -> Option<Self> {
         let flags = OFlags::PATH | OFlags::CLOEXEC;
         let program = rustix::fs::open("/proc/self/exe", flags, Mode::empty()).ok()?;
         let build = stamp(program.as_fd(), "".as_ref())?;
-        let file = dir.join(tree::sha256(format!("{build:?} {terms}").as_bytes()).ok()?);
+        let file = dir.join(tree::sha256(&serde_json::to_vec(&(build, key)).ok()?[..]).ok()?);
         let bytes = tree::open_trusted(&file).and_then(|it| tree::read_limited(it, MAX_FILE_BYTES));
         Some(Self { file, bytes: bytes.unwrap_or_default(), now: UNIX_EPOCH.elapsed().ok()? })
     }

@@ -89,7 +89,10 @@ struct Pending {
 impl Scanner<'_> {
     pub fn survey(&self) -> Result<Survey> {
         let saved = self.listings.filter(|_| !self.lists_names).and_then(|dir| {
-            Saved::load(dir, &format!("{:?} {:?} {:?}", self.root, self.hide, self.protect))
+            Saved::load(
+                dir,
+                &(self.root.as_os_str(), self.hide.cache_key(), self.protect.cache_key()),
+            )
         });
         let index = saved.as_ref().map(Saved::index).unwrap_or_default();
         let new_walk = || Walk {

@@ -179,6 +179,11 @@ impl<S: Open> Writer<S> {
         budget.skipped.set(if written { 0 } else { record.skipped + 1 });
     }
 
+    /// Lets go of the file. The next record opens it again.
+    pub fn close(&self) {
+        self.kept.take();
+    }
+
     fn append(&self, record: &Record) -> io::Result<()> {
         let mut line = serde_json::to_vec(record)?;
         line.push(b'\n');

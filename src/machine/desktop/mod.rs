@@ -18,7 +18,7 @@ use crate::error::{Error, Result};
 use crate::ipc::bytes;
 use crate::manifest::Socket;
 use crate::names::UserPath;
-use crate::policy::{DesktopPolicy, Grant, Origin, Permission, Policy, Sourced};
+use crate::policy::{DesktopPolicy, Grant, Origin, Policy, Sourced, SummaryLine};
 use crate::text::{list_entries, shown};
 
 const APPEARANCE: &str = include_str!("../../../share/appearance.txt");
@@ -147,7 +147,7 @@ impl Machine {
     }
 
     /// What `policy` comes to on this desktop.
-    pub fn permissions(&self, policy: &Policy) -> Vec<Permission> {
+    pub fn permissions(&self, policy: &Policy) -> Vec<SummaryLine> {
         policy.permissions(
             policy.desktop.grants(Socket::Wayland)
                 && matches!(self.wayland(), Ok(Some(Wayland::Confined(_)))),

@@ -184,3 +184,10 @@ impl Drop for Presence {
         });
     }
 }
+
+impl Drop for Session {
+    /// Otherwise the daemon would keep open the log of every app that it has served.
+    fn drop(&mut self) {
+        self.quota.log.close();
+    }
+}
