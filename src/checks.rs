@@ -5,12 +5,11 @@ use crate::{archive, facts, names, proxy, tty};
 
 pub type Check = fn(&[u8]);
 
-pub const CHECKS: [(&str, Check); 8] = [
+pub const CHECKS: [(&str, Check); 7] = [
     ("archives", archive::checks::unpacking),
-    ("greetings", proxy::checks::sniffed),
+    ("sniffing", proxy::checks::sniffed),
     ("handshakes", proxy::checks::name_query_and_socks_request),
-    ("heads", proxy::checks::head),
-    ("links", names::checks::host_and_link),
+    ("urls", names::checks::host_and_url),
     ("project_files", facts::checks::git_files_and_program),
     ("secrets", proxy::checks::secret_in_request_and_reply),
     ("terminal", tty::checks::display_modes),

@@ -14,7 +14,7 @@ use crate::text::{shown, stable_hash};
 
 #[derive(Debug, Clone)]
 pub struct Dirs {
-    /// `$HOME` as the user spells it, which may lead through links.
+    /// `$HOME` as the user spells it, which may lead through symlinks.
     pub home: PathBuf,
     pub data: PathBuf,
     pub config: PathBuf,
@@ -101,12 +101,12 @@ impl Dirs {
         self.all_review_layers().join(app.as_str())
     }
 
-    /// A link to appbox's program by the path that shims use.
+    /// A symlink to appbox's program by the path that shims use.
     pub fn program_symlink(&self) -> PathBuf {
         self.data.join("program")
     }
 
-    /// Links to the runtime directories that have a daemon or a box. Under `su` or cron, a user's shells
+    /// Symlinks to the runtime directories that have a daemon or a box. Under `su` or cron, a user's shells
     /// don't agree on one.
     pub fn runtime_symlinks(&self) -> PathBuf {
         self.state.join("daemons")

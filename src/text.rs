@@ -4,6 +4,8 @@ use std::ffi::OsStr;
 use std::fmt::Write;
 use std::os::unix::ffi::OsStrExt;
 
+use percent_encoding::{AsciiSet, NON_ALPHANUMERIC};
+
 /// One line for a terminal: controls, direction overrides and invalid UTF-8 are escaped.
 pub fn shown(text: impl AsRef<OsStr>) -> String {
     let mut out = String::new();
@@ -112,28 +114,14 @@ pub fn project_key(root: &std::path::Path) -> String {
 }
 
 pub fn percent_decoded(text: &str) -> Vec<u8> {
-    let mut pieces = text.split('%');
-    let mut bytes = pieces.next().unwrap_or_default().as_bytes().to_vec();
-    for piece in pieces {
-        let digits =
-            piece.get(..2).filter(|digits| digits.bytes().all(|byte| byte.is_ascii_hexdigit()));
-        match digits.and_then(|digits| u8::from_str_radix(digits, 16).ok()) {
-            Some(byte) => bytes.extend([byte].into_iter().chain(piece[2..].bytes())),
-            None => bytes.extend([b'%'].into_iter().chain(piece.bytes())),
-        }
-    }
-    bytes
+    percent_encoding::percent_decode_str(text).collect()
 }
 
+/// Encodes all but the characters that RFC 3986 calls unreserved. Stored names depend on that set.
 pub fn percent_encoded(text: impl AsRef<[u8]>) -> String {
-    let spell = |byte: u8| {
-        if byte.is_ascii_alphanumeric() || b"-._~".contains(&byte) {
-            char::from(byte).to_string()
-        } else {
-            format!("%{byte:02X}")
-        }
-    };
-    text.as_ref().iter().copied().map(spell).collect()
+    const RESERVED: &AsciiSet =
+        &NON_ALPHANUMERIC.remove(b'-').remove(b'.').remove(b'_').remove(b'~');
+    percent_encoding::percent_encode(text.as_ref(), RESERVED).to_string()
 }
 
 /// `str::replace` for bytes. `old` must not be empty.

@@ -28,7 +28,7 @@ pub fn allow(dirs: &Dirs, args: &Args) -> Result<()> {
     let mut changes = Layer::default();
     changes.network.allow.clone_from(&args.hosts);
 
-    // Deny beats allow. Naming the very rule that denies is taken as a wish to lift it, but a wider
+    // Deny beats allow. Naming the very rule that denies is taken to mean lifting it, but a wider
     // one is not lifted in passing.
     for entry in args.hosts.iter().filter(|entry| matches!(entry, Entry::Add(_))) {
         let wanted = entry.value().rules();

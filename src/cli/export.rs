@@ -87,7 +87,7 @@ pub fn run(dirs: &Dirs, args: &Args) -> Result<()> {
     Ok(())
 }
 
-/// The file may be in a project, where an app can put links.
+/// The file may be in a project, where an app can put symlinks.
 fn replace_file(
     machine: &Machine,
     file: &Path,

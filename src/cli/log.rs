@@ -105,7 +105,7 @@ impl Table {
         notes.extend(match record.via {
             Via::Dns => Some("(look-up)".into()),
             Via::Secret => Some("(a secret)".into()),
-            Via::Link => Some("(a link)".into()),
+            Via::Url => Some("(a link)".into()),
             _ => None,
         });
         notes.extend(record.detail.iter().map(|detail| format!("({detail})")));

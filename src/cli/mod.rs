@@ -3,7 +3,7 @@
 mod flags;
 #[cfg(test)]
 mod manual;
-mod open_link;
+mod open_url;
 mod output;
 mod usage;
 mod boxes;
@@ -135,8 +135,8 @@ enum Command {
     Download(download::Args),
     #[command(hide = true)]
     GitStep(git_step::Args),
-    #[command(hide = true)]
-    OpenLink(open_link::Args),
+    #[command(hide = true, name = "open-link")]
+    OpenUrl(open_url::Args),
     #[command(hide = true)]
     BoxBuild,
     #[command(hide = true)]
@@ -220,7 +220,7 @@ fn dispatch(command: Command, early: Option<FirstProcess>) -> Result<u8> {
     let dirs = &match command {
         Command::BoxBuild => return crate::sandbox::build_after_exec(),
         Command::BoxInit => return crate::sandbox::init_under_runtime(),
-        Command::OpenLink(args) => return open_link::run(&args),
+        Command::OpenUrl(args) => return open_url::run(&args),
         _ => Dirs::from_environment()?,
     };
     if command.keeps_house() {
@@ -247,7 +247,7 @@ fn dispatch(command: Command, early: Option<FirstProcess>) -> Result<u8> {
         Command::Discard(args) => review::discard(dirs, &args),
         Command::Recover(args) => recover::run(dirs, &args),
         Command::GitStep(args) => git_step::run(&args),
-        Command::BoxBuild | Command::BoxInit | Command::OpenLink(_) => Ok(()),
+        Command::BoxBuild | Command::BoxInit | Command::OpenUrl(_) => Ok(()),
         Command::Rootfs(args) => rootfs::run(dirs, args),
         Command::Ps(args) => boxes::ps(dirs, &args),
         Command::Kill(args) => boxes::kill(dirs, &args),

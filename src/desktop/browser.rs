@@ -1,4 +1,4 @@
-//! Opening a link in the user's own browser.
+//! Opening a URL in the user's own browser.
 
 use std::ffi::OsString;
 use std::path::{Path, PathBuf};
@@ -12,14 +12,14 @@ use crate::error::{Context, Error, Result};
 use crate::machine::{Machine, is_runnable};
 use crate::text::shown;
 
-/// A browser that is still running after this is taken to have opened the link.
+/// A browser that is still running after this is taken to have opened the URL.
 const TIME_TO_FAIL: Duration = Duration::from_secs(1);
 
 /// Run it in a process of its own: it waits for a moment, and leaves the browser running.
-pub fn open(machine: &Machine, link: &str) -> Result<()> {
+pub fn open(machine: &Machine, url: &str) -> Result<()> {
     let chosen = std::env::var("BROWSER").unwrap_or_default();
     let (program, arguments) = (chosen.split(':').chain(["xdg-open"]))
-        .find_map(|choice| command(machine, choice, link))
+        .find_map(|choice| command(machine, choice, url))
         .ok_or(Error::new("there is no xdg-open, and BROWSER names no program"))?;
     let step = || format!("cannot run {}", shown(&program));
     let mut browser = Command::new(&program)
@@ -41,8 +41,8 @@ pub fn open(machine: &Machine, link: &str) -> Result<()> {
     }
 }
 
-/// One entry of `BROWSER`: a program, perhaps with arguments, in which `%s` is the link.
-fn command(machine: &Machine, choice: &str, link: &str) -> Option<(PathBuf, Vec<OsString>)> {
+/// One entry of `BROWSER`: a program, perhaps with arguments, in which `%s` is the URL.
+fn command(machine: &Machine, choice: &str, url: &str) -> Option<(PathBuf, Vec<OsString>)> {
     let is_one_path = choice.starts_with('/') && is_runnable(choice.as_ref());
     let words: Vec<&str> =
         if is_one_path { vec![choice] } else { choice.split_whitespace().collect() };
@@ -57,6 +57,6 @@ fn command(machine: &Machine, choice: &str, link: &str) -> Option<(PathBuf, Vec<
     let last = (!arguments.iter().any(|word| word.contains("%s"))).then_some(&"%s");
     Some((
         program,
-        arguments.iter().chain(last).map(|word| word.replace("%s", link).into()).collect(),
+        arguments.iter().chain(last).map(|word| word.replace("%s", url).into()).collect(),
     ))
 }

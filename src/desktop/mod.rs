@@ -116,7 +116,7 @@ fn is_ours(file: &Path) -> bool {
         .is_some_and(|bytes| bytes.split(|&byte| byte == b'\n').any(|line| line == MARK.as_bytes()))
 }
 
-/// This program, by the link on `PATH` if there is one: package managers keep that across upgrades.
+/// This program, by the symlink on `PATH` if there is one: package managers keep that across upgrades.
 pub fn stable_path(machine: &Machine) -> PathBuf {
     let leads_here = |path: &PathBuf| {
         machine.resolve_trusted(path).is_ok_and(|resolved| resolved.real == machine.own.executable)

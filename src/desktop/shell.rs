@@ -52,7 +52,7 @@ impl Shell {
         [b'\''].into_iter().chain(escaped).chain([b'\'']).collect()
     }
 
-    /// One line that mends this shell and all later ones.
+    /// One line that fixes this shell and all later ones.
     pub fn cure(self, machine: &Machine) -> String {
         let appbox = super::stable_path(machine);
         let is_on_path =

@@ -1,4 +1,4 @@
-//! Filesystems that ignore case. There `.ENV` would lead past the cover on `.env`.
+//! Filesystems that ignore case. There `.ENV` would lead past the mask on `.env`.
 
 use std::collections::HashSet;
 use std::ffi::OsString;

@@ -40,7 +40,7 @@ pub struct PublicSecrets {
     pub placeholders: Vec<(EnvName, String)>,
     /// Variables that held a real value, as they are with placeholders.
     pub cleaned: Vec<(OsString, OsString)>,
-    /// The certificate of the box's authority, in DER.
+    /// The certificate of the box's CA, in DER.
     pub ca_certificate: Option<Vec<u8>>,
 }
 
@@ -246,7 +246,7 @@ impl Facts {
     }
 }
 
-/// Those that exist. From here on, links in the writable ones are not trusted.
+/// Those that exist. From here on, symlinks in the writable ones are not trusted.
 fn grants_of(machine: &mut Machine, policy: &Policy) -> Result<Vec<GrantedPath>> {
     let mut grants: Vec<_> =
         policy.grants.iter().map(|grant| machine.check_grant(grant)).collect::<Result<_>>()?;
@@ -263,7 +263,7 @@ fn grants_of(machine: &mut Machine, policy: &Policy) -> Result<Vec<GrantedPath>>
     Ok(grants)
 }
 
-/// The user's own paths and links that a box will have.
+/// The user's own paths and symlinks that a box will have.
 fn paths_in_view<'a>(
     machine: &'a Machine,
     project: Option<&'a Project>,

@@ -31,7 +31,7 @@ pub struct RootParts {
 }
 
 impl RootTree {
-    /// Where a box would find the program. Links are followed as they would be there.
+    /// Where a box would find the program. Symlinks are followed as they would be there.
     pub fn find(&self, name: &OsStr) -> Option<PathBuf> {
         let root = File::open(&self.source).ok()?;
         let is_runnable = |path: &PathBuf| {

@@ -6,7 +6,7 @@ use std::path::{Path, PathBuf};
 use crate::manifest::ProgramName;
 
 /// A program that appbox fetched. Every box has it at the same path, so the paths
-/// that its installer wrote into it stay true, and its links are only ever followed inside.
+/// that its installer wrote into it stay true, and its symlinks are only ever followed inside.
 #[derive(Clone)]
 pub struct FetchedTree {
     pub source: PathBuf,

@@ -107,7 +107,7 @@ pub fn forward(
     Ok((arguments, forwarded_files))
 }
 
-/// A fresh clone or an unpacked archive can hold a link to anything, under a harmless name.
+/// A fresh clone or an unpacked archive can hold a symlink to anything, under a harmless name.
 fn refuse_stray_symlinks(machine: &Machine, path: &Path) -> Result<()> {
     let resolved = machine.resolve_trusted(path)?;
     let own = path.parent().and_then(|dir| dir.canonicalize().ok()).filter(|_| path.is_symlink());

@@ -100,7 +100,7 @@ pub fn try_join(
 /// `None` if that box has just ended.
 fn run_in(launch: &Launch, running: &RunningBox) -> Result<Option<u8>> {
     if !launch.plan.forwarded_files.is_empty() {
-        let answer = call(running, &Call::Lend)?.map(|channel| channel.receive::<()>());
+        let answer = call(running, &Call::ForwardFiles)?.map(|channel| channel.receive::<()>());
         let answer = answer.transpose().context("cannot hear from the box")?.flatten();
         let Some(handles) = answer.and_then(|((), fds)| <[OwnedFd; 3]>::try_from(fds).ok()) else {
             return Ok(None);

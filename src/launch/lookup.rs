@@ -52,7 +52,7 @@ impl<'a> UserSettings<'a> {
         self.read.borrow_mut().entry(key.file.clone()).or_insert_with(read).clone()
     }
 
-    /// In the current directory and above it, up to the top of its work tree. No link is followed.
+    /// In the current directory and above it, up to the top of its work tree. No symlink is followed.
     fn projects_files(&self, key: &FileKey) -> Vec<(PathBuf, Vec<u8>)> {
         let mut files = Vec::new();
         for dir in self.machine.cwd.iter().flat_map(|cwd| cwd.real.ancestors()) {
@@ -106,7 +106,7 @@ impl Lookup for UserSettings<'_> {
     fn is_adopted(&self, key: &FileKey) -> bool {
         let (home, users) =
             (self.machine.app_homes.join(self.app.as_str()), self.in_file(key).unwrap_or_default());
-        // By the user's names, so that nothing in the app's home is listed. No link there is followed.
+        // By the user's names, so that nothing in the app's home is listed. No symlink there is followed.
         let copy_of = |path: &Path| {
             let copy = home.join(path.strip_prefix(&self.machine.dirs.home).ok()?);
             values_in(&read_real(&copy, DOCUMENT_LIMIT).ok()?, key)

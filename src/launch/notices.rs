@@ -79,7 +79,7 @@ pub fn after(launch: &Launch, wanted_hosts: &[String]) -> Vec<String> {
 }
 
 fn about_project(exit_audit: ExitAudit, nested: bool) -> Vec<String> {
-    // Without nesting only the host can move a covered path, and the user needs no telling.
+    // Without nesting only the host can move a masked path, and the user needs no telling.
     let displaced = if nested { exit_audit.displaced } else { Vec::new() };
     [
         (exit_audit.new_runnable, "new files that programs outside the box would run"),

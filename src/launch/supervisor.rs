@@ -1,4 +1,4 @@
-//! Standing in for the app outside its box, until it ends.
+//! The supervisor's event loop: it passes signals and the terminal between the user and the box.
 
 use std::time::Instant;
 
@@ -59,7 +59,7 @@ impl Exit {
     }
 }
 
-/// What a box's own supervisor sees to, and a visitor's doesn't.
+/// What a box's own supervisor listens to. That of a command which entered the box has none.
 #[derive(Default)]
 pub struct EventSources<'a> {
     pub masks: Option<(Handles, WatchProcess)>,
@@ -168,7 +168,7 @@ impl<'a> Supervisor<'a> {
 
     fn answer(&self, call: &Call, client: Channel) {
         match (call, &self.sources.masks) {
-            (Call::Lend, Some((handles, _))) => {
+            (Call::ForwardFiles, Some((handles, _))) => {
                 drop(client.send_with(&(), &handles.for_forwarding()))
             }
             _ => self.sandbox.order(&Order::Exec {
@@ -213,7 +213,7 @@ impl<'a> Supervisor<'a> {
         }
     }
 
-    /// Returns whether the box has something to say, there is a call, there are links to see to, the
+    /// Returns whether the box has something to say, there is a call, there are URLs to see to, the
     /// daemon needs tending, and the watcher has failed.
     fn wait(&self) -> Result<[bool; 5]> {
         let mut fds = vec![

@@ -1,7 +1,7 @@
-//! Links that an app wants opened in the user's browser.
+//! URLs that an app wants opened in the user's browser.
 //!
-//! A link carries data out as a connection does, so it is judged by the same rules. The app sends
-//! one packet on [`URL_SOCKET`], and gets back an empty line or why the link was not opened.
+//! A URL carries data out as a connection does, so it is judged by the same rules. The app sends
+//! one packet on [`URL_SOCKET`], and gets back an empty line or why the URL was not opened.
 
 use std::collections::VecDeque;
 use std::os::fd::{AsFd, OwnedFd};
@@ -37,7 +37,7 @@ const INTERVAL: Duration = Duration::from_secs(10);
 pub struct UrlOpener<'a> {
     launch: &'a Launch,
     listener: OwnedFd,
-    /// Connections that have not sent their link yet.
+    /// Connections that have not sent their URL yet.
     askers: VecDeque<OwnedFd>,
     openings: Vec<Opening>,
     opened: Rate,
@@ -45,7 +45,7 @@ pub struct UrlOpener<'a> {
     log: log::Writer,
 }
 
-/// A link that the rules allow, on its way to the browser.
+/// A URL that the rules allow, on its way to the browser.
 struct Opening {
     asker: OwnedFd,
     link: Wanted,
@@ -222,7 +222,7 @@ impl<'a> UrlOpener<'a> {
             .map_err(|error| format!("{}: {}", error.message, shown_briefly(&link.text)));
         let host = target.map_or("?".into(), |target| target.host.to_string());
         let port = target.map(|target| target.port);
-        self.log.write(Record { port, ..Record::of_request(app, Via::Link, &host, verdict) });
+        self.log.write(Record { port, ..Record::of_request(app, Via::Url, &host, verdict) });
 
         let refusal = outcome.err();
         let answer = refusal.as_ref().map_or(String::new(), ToString::to_string) + "\n";
@@ -256,7 +256,7 @@ impl Wanted {
     }
 }
 
-/// Inside a box: returns once the link is open.
+/// Inside a box: returns once the URL is open.
 pub fn ask_to_open(link: &[u8]) -> Result<()> {
     let supervisor = channel::connect(URL_SOCKET.as_ref()).map_err(|_| {
         Error::new("no link can be opened from here")

@@ -60,7 +60,7 @@ impl Waiting {
     }
 
     pub fn is_orphaned(&self) -> bool {
-        // A link may have been left in its place.
+        // A symlink may have been left in its place.
         let is_there = self.project.canonicalize().is_ok_and(|real| real == self.project);
         match &self.work {
             Work::Changes(_) => !is_there,

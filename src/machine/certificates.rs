@@ -3,15 +3,17 @@
 use std::path::PathBuf;
 
 use base64::Engine;
+use rustls::pki_types::CertificateDer;
+use rustls::pki_types::pem::PemObject;
 
 use super::Machine;
 use super::resolve::{read_real, resolve_existing};
 use crate::error::{Context, Error, Result};
-use crate::manifest::Source;
 use crate::names::UserPath;
 use crate::text::shown;
 
-/// Debian and Arch, Fedora, openSUSE, Alpine.
+/// Where Debian and Arch, Fedora, openSUSE and Alpine keep their roots. A box gets its bundle at the
+/// same path, which `rustls-native-certs` does not tell, and which must not move with `SSL_CERT_FILE`.
 const SYSTEM_BUNDLES: [&str; 4] = [
     "/etc/ssl/certs/ca-certificates.crt",
     "/etc/pki/tls/certs/ca-bundle.crt",
@@ -19,8 +21,6 @@ const SYSTEM_BUNDLES: [&str; 4] = [
     "/etc/ssl/cert.pem",
 ];
 const FILE_LIMIT: u64 = 2 << 20;
-const BEGIN: &str = "-----BEGIN CERTIFICATE-----";
-const END: &str = "-----END CERTIFICATE-----";
 const BASE64: base64::engine::GeneralPurpose = base64::engine::general_purpose::STANDARD;
 
 #[derive(Clone)]
@@ -74,13 +74,17 @@ fn certificates_in(file: &[u8]) -> Option<Vec<Vec<u8>>> {
     if is_certificate(file) {
         return Some(vec![file.to_vec()]);
     }
-    let text = Source::decode(String::new(), file)
-        .map_or_else(|_| String::from_utf8_lossy(file).into_owned(), |source| source.text);
-    let blocks = text.split(BEGIN).skip(1).map(|block| {
-        let encoded: String = block.split_once(END)?.0.split_whitespace().collect();
-        BASE64.decode(encoded).ok().filter(|der| is_certificate(der))
-    });
-    blocks.collect::<Option<Vec<_>>>().filter(|certificates| !certificates.is_empty())
+    let (text, ..) = encoding_rs::UTF_8.decode(file);
+    // Text that was pasted from a mail or a YAML file may be indented, or have lost its last line break.
+    let text = text
+        .replace("-----BEGIN", "\n-----BEGIN")
+        .replace("-----END", "\n-----END")
+        .replace("CERTIFICATE-----", "CERTIFICATE-----\n");
+    let mut certificates = Vec::new();
+    for der in CertificateDer::pem_slice_iter(text.as_bytes()) {
+        certificates.push(der.ok().filter(|der| is_certificate(der))?.to_vec());
+    }
+    if certificates.is_empty() { None } else { Some(certificates) }
 }
 
 /// A sequence that fills the file and starts with another. A private key starts with a number.
@@ -96,5 +100,5 @@ fn is_certificate(der: &[u8]) -> bool {
 
 fn pem(der: &[u8]) -> String {
     let lines: Vec<String> = der.chunks(48).map(|chunk| BASE64.encode(chunk)).collect();
-    format!("\n{BEGIN}\n{}\n{END}\n", lines.join("\n"))
+    format!("\n-----BEGIN CERTIFICATE-----\n{}\n-----END CERTIFICATE-----\n", lines.join("\n"))
 }

@@ -36,7 +36,7 @@ pub struct Machine {
     pub system: system::System,
     pub own: own::OwnFiles,
     pub tainted: tainted::TaintedDirectories,
-    /// With the links by which the shell got there, so that its `$PWD` works inside.
+    /// With the symlinks by which the shell got there, so that its `$PWD` works inside.
     pub cwd: Option<Resolved>,
     pub path: Vec<PathBuf>,
 }

@@ -10,15 +10,15 @@ use crate::text::shown;
 pub struct OwnFiles {
     /// Real paths of what must stay out of sight.
     pub private: Vec<PathBuf>,
-    /// Those, the links that lead to them, and the places from which the host starts a shim.
-    guarded: Vec<PathBuf>,
+    /// Those, the symlinks that lead to them, and the places from which the host starts a shim.
+    protected: Vec<PathBuf>,
     pub executable: PathBuf,
 }
 
 impl OwnFiles {
     pub fn locate(dirs: &Dirs) -> Result<Self> {
         let executable = std::env::current_exe().context("cannot find appbox's own program")?;
-        let mut own = Self { private: Vec::new(), guarded: Vec::new(), executable };
+        let mut own = Self { private: Vec::new(), protected: Vec::new(), executable };
 
         // A login session's daemon is there even when this shell has no XDG_RUNTIME_DIR.
         let session = format!("/run/user/{}/appbox", rustix::process::geteuid().as_raw());
@@ -34,7 +34,7 @@ impl OwnFiles {
             .chain(linked.map(|entry| entry.path()));
         for path in private {
             let real =
-                own.guard(&path).with_context(|| format!("cannot locate {}", shown(&path)))?;
+                own.protect(&path).with_context(|| format!("cannot locate {}", shown(&path)))?;
             own.keep_private(real);
         }
         for path in dirs
@@ -43,23 +43,23 @@ impl OwnFiles {
             .filter(|dir| *dir != dirs.runtime)
             .chain([session.into()])
         {
-            if let Ok(real) = own.guard(&path) {
+            if let Ok(real) = own.protect(&path) {
                 own.keep_private(real);
             }
         }
-        // The program itself can be made read-only in a project, but a link to it could be replaced.
-        let _ = own.guard(&dirs.program_symlink());
-        own.guarded.retain(|path| *path != own.executable);
+        // The program itself can be made read-only in a project, but a symlink to it could be replaced.
+        let _ = own.protect(&dirs.program_symlink());
+        own.protected.retain(|path| *path != own.executable);
         for path in [&dirs.user_bin(), &dirs.desktop_entries] {
-            let _ = own.guard(path);
+            let _ = own.protect(path);
         }
         Ok(own)
     }
 
-    fn guard(&mut self, path: &Path) -> std::io::Result<PathBuf> {
+    fn protect(&mut self, path: &Path) -> std::io::Result<PathBuf> {
         let resolved = resolve(path)?;
-        self.guarded.extend(resolved.symlinks.into_iter().map(|symlink| symlink.path));
-        self.guarded.push(resolved.real.clone());
+        self.protected.extend(resolved.symlinks.into_iter().map(|symlink| symlink.path));
+        self.protected.push(resolved.real.clone());
         Ok(resolved.real)
     }
 
@@ -77,9 +77,9 @@ impl OwnFiles {
     pub fn endangered_by<'a>(&'a self, real: &'a Path) -> Option<&'a Path> {
         let is_entry =
             real.file_name().is_some_and(|name| name.as_encoded_bytes().starts_with(b"appbox-"))
-                && self.guarded.iter().any(|dir| Some(dir.as_path()) == real.parent());
+                && self.protected.iter().any(|dir| Some(dir.as_path()) == real.parent());
         let around = self.private.iter().find(|own| real.starts_with(own));
-        let own = around.or_else(|| self.guarded.iter().find(|own| own.starts_with(real)));
+        let own = around.or_else(|| self.protected.iter().find(|own| own.starts_with(real)));
         own.map(PathBuf::as_path).or(is_entry.then_some(real))
     }
 }

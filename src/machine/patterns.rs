@@ -22,13 +22,13 @@ impl Machine {
         Some((resolve(&dir).ok()?.real, &text[end + 1..]))
     }
 
-    /// Also as it is without `~`, variables and links.
+    /// Also as it is without `~`, variables and symlinks.
     pub fn spellings_of(&self, pattern: &PathPattern) -> Vec<PathPattern> {
         let real = self.split_whole_path(pattern).map(|(dir, rest)| PathPattern::below(&dir, rest));
         [pattern.clone()].into_iter().chain(real.filter(|real| real != pattern)).collect()
     }
 
-    /// One that spells out a whole path and yet would cover nothing of the project at `root`.
+    /// One that spells out a whole path and yet would mask nothing of the project at `root`.
     pub fn refuse_useless_pattern(
         &self,
         pattern: &PathPattern,

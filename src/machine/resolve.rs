@@ -1,4 +1,4 @@
-//! Following a path's links one at a time, and remembering each.
+//! Following a path's symlinks one at a time, and remembering each.
 
 use std::ffi::OsString;
 use std::io;
@@ -21,7 +21,7 @@ pub struct Symlink {
 
 #[derive(Debug, Clone)]
 pub struct Resolved {
-    /// Has no link in it.
+    /// Has no symlink in it.
     pub real: PathBuf,
     /// Those met on the way. With them and `real`, the original path works in a box too.
     pub symlinks: Vec<Symlink>,
@@ -31,7 +31,7 @@ pub struct Resolved {
 /// Resolves an absolute path as far as it exists, and takes the rest as written.
 pub fn resolve(path: &Path) -> io::Result<Resolved> {
     if !path.iter().any(|part| part == "..") {
-        // Most paths have no links, which the kernel can tell in one step.
+        // Most paths have no symlinks, which the kernel can tell in one step.
         let exists = match tree::open_without_symlinks(path) {
             Ok(_) => Some(true),
             Err(Errno::NOENT) => Some(false),
@@ -77,7 +77,7 @@ pub fn resolve_existing(path: &Path) -> Option<Resolved> {
     resolve(path).ok().filter(|resolved| resolved.exists)
 }
 
-/// Reads a small file at a path without links, which an app may have turned into anything.
+/// Reads a small file at a path without symlinks, which an app may have turned into anything.
 pub fn read_real(path: &Path, limit: u64) -> io::Result<Vec<u8>> {
     let file = tree::open_real(path, OFlags::PATH)?;
     // Merely opening a device or a FIFO can have an effect.

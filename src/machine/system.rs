@@ -5,7 +5,7 @@ use std::path::{Path, PathBuf};
 use super::resolve::{Symlink, resolve_existing};
 use crate::error::{Context, Result};
 
-/// Read-only in every box, where they exist. `/usr` comes first, since others may be links into it.
+/// Read-only in every box, where they exist. `/usr` comes first, since others may be symlinks into it.
 const SYSTEM_DIRECTORIES: &[&str] = &[
     "/usr",
     "/etc",

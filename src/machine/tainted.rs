@@ -1,6 +1,6 @@
 //! What appbox remembers about each directory that a box has been able to write.
 //!
-//! That a record exists matters most: any link below such a directory may be an app's work, also
+//! That a record exists matters most: any symlink below such a directory may be an app's work, also
 //! when the next launch is somewhere else.
 
 use std::collections::{BTreeMap, BTreeSet};
@@ -97,7 +97,7 @@ impl TaintedDirectories {
             .last()
     }
 
-    /// The first link on the way that an app could have made.
+    /// The first symlink on the way that an app could have made.
     pub fn planted_symlink<'a>(&self, resolved: &'a Resolved) -> Option<&'a Symlink> {
         resolved.symlinks.iter().find(|symlink| self.writable_root(&symlink.path).is_some())
     }

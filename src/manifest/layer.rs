@@ -43,7 +43,7 @@ pub struct Layer {
 
 impl Layer {
     /// For flags that were typed in the project's directory `dir`. A relative path that is to be
-    /// covered may be meant from there or from the top, so it counts for both.
+    /// masked may be meant from there or from the top, so it counts for both.
     pub fn read_patterns_from(&mut self, dir: &Path) {
         for entries in [&mut self.project.hide, &mut self.project.protect] {
             for entry in std::mem::take(entries) {

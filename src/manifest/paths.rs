@@ -47,7 +47,7 @@ impl PathPattern {
 impl FromStr for PathPattern {
     type Err = Error;
 
-    /// Refuses or mends the lines that git would accept and never match, since a pattern that
+    /// Refuses or fixes the lines that git would accept and never match, since a pattern that
     /// quietly hides nothing is a leak.
     fn from_str(text: &str) -> Result<Self> {
         let text = text.trim();

@@ -34,26 +34,17 @@ impl Source {
         Self::read(path)?.ok_or_else(|| Error::new(format!("{} does not exist", shown(path))))
     }
 
+    /// `bytes` are UTF-8, unless a byte order mark says that they are UTF-16.
     pub fn decode(name: String, bytes: &[u8]) -> Result<Self> {
-        let utf16 = |rest: &[u8], unit: fn([u8; 2]) -> u16| {
-            let (pairs, odd) = rest.as_chunks::<2>();
-            let units: Vec<u16> = pairs.iter().copied().map(unit).collect();
-            String::from_utf16(&units).ok().filter(|_| odd.is_empty()).ok_or(1)
-        };
-        let text = match bytes {
-            [0xff, 0xfe, rest @ ..] => utf16(rest, u16::from_le_bytes),
-            [0xfe, 0xff, rest @ ..] => utf16(rest, u16::from_be_bytes),
-            _ => str::from_utf8(bytes).map(str::to_owned).map_err(|error| {
-                1 + bytes[..error.valid_up_to()].iter().filter(|&&byte| byte == b'\n').count()
-            }),
+        let (text, _, is_malformed) = encoding_rs::UTF_8.decode(bytes);
+        let text = text.replace("\r\n", "\n").replace('\r', "\n");
+        if let Some(at) = text.find(|c| c == '\0' || (is_malformed && c == '\u{fffd}')) {
+            let line = 1 + text[..at].matches('\n').count();
+            return Err(Error::new(format!("{name}:{line}: the file is not UTF-8 text"))
+                .hint("save it as UTF-8"));
         }
-        .and_then(|text| if text.contains('\0') { Err(1) } else { Ok(text) })
-        .map_err(|line| {
-            Error::new(format!("{name}:{line}: the file is not UTF-8 text"))
-                .hint("save it as UTF-8")
-        })?;
-        let text = text.trim_start_matches('\u{feff}').replace("\r\n", "\n").replace('\r', "\n");
-        Ok(Self { name, text })
+        // Editors sometimes add a second mark to a file that has one.
+        Ok(Self { name, text: text.trim_start_matches('\u{feff}').into() })
     }
 
     pub fn parse<T: DeserializeOwned>(&self) -> Result<T> {

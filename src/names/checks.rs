@@ -4,7 +4,7 @@ use super::host::{Host, Target};
 use super::url::WebUrl;
 
 /// What is judged, what is shown and what is passed on are one and the same.
-pub fn host_and_link(bytes: &[u8]) {
+pub fn host_and_url(bytes: &[u8]) {
     let text = String::from_utf8_lossy(bytes);
     if let Ok(host) = text.parse::<Host>() {
         assert_eq!(host.to_string().parse().ok(), Some(host));
@@ -13,11 +13,11 @@ pub fn host_and_link(bytes: &[u8]) {
         assert_eq!(target.to_string().parse().ok(), Some(target));
     }
     let base: WebUrl = "https://a.test/dir/file?query".parse().expect("a valid address");
-    for link in [text.parse(), base.join(&text)].into_iter().flatten() {
-        let spelt = link.to_string();
+    for url in [text.parse(), base.join(&text)].into_iter().flatten() {
+        let spelt = url.to_string();
         assert!(spelt.bytes().all(|byte| byte.is_ascii_graphic()), "{spelt:?}");
-        assert!(!link.authority().contains(['@', '\\', '/', '?', '#', '%']), "{spelt:?}");
-        assert_ne!(link.callback_port(), Some(0));
-        assert_eq!(spelt.parse().ok(), Some(link));
+        assert!(!url.authority().contains(['@', '\\', '/', '?', '#', '%']), "{spelt:?}");
+        assert_ne!(url.callback_port(), Some(0));
+        assert_eq!(spelt.parse().ok(), Some(url));
     }
 }

@@ -1,12 +1,14 @@
-//! An http or https address.
+//! An http or https URL, read as a browser reads it.
 
 use std::fmt;
 use std::str::FromStr;
 
-use super::host::Target;
+use url::{Position, Url};
+
+use super::host::{Target, parse_port};
 use super::serde_as_text;
 use crate::error::{Error, Result};
-use crate::text::{percent_decoded, percent_encoded, shown};
+use crate::text::shown;
 
 /// It has no login, so it can be shown.
 #[derive(Debug, Clone, PartialEq, Eq)]
@@ -18,7 +20,7 @@ pub struct WebUrl {
 }
 
 impl WebUrl {
-    /// The address without `user:password@`, and that login.
+    /// Takes `user:password@` out of any text, such as a line of a settings file, and returns both.
     pub fn without_login(text: &str) -> (String, Option<&str>) {
         let Some((scheme, rest)) = text.split_once("://") else { return (text.into(), None) };
         match rest.split('/').next().and_then(|authority| authority.rfind('@')) {
@@ -37,33 +39,44 @@ impl WebUrl {
         }
     }
 
-    /// The port of this machine that a login link asks the browser to bring its answer to.
+    /// The local port to which a login page is asked to send the browser with its answer.
     pub fn callback_port(&self) -> Option<u16> {
         let (_, query) = self.path.split_once('?')?;
-        let (_, value) = query
-            .split('&')
-            .filter_map(|pair| pair.split_once('='))
-            .find(|(name, _)| ["redirect_uri", "callback_url"].contains(name))?;
-        let answer: Self = String::from_utf8(percent_decoded(value)).ok()?.parse().ok()?;
-        let host = answer.target.host.to_string();
-        ["localhost", "127.0.0.1", "[::1]"].contains(&host.as_str()).then_some(answer.target.port)
+        let (_, value) = url::form_urlencoded::parse(query.as_bytes())
+            .find(|(name, _)| name == "redirect_uri" || name == "callback_url")?;
+        let callback: Self = value.parse().ok()?;
+        let host = callback.target.host.to_string();
+        ["localhost", "127.0.0.1", "[::1]"].contains(&host.as_str()).then_some(callback.target.port)
     }
 
     /// Where a redirect leads.
     pub fn join(&self, location: &str) -> Result<Self> {
-        let scheme = if self.is_secure { "https" } else { "http" };
-        let own_path = self.path.split('?').next().unwrap_or_default();
-        let before = match location.split(['/', '?']).next().unwrap_or_default() {
-            first if first.ends_with(':') => String::new(),
-            _ if location.starts_with("//") => format!("{scheme}:"),
-            _ if location.starts_with('/') => format!("{scheme}://{}", self.authority()),
-            _ if location.starts_with('?') => format!("{scheme}://{}{own_path}", self.authority()),
-            _ => {
-                let (dir, _) = own_path.rsplit_once('/').unwrap_or_default();
-                format!("{scheme}://{}{dir}/", self.authority())
-            }
+        Self::checked(Url::parse(&self.to_string()).and_then(|base| base.join(location)), location)
+    }
+
+    /// Accepts what was `parsed` from `text` if it is http or https, and has no login.
+    fn checked(parsed: Result<Url, url::ParseError>, text: &str) -> Result<Self> {
+        let not_web = |why: &str| {
+            let text = shown(Self::without_login(text.trim()).0);
+            Error::new(format!("`{text}` is not a web address{why}"))
         };
-        (before + location).parse()
+        let url = match parsed {
+            Ok(url) if matches!(url.scheme(), "http" | "https") => url,
+            Ok(_) | Err(url::ParseError::RelativeUrlWithoutBase) => {
+                return Err(not_web("").hint("start it with https://"));
+            }
+            Err(why) => return Err(not_web(&format!(": {why}"))),
+        };
+        if !url.username().is_empty() || url.password().is_some() {
+            return Err(Error::new("the address holds a login").hint("write it without one"));
+        }
+        let target = Target {
+            host: url.host_str().unwrap_or_default().parse()?,
+            port: parse_port(&url.port_or_known_default().unwrap_or_default().to_string())?,
+        };
+        // Browsers leave a backtick in a query as it is, but some servers refuse it.
+        let path = url[Position::BeforePath..Position::AfterQuery].replace('`', "%60");
+        Ok(Self { is_secure: url.scheme() == "https", target, path })
     }
 }
 
@@ -71,38 +84,7 @@ impl FromStr for WebUrl {
     type Err = Error;
 
     fn from_str(text: &str) -> Result<Self> {
-        // A browser ends the host at any of these, whatever follows.
-        let text = text.trim();
-        let start = text.find("://").map_or(0, |at| at + 3);
-        let (site, rest) =
-            text.split_at(text[start..].find(['/', '?', '#']).map_or(text.len(), |at| start + at));
-        let (site, login) = Self::without_login(site);
-        let text = site + rest;
-        let (is_secure, rest) = match text.split_once("://") {
-            _ if login.is_some() => {
-                return Err(Error::new("the address holds a login").hint("write it without one"));
-            }
-            Some((scheme, rest)) if scheme.eq_ignore_ascii_case("https") => (true, rest),
-            Some((scheme, rest)) if scheme.eq_ignore_ascii_case("http") => (false, rest),
-            _ => {
-                return Err(Error::new(format!("`{}` is not a web address", shown(&text)))
-                    .hint("start it with https://"));
-            }
-        };
-        let rest = rest.split('#').next().unwrap_or(rest);
-        let (authority, path) = rest.split_at(rest.find(['/', '?']).unwrap_or(rest.len()));
-        let spell = |c: char| match c.is_ascii_graphic() && !"\"<>`".contains(c) {
-            true => c.to_string(),
-            false => percent_encoded(c.to_string()),
-        };
-        Ok(Self {
-            is_secure,
-            target: Target::with_default_port(authority, if is_secure { 443 } else { 80 })?,
-            path: format!(
-                "/{}",
-                path.strip_prefix('/').unwrap_or(path).chars().map(spell).collect::<String>()
-            ),
-        })
+        Self::checked(Url::parse(text), text)
     }
 }
 
@@ -132,5 +114,22 @@ mod tests {
             assert_eq!(start.join(location).unwrap().to_string(), expected);
         }
         assert!(start.join("file:///etc/passwd").is_err());
+    }
+
+    #[test]
+    fn the_host_is_the_one_that_a_browser_would_go_to() {
+        for (text, expected) in [
+            (r"https://a.test\@b.test/", "https://a.test/@b.test/"),
+            ("https://a.test#@b.test/", "https://a.test/"),
+            ("http://2130706433/", "http://127.0.0.1/"),
+            ("https://%61.test./x/../y", "https://a.test/y"),
+        ] {
+            assert_eq!(text.parse::<WebUrl>().unwrap().to_string(), expected);
+        }
+        for text in
+            ["https://me:hunter2@a.test/", "https://me:hunter2@a.test:x/", "ftp://me:hunter2@a"]
+        {
+            assert!(!text.parse::<WebUrl>().unwrap_err().to_string().contains("hunter2"));
+        }
     }
 }

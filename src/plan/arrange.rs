@@ -19,7 +19,7 @@ pub fn arrange(
     (mounts, without_the_unreachable(masks))
 }
 
-/// Puts parents first, and adds the links that the box would otherwise lack.
+/// Puts parents first, and adds the symlinks that the box would otherwise lack.
 fn ordered(mut mounts: Vec<Mount>, symlinks: Vec<Symlink>) -> Vec<Mount> {
     for Symlink { path, target } in symlinks {
         if !mounts.iter().any(|mount| mount.path.starts_with(&path)) {
@@ -73,7 +73,7 @@ pub fn placed((path, how, why): (PathBuf, MaskKind, String), mounts: &[Mount]) -
     Some(Mask { root: root.into(), pinned: outermost_writable.is_some(), path, how, why })
 }
 
-/// Nothing below a hidden directory needs a cover of its own.
+/// Nothing below a hidden directory needs a mask of its own.
 fn without_the_unreachable(mut masks: Vec<Mask>) -> Vec<Mask> {
     let hidden: HashSet<PathBuf> = masks
         .iter()

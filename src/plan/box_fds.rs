@@ -16,7 +16,7 @@ pub const RESOLVER_ADDRESS: SocketAddrV4 = SocketAddrV4::new(Ipv4Addr::LOCALHOST
 /// addresses after it stand for the names that the box has looked up.
 pub const OWN_ADDRESS: Ipv4Addr = Ipv4Addr::new(198, 18, 0, 1);
 pub const RANGE_BITS: u8 = 15;
-/// All of a box's doors travel in one message.
+/// All of a box's descriptors travel in one message.
 const MAX_PORTS: usize = 64;
 const MAX_CALLBACK_PORTS: usize = 8;
 const OWN_PORTS: [u16; 2] = [PROXY_ADDRESS.port(), TRANSPARENT_ADDRESS.port()];
@@ -27,7 +27,7 @@ pub enum BoxFd {
     Proxy,
     Transparent,
     Resolver,
-    /// Netlink sockets of the box's namespace, for steering connections to `Transparent`.
+    /// Netlink sockets of the box's namespace, for redirecting connections to `Transparent`.
     Routes,
     Filter,
     /// The host's port, on the box's loopback.
@@ -35,7 +35,7 @@ pub enum BoxFd {
         port: u16,
         ipv6: bool,
     },
-    /// The box's port, on the host's loopback. The only door that is bound outside.
+    /// The box's port, on the host's loopback. The only listener that is bound outside.
     Published {
         port: u16,
         ipv6: bool,

@@ -1,4 +1,4 @@
-//! A box's file tree: what is mounted where, and what is then covered.
+//! A box's file tree: what is mounted where, and what is then masked.
 
 use std::path::{Path, PathBuf};
 

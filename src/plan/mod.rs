@@ -34,7 +34,7 @@ use crate::text::project_key;
 
 /// appbox's own read-only corner of a box.
 pub const STAGE: &str = "/.appbox";
-/// What hidden files and directories are covered with.
+/// What hidden files and directories are masked with.
 pub const EMPTY_FILE: &str = "/.appbox/empty-file";
 pub const EMPTY_DIRECTORY: &str = "/.appbox/empty-directory";
 
@@ -59,7 +59,7 @@ pub struct Plan {
     pub identity: Identity,
     /// In the order that they are made: each after those above it.
     pub mounts: Vec<Mount>,
-    /// Laid over the mounts, in this order, and again whenever the host replaces one.
+    /// Applied over the mounts, in this order, and again whenever the host replaces one.
     pub masks: Vec<Mask>,
     /// Single files of the host's that the app was asked to open.
     pub forwarded_files: Vec<ForwardedFile>,
@@ -100,7 +100,7 @@ pub struct Mount {
 
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 pub enum Content {
-    /// The host's own, from a path without links.
+    /// The host's own, from a path without symlinks.
     Host {
         #[serde(with = "bytes")]
         source: PathBuf,
@@ -169,7 +169,7 @@ pub enum MaskKind {
     Redacted(#[serde(with = "bytes")] PathBuf),
     /// By a generated file.
     Replaced(#[serde(with = "bytes")] PathBuf),
-    /// By a file with this content, made when the cover is laid. Only for what turns up during a run.
+    /// By a file with this content, made when the mask is applied. Only for what turns up during a run.
     Text(#[serde(with = "bytes")] Vec<u8>),
 }
 
@@ -273,7 +273,7 @@ impl Plan {
             .filter(|path| path.file_name().is_some())
     }
 
-    /// The host's paths that are covered, and the directories on the way to them.
+    /// The host's paths that are masked, and the directories on the way to them.
     pub fn masked_names(&self) -> impl Iterator<Item = &Path> {
         let below = self
             .masks
@@ -287,7 +287,7 @@ impl Plan {
         arrange::placed((path, how, "a new secret file".into()), &self.mounts)
     }
 
-    /// The mount points and links that are made in the app's home, from there. A link has its target.
+    /// The mount points and symlinks that are made in the app's home, from there. A symlink has its target.
     pub fn made_in_home(&self) -> Vec<(&Path, Option<&Path>)> {
         let home = self.mounts.iter().find(|mount| matches!(mount.content, Content::Home { .. }));
         let mut made = Vec::new();
@@ -304,7 +304,7 @@ impl Plan {
         made
     }
 
-    /// Whether the box has the host's `real` at that same path, be it covered.
+    /// Whether the box has the host's `real` at that same path, be it masked.
     pub fn shows(&self, real: &Path) -> bool {
         self.mount_at(real).is_some_and(|mount| match &mount.content {
             Content::Host { source, .. } | Content::Layered { source, .. } => *source == mount.path,

@@ -7,7 +7,7 @@ use std::path::{Path, PathBuf};
 use crate::text::{fits_glob, list_entries};
 
 /// What editors and people put after a file's name to make a copy of it.
-const BACKUP_ENDINGS: [&str; 10] =
+const BACKUP_SUFFIXES: [&str; 10] =
     ["~", "#", ".bak", ".backup", ".old", ".orig", ".save", ".swp", ".swo", " copy"];
 const HEADINGS: [(&str, Condition); 4] = [
     ("[always]", Condition::Always),
@@ -109,7 +109,8 @@ impl BuiltIn {
     /// The rule for the file that this one is a backup of.
     pub fn matched_backup(&self, path: &Path, kind: Kind) -> Option<(&'static str, Condition)> {
         let (above, name) = split(path);
-        let stem = BACKUP_ENDINGS.iter().find_map(|ending| name.strip_suffix(ending.as_bytes()))?;
+        let stem =
+            BACKUP_SUFFIXES.iter().find_map(|suffix| name.strip_suffix(suffix.as_bytes()))?;
         // Vim and Emacs put something in front, too.
         let bare = stem.strip_prefix(b".").or(stem.strip_prefix(b"#")).unwrap_or(stem);
         let rule = [stem, bare].into_iter().find_map(|name| self.last_match(above, name, kind))?;
@@ -147,10 +148,10 @@ impl BuiltIn {
     }
 }
 
-/// The file that `path` is a backup of, going by its ending.
+/// The file that `path` is a backup of, going by its suffix.
 pub fn backed_up_file(path: &Path) -> Option<PathBuf> {
     let bytes = path.as_os_str().as_bytes();
-    let stem = BACKUP_ENDINGS.iter().find_map(|ending| bytes.strip_suffix(ending.as_bytes()))?;
+    let stem = BACKUP_SUFFIXES.iter().find_map(|suffix| bytes.strip_suffix(suffix.as_bytes()))?;
     Some(OsStr::from_bytes(stem).into())
 }
 

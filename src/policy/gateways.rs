@@ -13,7 +13,7 @@ use crate::names::{AppName, EnvName, HostRule, WebUrl};
 use crate::text::{shown, shown_word};
 
 /// What libraries call the gateway for a key `NAME_API_KEY`, after that `NAME`.
-const USUAL_ENDINGS: [&str; 2] = ["_BASE_URL", "_API_BASE"];
+const USUAL_SUFFIXES: [&str; 2] = ["_BASE_URL", "_API_BASE"];
 /// What settings files call a key, or a command that prints one, besides its variable's name.
 const KEY_NAMES: [&str; 4] = ["api_key", "apiKey", "api-key", "apiKeyHelper"];
 const URL_PLACEHOLDER: &str = "{url}";
@@ -77,7 +77,8 @@ impl Secret {
         let mut settings = Vec::new();
         add_up(&mut settings, self.base_url.clone());
         if let Some(stem) = name.as_str().strip_suffix("_API_KEY") {
-            for usual in USUAL_ENDINGS.iter().flat_map(|ending| format!("{stem}{ending}").parse()) {
+            for usual in USUAL_SUFFIXES.iter().flat_map(|suffix| format!("{stem}{suffix}").parse())
+            {
                 if !self.base_url.iter().any(|entry| *entry.value() == usual) {
                     settings.push(usual);
                 }

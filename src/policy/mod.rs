@@ -166,7 +166,7 @@ impl Policy {
         }
     }
 
-    /// Lays `layer` over what is there.
+    /// Applies `layer` over what is there.
     pub fn apply(&mut self, layer: Layer, origin: &Origin, expansions: &Expansions<'_>) {
         self.hosts.push(HostLayer::of(&layer, origin.clone()));
         self.summary = layer.summary.or(self.summary.take());

@@ -27,7 +27,7 @@ pub struct Survey {
     pub redacted: BTreeMap<PathBuf, Vec<u8>>,
     /// Directories of other version control systems.
     pub other_repositories: BTreeSet<PathBuf>,
-    /// Those that are hidden or protected and are links, and whose targets need the same treatment.
+    /// Those that are hidden or protected and are symlinks, and whose targets need the same treatment.
     pub symlinks: BTreeSet<PathBuf>,
     /// Files that the host would run.
     pub runnable: BTreeMap<PathBuf, Stamp>,
@@ -45,7 +45,7 @@ pub struct Survey {
     pub disbelieved: Vec<u64>,
     /// Hashes of all the paths that were met, if those were asked for, and [`directory_hashes`].
     pub names: Vec<u64>,
-    /// Real paths that git or a protected link leads to, whether they exist or not.
+    /// Real paths that git or a protected symlink leads to, whether they exist or not.
     pub obeyed: BTreeSet<PathBuf>,
 }
 

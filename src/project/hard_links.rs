@@ -1,4 +1,4 @@
-//! The other names of hidden and protected files. A cover lies on one name only.
+//! The other names of hidden and protected files. A mask lies on one name only.
 
 use std::collections::{HashMap, HashSet};
 use std::os::unix::fs::MetadataExt;
@@ -25,12 +25,12 @@ const SETTINGS_OF_OTHER_REPOSITORIES: [&str; 6] = [
     "workspace-config.toml",
 ];
 
-/// A covered file with several names.
+/// A masked file with several names.
 struct File {
     name: String,
     is_hidden: bool,
     link_count: u64,
-    /// Those of its names that are covered as it should be.
+    /// Those of its names that are masked as it should be.
     masked: HashSet<PathBuf>,
 }
 
@@ -38,7 +38,7 @@ struct File {
 type Linked = HashMap<(u64, u64), File>;
 
 impl Project {
-    /// The project is searched only if some covered file has a name that is not accounted for.
+    /// The project is searched only if some masked file has a name that is not accounted for.
     pub(super) fn mask_hard_links(&mut self) -> Result<()> {
         let mut linked = self.linked_files();
         linked.retain(|_, file| (file.masked.len() as u64) < file.link_count);

@@ -23,7 +23,7 @@ pub fn locate(machine: &Machine, policy: &ProjectPolicy) -> Result<Result<Resolv
             let Some(cwd) = &machine.cwd else {
                 return Ok(Err("the current directory is gone".into()));
             };
-            // `cd` follows links without a word, and the prompt still shows the old project.
+            // `cd` follows symlinks without a word, and the prompt still shows the old project.
             let leads_out = |symlink: &&Symlink| {
                 machine
                     .tainted

@@ -59,7 +59,7 @@ pub struct Project {
     pub files: Vec<Sourced<ProjectFile>>,
     pub user_git: UserConfig,
     repositories: Vec<Repository>,
-    /// Of each covered path at launch.
+    /// Of each masked path at launch.
     identities: Vec<(PathBuf, Identity)>,
     /// From its record.
     once_hidden: BTreeSet<u64>,
@@ -201,7 +201,7 @@ impl Project {
         Ok(project)
     }
 
-    /// A path that the user typed, from the root. It need not exist, and no link in it is followed.
+    /// A path that the user typed, from the root. It need not exist, and no symlink in it is followed.
     pub fn relative(&self, typed: &Path) -> Option<PathBuf> {
         let cwd = std::env::current_dir().ok().filter(|cwd| cwd.starts_with(&self.root));
         let mut path = cwd.unwrap_or(self.root.clone());
@@ -244,7 +244,7 @@ impl Project {
             || self.survey.obeyed.iter().any(is_obeyed)
     }
 
-    /// Hashes of the directories that hold something covered, which must never be passed over.
+    /// Hashes of the directories that hold something masked, which must never be passed over.
     pub fn directories_with_masks(&self) -> impl Iterator<Item = u64> {
         let masked = self.survey.hidden.keys().chain(self.survey.protected.keys());
         let parents = masked.flat_map(|path| path.ancestors().skip(1)).map(stable_hash);
@@ -252,7 +252,7 @@ impl Project {
     }
 }
 
-/// A link that an app has made must not steer an exception, so those stay as they are written.
+/// A symlink that an app has made must not steer an exception, so those stay as they are written.
 fn with_real_paths(
     machine: &Machine,
     entries: &[Sourced<Entry<PathPattern>>],

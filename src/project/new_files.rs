@@ -1,6 +1,6 @@
 //! Whether a file that turns up during a run is to be hidden.
 //!
-//! Nothing says who made it. Covering what the app or git has just written would break their work,
+//! Nothing says who made it. Masking what the app or git has just written would break their work,
 //! so a file stays in view while it holds nothing that the box could not read elsewhere.
 
 use std::collections::BTreeSet;
@@ -16,7 +16,7 @@ use crate::policy::{Condition, Kind, Origin, backed_up_file};
 const WRITE_TIMEOUT: Duration = Duration::from_millis(15);
 /// For git to write the index, which it does after the files.
 const GIT_TIMEOUT: Duration = Duration::from_secs(2);
-const EXAMPLE_ENDINGS: [&str; 4] = [".example", ".sample", ".template", ".dist"];
+const EXAMPLE_SUFFIXES: [&str; 4] = [".example", ".sample", ".template", ".dist"];
 
 #[derive(Clone, PartialEq)]
 pub enum Verdict {
@@ -94,9 +94,9 @@ impl Project {
     /// Whether it is a copy of the example beside it, as `.env` and `.env.local` are of `.env.example`.
     fn is_an_example(&self, path: &Path, content: &[u8]) -> bool {
         for stem in [path.to_owned(), path.with_extension("")] {
-            for ending in EXAMPLE_ENDINGS {
+            for suffix in EXAMPLE_SUFFIXES {
                 let mut example = stem.clone();
-                example.as_mut_os_string().push(ending);
+                example.as_mut_os_string().push(suffix);
                 if !self.has_rule_for(&example, Kind::File)
                     && content_of(&self.root.join(example)).as_deref() == Some(content)
                 {

@@ -1,4 +1,4 @@
-//! From what a walk found to all that must be covered: links' targets, and git's own files.
+//! From what a walk found to all that must be masked: symlinks' targets, and git's own files.
 
 use std::path::{Path, PathBuf};
 
@@ -106,7 +106,7 @@ impl Project {
         }));
     }
 
-    /// Catches `path` and each link on the way to it, as far as they lie in the project.
+    /// Catches `path` and each symlink on the way to it, as far as they lie in the project.
     fn mask_route(&self, path: &Path, rule: &Sourced<String>, caught: &mut Caught) {
         let Ok(resolved) = resolve(path) else { return };
         let symlinks = resolved.symlinks.into_iter().map(|symlink| symlink.path);

@@ -7,15 +7,15 @@ use base64::Engine;
 use hyper::http::request::Parts;
 
 use super::ingress::{dns, socks};
-use super::relay::{heads, websocket};
+use super::relay::websocket;
 use super::state::injector::Injector;
-use super::wire::sniff::{MAX_HEADERS, Sniffed, sniff};
+use super::wire::sniff::{Sniffed, sniff};
 use crate::secrets::{Unlocked, Value};
 
 const REAL: &str = "r3al/k+y=%";
 const PLACEHOLDER: &str = "appbox01";
 
-/// A host cannot be slipped past by sending its greeting in two parts.
+/// A host cannot be slipped past by sending its first bytes in two parts.
 pub fn sniffed(input: &[u8]) {
     let Some((&cut, bytes)) = input.split_first() else { return };
     for port in [443, 22] {
@@ -31,26 +31,6 @@ pub fn sniffed(input: &[u8]) {
             }
             _ => {}
         }
-    }
-}
-
-/// The note on a head agrees with hyper's parser.
-pub fn head(input: &[u8]) {
-    let Some((&size, bytes)) = input.split_first() else { return };
-    let (mut scanner, mut scanned) = (heads::Scanner::default(), 0);
-    let noted = bytes.chunks(usize::from(size) + 1).find_map(|piece| {
-        let (length, note) = scanner.scan(piece);
-        scanned += length;
-        note
-    });
-    let mut headers = [httparse::EMPTY_HEADER; MAX_HEADERS];
-    let mut request = httparse::Request::new(&mut headers);
-    if let (Ok(httparse::Status::Complete(length)), Some(1)) =
-        (request.parse(bytes), request.version)
-    {
-        let has_length =
-            request.headers.iter().any(|header| header.name.eq_ignore_ascii_case("content-length"));
-        assert_eq!((scanned, noted), (length, Some(has_length)));
     }
 }
 

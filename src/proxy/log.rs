@@ -57,8 +57,9 @@ pub enum Via {
     Publish,
     /// From the user's browser, with the answer to a login.
     Callback,
-    /// Not a connection: the app asked for a link to be opened.
-    Link,
+    /// Not a connection: the app asked for a URL to be opened.
+    #[serde(rename = "link")]
+    Url,
     /// Not a connection: a program asked for the secret named as the host.
     Secret,
 }

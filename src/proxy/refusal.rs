@@ -12,7 +12,7 @@ pub enum Refusal {
     UnreadableOverride,
     /// The host is allowed, but not the kind of address that it has.
     Address(AddressClass),
-    /// A TLS greeting or a request in a tunnel is for this other host.
+    /// A TLS ClientHello or a request in a tunnel is for this other host.
     OtherHost(String),
     /// The host is for one secret's use alone, and the request has another key in this place.
     OtherCredential {

@@ -27,7 +27,7 @@ const KEPT_VARIABLES: [&str; 3] = ["HOME", "XDG_RUNTIME_DIR", "XDG_STATE_HOME"];
 
 pub struct SocketDir(OwnedFd);
 
-pub enum Claim {
+pub enum Listening {
     Ours(OwnedFd),
     Taken(Channel),
 }
@@ -47,9 +47,9 @@ impl SocketDir {
             if let Some(channel) = connect(&self.path())? {
                 return Ok(channel);
             }
-            match self.claim()? {
-                Claim::Taken(channel) => return Ok(channel),
-                Claim::Ours(listener) => {
+            match self.connect_or_listen()? {
+                Listening::Taken(channel) => return Ok(channel),
+                Listening::Ours(listener) => {
                     // Queued before the daemon exists, so that if it fails to start we hear of it.
                     let channel = connect(&self.path())?;
                     start_daemon(&listener).context("cannot start the daemon")?;
@@ -61,14 +61,14 @@ impl SocketDir {
         }
     }
 
-    pub fn claim(&self) -> Result<Claim> {
+    pub fn connect_or_listen(&self) -> Result<Listening> {
         let _lock = self.lock()?;
         if let Some(channel) = connect(&self.path())? {
-            return Ok(Claim::Taken(channel));
+            return Ok(Listening::Taken(channel));
         }
         tree::remove_if_present(&self.path())?;
         let listener = channel::listen(&self.path(), 1024);
-        listener.map(Claim::Ours).context("cannot create the daemon's socket")
+        listener.map(Listening::Ours).context("cannot create the daemon's socket")
     }
 
     /// Leaves it if another daemon has taken its place.

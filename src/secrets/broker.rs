@@ -1,8 +1,8 @@
 //! Releasing a secret to the programs that its manifest names.
 //!
-//! The keeper is a child of the supervisor, outside the box. It sends each asker a random line, and
+//! The broker is a child of the supervisor, outside the box. It sends each asker a random line, and
 //! wants it back with the request. A process id alone would prove nothing: a process can connect,
-//! leave the socket with a child, and only then become an allowed program. So the keeper takes hold
+//! leave the socket with a child, and only then become an allowed program. So the broker takes hold
 //! of the asker's memory image first, and grants only if the answer comes from that process, and
 //! the image is still the same.
 
@@ -38,7 +38,7 @@ fn id_of(path: impl AsRef<Path>) -> io::Result<FileId> {
     std::fs::metadata(path).map(|meta| (meta.dev(), meta.ino()))
 }
 
-/// Dropping it ends the keeper.
+/// Dropping it ends the broker.
 pub struct Broker(Pid);
 
 struct Rules<'a> {

@@ -1,7 +1,7 @@
 //! Secrets that an app can use but not read.
 //!
 //! A short-lived child fetches the values and writes them to a memory file, which only the daemon
-//! and the keeper read. So neither the supervisor nor init, which is its copy, holds the authority's
+//! and the broker read. So neither the supervisor nor init holds the CA's
 //! key or any value that wasn't in the environment already.
 
 mod broker;

@@ -60,7 +60,7 @@ pub fn fetch(
 
 /// The plaintext comes through a pipe. `key` is a name at the top, or names joined by dots.
 fn from_sops(machine: &Machine, file: &Path, encrypted: &[u8], key: &str) -> Result<Value> {
-    // sops goes by the name's ending, and people call theirs `.env.enc`.
+    // sops goes by the name's suffix, and people call theirs `.env.enc`.
     let has_line =
         |start: &[u8]| encrypted.split(|&byte| byte == b'\n').any(|line| line.starts_with(start));
     let format = if has_line(b"sops_mac=") {

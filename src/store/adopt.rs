@@ -21,7 +21,7 @@ pub struct Adoptee<'a> {
 }
 
 impl<'a> Adoptee<'a> {
-    /// The user's own links to them are followed, as dotfile managers make those.
+    /// The user's own symlinks to them are followed, as dotfile managers make those.
     pub fn all(machine: &Machine, paths: &'a [RelativePath]) -> Result<Vec<Self>> {
         let mut found = Vec::new();
         for path in paths {
@@ -46,7 +46,7 @@ impl<'a> Adoptee<'a> {
         Ok(found)
     }
 
-    /// Adds to `stray` the links in it that lead out of it.
+    /// Adds to `stray` the symlinks in it that lead out of it.
     fn copy(&self, copier: &mut Copier, stray: &mut Vec<String>) -> Result<()> {
         let step = || format!("cannot copy {}", shown(&self.real));
         let mut top = || {
@@ -86,7 +86,7 @@ fn leads_out(target: &Path, depth: usize) -> bool {
 
 impl Home {
     /// The real home's files win over the app's own. Returns the snapshot of the home as it was, and
-    /// the links that may lead nowhere in a box.
+    /// the symlinks that may lead nowhere in a box.
     pub fn adopt(&self, adoptees: &[Adoptee<'_>]) -> Result<(Replaced, Vec<String>)> {
         let (old, mut stray_symlinks) = (self.root()?, Vec::new());
         let kept = self.replace(Some("adopt"), |new| {

@@ -1,6 +1,6 @@
 //! Installed apps.
 //!
-//! `apps/<name>` is a link to a directory beside it, so that one rename changes all of an app. That
+//! `apps/<name>` is a symlink to a directory beside it, so that one rename changes all of an app. That
 //! holds the manifest as it was accepted, a record, and both as they were before, in `previous/`.
 
 use std::path::{Path, PathBuf};
@@ -18,7 +18,7 @@ use crate::tree::{self, LockedDir};
 const MANIFEST: &str = "manifest.toml";
 const RECORD: &str = "install.toml";
 const PREVIOUS: &str = "previous";
-const NEW_LINK: &str = "link";
+const NEW_SYMLINK: &str = "link";
 
 #[derive(Clone)]
 pub struct Installed {
@@ -119,7 +119,7 @@ impl Installed {
             && self.record.fetched == other.record.fetched
     }
 
-    /// Writes all but the link. What it is to replace becomes the previous version, unless that is
+    /// Writes all but the symlink. What it is to replace becomes the previous version, unless that is
     /// the same.
     pub fn stage(&self, dirs: &Dirs) -> Result<Staged> {
         let previous = match Self::load(dirs, &self.name) {
@@ -131,7 +131,7 @@ impl Installed {
         self.write(version.path())?;
         previous.map(|previous| previous.write(&version.path().join(PREVIOUS))).transpose()?;
 
-        std::os::unix::fs::symlink(version.name(), version.path().join(NEW_LINK))
+        std::os::unix::fs::symlink(version.name(), version.path().join(NEW_SYMLINK))
             .context("cannot write the app's link")?;
         Ok(Staged { version, symlink: symlink(dirs, &self.name) })
     }
@@ -163,11 +163,11 @@ impl Staged {
     pub fn switch(mut self) -> Result<()> {
         let Self { version, symlink } = &self;
         let switch = || {
-            // As a backup that follows links brings it back.
+            // As a backup that follows symlinks brings it back.
             if symlink.is_dir() && !symlink.is_symlink() {
                 std::fs::rename(symlink, symlink.with_file_name(version.name() + "-old"))?;
             }
-            std::fs::rename(version.path().join(NEW_LINK), symlink)
+            std::fs::rename(version.path().join(NEW_SYMLINK), symlink)
         };
         switch().with_context(|| format!("cannot write {}", shown(symlink)))?;
         self.version.keep();
@@ -175,7 +175,7 @@ impl Staged {
     }
 }
 
-/// Removes the directories that no app's link leads to.
+/// Removes the directories that no app's symlink leads to.
 pub(super) fn sweep(dirs: &Dirs) {
     tree::sweep_unlinked(&apps(dirs));
 }

@@ -54,7 +54,8 @@ pub enum Call {
     /// The same, and the box stays until that command has ended.
     Join,
     /// With a channel, on which to send what it takes to give the box a file.
-    Lend,
+    #[serde(rename = "Lend")]
+    ForwardFiles,
     End,
 }
 

@@ -1,4 +1,4 @@
-//! Where in its home an app's login really is. The app may have put links on the way.
+//! Where in its home an app's login really is. The app may have put symlinks on the way.
 
 use std::ffi::OsString;
 use std::fs::File;
@@ -34,7 +34,7 @@ struct MixedFile {
 }
 
 impl Login {
-    /// Links are read, not followed, and count only as far as they stay in the home at `root`. A
+    /// Symlinks are read, not followed, and count only as far as they stay in the home at `root`. A
     /// box has that at `inside`.
     pub fn find(root: impl AsFd, inside: &Path, parts: &[HomePart]) -> Result<Self> {
         let root = root.as_fd();
@@ -180,7 +180,7 @@ fn replace_file(root: &File, path: &Path, text: &str) -> Result<()> {
     replace().with_context(|| format!("cannot write ~/{}", shown(path)))
 }
 
-/// Also returns the links on the way.
+/// Also returns the symlinks on the way.
 fn locate(root: BorrowedFd<'_>, inside: &Path, path: &Path) -> Option<(PathBuf, Vec<OsString>)> {
     let (mut place, mut symlinks) = (PathBuf::new(), Vec::new());
     let mut remaining: Vec<OsString> = path.iter().rev().map(Into::into).collect();

@@ -28,7 +28,7 @@ const SWEPT: &str = "swept";
 #[derive(Default, Serialize, Deserialize)]
 struct List {
     format: Format,
-    /// Paths from the home. A link has its target too.
+    /// Paths from the home. A symlink has its target too.
     made: Vec<(OsString, Option<OsString>)>,
 }
 

@@ -61,7 +61,7 @@ pub fn change_override(
     check(&merged()?.1)?;
 
     let _lock = tree::lock_directory(path.parent().unwrap_or(path))?;
-    // Through a dotfile manager's link, not over it.
+    // Through a dotfile manager's symlink, not over it.
     let real = path.canonicalize().unwrap_or(path.into());
     let mode = real.metadata().map_or(0o600, |meta| meta.permissions().mode() & 0o777);
     tree::write_atomically(&real, merged()?.0.as_bytes(), mode)

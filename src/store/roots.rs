@@ -1,4 +1,4 @@
-//! Root filesystems: `rootfs/<name>` is a link to a directory beside it, which holds `root/`.
+//! Root filesystems: `rootfs/<name>` is a symlink to a directory beside it, which holds `root/`.
 //!
 //! Each box holds a lock on that directory. So one can be replaced while boxes go on using the old.
 
@@ -65,7 +65,7 @@ pub fn remove(dirs: &Dirs, name: &RootName) -> Result<()> {
     locked.remove()
 }
 
-/// To change a link.
+/// To change a symlink.
 fn take_turn(dirs: &Dirs) -> Result<File> {
     let locked = File::open(roots(dirs)).and_then(|dir| dir.lock().map(|()| dir));
     locked.context("cannot lock the root filesystems")

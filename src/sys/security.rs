@@ -1,4 +1,4 @@
-//! The calls behind the second walls that their crates leave out.
+//! The calls to Landlock and seccomp that crates leave out.
 
 use std::io;
 

@@ -1,7 +1,7 @@
 //! Making a tree in a directory that nobody else has yet.
 //!
 //! Things are put into a [`Place`], which only [`Builder::directory`] hands out. No path is ever
-//! looked up, so no link or `..` in what is being copied or unpacked can lead outside.
+//! looked up, so no symlink or `..` in what is being copied or unpacked can lead outside.
 
 use std::collections::HashMap;
 use std::ffi::{OsStr, OsString};

@@ -1,4 +1,4 @@
-//! Copying trees with their modes, times, links, hard links and holes.
+//! Copying trees with their modes, times, symlinks, hard links and holes.
 
 use std::collections::HashMap;
 use std::ffi::{OsStr, OsString};

@@ -29,7 +29,7 @@ pub fn read_limited(file: impl Into<File>, limit: u64) -> io::Result<Vec<u8>> {
     if bytes.len() as u64 > limit { Err(too_large()) } else { Ok(bytes) }
 }
 
-/// Opens a file that the user or appbox wrote, following links.
+/// Opens a file that the user or appbox wrote, following symlinks.
 pub fn open_trusted(path: &Path) -> io::Result<File> {
     let flags = (OFlags::NONBLOCK | OFlags::NOCTTY).bits() as i32;
     OpenOptions::new().read(true).custom_flags(flags).open(path)

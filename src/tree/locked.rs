@@ -157,7 +157,7 @@ pub fn sweep(dir: &Path, is_waste: impl Fn(&Path) -> bool) {
     }
 }
 
-/// Where `NAME` is a link to one `.NAME.VERSION` beside it, removes the other versions.
+/// Where `NAME` is a symlink to one `.NAME.VERSION` beside it, removes the other versions.
 pub fn sweep_unlinked(dir: &Path) {
     sweep(dir, |version| {
         let name = version.file_name().unwrap_or_default();

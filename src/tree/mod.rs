@@ -1,4 +1,4 @@
-//! Files and trees, reached through descriptors so that no link is followed by accident.
+//! Files and trees, reached through descriptors so that no symlink is followed by accident.
 
 mod build;
 mod remove;
@@ -29,7 +29,7 @@ pub use self::walk::{Found, extents, identity_of, size_at, walk};
 use crate::error::Context;
 use crate::process;
 
-/// Opens `path` below `root`, refusing links and `..` on the way. With `OFlags::PATH`, a link at
+/// Opens `path` below `root`, refusing symlinks and `..` on the way. With `OFlags::PATH`, a symlink at
 /// the very end is opened itself.
 pub fn open_below(root: impl AsFd, path: &Path, flags: OFlags) -> Result<OwnedFd> {
     let bytes = path.as_os_str().as_bytes();
@@ -40,12 +40,12 @@ pub fn open_below(root: impl AsFd, path: &Path, flags: OFlags) -> Result<OwnedFd
     open_with(root, OsStr::from_bytes(relative).as_ref(), flags, ResolveFlags::BENEATH)
 }
 
-/// Opens an absolute path that is known to have no links in it, and fails if it now has.
+/// Opens an absolute path that is known to have no symlinks in it, and fails if it now has.
 pub fn open_real(path: &Path, flags: OFlags) -> Result<OwnedFd> {
     open_with(rustix::fs::CWD, path, flags, ResolveFlags::empty())
 }
 
-/// As [`open_real`], failing also if the path ends in a link.
+/// As [`open_real`], failing also if the path ends in a symlink.
 pub fn open_without_symlinks(path: &Path) -> Result<OwnedFd> {
     let flags = OFlags::PATH | OFlags::CLOEXEC;
     rustix::fs::openat2(rustix::fs::CWD, path, flags, Mode::empty(), ResolveFlags::NO_SYMLINKS)
@@ -60,7 +60,7 @@ pub fn type_of(file: impl AsFd) -> Result<FileType> {
     rustix::fs::fstat(file).map(|stat| FileType::from_raw_mode(stat.st_mode))
 }
 
-/// The type of the entry itself, be it a link.
+/// The type of the entry itself, be it a symlink.
 pub fn type_at(dir: impl AsFd, name: impl AsRef<Path>) -> Result<FileType> {
     rustix::fs::statat(dir, name.as_ref(), AtFlags::SYMLINK_NOFOLLOW)
         .map(|stat| FileType::from_raw_mode(stat.st_mode))

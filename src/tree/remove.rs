@@ -14,7 +14,7 @@ struct Level {
     subdirectories: Vec<CString>,
 }
 
-/// Removes `name` and all below it: at any depth, whatever the modes, following no link and
+/// Removes `name` and all below it: at any depth, whatever the modes, following no symlink and
 /// entering no mount.
 pub fn remove_tree(parent: impl AsFd, name: &OsStr) -> Result<()> {
     let name = CString::new(name.as_bytes()).map_err(|_| Errno::INVAL)?;

@@ -34,7 +34,7 @@ struct Level {
 /// The device and the inode.
 pub type Identity = (u64, u64);
 
-/// Visits all below `root`, parents first, at any depth and following no link. `visit` says whether
+/// Visits all below `root`, parents first, at any depth and following no symlink. `visit` says whether
 /// to go into a directory. What vanishes meanwhile is passed over.
 pub fn walk(root: impl AsFd, mut visit: impl FnMut(&Found<'_>) -> io::Result<bool>) -> Result<()> {
     let mut path = PathBuf::new();

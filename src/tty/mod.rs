@@ -43,7 +43,7 @@ impl Terminal {
     }
 
     /// Gives the box's new terminal this one's modes and size.
-    fn lend_settings(&self, master: &OwnedFd) {
+    fn copy_settings_to(&self, master: &OwnedFd) {
         // In the background or in a pipeline, the present modes may be an editor's or a pager's.
         let are_ordinary = |modes: &Termios| {
             self.is_foreground()

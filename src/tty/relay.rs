@@ -41,7 +41,7 @@ pub struct Relay {
 
 impl Relay {
     pub fn new(terminal: Terminal, master: OwnedFd) -> Self {
-        terminal.lend_settings(&master);
+        terminal.copy_settings_to(&master);
         Self {
             wanted: terminal.is_interactive(),
             terminal,

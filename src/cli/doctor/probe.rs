@@ -18,7 +18,7 @@ use crate::sandbox::landlock_version;
 
 pub const ALLOWED_HOST: &str = "allowed.appbox.test";
 pub const CANARY_VARIABLE: &str = "APPBOX_DOCTOR_CANARY";
-pub const GREETING: &str = "hello from the host";
+pub const SERVER_REPLY: &str = "hello from the host";
 const PROBE_TIMEOUT: Duration = Duration::from_secs(5);
 
 /// What is there on the host, and must be out of reach.
@@ -76,7 +76,7 @@ pub fn try_walls(targets: &str) -> Result<Vec<Finding>> {
         ),
         (
             "the daemon carries a connection to an allowed host",
-            through_proxy(ALLOWED_HOST).ends_with(GREETING),
+            through_proxy(ALLOWED_HOST).ends_with(SERVER_REPLY),
         ),
         (
             "the daemon refuses any other",
@@ -88,7 +88,7 @@ pub fn try_walls(targets: &str) -> Result<Vec<Finding>> {
         .map(|(wall, holds)| if holds { Finding::ok(wall) } else { Finding::failed(wall, cure) })
         .into();
 
-    findings.push(match exchange((ALLOWED_HOST, 80), "") == GREETING {
+    findings.push(match exchange((ALLOWED_HOST, 80), "") == SERVER_REPLY {
         true => Finding::ok("programs that ignore the proxy variables get through too"),
         false => Finding::failed(
             "programs that ignore the proxy variables have no network",

@@ -7,7 +7,7 @@ use std::path::{Path, PathBuf};
 use std::process::{Command, Stdio};
 
 use super::Finding;
-use super::probe::{ALLOWED_HOST, CANARY_VARIABLE, GREETING, Targets};
+use super::probe::{ALLOWED_HOST, CANARY_VARIABLE, SERVER_REPLY, Targets};
 use crate::error::{Context, Error, HINT_MARK, Result};
 use crate::machine::Machine;
 use crate::manifest::{Runtime, read_override};
@@ -119,7 +119,7 @@ fn greeter() -> Result<u16> {
         listener
             .incoming()
             .flatten()
-            .for_each(|mut client| drop(client.write_all(GREETING.as_bytes())))
+            .for_each(|mut client| drop(client.write_all(SERVER_REPLY.as_bytes())))
     });
     Ok(port)
 }

@@ -14,7 +14,7 @@ use crate::launch::{self, Request, Start, Subject};
 use crate::names::{AppName, HostRule, Target};
 use crate::plan::Plan;
 use crate::sandbox::backend::{self, Invocation};
-use crate::text::shown_word;
+use crate::text::{shown, shown_word};
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -86,22 +86,19 @@ fn runtime_config(plan: &Plan, as_json: bool) -> Result<()> {
 /// `None` if it looks like a path, or is one.
 fn as_host(question: &OsString) -> Option<Result<Target>> {
     let text = question.to_str()?;
-    if let Some((scheme, rest)) = text.split_once("://") {
-        let port = if matches!(scheme, "http" | "ws") {
-            80
-        } else if scheme == "ssh" {
-            22
-        } else {
-            443
-        };
-        let authority = rest.split(['/', '?', '#']).next().unwrap_or(rest);
-        return Some(Target::with_default_port(
-            authority.rsplit('@').next().unwrap_or(authority),
-            port,
-        ));
+    if text.contains("://") {
+        return Some(target_of_url(text));
     }
     let is_path = text.contains('/')
         || text.starts_with(['.', '~', '$'])
         || Path::new(text).symlink_metadata().is_ok();
     (!is_path && text.parse::<HostRule>().is_ok()).then(|| Target::with_default_port(text, 443))
+}
+
+fn target_of_url(text: &str) -> Result<Target> {
+    let url = url::Url::parse(text)
+        .map_err(|why| Error::new(format!("`{}` is not a URL: {why}", shown(text))))?;
+    let usual_port = if url.scheme() == "ssh" { 22 } else { 443 };
+    let port = url.port_or_known_default().unwrap_or(usual_port);
+    format!("{}:{port}", url.host_str().unwrap_or_default()).parse()
 }

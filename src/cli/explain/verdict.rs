@@ -103,7 +103,7 @@ pub fn on_path(launch: &Launch, path: &Path) -> Result<Answer> {
         })
     };
 
-    // A covered link is never followed, so it counts before its target.
+    // A masked symlink is never followed, so it counts before its target.
     let route: Vec<&Path> = resolved
         .symlinks
         .iter()
@@ -126,7 +126,7 @@ pub fn on_path(launch: &Launch, path: &Path) -> Result<Answer> {
             )
         })
     };
-    let lost_link = resolved.symlinks.iter().find(|symlink| {
+    let lost_symlink = resolved.symlinks.iter().find(|symlink| {
         !plan.mount_at(&symlink.path).is_some_and(|mount| {
             mount.content.shows_the_hosts() || matches!(mount.content, Content::Symlink { .. })
         })
@@ -135,7 +135,7 @@ pub fn on_path(launch: &Launch, path: &Path) -> Result<Answer> {
         _ if machine.own.is_private(real) => {
             answer("absent", "appbox's own files and apps' homes are in no box", None)
         }
-        Some((Content::Host { .. } | Content::Layered { .. }, _)) if lost_link.is_some() => {
+        Some((Content::Host { .. } | Content::Layered { .. }, _)) if lost_symlink.is_some() => {
             answer("absent", "the box has that, but not the link to it", None)
         }
         Some((content @ (Content::Host { .. } | Content::Layered { .. }), why)) => {

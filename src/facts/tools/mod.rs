@@ -119,7 +119,7 @@ impl<'a> ToolFinder<'a> {
         let paths = all.iter().flat_map(|prefix| {
             table.hide_in_environments.iter().flat_map(|path| matching(&prefix.join(path)))
         });
-        // An app can write its project's, and must not have other files hidden by a link there.
+        // An app can write its project's, and must not have other files hidden by a symlink there.
         let hidden: Vec<PathBuf> =
             paths.filter_map(|path| self.trusted(&path)).map(|resolved| resolved.real).collect();
         self.tools.hidden.extend(hidden);

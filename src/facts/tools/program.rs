@@ -30,7 +30,7 @@ impl ToolFinder<'_> {
         if self.pieces.contains(&real) && resolved.symlinks.is_empty() {
             return Ok(());
         }
-        // An app may have written this file or a link to it. It can then run what it sees anyway,
+        // An app may have written this file or a symlink to it. It can then run what it sees anyway,
         // but must not name more of the host for us to show.
         let writable_root =
             |real: &Path| self.machine.tainted.writable_root(real).map(Path::to_owned);

@@ -35,7 +35,7 @@ pub struct DesktopFacts {
     pub bus: Option<Bus>,
     /// In words, what is granted and not to be had.
     pub missing: Vec<Sourced<String>>,
-    /// What is amiss besides, which the user should mend.
+    /// What is amiss besides, which the user should fix.
     pub trouble: Option<String>,
 }
 

@@ -1,4 +1,4 @@
-//! The first box: from the app's git directory to a pack and a list of wishes.
+//! The first box: from the app's git directory to a pack and a list of ref updates.
 
 use std::collections::BTreeSet;
 use std::fs::File;
@@ -68,8 +68,11 @@ pub fn run(
     }
     packer.write(&updates.changed)?;
     let step = "cannot list the box's refs";
-    std::fs::write(Path::new(EXCHANGE).join("wishes"), serde_json::to_vec(&updates).context(step)?)
-        .context(step)?;
+    std::fs::write(
+        Path::new(EXCHANGE).join("ref-updates"),
+        serde_json::to_vec(&updates).context(step)?,
+    )
+    .context(step)?;
     outcome.packed = updates.changed.into_iter().map(|update| update.name).collect();
     Ok(outcome)
 }

@@ -1,4 +1,4 @@
-//! The second box: verifying the pack, and granting those wishes that lose the user nothing.
+//! The second box: verifying the pack, and making those ref updates that lose the user nothing.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::ffi::OsStr;
@@ -35,7 +35,7 @@ pub struct Outcome {
     /// Each ref under `refs/appbox/`, with the reason.
     pub kept: Vec<String>,
     pub remarks: Vec<String>,
-    /// The files that the moved branches have got, each with whether it is a link. Not for a terminal.
+    /// The files that the moved branches have got, each with whether it is a symlink. Not for a terminal.
     pub written: BTreeSet<(String, bool)>,
     /// From collecting, and not for a terminal either: the refs that are in the pack, and those that cannot be.
     pub packed: Vec<String>,
@@ -147,7 +147,7 @@ fn short(name: &str) -> String {
 }
 
 fn read_updates() -> Result<RefUpdates> {
-    let file = File::open(Path::new(EXCHANGE).join("wishes"));
+    let file = File::open(Path::new(EXCHANGE).join("ref-updates"));
     let bytes = file
         .and_then(|file| tree::read_limited(file, 16 << 20))
         .context("cannot read the box's refs")?;

@@ -1,7 +1,7 @@
 //! One run's private git directory, as the host keeps it in `commits/<repository>-<time>/`.
 //!
 //! `git/` is the box's to write. `base/` has the refs as they were at launch, `pinned/` has hard
-//! links to the objects, and `record.json`, which comes last, says where the commits belong.
+//! symlinks to the objects, and `record.json`, which comes last, says where the commits belong.
 //! A layer that nobody holds is from a crash.
 
 use std::collections::BTreeSet;
@@ -370,7 +370,7 @@ impl<'a> Skeleton<'a> {
     }
 
     fn copy(&mut self, source: impl AsFd, parts: &[&str]) -> Result<()> {
-        // Hooks are often links. A link or a FIFO among the refs would only mislead or stall git.
+        // Hooks are often symlinks. A symlink or a FIFO among the refs would only mislead or stall git.
         let is_plain = |found: &Found<'_>| {
             matches!(found.kind(), FileType::RegularFile | FileType::Directory)
                 || found.path.starts_with("hooks")

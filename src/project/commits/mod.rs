@@ -2,7 +2,7 @@
 //!
 //! The box gets a git directory of its own, which borrows the host's objects. Afterwards two more
 //! boxes run, one after the other. The first sees only that directory, and turns what is new in it
-//! into a pack and a list of wishes. The second sees the real repository, and believes neither.
+//! into a pack and a list of ref updates. The second sees the real repository, and believes neither.
 
 mod git;
 pub mod git_paths;

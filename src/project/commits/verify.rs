@@ -17,7 +17,7 @@ pub fn open_pack() -> Result<File> {
     File::open(Path::new(EXCHANGE).join("pack")).context("cannot read the pack")
 }
 
-/// Whether it is well-formed, and with the host's objects holds all that `wishes` need.
+/// Whether it is well-formed, and with the host's objects holds all that `updates` need.
 pub fn check_pack(git: &Git, updates: &[RefUpdate]) -> Result<()> {
     let quarantine = Path::new(QUARANTINE);
     tree::remove_path(quarantine)?;

@@ -1,4 +1,4 @@
-//! Making the layer's changes to the project. No link is followed on either side.
+//! Making the layer's changes to the project. No symlink is followed on either side.
 
 use std::fs::File;
 use std::io;

@@ -41,7 +41,8 @@ pub struct Ledger {
 struct Base {
     was: Was,
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
-    seals: bool,
+    #[serde(rename = "seals")]
+    is_opaque: bool,
     /// An `apply` has set out to replace it.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     is_applying: bool,
@@ -72,7 +73,7 @@ fn digest(sides: &Sides, entry: &Entry) -> Option<String> {
 
 fn as_it_is(sides: &Sides, entry: &Entry) -> Was {
     // Not for each file of a deleted tree, which may be all of `node_modules`.
-    let is_hashed = entry.new.is_some() || !entry.is_sealed;
+    let is_hashed = entry.new.is_some() || !entry.below_opaque;
     entry.old.map_or(Was::Absent, |node| Was::There {
         node,
         sha256: is_hashed.then(|| digest(sides, entry)).flatten(),
@@ -154,18 +155,18 @@ impl Ledger {
     /// Keeps a base for exactly these.
     pub fn take_in(&mut self, sides: &Sides, entries: &[Entry]) {
         let mut known = std::mem::take(&mut self.bases);
-        let mut old_seal: Option<&Path> = None;
+        let mut opaque_dir: Option<&Path> = None;
         for entry in entries {
-            old_seal = old_seal.filter(|seal| entry.path.starts_with(seal));
+            opaque_dir = opaque_dir.filter(|seal| entry.path.starts_with(seal));
             let mut base = known.remove(&key(&entry.path)).unwrap_or_else(|| {
                 // The app has never seen what an earlier run had hidden, or the host has just moved in.
                 let was =
-                    if old_seal.is_some() { Was::Absent } else { self.in_this_run(sides, entry) };
-                Base { was, seals: false, is_applying: false }
+                    if opaque_dir.is_some() { Was::Absent } else { self.in_this_run(sides, entry) };
+                Base { was, is_opaque: false, is_applying: false }
             });
             let was_moved_in = matches!(base.was, Was::Absent) && is_directory(entry.old);
-            old_seal = old_seal.or((base.seals || was_moved_in).then_some(&entry.path));
-            base.seals = entry.seals;
+            opaque_dir = opaque_dir.or((base.is_opaque || was_moved_in).then_some(&entry.path));
+            base.is_opaque = entry.is_opaque;
             self.bases.insert(key(&entry.path), base);
         }
     }
@@ -243,7 +244,11 @@ impl Ledger {
         } else if !keeps_its_base {
             self.bases.insert(
                 key(&entry.path),
-                Base { was: as_it_is(sides, entry), seals: entry.seals, is_applying: false },
+                Base {
+                    was: as_it_is(sides, entry),
+                    is_opaque: entry.is_opaque,
+                    is_applying: false,
+                },
             );
         }
     }

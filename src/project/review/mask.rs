@@ -1,4 +1,4 @@
-//! The layer that lies directly on the project, with an empty stand-in for each hidden path.
+//! The layer that lies directly on the project, with an empty file or directory for each hidden path.
 //!
 //! Unlike a mount it goes by name, so it holds whatever the host does to the file below.
 

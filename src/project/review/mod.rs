@@ -92,7 +92,7 @@ impl Review {
         })?;
         let review = Self { dir: dir.into(), project: project.into(), locked: Some(locked) };
         if Ledger::has_open_run(dir) {
-            // If the layer cannot be read, a box is the place to mend it.
+            // If the layer cannot be read, a box is the place to fix it.
             let _ = tree::despite_modes(|| review.settle().map(drop));
         }
         for part in [MASK, WORK] {
@@ -114,7 +114,7 @@ impl Review {
     }
 
     /// For secrets that turn up while a box has the layer. It may have looked for one before, and
-    /// then cannot be given a cover there until the kernel has forgotten that.
+    /// then cannot be given a mask there until the kernel has forgotten that.
     pub fn hide_during_run(dir: &Path, project: &Path, paths: &[&Path]) -> Result<()> {
         let hide = || {
             mask::add(

@@ -56,9 +56,9 @@ pub struct Entry {
     /// In the layer.
     pub new: Option<Node>,
     /// It hides whatever the project has below it.
-    pub seals: bool,
+    pub is_opaque: bool,
     /// Something above it does.
-    pub is_sealed: bool,
+    pub below_opaque: bool,
 }
 
 impl Node {
@@ -88,7 +88,7 @@ pub fn is_directory(node: Option<Node>) -> bool {
 impl Entry {
     /// For one that is no change: whether the box would see the same without it.
     pub fn is_only_a_copy(&self) -> bool {
-        !(self.is_sealed || (self.seals && is_directory(self.old)))
+        !(self.below_opaque || (self.is_opaque && is_directory(self.old)))
     }
 
     pub fn is_about_directories(&self) -> bool {
@@ -106,7 +106,7 @@ pub fn scan(sides: &Sides) -> Result<Vec<Entry>> {
     tree::walk(&sides.upper, |found| {
         check_limits(found.path)?;
         levels.truncate(found.depth + 1);
-        let (dir, is_sealed) = &levels[found.depth];
+        let (dir, below_opaque) = &levels[found.depth];
         let old = match dir.as_ref().map(|dir| Found::at(dir.as_fd(), found.name)).transpose() {
             Err(error) if error.kind() == io::ErrorKind::NotFound => None,
             old => old?.map(|old| Node::of(&old.stat)),
@@ -116,14 +116,14 @@ pub fn scan(sides: &Sides) -> Result<Vec<Entry>> {
         let own = is_directory(new).then(|| open(found.dir)).transpose()?;
         let below =
             dir.as_ref().filter(|_| is_directory(old)).map(|dir| open(dir.as_fd())).transpose()?;
-        let seals = own.as_ref().is_none_or(is_opaque);
-        let is_sealed = *is_sealed;
-        entries.push(Entry { path: found.path.into(), old, new, seals, is_sealed });
-        if let Some(below) = below.as_ref().filter(|_| seals || is_sealed) {
+        let is_opaque = own.as_ref().is_none_or(is_opaque);
+        let below_opaque = *below_opaque;
+        entries.push(Entry { path: found.path.into(), old, new, is_opaque, below_opaque });
+        if let Some(below) = below.as_ref().filter(|_| is_opaque || below_opaque) {
             add_deleted(below, own.as_ref(), found.path, &mut entries)
                 .map_err(|error| io::Error::other(error.message))?;
         }
-        levels.push((below, seals || is_sealed));
+        levels.push((below, is_opaque || below_opaque));
         Ok(true)
     })
     .map_err(|error| error.within("cannot read the changes"))?;
@@ -164,8 +164,8 @@ fn add_deleted(
             path,
             old: Some(Node::of(&found.stat)),
             new: None,
-            seals: false,
-            is_sealed: true,
+            is_opaque: false,
+            below_opaque: true,
         });
         Ok(true)
     })
@@ -181,7 +181,7 @@ pub fn open_file(root: &OwnedFd, path: &Path) -> io::Result<(File, Stat)> {
     Found::at(dir.as_fd(), name)?.open()
 }
 
-/// A file's content, or a link's target.
+/// A file's content, or a symlink's target.
 pub fn content(root: &OwnedFd, path: &Path, kind: Kind) -> io::Result<Box<dyn Read>> {
     if kind != Kind::Symlink {
         return Ok(Box::new(open_file(root, path)?.0));

@@ -149,11 +149,11 @@ mod tests {
 
     use super::*;
 
-    /// Both walls bind only the thread that raises them.
-    fn in_thread<T: Send>(wall: fn(), attempt: impl FnOnce() -> T + Send) -> T {
+    /// Landlock and seccomp each bind only the thread that sets them up.
+    fn in_thread<T: Send>(confine: fn(), attempt: impl FnOnce() -> T + Send) -> T {
         let confined = || {
             rustix::thread::set_no_new_privs(true).unwrap();
-            wall();
+            confine();
             attempt()
         };
         std::thread::scope(|scope| scope.spawn(confined).join().unwrap())

@@ -18,7 +18,7 @@ use crate::sys::readable::Readable;
 /// How long a finished launch waits for its last connections to be logged.
 const SETTLING: Duration = Duration::from_millis(50);
 /// How long what an app sent just before it exited may take to be delivered.
-const LINGERING: Duration = Duration::from_secs(5);
+const LINGER_TIMEOUT: Duration = Duration::from_secs(5);
 
 type Connection = Rc<Readable<Channel>>;
 
@@ -118,7 +118,7 @@ async fn serve_box(daemon: &Daemon, supervisor: &Connection, roles: Vec<BoxFd>) 
     session.stop_accepting();
     let _ = tokio::time::timeout(SETTLING, session.quiet()).await;
     send(supervisor, &Reply::Finished { wanted: session.wanted() });
-    let _ = tokio::time::timeout(LINGERING, session.quiet()).await;
+    let _ = tokio::time::timeout(LINGER_TIMEOUT, session.quiet()).await;
     session.cut_off();
     Ok(())
 }

@@ -15,7 +15,7 @@ use tokio::signal::unix::{SignalKind, signal};
 use self::shared::Daemon;
 use super::helper::Helper;
 use super::ingress::accept::ACCEPT_PAUSE;
-use super::socket::{Claim, SocketDir};
+use super::socket::{Listening, SocketDir};
 use crate::dirs::Dirs;
 use crate::error::{Context, Error, Result};
 use crate::process;
@@ -30,7 +30,7 @@ pub fn run(dirs: &Dirs, on_demand: bool) -> Result<()> {
         let _ = rustix::thread::set_name(c"appbox");
         let listener = rustix::stdio::stdin().try_clone_to_owned();
         process::release_streams(false).and(listener).context("cannot take the daemon's socket")?
-    } else if let Claim::Ours(listener) = dir.claim()? {
+    } else if let Listening::Ours(listener) = dir.connect_or_listen()? {
         listener
     } else {
         return Err(

@@ -21,7 +21,7 @@ use crate::proxy::state::LOOPBACKS;
 use crate::proxy::state::Session;
 use crate::sys::readable::Readable;
 
-/// For a port that a link has named.
+/// For a port that a URL has named.
 const LOGIN_TIMEOUT: Duration = Duration::from_secs(300);
 const MAX_PER_BOX: usize = 24;
 /// For a box's server to accept, before the next box is tried.
@@ -35,10 +35,10 @@ struct Port {
     ipv4: Readable<TcpListener>,
     ipv6: Option<Readable<TcpListener>>,
     /// Oldest first.
-    claims: RefCell<Vec<Weak<Claim>>>,
+    subscribers: RefCell<Vec<Weak<Subscriber>>>,
 }
 
-struct Claim {
+struct Subscriber {
     session: Rc<Session>,
     is_fixed: bool,
 }
@@ -47,8 +47,9 @@ impl Callbacks {
     pub fn open(&self, session: &Rc<Session>, number: u16, is_fixed: bool) -> Result<()> {
         let mut ports = self.0.borrow_mut();
         ports.retain(|_, port| port.strong_count() > 0);
-        let all = ports.values().filter_map(Weak::upgrade).flat_map(|port| port.claims());
-        if all.filter(|claim| Rc::ptr_eq(&claim.session, session)).count() >= MAX_PER_BOX {
+        let all = ports.values().filter_map(Weak::upgrade).flat_map(|port| port.subscribers());
+        if all.filter(|subscriber| Rc::ptr_eq(&subscriber.session, session)).count() >= MAX_PER_BOX
+        {
             return Err(Error::new("the box has too many logins under way"));
         }
         let bind = || match ports.get(&number).and_then(Weak::upgrade) {
@@ -59,17 +60,17 @@ impl Callbacks {
         let port = bind().with_context(|| format!("cannot listen on localhost:{number}"))?;
         ports.insert(number, Rc::downgrade(&port));
 
-        let claim = Rc::new(Claim { session: Rc::clone(session), is_fixed });
-        port.claims.borrow_mut().retain(|claim| claim.strong_count() > 0);
-        port.claims.borrow_mut().push(Rc::downgrade(&claim));
+        let subscriber = Rc::new(Subscriber { session: Rc::clone(session), is_fixed });
+        port.subscribers.borrow_mut().retain(|subscriber| subscriber.strong_count() > 0);
+        port.subscribers.borrow_mut().push(Rc::downgrade(&subscriber));
         let presence = session.count_listener();
         tokio::task::spawn_local(async move {
             tokio::select! {
                 () = port.serve() => {}
-                () = claim.session.stopped_accepting() => {}
+                () = subscriber.session.stopped_accepting() => {}
                 () = sleep(LOGIN_TIMEOUT), if !is_fixed => {}
             }
-            drop((port, claim, presence));
+            drop((port, subscriber, presence));
         });
         Ok(())
     }
@@ -84,21 +85,24 @@ impl Port {
             Err(error) if error.kind() == io::ErrorKind::AddrInUse => return Err(error),
             other => other.ok(),
         };
-        Ok(Self { number, ipv4: ipv4?, ipv6, claims: RefCell::default() })
+        Ok(Self { number, ipv4: ipv4?, ipv6, subscribers: RefCell::default() })
     }
 
-    fn claims(&self) -> Vec<Rc<Claim>> {
-        self.claims.borrow().iter().filter_map(Weak::upgrade).collect()
+    fn subscribers(&self) -> Vec<Rc<Subscriber>> {
+        self.subscribers.borrow().iter().filter_map(Weak::upgrade).collect()
     }
 
-    /// An app must not get at another's answer just by naming its port in a link.
+    /// An app must not get at another's answer just by naming its port in a URL.
     fn admits(&self, session: &Rc<Session>, is_fixed: bool) -> bool {
-        let claims = self.claims();
-        let is_granted =
-            |app: &AppName| claims.iter().any(|claim| claim.is_fixed && claim.session.app == *app);
-        claims.iter().all(|claim| {
-            claim.session.app == session.app
-                || ((is_fixed || is_granted(&session.app)) && is_granted(&claim.session.app))
+        let subscribers = self.subscribers();
+        let is_granted = |app: &AppName| {
+            subscribers
+                .iter()
+                .any(|subscriber| subscriber.is_fixed && subscriber.session.app == *app)
+        };
+        subscribers.iter().all(|subscriber| {
+            subscriber.session.app == session.app
+                || ((is_fixed || is_granted(&session.app)) && is_granted(&subscriber.session.app))
         })
     }
 
@@ -120,13 +124,17 @@ impl Port {
 
     async fn hand_over(&self, browser: TcpStream) {
         let number = self.number;
-        for claim in self.claims().into_iter().rev() {
+        for subscriber in self.subscribers().into_iter().rev() {
             if let Ok(Ok(inside)) =
-                timeout(ACCEPT_TIMEOUT, claim.session.connect_inside(number)).await
+                timeout(ACCEPT_TIMEOUT, subscriber.session.connect_inside(number)).await
             {
-                return accept::admit(&claim.session, browser, async move |caller, browser| {
-                    ports::carry_in(caller, browser, number, Via::Callback, Ok(inside)).await
-                });
+                return accept::admit(
+                    &subscriber.session,
+                    browser,
+                    async move |caller, browser| {
+                        ports::carry_in(caller, browser, number, Via::Callback, Ok(inside)).await
+                    },
+                );
             }
         }
     }

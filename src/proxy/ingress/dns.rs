@@ -1,4 +1,4 @@
-//! The box's name server. It never asks another: an allowed name gets a stand-in address, and is
+//! The box's name server. It never asks another: an allowed name gets a fake address, and is
 //! resolved for real only when a connection to that comes in.
 
 use std::net::Ipv4Addr;

@@ -10,7 +10,7 @@ use hyper::Request;
 use hyper::body::{Body, Bytes, Frame, Incoming, SizeHint};
 use tokio::sync::Notify;
 
-use super::heads::Answers;
+use super::closing::Answers;
 use crate::proxy::gate::LogEntry;
 use crate::proxy::wire::Scrubber;
 

@@ -12,7 +12,7 @@ use hyper::{Method, Request, Response, StatusCode, Uri, Version};
 use hyper_util::rt::TokioIo;
 
 use super::body::{Relayed, await_continue};
-use super::heads::Answers;
+use super::closing::Answers;
 
 use super::splice::send_all;
 use super::{tunnel, websocket};

@@ -2,7 +2,7 @@
 
 use std::cell::RefCell;
 use std::rc::Rc;
-use std::sync::atomic::Ordering;
+
 use tokio::net::TcpStream;
 
 use http_body_util::{Either, Full};
@@ -14,8 +14,8 @@ use hyper::{Method, Request, Response, StatusCode};
 use hyper_util::rt::{TokioIo, TokioTimer};
 
 use super::body::Relayed;
+use super::closing::{Answers, ClientStream};
 use super::forward::{Failure, Forwarder, Site, Switch};
-use super::heads::{Answers, Tapped};
 
 use crate::names::Target;
 use crate::proxy::gate::{Client, LogEntry, Opened};
@@ -60,11 +60,12 @@ pub async fn serve(
         forwarder: Forwarder::default(),
         sequel: None.into(),
     });
-    let (client, had_length, answers) = Tapped::new(Stream::to_client(client));
+    let answers = Answers::default();
+    let client = ClientStream::new(Stream::to_client(client), answers.clone());
     let service = hyper::service::service_fn(|request| {
-        let (connection, had_length) = (Rc::clone(&connection), had_length.load(Ordering::Relaxed));
+        let connection = Rc::clone(&connection);
         let answering = answers.clone();
-        Box::pin(async move { connection.answer(request, had_length, answering).await })
+        Box::pin(async move { connection.answer(request, answering).await })
     });
     let mut server = hyper::server::conn::http1::Builder::new();
     server.timer(TokioTimer::new()).header_read_timeout(HANDSHAKE_TIMEOUT);
@@ -73,9 +74,8 @@ pub async fn serve(
     let _ = Box::pin(server.serve_connection(TokioIo::new(client), service).with_upgrades()).await;
 
     let (near, sequel) = connection.sequel.take()?;
-    let near = near.await.ok()?.downcast::<TokioIo<Tapped>>().ok()?;
-    let Tapped { stream: client, held, .. } = near.io.into_inner();
-    let early = [&near.read_buf[..], &held].concat();
+    let near = near.await.ok()?.downcast::<TokioIo<ClientStream>>().ok()?;
+    let (client, early) = (near.io.into_inner().stream, near.read_buf.to_vec());
     drop(near.read_buf);
     match (sequel, client.transport) {
         (Sequel::Connect(opened), Transport::Bare(client)) => {
@@ -94,7 +94,6 @@ impl Connection {
     async fn answer(
         &self,
         mut request: Request<Incoming>,
-        had_length: bool,
         answering: Answers,
     ) -> hyper::Result<Reply> {
         let site = match self.fixed_site.clone().map_or_else(|| site_of(&request), Ok) {
@@ -115,7 +114,7 @@ impl Connection {
         let is_connect = request.method() == Method::CONNECT;
         let near = upgrade::on(&mut request);
         let outcome = async {
-            if let Err(refusal) = self.check(&request, had_length) {
+            if let Err(refusal) = self.check(&request) {
                 return Err(LogEntry::new(&self.caller.session, site.target.clone(), site.via)
                     .refuse(refusal)
                     .into());
@@ -149,11 +148,12 @@ impl Connection {
         }
     }
 
-    fn check(&self, request: &Request<Incoming>, had_length: bool) -> Result<(), Refusal> {
+    fn check(&self, request: &Request<Incoming>) -> Result<(), Refusal> {
+        // Given a length as well, hyper drops it, frames the body anew and closes the connection.
         let codings: Vec<_> = request.headers().get_all(header::TRANSFER_ENCODING).iter().collect();
         match codings[..] {
             [] => {}
-            [coding] if coding.as_bytes().eq_ignore_ascii_case(b"chunked") && !had_length => {}
+            [coding] if coding.as_bytes().eq_ignore_ascii_case(b"chunked") => {}
             _ => return Err(Refusal::Malformed(AMBIGUOUS)),
         }
         let Some(site) = &self.fixed_site else { return Ok(()) };

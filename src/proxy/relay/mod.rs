@@ -1,6 +1,6 @@
 //! Carrying the bytes of a connection that the gate has allowed.
 
-pub mod heads;
+mod closing;
 mod splice;
 pub mod websocket;
 mod body;

@@ -17,7 +17,7 @@ const COPY_SIZE: usize = 16 << 10;
 
 thread_local! {
     static SPARE: RefCell<Vec<(OwnedFd, OwnedFd)>> = const { RefCell::new(Vec::new()) };
-    static LENT: Cell<usize> = const { Cell::new(0) };
+    static PIPES_IN_USE: Cell<usize> = const { Cell::new(0) };
 }
 
 struct Pipe {
@@ -32,9 +32,9 @@ impl Pipe {
             let _ = rustix::pipe::fcntl_setpipe_size(&ends.0, PIPE_SIZE);
             Some(ends)
         };
-        let ends =
-            (LENT.get() < MAX_PIPES).then(|| SPARE.with_borrow_mut(Vec::pop).or_else(make))??;
-        LENT.set(LENT.get() + 1);
+        let ends = (PIPES_IN_USE.get() < MAX_PIPES)
+            .then(|| SPARE.with_borrow_mut(Vec::pop).or_else(make))??;
+        PIPES_IN_USE.set(PIPES_IN_USE.get() + 1);
         Some(Self { ends: Some(ends), held: 0 })
     }
 
@@ -57,7 +57,7 @@ impl Pipe {
 impl Drop for Pipe {
     /// One that still holds bytes must never serve another tunnel.
     fn drop(&mut self) {
-        LENT.set(LENT.get() - 1);
+        PIPES_IN_USE.set(PIPES_IN_USE.get() - 1);
         let reusable = self.ends.take().filter(|_| self.held == 0);
         SPARE.with_borrow_mut(|spare| {
             spare.extend(reusable.filter(|_| spare.len() < MAX_SPARE_PIPES))

@@ -1,5 +1,8 @@
 //! An open tunnel. Replies pass untouched. What the box sends is held back only until it is clear
 //! that it is meant for the tunnel's own host.
+//!
+//! Plain HTTP requests are followed here, and not by hyper. A tunnel may carry any protocol, so its
+//! first bytes are on their way before it is known to be HTTP, and hyper cannot start in mid-request.
 
 use std::cell::Cell;
 use std::io;
@@ -18,8 +21,8 @@ use crate::proxy::wire::sniff::{self, Body, Sniffed, sniff};
 
 const READ_SIZE: usize = 4096;
 const MAX_CHUNK_LINE_BYTES: usize = 8192;
-/// A greeting is read from its start each time that it grows. Past this length, that is done only so
-/// often, lest a client that sends a byte at a time keep the daemon busy.
+/// The first bytes are sniffed from their start each time that they grow. Past this length that is
+/// done only so often, or a client that sends a byte at a time could keep the daemon busy.
 const CHEAP_TO_JUDGE: usize = 16 << 10;
 const MAX_COSTLY_JUDGEMENTS: usize = 64;
 
@@ -101,7 +104,7 @@ struct Upload<'a> {
     server: &'a TcpStream,
     /// Read, and not yet dealt with.
     held: Vec<u8>,
-    /// How much of that has gone ahead all the same, as an unclear greeting does.
+    /// How much of that has gone ahead all the same, because it named no host.
     passed: usize,
 }
 

@@ -11,7 +11,7 @@ use crate::secrets::Unlocked;
 use crate::text::{percent_decoded, percent_encoded, replaced};
 
 /// A header or parameter is a credential if its name, in plain letters, ends in one of these.
-const CREDENTIAL_ENDINGS: [&str; 15] = [
+const CREDENTIAL_SUFFIXES: [&str; 15] = [
     "accesstoken",
     "apikey",
     "apitoken",
@@ -167,7 +167,7 @@ fn names_credential(name: &[u8]) -> bool {
         .map(|byte| char::from(byte.to_ascii_lowercase()))
         .collect();
     CREDENTIAL_WORDS.contains(&letters.as_str())
-        || CREDENTIAL_ENDINGS.iter().any(|ending| letters.ends_with(ending))
+        || CREDENTIAL_SUFFIXES.iter().any(|suffix| letters.ends_with(suffix))
 }
 
 /// As it was written, and decoded.
@@ -191,7 +191,7 @@ fn credentials_in(name: &HeaderName, value: &HeaderValue) -> Vec<Vec<u8>> {
         return keys.map(|(_, key)| key.trim().into()).collect();
     }
     let has_word = name.split('-').any(|word| CREDENTIAL_WORDS.contains(&word))
-        && !HARMLESS_HEADERS.iter().any(|ending| name.ends_with(ending));
+        && !HARMLESS_HEADERS.iter().any(|suffix| name.ends_with(suffix));
     if !(has_word || names_credential(name.as_bytes())) {
         return Vec::new();
     }

@@ -16,7 +16,7 @@ use crate::policy::{HostLayer, HostRules, Verdict};
 use crate::proxy::protocol::{Event, Overrides, Reply};
 use crate::sys::readable::Readable;
 
-/// How often a broken override is read again, in case it has been mended.
+/// How often a broken override is read again, in case it has been fixed.
 const REREAD_AFTER: Duration = Duration::from_millis(100);
 /// A supervisor that takes longer has been stopped, as by Ctrl-Z.
 const ANSWER_TIMEOUT: Duration = Duration::from_secs(2);

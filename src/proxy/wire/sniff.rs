@@ -3,7 +3,7 @@
 
 use crate::names::{Host, Target};
 
-/// Several times the size of a greeting with post-quantum key shares, or of a head with cookies.
+/// Several times the size of a ClientHello with post-quantum key shares, or of a head with cookies.
 pub const MAX_HEAD_BYTES: usize = 64 << 10;
 pub const MAX_HEADERS: usize = 200;
 const CLIENT_HELLO: u8 = 1;

@@ -1,4 +1,4 @@
-//! Landlock, the second wall: should a descriptor or a mount ever lead out, it leads to nothing.
+//! Landlock, the second line of defence: should a descriptor or a mount ever lead out, it leads to nothing.
 
 use std::os::fd::BorrowedFd;
 

@@ -19,7 +19,7 @@ use crate::text::shown;
 use crate::{process, tree};
 
 impl Handles {
-    /// What [`lend`] needs.
+    /// What [`forward_files`] needs.
     pub fn for_forwarding(&self) -> [BorrowedFd<'_>; 3] {
         [&self.user_namespace, &self.mount_namespace, &self.root].map(AsFd::as_fd)
     }

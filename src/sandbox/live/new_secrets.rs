@@ -20,7 +20,7 @@ const MAX_NEW: usize = 10_000;
 /// A directory's time can stand for several changes within this long.
 const COARSEST_TICK_SECONDS: i64 = 2;
 
-/// Is told each path, from the project's top, once it is covered.
+/// Is told each path, from the project's top, once it is masked.
 pub type Witness<'a> = &'a dyn Fn(&[&Path]) -> Result<()>;
 
 /// An inode, its size and its change time.
@@ -47,7 +47,7 @@ pub struct NewSecrets<'a> {
     listed: HashMap<PathBuf, Stamp>,
     /// From the project's top.
     shown: HashMap<PathBuf, Shown>,
-    /// Under review only. There no cover moves along with its file, so the files are followed.
+    /// Under review only. There no mask moves along with its file, so the files are followed.
     followed: Option<BTreeMap<PathBuf, OwnedFd>>,
     /// There, too, a box may still find a moved directory under its old name. The old name is first.
     moves: Vec<(PathBuf, PathBuf)>,
@@ -82,7 +82,7 @@ impl<'a> NewSecrets<'a> {
         &self.masks
     }
 
-    /// Looks into `directories`, and returns the covers that are new.
+    /// Looks into `directories`, and returns the masks that are new.
     pub(super) fn look<'d>(
         &mut self,
         directories: impl Iterator<Item = &'d PathBuf>,
@@ -135,7 +135,7 @@ impl<'a> NewSecrets<'a> {
         Ok(&self.masks[known..])
     }
 
-    /// After the covers are laid, since it may wait for the disk.
+    /// After the masks are applied, since it may wait for the disk.
     pub(super) fn tell_witness(&mut self) -> Result<()> {
         let untold = std::mem::take(&mut self.untold);
         if untold.is_empty() {

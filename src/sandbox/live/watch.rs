@@ -1,4 +1,4 @@
-//! Noticing when the host replaces a covered file, which takes the cover away with it, when a new
+//! Noticing when the host replaces a masked file, which takes the mask away with it, when a new
 //! secret file turns up, and when a mount point goes from the app's home.
 
 use std::collections::{BTreeMap, BTreeSet};
@@ -37,7 +37,7 @@ pub struct Watcher<'a> {
     plan: &'a Plan,
     anchors: Vec<Anchor<'a>>,
     new_secrets: Option<NewSecrets<'a>>,
-    /// Each directory above a cover or an anchor.
+    /// Each directory above a mask or an anchor.
     watches: BTreeMap<PathBuf, Watch>,
     /// Those of them in which writes matter too, and not only names.
     watched_for_writes: BTreeSet<PathBuf>,
@@ -97,7 +97,7 @@ impl<'a> Watcher<'a> {
         self.anchors.iter_mut().try_for_each(|anchor| anchor.check(handles))
     }
 
-    /// Puts back every cover that has gone, and lays those that are new.
+    /// Puts back every mask that has gone, and applies those that are new.
     pub(super) fn check(&mut self, handles: &Handles) -> Result<()> {
         let started = Instant::now();
         let moves = self.follow_moves();

@@ -45,7 +45,7 @@ impl WatchProcess {
         Ok(Self { pid: process::fork_tied(body).context(step)?, channel })
     }
 
-    /// Returns once all covers are in place.
+    /// Returns once all masks are in place.
     pub fn check_now(&self) -> Result<()> {
         let _ = self.channel.send(&());
         self.answer()

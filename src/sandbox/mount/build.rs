@@ -1,4 +1,4 @@
-//! Building a plan's file tree and moving into it. No path is resolved with links allowed.
+//! Building a plan's file tree and moving into it. No path is resolved with symlinks allowed.
 
 use std::ffi::OsStr;
 use std::fs::File;
@@ -164,7 +164,7 @@ impl Builder<'_> {
     fn take_over(&self, mount: &Mount) -> io::Result<Option<OwnedFd>> {
         let made = open_below(self.root, &mount.path, OFlags::PATH)?;
         if mount.content == Content::Processes {
-            self.guard_settings(&made)?;
+            self.protect_sysctls(&made)?;
         }
         Ok(Some(made).filter(|_| mount.content.shows_the_hosts()))
     }
@@ -193,7 +193,7 @@ impl Builder<'_> {
             Content::Processes if self.has_own_proc => {
                 let proc = filesystem("proc", &[], PLAIN | MountAttrFlags::MOUNT_ATTR_NOEXEC)?;
                 self.put(mount, &proc)?;
-                self.guard_settings(&proc)?;
+                self.protect_sysctls(&proc)?;
             }
             Content::Directory | Content::Processes => {
                 drop(self.places.ensure(&mount.path, FileType::Directory)?)
@@ -212,7 +212,7 @@ impl Builder<'_> {
     }
 
     /// Returns the pin layer, and the mount on it. That goes on by descriptor, since nothing in
-    /// the layer is covered, and a path could by now lead elsewhere.
+    /// the layer is masked, and a path could by now lead elsewhere.
     fn share_over_layer(&mut self, mount: &Mount, source: &Path) -> io::Result<(OwnedFd, OwnedFd)> {
         let shared =
             copy_of(open_real(self.locate(source), OFlags::PATH | OFlags::DIRECTORY)?, PLAIN)?;
@@ -253,12 +253,12 @@ impl Builder<'_> {
     }
 
     /// The kernel lets the host's uid 0 write its settings in `/proc` without any capability.
-    fn guard_settings(&self, proc: &OwnedFd) -> io::Result<()> {
+    fn protect_sysctls(&self, proc: &OwnedFd) -> io::Result<()> {
         let is_root = self.plan.identity.host_uid == 0;
         if is_root && !self.plan.nested {
             restrict_mount(proc.as_fd(), READ_ONLY, false)?;
         }
-        // A nested sandbox must write its own id maps, so there all else is covered instead.
+        // A nested sandbox must write its own id maps, so there all else is masked instead.
         if is_root && self.plan.nested {
             for entry in rustix::fs::Dir::new(open_below(proc, ".".as_ref(), OFlags::DIRECTORY)?)? {
                 let entry = entry?;

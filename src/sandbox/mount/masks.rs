@@ -1,4 +1,4 @@
-//! Laying covers over a box's tree: when it is built, and again when the host has removed one.
+//! Applying masks to a box's tree: when it is built, and again when the host has removed one.
 
 use std::collections::BTreeSet;
 use std::fs::File;
@@ -51,7 +51,7 @@ pub struct OpenMount {
     pub mount: Fd,
 }
 
-/// The mounts that covers lie in.
+/// The mounts that masks lie in.
 pub fn mask_roots(plan: &Plan) -> BTreeSet<&Path> {
     plan.masks.iter().map(|mask| mask.root.as_path()).collect()
 }
@@ -104,7 +104,7 @@ impl Handles {
         Ok(())
     }
 
-    /// What the box finds at a cover's path: from its root, and from the mount that the path is in.
+    /// What the box finds at a mask's path: from its root, and from the mount that the path is in.
     fn places(&self, mask: &Mask) -> impl Iterator<Item = rustix::io::Result<OwnedFd>> {
         let below =
             mask.path.strip_prefix(&mask.root).ok().filter(|below| below.file_name().is_some());
@@ -143,7 +143,7 @@ impl Handles {
         Ok(copy)
     }
 
-    /// Whether the box sees the host's file at a path that should be covered.
+    /// Whether the box sees the host's file at a path that should be masked.
     pub fn is_unmasked(&self, mask: &Mask) -> bool {
         self.places(mask).any(|place| match place.and_then(|file| is_mount(&file)) {
             Ok(is_mount) => !is_mount,
@@ -158,7 +158,7 @@ impl Handles {
         Ok(is_mount(&file)?.then_some(position_of(&file)?.0))
     }
 
-    /// Lays `covers` from outside the box, through a helper that joins its namespaces. So nothing
+    /// Applies `masks` from outside the box, through a helper that joins its namespaces. So nothing
     /// inside has to keep a capability.
     pub fn apply_from_outside(&self, masks: &[&Mask]) -> Result<()> {
         let join = |namespace: &OwnedFd, kind| {

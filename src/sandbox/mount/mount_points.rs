@@ -1,4 +1,4 @@
-//! Making room in a box's tree: mount points, directories and links.
+//! Making room in a box's tree: mount points, directories and symlinks.
 
 use std::ffi::{OsStr, OsString};
 use std::io;
@@ -33,7 +33,7 @@ impl<'a> Places<'a> {
     pub fn mount(&mut self, detached: &OwnedFd, path: &Path, kind: FileType) -> io::Result<()> {
         let (dir, name) = self.parent_of(path)?;
         match create_mount_point(&dir, name, kind) {
-            // This follows no link either, should one have taken its place.
+            // This follows no symlink either, should one have taken its place.
             Ok(()) => rustix::mount::move_mount(
                 detached,
                 "",
@@ -54,7 +54,7 @@ impl<'a> Places<'a> {
         }
         match rustix::fs::readlinkat(&dir, name, Vec::new()) {
             Ok(existing) if existing.as_bytes() == target.as_os_str().as_bytes() => return Ok(()),
-            // An earlier launch's, from before the host's link changed.
+            // An earlier launch's, from before the host's symlink changed.
             Ok(_) => rustix::fs::unlinkat(&dir, name, AtFlags::empty()).or_else(already_done)?,
             Err(Errno::NOENT) => {}
             Err(_) => self.move_aside(&dir, path)?,
@@ -76,7 +76,7 @@ impl<'a> Places<'a> {
     }
 
     /// Opens `path`, making it and its parents as needed. Whatever the app left in the way in its
-    /// home, such as a link, is moved aside and never followed.
+    /// home, such as a symlink, is moved aside and never followed.
     pub fn ensure(&mut self, path: &Path, wanted: FileType) -> io::Result<OwnedFd> {
         let is_directory = wanted == FileType::Directory;
         let open = |root: &OwnedFd| {

@@ -9,7 +9,7 @@ use std::sync::atomic::{AtomicU16, Ordering};
 
 use rustix::net::{RecvAncillaryBuffer, RecvAncillaryMessage, RecvFlags};
 
-use super::{PATIENCE, Run, Running, Text, World};
+use super::{Run, Running, TIMEOUT, Text, World};
 
 pub struct Inside {
     pub running: Running,
@@ -35,14 +35,14 @@ impl Inside {
     pub fn start(world: &World, mut launch: std::process::Command) -> Self {
         world.probe();
         let (channel, theirs) = UnixStream::pair().unwrap();
-        channel.set_read_timeout(Some(PATIENCE)).unwrap();
+        channel.set_read_timeout(Some(TIMEOUT)).unwrap();
         let mut running = launch.stdin(OwnedFd::from(theirs)).start();
         let proxy_port = running.expect("\n").parse().unwrap_or(0);
         let mut inside = Self { running, name_server: None, channel, proxy_port };
         while let Ok(socket) =
             inside.answer().inspect_err(|said| assert_eq!(said, "ready")).map(UdpSocket::from)
         {
-            socket.set_read_timeout(Some(PATIENCE)).unwrap();
+            socket.set_read_timeout(Some(TIMEOUT)).unwrap();
             inside.name_server = Some(socket);
         }
         inside
@@ -68,7 +68,7 @@ impl Inside {
     pub fn connect(&self, host: &str, port: u16) -> Result<TcpStream, String> {
         (&self.channel).write_all(format!("connect {host} {port}\n").as_bytes()).unwrap();
         self.answer().map(TcpStream::from).inspect(|stream| {
-            stream.set_read_timeout(Some(PATIENCE)).unwrap();
+            stream.set_read_timeout(Some(TIMEOUT)).unwrap();
             stream.set_nodelay(true).unwrap();
         })
     }

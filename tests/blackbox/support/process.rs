@@ -9,7 +9,7 @@ use std::time::Duration;
 use rustix::event::{PollFd, PollFlags, Timespec};
 use rustix::process::{Pid, PidfdFlags, Signal};
 
-use super::{PATIENCE, Text};
+use super::{TIMEOUT, Text};
 
 #[derive(Debug)]
 pub struct Outcome {
@@ -28,7 +28,7 @@ pub trait Run {
     #[track_caller]
     fn ok_in_time(&mut self) -> Outcome {
         let mut running = self.start();
-        running.patience = 10 * PATIENCE;
+        running.patience = 10 * TIMEOUT;
         let outcome = running.finish();
         assert_eq!(outcome.status, 0, "{}", outcome.stderr);
         outcome
@@ -86,7 +86,7 @@ impl Run for Command {
         Running {
             child,
             streams: vec![Stream::new(stdout), Stream::new(stderr)],
-            patience: PATIENCE,
+            patience: TIMEOUT,
         }
     }
 }
@@ -111,7 +111,7 @@ pub struct Running {
 impl Running {
     /// For a child whose output all arrives on `output`.
     pub fn with_output(child: Child, output: OwnedFd) -> Self {
-        Self { child, streams: vec![Stream::new(output)], patience: PATIENCE }
+        Self { child, streams: vec![Stream::new(output)], patience: TIMEOUT }
     }
 
     pub fn pid(&self) -> i32 {

@@ -15,7 +15,7 @@ use rcgen::{
 use rustls::pki_types::PrivateKeyDer;
 use rustls::{ServerConfig, ServerConnection, StreamOwned};
 
-use super::{PATIENCE, Wire, World};
+use super::{TIMEOUT, Wire, World};
 
 pub struct Server {
     pub port: u16,
@@ -77,7 +77,7 @@ impl Server {
             {
                 let serve = serve.clone();
                 stream
-                    .set_read_timeout(Some(PATIENCE))
+                    .set_read_timeout(Some(TIMEOUT))
                     .and_then(|()| stream.set_nodelay(true))
                     .unwrap();
                 std::thread::spawn(move || serve(stream));
@@ -90,7 +90,7 @@ impl Server {
     pub fn manual() -> (Self, impl Fn() -> TcpStream) {
         let (sender, accepted): (_, Receiver<TcpStream>) = channel();
         (Self::raw(move |stream| drop(sender.send(stream))), move || {
-            accepted.recv_timeout(PATIENCE).unwrap()
+            accepted.recv_timeout(TIMEOUT).unwrap()
         })
     }
 

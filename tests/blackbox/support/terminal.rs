@@ -16,7 +16,7 @@ pub struct Terminal {
 }
 
 impl Terminal {
-    /// `sh`, which unlike bash does nothing to mend a terminal's modes.
+    /// `sh`, which unlike bash does nothing to fix a terminal's modes.
     pub fn open(world: &World) -> Self {
         let flags = OpenptFlags::RDWR | OpenptFlags::NOCTTY | OpenptFlags::CLOEXEC;
         let master = File::from(rustix::pty::openpt(flags).unwrap());

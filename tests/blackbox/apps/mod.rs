@@ -1,0 +1,12 @@
+//! Installing apps, and keeping their homes.
+
+mod adopt;
+mod crashes;
+mod exports;
+mod fetch;
+mod homes;
+mod install;
+mod logins;
+mod registries;
+pub mod snapshots;
+mod update;

@@ -1,0 +1,9 @@
+//! Manifests, commands and the manual, which hold no promise of safety.
+
+mod completions;
+mod doctor;
+mod explain;
+mod format_1;
+mod manifests;
+mod manual;
+mod overrides;

@@ -1,0 +1,7 @@
+//! Graphical apps.
+
+mod entries;
+mod joining;
+mod programs;
+mod sockets;
+mod urls;

@@ -1,0 +1,5 @@
+//! The host's files, and the toolchains that come along.
+
+mod isolation;
+mod rootfs;
+mod toolchains;

@@ -1,0 +1,10 @@
+//! The project: what is hidden or read-only in it, and how changes come out.
+
+mod commits;
+mod git;
+mod hiding;
+mod large;
+mod masks;
+mod review;
+mod sharing;
+mod watching;
