@@ -87,7 +87,12 @@ pub fn raise_descriptor_limit() {
 /// the other end sees it.
 pub fn release_streams(also_errors: bool) -> io::Result<()> {
     let null = std::fs::File::options().read(true).write(true).open("/dev/null")?;
-    (0..if also_errors { 3 } else { 2 }).try_for_each(|number| replace_stream(number, &null))
+    replace_stream(0, &null)?;
+    replace_stream(1, &null)?;
+    if also_errors {
+        replace_stream(2, &null)?;
+    }
+    Ok(())
 }
 
 /// Reads from nothing, and writes all output and errors to `sink`.

@@ -71,11 +71,12 @@ pub fn finish(launch: &Launch, mut layer: GitLayer, is_recovery: bool) -> Option
             error.message
         )
     };
-    let (outcome, failure) =
-        match layer.has_changed().then(|| bring_across(launch, &mut layer)).transpose() {
-            Ok(outcome) => outcome.unwrap_or_default(),
-            Err(error) => return Some(stay(&format!("the commits of {app}"), error)),
-        };
+    let brought =
+        if layer.has_changed() { bring_across(launch, &mut layer) } else { Ok(Default::default()) };
+    let (outcome, failure) = match brought {
+        Ok(outcome) => outcome,
+        Err(error) => return Some(stay(&format!("the commits of {app}"), error)),
+    };
     let Outcome { moved, kept, mut remarks, written, unsound, .. } = outcome;
     // A commit can hold what the work tree could not be made to, and a checkout would write it.
     let would_run = |(path, is_symlink): &&(String, bool)| {

@@ -59,7 +59,7 @@ impl Exit {
     }
 }
 
-/// What a box's own supervisor listens to. That of a command which entered the box has none.
+/// What a box's own supervisor listens to. The supervisor of `appbox exec` in a running box has none.
 #[derive(Default)]
 pub struct EventSources<'a> {
     pub masks: Option<(Handles, WatchProcess)>,
@@ -67,6 +67,15 @@ pub struct EventSources<'a> {
     pub calls: Option<&'a Registered>,
     pub url_opener: Option<UrlOpener<'a>>,
     pub notify: Option<&'a dyn Fn(&str)>,
+}
+
+/// Which sources have something to be read.
+struct Ready {
+    sandbox: bool,
+    calls: bool,
+    urls: bool,
+    daemon: bool,
+    watcher: bool,
 }
 
 /// The fields are dropped in this order: the box must be dead before its last output is shown.
@@ -86,7 +95,7 @@ pub struct Supervisor<'a> {
 }
 
 impl<'a> Supervisor<'a> {
-    /// Before the box is begun, so that none is lost or kills us in the meantime.
+    /// Call this before the box starts, so that no signal is lost or kills us in the meantime.
     pub fn intercept_signals() -> Result<Signals> {
         // If our parent ignored it, no child could be waited for.
         restore_default(Signal::SIGCHLD);
@@ -94,7 +103,7 @@ impl<'a> Supervisor<'a> {
         Signals::intercept(&all).context("cannot take over signals")
     }
 
-    /// Once the box has gone: checking a huge project should give way to Ctrl-C.
+    /// Call this once the box has gone, so that Ctrl-C can end the exit audit of a huge project.
     pub fn release_interrupts() {
         let interrupts = SigSet::from(Signal::SIGINT);
         if let Ok(late) = Signals::intercept(&[Signal::SIGINT]) {
@@ -124,7 +133,9 @@ impl<'a> Supervisor<'a> {
 
     pub fn run(mut self) -> Result<Exit> {
         crate::process::release_streams(false).context("cannot let go of the app's streams")?;
-        self.relay.iter_mut().for_each(Relay::engage);
+        if let Some(relay) = &mut self.relay {
+            relay.engage();
+        }
         self.sandbox.order(&Order::Start);
         loop {
             if let Some(exit) = self.step()? {
@@ -135,34 +146,42 @@ impl<'a> Supervisor<'a> {
 
     fn step(&mut self) -> Result<Option<Exit>> {
         self.settle_terminal();
-        let [box_is_ready, is_called, has_urls, daemon_is_ready, watcher_has_failed] =
-            self.wait()?;
-        if let Some((_, watcher)) = self.sources.masks.as_ref().filter(|_| watcher_has_failed) {
+        let ready = self.wait()?;
+        if ready.watcher
+            && let Some((_, watcher)) = &self.sources.masks
+        {
+            // The watcher speaks unasked only to say that it has failed, which ends the box.
             watcher.answer()?;
         }
         while let Some(received) = self.signals.pending() {
             self.on_signal(&received);
         }
-        match self.sources.calls.filter(|_| is_called).and_then(Registered::next_call) {
-            Some((Call::End, _)) => return Ok(Some(Exit::by(Signal::SIGKILL))),
-            Some((call, fds)) => {
-                for client in fds {
-                    self.answer(&call, client.into());
-                }
+        if ready.calls
+            && let Some((call, fds)) = self.sources.calls.and_then(Registered::next_call)
+        {
+            if matches!(call, Call::End) {
+                return Ok(Some(Exit::by(Signal::SIGKILL)));
             }
-            None => {}
+            for client in fds {
+                self.answer(&call, client.into());
+            }
         }
-        if let Some(daemon) = self.sources.daemon.as_mut().filter(|_| daemon_is_ready) {
+        if ready.daemon
+            && let Some(daemon) = &mut self.sources.daemon
+        {
             daemon.tend();
         }
-        if let Some(url_opener) = self.sources.url_opener.as_mut().filter(|_| has_urls) {
-            url_opener
-                .serve(self.sources.daemon.as_deref_mut())
-                .into_iter()
-                .for_each(|text| self.tell(text));
+        if ready.urls
+            && let Some(url_opener) = &mut self.sources.url_opener
+        {
+            for notice in url_opener.serve(self.sources.daemon.as_deref_mut()) {
+                self.tell(notice);
+            }
         }
-        let exit = if box_is_ready { self.on_report()? } else { None };
-        self.relay.iter_mut().for_each(Relay::pump);
+        let exit = if ready.sandbox { self.on_report()? } else { None };
+        if let Some(relay) = &mut self.relay {
+            relay.pump();
+        }
         Ok(exit)
     }
 
@@ -201,7 +220,11 @@ impl<'a> Supervisor<'a> {
     }
 
     fn tell(&mut self, text: String) {
-        let notify = || self.sources.notify.iter().for_each(|notify| notify(&text));
+        let notify = || {
+            if let Some(notify) = self.sources.notify {
+                notify(&text);
+            }
+        };
         match self.relay.as_mut().filter(|relay| relay.is_engaged()) {
             Some(relay) => {
                 relay.interject(notify);
@@ -213,9 +236,7 @@ impl<'a> Supervisor<'a> {
         }
     }
 
-    /// Returns whether the box has something to say, there is a call, there are URLs to see to, the
-    /// daemon needs tending, and the watcher has failed.
-    fn wait(&self) -> Result<[bool; 5]> {
+    fn wait(&self) -> Result<Ready> {
         let mut fds = vec![
             PollFd::new(&self.sandbox, PollFlags::IN),
             PollFd::new(&self.signals, PollFlags::IN),
@@ -242,14 +263,14 @@ impl<'a> Supervisor<'a> {
             });
         rustix::io::retry_on_intr(|| rustix::event::poll(&mut fds, timeout.as_ref()))
             .context("cannot wait for the box")?;
-        let groups = [
-            &fds[..1],
-            &fds[calls_start..urls_start],
-            &fds[urls_start..daemon_start],
-            &fds[daemon_start..watcher_start],
-            &fds[watcher_start..],
-        ];
-        Ok(groups.map(|group| group.iter().any(|fd| !fd.revents().is_empty())))
+        let any_of = |group: &[PollFd]| group.iter().any(|fd| !fd.revents().is_empty());
+        Ok(Ready {
+            sandbox: any_of(&fds[..1]),
+            calls: any_of(&fds[calls_start..urls_start]),
+            urls: any_of(&fds[urls_start..daemon_start]),
+            daemon: any_of(&fds[daemon_start..watcher_start]),
+            watcher: any_of(&fds[watcher_start..]),
+        })
     }
 
     fn settle_terminal(&mut self) {
@@ -270,7 +291,11 @@ impl<'a> Supervisor<'a> {
                 Some(relay) => relay.resize(),
                 None => self.sandbox.order(&Order::signal(signal, true)),
             },
-            Signal::SIGCONT => self.relay.iter_mut().for_each(Relay::reassert),
+            Signal::SIGCONT => {
+                if let Some(relay) = &mut self.relay {
+                    relay.reassert();
+                }
+            }
             _ if STOPPING.contains(&signal) => {
                 self.asked_to_stop = Some(signal);
                 self.sandbox.order(&Order::signal(Signal::SIGTSTP, true));
@@ -287,7 +312,7 @@ impl<'a> Supervisor<'a> {
             (None, Some(relay)) if wants_terminal => {
                 relay.want();
                 relay.engage();
-                (!relay.is_engaged()).then_some((signal, true))
+                if relay.is_engaged() { None } else { Some((signal, true)) }
             }
             // Ctrl-Z went to the box's terminal, so the rest of our job has not heard of it.
             (None, Some(relay)) => Some((Signal::SIGTSTP, relay.is_engaged())),
@@ -302,7 +327,9 @@ impl<'a> Supervisor<'a> {
     /// Returns after `fg` or `bg`.
     fn suspend(&mut self) -> Result<()> {
         let Some((signal, whole_job)) = self.stopping.take() else { return Ok(()) };
-        self.relay.iter_mut().for_each(Relay::release);
+        if let Some(relay) = &mut self.relay {
+            relay.release();
+        }
         let mask = SigSet::from(signal);
         let _ = kill(if whole_job { Pid::from_raw(0) } else { Pid::this() }, signal);
         mask.thread_unblock().and_then(|()| mask.thread_block()).context("cannot suspend")?;
@@ -310,9 +337,11 @@ impl<'a> Supervisor<'a> {
         // The kernel doesn't stop a job whose shell has gone, and so nobody continues it.
         let was_stopped =
             Signals::intercept(&[Signal::SIGCONT]).is_ok_and(|resumed| resumed.pending().is_some());
-        self.relay.iter_mut().for_each(Relay::resume);
-        if !was_stopped && signal != Signal::SIGTSTP {
-            self.relay.iter_mut().for_each(Relay::hang_up);
+        if let Some(relay) = &mut self.relay {
+            relay.resume();
+            if !was_stopped && signal != Signal::SIGTSTP {
+                relay.hang_up();
+            }
         }
         if let Some((_, watcher)) = &self.sources.masks {
             watcher.check_now()?;

@@ -30,7 +30,7 @@ use crate::text::{percent_encoded, shown, shown_briefly, shown_word};
 
 const MAX_URL_BYTES: usize = 8 << 10;
 const MAX_WAITING: usize = 16;
-/// So many at once, and then one for each such time. The same goes for what the user is told.
+/// `BURST` URLs are opened at once, and then one for each `INTERVAL`. Refusals are shown at that rate too.
 const BURST: u32 = 5;
 const INTERVAL: Duration = Duration::from_secs(10);
 
@@ -38,7 +38,7 @@ pub struct UrlOpener<'a> {
     launch: &'a Launch,
     listener: OwnedFd,
     /// Connections that have not sent their URL yet.
-    askers: VecDeque<OwnedFd>,
+    clients: VecDeque<OwnedFd>,
     openings: Vec<Opening>,
     opened: Rate,
     told: Rate,
@@ -47,26 +47,30 @@ pub struct UrlOpener<'a> {
 
 /// A URL that the rules allow, on its way to the browser.
 struct Opening {
-    asker: OwnedFd,
-    link: Wanted,
+    client: OwnedFd,
+    request: Request,
     rule: String,
     /// From the process that starts the browser.
     outcome: Channel,
 }
 
-struct Wanted {
+struct Request {
     text: String,
     url: Option<WebUrl>,
 }
 
-/// The time by which it will have its whole burst again.
+/// A rate limit, kept as the time by which a whole burst is allowed again.
 struct Rate(Instant);
 
 impl Rate {
     fn allows(&mut self) -> bool {
         let now = Instant::now();
         let next = self.0.max(now) + INTERVAL;
-        (next <= now + INTERVAL * BURST).then(|| self.0 = next).is_some()
+        if next > now + INTERVAL * BURST {
+            return false;
+        }
+        self.0 = next;
+        true
     }
 }
 
@@ -79,7 +83,7 @@ impl<'a> UrlOpener<'a> {
         Ok(Self {
             launch,
             listener,
-            askers: VecDeque::new(),
+            clients: VecDeque::new(),
             openings: Vec::new(),
             opened: Rate(Instant::now()),
             told: Rate(Instant::now()),
@@ -90,22 +94,22 @@ impl<'a> UrlOpener<'a> {
     /// When one of these is ready, call [`Self::serve`].
     pub fn interests(&self) -> impl Iterator<Item = PollFd<'_>> {
         let outcomes = self.openings.iter().map(|opening| opening.outcome.as_fd());
-        let all = self.askers.iter().chain([&self.listener]).map(AsFd::as_fd).chain(outcomes);
+        let all = self.clients.iter().chain([&self.listener]).map(AsFd::as_fd).chain(outcomes);
         all.map(|fd| PollFd::from_borrowed_fd(fd, PollFlags::IN))
     }
 
     /// Never waits for the box. Returns what the user should be told.
     pub fn serve(&mut self, mut daemon: Option<&mut DaemonConnection>) -> Vec<String> {
         let flags = SocketFlags::CLOEXEC | SocketFlags::NONBLOCK;
-        self.askers.extend(rustix::net::accept_with(&self.listener, flags));
-        self.askers.drain(..self.askers.len().saturating_sub(MAX_WAITING));
+        self.clients.extend(rustix::net::accept_with(&self.listener, flags));
+        self.clients.drain(..self.clients.len().saturating_sub(MAX_WAITING));
 
         let (mut notices, mut packet) = (Vec::new(), [0; MAX_URL_BYTES + 1]);
-        for asker in std::mem::take(&mut self.askers) {
-            match rustix::net::recv(&asker, &mut packet, RecvFlags::empty()) {
-                Err(Errno::AGAIN) => self.askers.push_back(asker),
+        for client in std::mem::take(&mut self.clients) {
+            match rustix::net::recv(&client, &mut packet, RecvFlags::empty()) {
+                Err(Errno::AGAIN) => self.clients.push_back(client),
                 Ok((length @ 1.., _)) => {
-                    notices.extend(self.begin(asker, &packet[..length], daemon.as_deref_mut()))
+                    notices.extend(self.begin(client, &packet[..length], daemon.as_deref_mut()))
                 }
                 _ => {}
             }
@@ -119,34 +123,38 @@ impl<'a> UrlOpener<'a> {
                 Ok(Some((outcome, _))) => outcome,
                 _ => Err(Error::new("the browser was not started")),
             };
-            notices.extend(self.end(&opening.asker, &opening.link, outcome.map(|()| opening.rule)));
+            notices.extend(self.end(
+                &opening.client,
+                &opening.request,
+                outcome.map(|()| opening.rule),
+            ));
         }
         notices
     }
 
     fn begin(
         &mut self,
-        asker: OwnedFd,
+        client: OwnedFd,
         packet: &[u8],
         daemon: Option<&mut DaemonConnection>,
     ) -> Option<String> {
-        let link = Wanted::of(packet);
-        match self.start_opening(&link, daemon) {
+        let request = Request::of(packet);
+        match self.start_opening(&request, daemon) {
             Ok((rule, outcome)) => {
-                self.openings.push(Opening { asker, link, rule, outcome });
+                self.openings.push(Opening { client, request, rule, outcome });
                 None
             }
-            Err(error) => self.end(&asker, &link, Err(error)),
+            Err(error) => self.end(&client, &request, Err(error)),
         }
     }
 
     fn start_opening(
         &mut self,
-        link: &Wanted,
+        request: &Request,
         daemon: Option<&mut DaemonConnection>,
     ) -> Result<(String, Channel)> {
         let Launch { machine, policy, .. } = self.launch;
-        let url = link
+        let url = request
             .url
             .as_ref()
             .ok_or(Error::new("it is no plain http or https address of up to 8 KiB"))?;
@@ -167,8 +175,10 @@ impl<'a> UrlOpener<'a> {
             process::close_inherited(&[theirs.as_fd()])
                 .and_then(|()| process::release_streams(true))
                 .context(step)?;
-            rule.iter().try_for_each(|rule| self.check_addresses(url, rule))?;
-            browser::open(machine, &link.text)
+            if let Some(rule) = &rule {
+                self.check_addresses(url, rule)?;
+            }
+            browser::open(machine, &request.text)
         };
         process::detach(|| theirs.send(&open()).is_err().into()).context(step)?;
         rustix::io::ioctl_fionbio(&ours, true).context(step)?;
@@ -214,27 +224,33 @@ impl<'a> UrlOpener<'a> {
     }
 
     /// Logs the outcome and answers the app.
-    fn end(&mut self, asker: &OwnedFd, link: &Wanted, outcome: Result<String>) -> Option<String> {
+    fn end(
+        &mut self,
+        client: &OwnedFd,
+        request: &Request,
+        outcome: Result<String>,
+    ) -> Option<String> {
         let app = &self.launch.policy.app;
-        let target = link.url.as_ref().map(|url| &url.target);
+        let target = request.url.as_ref().map(|url| &url.target);
         let verdict = outcome
             .clone()
-            .map_err(|error| format!("{}: {}", error.message, shown_briefly(&link.text)));
+            .map_err(|error| format!("{}: {}", error.message, shown_briefly(&request.text)));
         let host = target.map_or("?".into(), |target| target.host.to_string());
         let port = target.map(|target| target.port);
         self.log.write(Record { port, ..Record::of_request(app, Via::Url, &host, verdict) });
 
         let refusal = outcome.err();
         let answer = refusal.as_ref().map_or(String::new(), ToString::to_string) + "\n";
-        let _ = rustix::net::send(asker, answer.as_bytes(), SendFlags::NOSIGNAL);
+        let _ = rustix::net::send(client, answer.as_bytes(), SendFlags::NOSIGNAL);
         let refusal = refusal.filter(|_| self.told.allows())?;
-        let text = if link.url.is_some() { shown(&link.text) } else { shown_briefly(&link.text) };
+        let text =
+            if request.url.is_some() { shown(&request.text) } else { shown_briefly(&request.text) };
         let message = format!("a link from {app} was not opened: {}\n  {text}", refusal.message);
         Some(Error { message, ..refusal }.to_string())
     }
 }
 
-impl Wanted {
+impl Request {
     /// The browser gets the address as it was understood here, and never the app's own spelling.
     fn of(packet: &[u8]) -> Self {
         let text = String::from_utf8_lossy(packet);
@@ -257,7 +273,7 @@ impl Wanted {
 }
 
 /// Inside a box: returns once the URL is open.
-pub fn ask_to_open(link: &[u8]) -> Result<()> {
+pub fn ask_to_open(request: &[u8]) -> Result<()> {
     let supervisor = channel::connect(URL_SOCKET.as_ref()).map_err(|_| {
         Error::new("no link can be opened from here")
             .hint("this works in a box that has `open_urls`")
@@ -265,7 +281,7 @@ pub fn ask_to_open(link: &[u8]) -> Result<()> {
     let mut answer = [0; 2048];
     let (length, _) = rustix::net::send(
         &supervisor,
-        &link[..link.len().min(MAX_URL_BYTES + 1)],
+        &request[..request.len().min(MAX_URL_BYTES + 1)],
         SendFlags::NOSIGNAL,
     )
     .and_then(|_| rustix::net::recv(&supervisor, &mut answer, RecvFlags::empty()))

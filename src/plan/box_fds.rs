@@ -79,7 +79,10 @@ pub fn check_ports(policy: &Policy) -> Result<()> {
     if callbacks.len() > MAX_CALLBACK_PORTS {
         return Err(Error::new(format!("`callback_ports` may name {MAX_CALLBACK_PORTS} ports")));
     }
-    callbacks.iter().try_for_each(|port| check_callback_port(policy, port.0))
+    for port in callbacks {
+        check_callback_port(policy, port.0)?;
+    }
+    Ok(())
 }
 
 /// Whether the host's port may lead to the box's, for the answer to a login.
@@ -115,6 +118,8 @@ pub fn build(policy: &Policy) -> Result<Vec<BoxFd>> {
         box_fds.extend(published.iter().map(|&port| BoxFd::Published { port, ipv6 }));
     }
     let has_logins = policy.desktop.open_urls || !policy.desktop.callback_ports.is_empty();
-    box_fds.extend((has_logins || !published.is_empty()).then_some(BoxFd::SocketSource));
+    if has_logins || !published.is_empty() {
+        box_fds.push(BoxFd::SocketSource);
+    }
     Ok(box_fds)
 }

@@ -52,7 +52,9 @@ pub fn build(
     }
     layout.grants(inputs);
     layout.own(inputs);
-    desktop.into_iter().for_each(|(path, content, why)| layout.add(path, content, why));
+    for (path, content, why) in desktop {
+        layout.add(path, content, why);
+    }
     arrange(layout.mounts, layout.symlinks, layout.masks)
 }
 
@@ -82,16 +84,17 @@ impl Layout {
         match rootfs {
             Some(parts) => self.root_filesystem(parts),
             None => {
-                let whole = system
-                    .directories
-                    .iter()
-                    .filter(|dir| *dir != etc || system.etc_entries.is_none());
-                whole
-                    .chain(system.etc_entries.iter().flatten())
-                    .for_each(|path| self.share(path, Access::System, "a system directory"));
-                system.secrets.iter().for_each(|path| {
-                    self.mask(path, MaskKind::Hidden, "the machine's own secrets")
-                });
+                for dir in &system.directories {
+                    if dir != etc || system.etc_entries.is_none() {
+                        self.share(dir, Access::System, "a system directory");
+                    }
+                }
+                for entry in system.etc_entries.iter().flatten() {
+                    self.share(entry, Access::System, "a system directory");
+                }
+                for path in &system.secrets {
+                    self.mask(path, MaskKind::Hidden, "the machine's own secrets");
+                }
                 self.symlinks.extend(system.symlinks.iter().cloned());
             }
         }
@@ -228,7 +231,9 @@ impl Layout {
             }
             None => self.share(&project.root, access(project.writable), "the project"),
         }
-        project.committing.iter().for_each(|committing| self.private_git(committing));
+        if let Some(committing) = &project.committing {
+            self.private_git(committing);
+        }
         for path in &project.git_outside {
             self.share(path, access(project.git_writable), "the project's git repository");
         }
@@ -268,9 +273,9 @@ impl Layout {
         }
         if committing.is_in_project {
             self.add(common, host(layer.join("git"), Access::Write), why);
-            committing.kept_read_only.iter().for_each(|part| {
-                self.share(&common.join(part), Access::Read, "another repository")
-            });
+            for part in &committing.kept_read_only {
+                self.share(&common.join(part), Access::Read, "another repository");
+            }
         } else {
             self.add(git_paths::LAYER, host(layer.join("git"), Access::Write), why);
             let own: PathBuf =

@@ -358,7 +358,9 @@ impl Inputs<'_> {
     fn with_state(&self, text: &str) -> OsString {
         let mut pieces = text.split(crate::policy::STATE_PLACEHOLDER);
         let mut filled = OsString::from(pieces.next().unwrap_or_default());
-        pieces.for_each(|piece| filled.extend([self.state.as_os_str(), piece.as_ref()]));
+        for piece in pieces {
+            filled.extend([self.state.as_os_str(), piece.as_ref()]);
+        }
         filled
     }
 }

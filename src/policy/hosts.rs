@@ -8,7 +8,6 @@ use serde::{Deserialize, Serialize};
 
 use super::origin::Origin;
 use crate::manifest::ProjectFile;
-
 use crate::manifest::{Entry, HostEntry, HostLists, Layer};
 use crate::names::{Host, HostRule, Target};
 
@@ -134,25 +133,28 @@ impl HostRules {
     }
 }
 
+/// The rules that stand in the end. The last layer to mention a rule decides whether it does.
 fn fold(layers: &[HostLayer], list: fn(&HostLayer) -> &[Entry<HostEntry>]) -> Vec<ListedRule> {
-    let mentions: Vec<_> = layers
-        .iter()
-        .flat_map(|layer| list(layer).iter().map(move |entry| (layer, entry)))
-        .flat_map(|(layer, entry)| {
-            entry.value().rules().iter().map(move |rule| (layer, entry, rule))
-        })
-        .collect();
-    let last_word: HashMap<&HostRule, usize> =
-        mentions.iter().enumerate().map(|(at, mention)| (mention.2, at)).collect();
-    let standing = mentions.iter().enumerate().filter(|(at, mention)| last_word[mention.2] == *at);
+    let mut mentions = Vec::new();
+    let mut last_mention = HashMap::new();
+    for layer in layers {
+        for entry in list(layer) {
+            for rule in entry.value().rules() {
+                last_mention.insert(rule, mentions.len());
+                mentions.push((layer, entry, rule));
+            }
+        }
+    }
+    let mut standing = Vec::new();
+    for (at, (layer, entry, rule)) in mentions.into_iter().enumerate() {
+        let group = match entry {
+            Entry::Add(HostEntry::Group(name, _)) => Some(*name),
+            Entry::Add(HostEntry::Rule(_)) => None,
+            Entry::Remove(_) => continue,
+        };
+        if last_mention[rule] == at {
+            standing.push(ListedRule { rule: rule.clone(), group, origin: layer.origin.clone() });
+        }
+    }
     standing
-        .filter_map(|(_, &(layer, entry, rule))| {
-            let group = match entry {
-                Entry::Add(HostEntry::Group(name, _)) => Some(*name),
-                Entry::Add(HostEntry::Rule(_)) => None,
-                Entry::Remove(_) => return None,
-            };
-            Some(ListedRule { rule: rule.clone(), group, origin: layer.origin.clone() })
-        })
-        .collect()
 }

@@ -28,7 +28,7 @@ pub struct DaemonConnection {
     registration: Registration,
     box_fds: Vec<(BoxFd, Fd)>,
     daemon: Option<Channel>,
-    /// After a restart has failed.
+    /// When to try again, after a restart has failed.
     retry_at: Option<Instant>,
     /// The callback ports that the box has to go without.
     pub taken_ports: Vec<u16>,
@@ -70,11 +70,11 @@ impl DaemonConnection {
 
     /// When one of these is ready, call [`Self::tend`].
     pub fn interests(&self) -> Vec<PollFd<'_>> {
-        let knocked = self.box_fds.iter().filter(|(role, _)| role.is_listener());
+        let listeners = self.box_fds.iter().filter(|(role, _)| role.is_listener());
         match &self.daemon {
             Some(daemon) => vec![PollFd::new(daemon, PollFlags::IN)],
             None if self.due().is_some() => Vec::new(),
-            None => knocked.map(|(_, fd)| PollFd::new(fd, PollFlags::IN)).collect(),
+            None => listeners.map(|(_, fd)| PollFd::new(fd, PollFlags::IN)).collect(),
         }
     }
 
@@ -86,7 +86,10 @@ impl DaemonConnection {
     pub fn tend(&mut self) {
         let Some(daemon) = &self.daemon else {
             self.daemon = self.connect().ok();
-            self.retry_at = self.daemon.is_none().then(|| Instant::now() + RETRY_AFTER);
+            self.retry_at = match self.daemon {
+                Some(_) => None,
+                None => Some(Instant::now() + RETRY_AFTER),
+            };
             return;
         };
         // A request since the caller's poll may have taken the event already.
@@ -167,13 +170,13 @@ fn reply_to(daemon: &Channel, sent: std::io::Result<()>) -> Result<Option<Reply>
 }
 
 fn ask_all(dirs: &Dirs, request: &Request) -> Result<Vec<(Channel, Reply)>> {
-    let daemons = connect_to_all(dirs)?;
-    daemons
-        .into_iter()
-        .filter_map(|(_, daemon)| {
-            ask(&daemon, request).map(|reply| Some((daemon, reply?))).transpose()
-        })
-        .collect()
+    let mut replies = Vec::new();
+    for (_, daemon) in connect_to_all(dirs)? {
+        if let Some(reply) = ask(&daemon, request)? {
+            replies.push((daemon, reply));
+        }
+    }
+    Ok(replies)
 }
 
 /// Has running boxes obey the overrides as they now are.
@@ -190,7 +193,8 @@ pub fn reload(dirs: &Dirs) -> Result<()> {
     outcome
 }
 
-/// Otherwise its boxes are better off with the rules that they have.
+/// The first release's daemon allows nothing once an override has a key that it does not know. Its
+/// boxes are then better off with the rules that they have.
 fn check_readable_by_first_release(dirs: &Dirs) -> Result<()> {
     // A connection serves one request.
     let old =
@@ -211,14 +215,14 @@ fn check_readable_by_first_release(dirs: &Dirs) -> Result<()> {
     Ok(())
 }
 
-/// Of each daemon that is running, ours first. Usually there is at most one.
+/// The status of each daemon that is running, ours first. Usually there is at most one.
 pub fn status(dirs: &Dirs) -> Result<Vec<Status>> {
-    let replies = ask_all(dirs, &Request::Status)?.into_iter();
-    let mut all: Vec<Status> = replies
-        .filter_map(
-            |(_, reply)| if let Reply::Status(status) = reply { Some(status) } else { None },
-        )
-        .collect();
+    let mut all = Vec::new();
+    for (_, reply) in ask_all(dirs, &Request::Status)? {
+        if let Reply::Status(status) = reply {
+            all.push(status);
+        }
+    }
     all.sort_by_key(|status| status.version != env!("CARGO_PKG_VERSION"));
     Ok(all)
 }

@@ -123,10 +123,10 @@ impl Routes {
         self.sort_addresses(target, rule, addresses, is_own_address)
     }
 
-    /// Whether `target` may be dialled at an address of this class. A wildcard vouches for a
-    /// company's network, but only an exact entry for this machine or its link.
+    /// Whether `target` may be dialled at an address of this class. In `private_hosts`, a wildcard
+    /// is enough for a private network, but loopback and link-local addresses need an exact entry.
     fn may_dial(&self, target: &Target, rule: &ListedRule, class: AddressClass) -> bool {
-        let mut vouching = self
+        let mut listed = self
             .private_hosts
             .iter()
             .filter(|rule| rule.names(&target.host) && rule.denies(target));
@@ -135,9 +135,9 @@ impl Routes {
             AddressClass::Unusable => false,
             // An address that the user typed into a rule is their own choice. A manifest's is not.
             _ if matches!(target.host, Host::Address(_)) && rule.origin.is_the_users() => true,
-            AddressClass::Private => vouching.next().is_some(),
+            AddressClass::Private => listed.next().is_some(),
             AddressClass::Loopback | AddressClass::LinkLocal => {
-                vouching.any(|rule| rule.exact_host().is_some())
+                listed.any(|rule| rule.exact_host().is_some())
             }
         }
     }

@@ -139,7 +139,9 @@ fn unlock(machine: &Machine, policy: &Policy, facts: &Facts) -> Result<(Contents
             && list_entries(DUMMY_KEYS).any(|word| word.eq_ignore_ascii_case(&value.0));
         let placeholder =
             if is_dummy { value.0.clone() } else { placeholder(&policy.app, name, &value) };
-        public.placeholders.extend(is_for_hosts.then(|| (name.clone(), placeholder.clone())));
+        if is_for_hosts {
+            public.placeholders.push((name.clone(), placeholder.clone()));
+        }
         contents.secrets.push(Unlocked {
             name: name.clone(),
             value,

@@ -133,7 +133,10 @@ impl ContentCopier {
         if extents.last().is_none_or(|last| last.end < size) {
             target.set_len(size)?;
         }
-        extents.into_iter().try_for_each(|extent| self.range(source, target, extent))
+        for extent in extents {
+            self.range(source, target, extent)?;
+        }
+        Ok(())
     }
 
     fn reflink(&mut self, source: &File, target: &File) -> bool {

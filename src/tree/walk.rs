@@ -56,7 +56,10 @@ pub fn walk(root: impl AsFd, mut visit: impl FnMut(&Found<'_>) -> io::Result<boo
                 let stat = rustix::fs::statat(dir, &name, AtFlags::SYMLINK_NOFOLLOW)?;
                 let found = Found { dir, name: &name, path: &path, depth, stat };
                 let goes_in = visit(&found)? && found.kind() == FileType::Directory;
-                match goes_in.then(|| enter(dir, &name)).transpose() {
+                if !goes_in {
+                    return Ok(None);
+                }
+                match enter(dir, &name).map(Some) {
                     // Something else has just taken its place.
                     Err(error)
                         if matches!(

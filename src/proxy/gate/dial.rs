@@ -67,12 +67,8 @@ pub async fn reach<N: Network>(
     let attempt = async {
         match routes.route(target) {
             Route::Direct => {
-                connect_to_any(
-                    network,
-                    &checked(addresses_of(network, &target.host).await?)?,
-                    target.port,
-                )
-                .await
+                let addresses = checked(addresses_of(network, &target.host).await?)?;
+                connect_to_any(network, &addresses, target.port).await
             }
             Route::Redirected(to) => {
                 connect_to_any(network, &addresses_of(network, &to.host).await?, to.port).await
@@ -163,11 +159,10 @@ async fn through<N: Network>(
     if mode == Mode::Requests {
         return Ok(stream);
     }
-    let login = upstream
-        .authorization
-        .iter()
-        .map(|value| format!("Proxy-Authorization: {value}\r\n"))
-        .collect::<String>();
+    let login = match &upstream.authorization {
+        Some(value) => format!("Proxy-Authorization: {value}\r\n"),
+        None => String::new(),
+    };
     let request = format!("CONNECT {target} HTTP/1.1\r\nHost: {target}\r\n{login}\r\n");
     stream.write_all(request.as_bytes()).await.map_err(unreachable)?;
 

@@ -1,100 +1,96 @@
-//! The one place where a connection is judged, made and logged.
+//! How a connection from a box is judged: every step, in order.
+//!
+//! A box has no network but its listeners. Whether a connection comes by `CONNECT`, plain HTTP,
+//! SOCKS5 or the transparent listener, it gets here with a target: a host and a port. It goes
+//! through [`Client::admit`], [`Admitted::dial`] and [`Opened`]. Nothing else in the daemon connects
+//! to the outside, and each attempt has a [`LogEntry`], which writes its line in the app's log.
 
+mod log_entry;
 mod dial;
 
-use std::cell::{Cell, RefCell};
 use std::rc::Rc;
 
-use jiff::Timestamp;
 use tokio::net::TcpStream;
 
-pub use self::dial::{Mode, System, WANTS_LOGIN, connect_to_any};
-use super::log::{Outcome, Record, Via};
+use self::dial::System;
+pub use self::dial::{Mode, WANTS_LOGIN};
+pub use self::log_entry::LogEntry;
+use super::log::Via;
 use super::refusal::Refusal;
-
-use super::state::Session;
-use crate::manifest::Format;
+use super::state::{LOOPBACKS, Session};
 use crate::names::{Host, Target};
 use crate::policy::{ListedRule, Verdict};
 
-/// One connection from a box.
+/// One connection from a box. The listener that it came to tells which box, so it cannot lie.
 #[derive(Clone)]
 pub struct Client {
     pub session: Rc<Session>,
-    /// It is kept only to be refused.
+    /// The app had all the connections that it may have when this one came.
     pub over_limit: bool,
 }
 
-/// One attempt to reach a target. Dropping it writes its line in the log.
-pub struct LogEntry {
-    pub session: Rc<Session>,
-    pub target: Target,
-    pub sent: Cell<u64>,
-    pub received: Cell<u64>,
-    pub via: Via,
-    is_discarded: Cell<bool>,
-    began: Timestamp,
-    rule: RefCell<Option<String>>,
-    refusal: RefCell<Option<Refusal>>,
-}
-
-/// A ticket that the rules allow, which is the only thing that can be dialled.
+/// A target that the rules allow. Only [`Client::admit`] makes one.
 pub struct Admitted {
     pub entry: Rc<LogEntry>,
     rule: ListedRule,
 }
 
-/// An allowed connection, ready to be relayed.
-pub struct Opened {
-    pub entry: Rc<LogEntry>,
-    /// `None` for a secret's host, which is dialled when there is a request for it.
-    pub server: Option<TcpStream>,
+/// An allowed connection, which `relay` carries from here on.
+pub enum Opened {
+    /// The bytes pass unchanged. But one address may serve many sites, so the connection is cut if
+    /// the TLS server name (SNI), or the `Host` of a plain request, is not the target's.
+    Tunnel { entry: Rc<LogEntry>, server: TcpStream },
+    /// The daemon answers the TLS handshake itself. Each request must name the target, is admitted
+    /// anew, and has its placeholders replaced by the real keys.
+    Intercepted { entry: Rc<LogEntry> },
 }
 
 impl Client {
-    /// A ticket for something that the host lists don't decide.
-    pub fn entry(
-        &self,
-        target: Target,
-        via: Via,
-        rule: Option<&str>,
-    ) -> Result<Rc<LogEntry>, Refusal> {
-        let entry = LogEntry::new(&self.session, target, via);
-        entry.rule.replace(rule.map(str::to_owned));
-        if self.over_limit {
-            return Err(entry
-                .refuse(Refusal::TooManyConnections(self.session.quota.connection_limit.get())));
-        }
-        Ok(Rc::new(entry))
-    }
-
+    /// Judges `target` by its name and port. Nothing is looked up or dialled before it passes, so a
+    /// refused name does not even reach a name server.
     pub async fn admit(&self, target: &Target, via: Via) -> Result<Admitted, Refusal> {
-        let entry = self.entry(target.clone(), via, None)?;
+        let entry = LogEntry::new(&self.session, target.clone(), via);
+
+        // 1. The app's limit on open connections, so that one app cannot starve the others.
+        self.check_limit(&entry)?;
+
+        // 2. While one of the user's overrides cannot be read, all is refused: it may deny anything.
         if !self.session.rules.are_readable().await {
             return Err(entry.refuse(Refusal::UnreadableOverride));
         }
+
+        // 3. The host lists as they are now. A `deny` rule beats any `allow` rule, and a target
+        // that no rule names is refused.
         let verdict = self.session.rules.current().verdict(target);
-        entry.judged(verdict).map(|rule| Admitted { entry, rule })
+        match verdict {
+            Verdict::Allowed(rule) => {
+                entry.note_rule(&rule);
+                Ok(Admitted { entry: Rc::new(entry), rule })
+            }
+            Verdict::Denied(rule) => Err(entry.refuse_denied(rule)),
+            Verdict::Unlisted => Err(entry.refuse_unlisted()),
+        }
     }
 
-    /// Logs a request whose target could not even be read.
-    pub fn note_malformed(&self, asked_for: &[u8], via: Via) {
-        let name = asked_for
-            .iter()
-            .take(100)
-            .flat_map(|byte| byte.escape_ascii())
-            .map(char::from)
-            .collect();
-        LogEntry::new(&self.session, Target { host: Host::Name(name), port: 0 }, via)
-            .refuse(Refusal::Malformed("it is no valid target"));
-    }
-
-    /// Judges `target`, and dials it unless it is a secret's host.
+    /// Admits `target` for a whole connection. Plain requests to the proxy are each admitted and
+    /// dialled instead.
     pub async fn open(&self, target: &Target, via: Via) -> Result<Opened, Refusal> {
         let admitted = self.admit(target, via).await?;
-        let is_opaque = self.session.injector(target).0.is_empty();
-        let server = if is_opaque { Some(admitted.dial(Mode::Tunnel).await?) } else { None };
-        Ok(Opened { entry: admitted.entry, server })
+
+        // 4. A host that a secret is bound to is intercepted. Any other gets a tunnel.
+        if self.session.injector(target).has_secrets() {
+            return Ok(Opened::Intercepted { entry: admitted.entry });
+        }
+        let server = admitted.dial(Mode::Tunnel).await?;
+        Ok(Opened::Tunnel { entry: admitted.entry, server })
+    }
+
+    fn check_limit(&self, entry: &LogEntry) -> Result<(), Refusal> {
+        if self.over_limit {
+            let limit = self.session.quota.connection_limit.get();
+            return Err(entry.refuse(Refusal::TooManyConnections(limit)));
+        }
+        Ok(())
     }
 }
 
@@ -102,115 +98,58 @@ impl Admitted {
     pub async fn dial(&self, mode: Mode) -> Result<TcpStream, Refusal> {
         let LogEntry { session, target, .. } = &*self.entry;
         let network = System(&session.quota);
+
+        // 5. Look the name up once, and connect only to addresses that pass, so that no second
+        // answer can change them. A public address passes. One of this machine or of a private or
+        // link-local network passes only if the user has listed the host in `private_hosts`, or has
+        // typed that address into a rule: see `Routes::sort_addresses`. The user's config may send
+        // the target to a fixed address or an upstream proxy instead: see `Routes::checks_addresses`.
+        let dialled = dial::reach(&network, &session.routes, target, &self.rule, mode);
+
+        // 6. The permission lasts only while the rules give it. A later `appbox deny` ends this
+        // attempt, and `relay` waits for the same event to cut an open connection.
         tokio::select! {
             biased;
             refusal = self.entry.revocation() => Err(refusal),
-            dialled = dial::reach(&network, &session.routes, target, &self.rule, mode) => {
-                dialled.map_err(|refusal| self.entry.refuse(refusal))
-            }
+            dialled = dialled => dialled.map_err(|refusal| self.entry.refuse(refusal)),
         }
     }
 }
 
-/// Whether a box may be told an address for `name`. Only a refusal is logged, since a connection
-/// follows otherwise.
+/// Ports that the user has granted by number. They are not judged by the host lists, since they
+/// only join the box's loopback to the host's. Each has a listener of its own, which fixes the port.
+impl Client {
+    /// For a connection in either direction. `setting` names the grant in the log.
+    pub fn admit_port(&self, port: u16, via: Via, setting: &str) -> Result<LogEntry, Refusal> {
+        let target = Target { host: Host::Name("localhost".into()), port };
+        let entry = LogEntry::new(&self.session, target, via);
+        entry.note_rule(setting);
+        self.check_limit(&entry)?;
+        Ok(entry)
+    }
+
+    pub async fn open_host_port(&self, port: u16) -> Result<(LogEntry, TcpStream), Refusal> {
+        let entry = self.admit_port(port, Via::HostPort, "host_ports")?;
+        match dial::connect_to_any(&System(&self.session.quota), &LOOPBACKS, port).await {
+            Ok(server) => Ok((entry, server)),
+            Err(refusal) => Err(entry.refuse(refusal)),
+        }
+    }
+}
+
+/// Whether the box's name server may answer for `name`: yes, if the rules allow it on any port. The
+/// answer is a fake address, and a connection to that is judged like any other.
+///
+/// Only a refusal is logged, and only once for a query that `is_repeat`.
 pub async fn may_resolve(session: &Rc<Session>, name: &Host, is_repeat: bool) -> bool {
+    // Rules that cannot be read allow nothing, so this only has them read again.
     session.rules.are_readable().await;
     let verdict = session.rules.current().verdict_on_any_port(name);
-    let allowed = verdict.is_allowed();
-    if !allowed && !is_repeat {
-        let _ = LogEntry::new(session, Target { host: name.clone(), port: 443 }, Via::Dns)
-            .judged(verdict);
+    if verdict.is_allowed() {
+        return true;
     }
-    allowed
-}
-
-impl LogEntry {
-    pub fn new(session: &Rc<Session>, target: Target, via: Via) -> Self {
-        Self {
-            session: Rc::clone(session),
-            target,
-            sent: Cell::new(0),
-            received: Cell::new(0),
-            via,
-            is_discarded: Cell::new(false),
-            began: Timestamp::now(),
-            rule: RefCell::default(),
-            refusal: RefCell::default(),
-        }
+    if !is_repeat {
+        LogEntry::of_query(session, name).refuse_by(verdict);
     }
-
-    fn judged(&self, verdict: Verdict) -> Result<ListedRule, Refusal> {
-        self.rule.replace(verdict.rule().map(ToString::to_string));
-        match verdict {
-            Verdict::Allowed(rule) => Ok(rule),
-            Verdict::Denied(rule) => Err(self.refuse(Refusal::Denied(rule))),
-            Verdict::Unlisted => {
-                self.session.note_unlisted(&self.target);
-                let closed = self
-                    .session
-                    .closed_hosts
-                    .iter()
-                    .find(|closed| closed.rule.allows(&self.target));
-                Err(self.refuse(
-                    closed
-                        .cloned()
-                        .map_or(Refusal::Unlisted, |closed| Refusal::Closed(closed.into())),
-                ))
-            }
-        }
-    }
-
-    /// Leaves it out of the log.
-    pub fn discard(&self) {
-        self.is_discarded.set(true);
-    }
-
-    pub fn refuse(&self, refusal: Refusal) -> Refusal {
-        self.refusal.replace(Some(refusal.clone()));
-        refusal
-    }
-
-    /// For when a transfer has broken off, which is how a `deny` shows from the other end.
-    pub fn note_if_revoked(&self) {
-        let verdict = self.session.rules.current().verdict(&self.target);
-        let _ = self.judged(verdict);
-    }
-
-    /// Waits until the user takes the permission away.
-    pub async fn revocation(&self) -> Refusal {
-        let verdict = self.session.rules.revocation(&self.target).await;
-        self.judged(verdict).err().unwrap_or(Refusal::Unlisted)
-    }
-}
-
-impl Drop for LogEntry {
-    fn drop(&mut self) {
-        if self.is_discarded.get() {
-            return;
-        }
-        let refusal = self.refusal.take();
-        let was_open = self.sent.get() + self.received.get() > 0;
-        self.session.quota.log.write(Record {
-            format: Format,
-            time: self.began,
-            app: self.session.app.clone(),
-            host: self.target.host.to_string(),
-            port: Some(self.target.port).filter(|port| *port > 0 && self.via != Via::Dns),
-            via: self.via,
-            verdict: if matches!(refusal, None | Some(Refusal::Unreachable(_))) {
-                Outcome::Allowed
-            } else {
-                Outcome::Denied
-            },
-            rule: self.rule.take(),
-            detail: refusal.and_then(|refusal| match refusal {
-                Refusal::Unlisted | Refusal::Denied(_) => was_open.then(|| "cut while open".into()),
-                _ => Some(refusal.cause()),
-            }),
-            sent: self.sent.get(),
-            received: self.received.get(),
-            skipped: 0,
-        });
-    }
+    false
 }

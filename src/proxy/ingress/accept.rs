@@ -47,63 +47,63 @@ pub fn serve(session: &Rc<Session>, box_fds: Vec<(BoxFd, OwnedFd)>) -> Result<()
 }
 
 async fn accept_all(session: &Rc<Session>, role: BoxFd, listener: Readable<std::net::TcpListener>) {
-    let take = |client| {
-        admit(session, client, async move |caller, client| answer(caller, role, client).await)
+    let take = |stream| {
+        take_in(session, stream, async move |client, stream| answer(client, role, stream).await)
     };
     loop {
         tokio::select! {
             accepted = listener.read(std::net::TcpListener::accept) => match accepted {
-                Ok((client, _)) => take(client),
+                Ok((stream, _)) => take(stream),
                 Err(_) => sleep(ACCEPT_PAUSE).await,
             },
             () = session.stopped_accepting() => break,
         }
     }
     // An app may connect, write and exit before we have looked.
-    while let Ok((client, _)) = listener.get().accept() {
-        take(client);
+    while let Ok((stream, _)) = listener.get().accept() {
+        take(stream);
     }
 }
 
-pub fn admit(
+pub fn take_in(
     session: &Rc<Session>,
-    client: std::net::TcpStream,
+    stream: std::net::TcpStream,
     answer: impl AsyncFnOnce(&Client, TcpStream) + 'static,
 ) {
     let (open, limit) = (session.quota.connections.get(), session.quota.connection_limit.get());
-    let prepare = || client.set_nonblocking(true).and_then(|()| client.set_nodelay(true));
+    let prepare = || stream.set_nonblocking(true).and_then(|()| stream.set_nodelay(true));
     if open >= limit + MAX_REFUSING || prepare().is_err() {
         return;
     }
-    let Ok(client) = TcpStream::from_std(client) else { return };
+    let Ok(stream) = TcpStream::from_std(stream) else { return };
     let presence = session.count_connection();
-    let caller = Client { session: Rc::clone(session), over_limit: open >= limit };
+    let client = Client { session: Rc::clone(session), over_limit: open >= limit };
     spawn_local(async move {
         tokio::select! {
-            () = answer(&caller, client) => {}
-            () = caller.session.over() => {}
-            () = sleep(REFUSAL_TIMEOUT), if caller.over_limit => {}
+            () = answer(&client, stream) => {}
+            () = client.session.over() => {}
+            () = sleep(REFUSAL_TIMEOUT), if client.over_limit => {}
         }
         drop(presence);
     });
 }
 
-async fn answer(caller: &Client, role: BoxFd, client: TcpStream) {
+async fn answer(client: &Client, role: BoxFd, stream: TcpStream) {
     // Boxed, so that an idle tunnel doesn't take the memory of the largest of them.
     match role {
         BoxFd::Proxy => {
             let mut first = [0];
-            match timeout(HANDSHAKE_TIMEOUT, client.peek(&mut first)).await {
+            match timeout(HANDSHAKE_TIMEOUT, stream.peek(&mut first)).await {
                 Ok(Ok(1)) if first == [socks::VERSION] => {
-                    Box::pin(socks::serve(caller, client)).await
+                    Box::pin(socks::serve(client, stream)).await
                 }
-                Ok(Ok(1)) => Box::pin(relay::serve_proxy(caller, client)).await,
+                Ok(Ok(1)) => Box::pin(relay::serve_proxy(client, stream)).await,
                 _ => {}
             }
         }
-        BoxFd::Transparent => Box::pin(transparent::serve(caller, client)).await,
-        BoxFd::HostPort { port, .. } => Box::pin(ports::reach_host(caller, client, port)).await,
-        BoxFd::Published { port, .. } => Box::pin(ports::reach_box(caller, client, port)).await,
+        BoxFd::Transparent => Box::pin(transparent::serve(client, stream)).await,
+        BoxFd::HostPort { port, .. } => Box::pin(ports::reach_host(client, stream, port)).await,
+        BoxFd::Published { port, .. } => Box::pin(ports::reach_box(client, stream, port)).await,
         _ => {}
     }
 }

@@ -128,11 +128,11 @@ impl Port {
             if let Ok(Ok(inside)) =
                 timeout(ACCEPT_TIMEOUT, subscriber.session.connect_inside(number)).await
             {
-                return accept::admit(
+                return accept::take_in(
                     &subscriber.session,
                     browser,
-                    async move |caller, browser| {
-                        ports::carry_in(caller, browser, number, Via::Callback, Ok(inside)).await
+                    async move |client, browser| {
+                        ports::carry_in(client, browser, number, Via::Callback, Ok(inside)).await
                     },
                 );
             }

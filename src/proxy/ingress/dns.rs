@@ -7,9 +7,9 @@ use std::time::{Duration, Instant};
 
 use tokio::net::UdpSocket;
 
-use crate::names::{Host, Target};
+use crate::names::Host;
 use crate::proxy::gate::{self, LogEntry};
-use crate::proxy::log::Via;
+
 use crate::proxy::refusal::Refusal;
 use crate::proxy::state::Session;
 
@@ -44,7 +44,7 @@ pub async fn serve(session: &Rc<Session>, socket: &UdpSocket) {
     let mut packet = [0; MAX_QUERY_BYTES];
     let mut last: Option<(Option<Host>, u16, Instant)> = None;
     loop {
-        let Ok((length, asker)) = socket.recv_from(&mut packet).await else { continue };
+        let Ok((length, sender)) = socket.recv_from(&mut packet).await else { continue };
         let Some(query) = parse(&packet[..length]) else { continue };
         let is_repeat = last.take().is_some_and(|(name, kind, at)| {
             name == query.name && kind != query.kind && at.elapsed() < REPEAT_WINDOW
@@ -53,7 +53,7 @@ pub async fn serve(session: &Rc<Session>, socket: &UdpSocket) {
             last = Some((query.name.clone(), query.kind, Instant::now()));
         }
         let answer = answer(session, &query, is_repeat).await;
-        let _ = socket.send_to(&reply(&query, answer), asker).await;
+        let _ = socket.send_to(&reply(&query, answer), sender).await;
     }
 }
 
@@ -69,8 +69,7 @@ async fn answer(session: &Rc<Session>, query: &Query<'_>, is_repeat: bool) -> An
         TYPE_A if is_local => Answer::Address(Ipv4Addr::LOCALHOST),
         TYPE_A => session.fake_ips.address_for(host).await.map_or_else(
             |why| {
-                LogEntry::new(session, Target { host: host.clone(), port: 443 }, Via::Dns)
-                    .refuse(Refusal::Unreachable(why));
+                LogEntry::of_query(session, host).refuse(Refusal::Unreachable(why));
                 Answer::Failure
             },
             Answer::Address,

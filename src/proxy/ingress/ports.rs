@@ -4,45 +4,36 @@ use std::io;
 
 use tokio::net::TcpStream;
 
-use crate::names::{Host, Target};
-use crate::proxy::gate::{Client, System, connect_to_any};
+use crate::proxy::gate::Client;
 use crate::proxy::log::Via;
 use crate::proxy::refusal::Refusal;
 use crate::proxy::relay::tunnel;
-use crate::proxy::state::LOOPBACKS;
 
-fn localhost(port: u16) -> Target {
-    Target { host: Host::Name("localhost".into()), port }
-}
-
-pub async fn reach_host(caller: &Client, inside: TcpStream, port: u16) {
-    if let Some(gateway) = caller.session.gateway_at(port) {
-        if let Ok(opened) = caller.open(&gateway, Via::HostPort).await {
-            return opened.run(caller, inside, Vec::new()).await;
+pub async fn reach_host(client: &Client, inside: TcpStream, port: u16) {
+    if let Some(gateway) = client.session.gateway_at(port) {
+        if let Ok(opened) = client.open(&gateway, Via::HostPort).await {
+            return opened.run(client, inside, Vec::new()).await;
         }
-    } else if let Ok(entry) = caller.entry(localhost(port), Via::HostPort, Some("host_ports")) {
-        match connect_to_any(&System(&caller.session.quota), &LOOPBACKS, port).await {
-            Ok(outside) => return tunnel::run_unchecked(&entry, &inside, &outside).await,
-            Err(refusal) => drop(entry.refuse(refusal)),
-        }
+    } else if let Ok((entry, outside)) = client.open_host_port(port).await {
+        return tunnel::run_unchecked(&entry, &inside, &outside).await;
     }
     tunnel::reset_on_close(&inside);
 }
 
-pub async fn reach_box(caller: &Client, outside: TcpStream, port: u16) {
-    let inside = caller.session.connect_inside(port).await;
-    carry_in(caller, outside, port, Via::Publish, inside).await
+pub async fn reach_box(client: &Client, outside: TcpStream, port: u16) {
+    let inside = client.session.connect_inside(port).await;
+    carry_in(client, outside, port, Via::Publish, inside).await
 }
 
 pub async fn carry_in(
-    caller: &Client,
+    client: &Client,
     outside: TcpStream,
     port: u16,
     via: Via,
     inside: io::Result<TcpStream>,
 ) {
-    let rule = if via == Via::Publish { "publish" } else { "a login's callback" };
-    if let Ok(entry) = caller.entry(localhost(port), via, Some(rule)) {
+    let setting = if via == Via::Publish { "publish" } else { "a login's callback" };
+    if let Ok(entry) = client.admit_port(port, via, setting) {
         match inside {
             Ok(inside) => return tunnel::run_unchecked(&entry, &inside, &outside).await,
             Err(_) => {

@@ -7,7 +7,7 @@ use tokio::io::{AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt};
 use tokio::net::TcpStream;
 
 use crate::names::{Host, Target};
-use crate::proxy::gate::Client;
+use crate::proxy::gate::{Client, LogEntry};
 use crate::proxy::log::Via;
 use crate::proxy::refusal::Refusal;
 use crate::proxy::wire::HANDSHAKE_TIMEOUT;
@@ -30,14 +30,14 @@ pub enum Code {
     UnknownAddressType = 8,
 }
 
-pub async fn serve(caller: &Client, mut client: TcpStream) {
-    let Ok(Ok(asked)) = tokio::time::timeout(HANDSHAKE_TIMEOUT, read_request(&mut client)).await
+pub async fn serve(client: &Client, mut stream: TcpStream) {
+    let Ok(Ok(asked)) = tokio::time::timeout(HANDSHAKE_TIMEOUT, read_request(&mut stream)).await
     else {
         return;
     };
     let opened = match asked {
-        Ok(target) => caller
-            .open(&caller.session.fake_ips.meant_by(target), Via::Socks)
+        Ok(target) => client
+            .open(&client.session.fake_ips.meant_by(target), Via::Socks)
             .await
             .map_err(|refusal| match refusal {
                 Refusal::Unreachable(_) => Code::Unreachable,
@@ -45,48 +45,48 @@ pub async fn serve(caller: &Client, mut client: TcpStream) {
                 _ => Code::NotAllowed,
             }),
         Err(code) => {
-            caller.note_malformed(b"?", Via::Socks);
+            LogEntry::write_malformed(&client.session, b"?", Via::Socks);
             Err(code)
         }
     };
     let code = opened.as_ref().err().copied().unwrap_or(Code::Succeeded);
-    let answered = client.write_all(&[VERSION, code as u8, 0, IPV4, 0, 0, 0, 0, 0, 0]).await;
+    let answered = stream.write_all(&[VERSION, code as u8, 0, IPV4, 0, 0, 0, 0, 0, 0]).await;
     if let (Ok(opened), Ok(())) = (opened, answered) {
-        opened.run(caller, client, Vec::new()).await;
+        opened.run(client, stream, Vec::new()).await;
     }
 }
 
 /// Reads no further than the request, so that what follows stays for the tunnel.
 pub async fn read_request(
-    client: &mut (impl AsyncRead + AsyncWrite + Unpin),
+    stream: &mut (impl AsyncRead + AsyncWrite + Unpin),
 ) -> io::Result<Result<Target, Code>> {
-    client.read_u8().await?;
-    let methods = counted(client).await?;
+    stream.read_u8().await?;
+    let methods = counted(stream).await?;
     let method = if methods.contains(&NO_PASSWORD) { NO_PASSWORD } else { NO_METHOD };
-    client.write_all(&[VERSION, method]).await?;
+    stream.write_all(&[VERSION, method]).await?;
     if method == NO_METHOD {
         return Err(io::ErrorKind::Unsupported.into());
     }
 
-    let [version, command, _, address_type] = client.read_u32().await?.to_be_bytes();
+    let [version, command, _, address_type] = stream.read_u32().await?.to_be_bytes();
     let host = match address_type {
-        IPV4 => Some(Host::Address(client.read_u32().await?.to_be_bytes().into())),
+        IPV4 => Some(Host::Address(stream.read_u32().await?.to_be_bytes().into())),
         IPV6 => Some(Host::Address(
-            IpAddr::from(client.read_u128().await?.to_be_bytes()).to_canonical(),
+            IpAddr::from(stream.read_u128().await?.to_be_bytes()).to_canonical(),
         )),
-        NAME => String::from_utf8(counted(client).await?).ok().and_then(|name| name.parse().ok()),
+        NAME => String::from_utf8(counted(stream).await?).ok().and_then(|name| name.parse().ok()),
         _ => return Ok(Err(Code::UnknownAddressType)),
     };
-    Ok(match (version, command, host, client.read_u16().await?) {
+    Ok(match (version, command, host, stream.read_u16().await?) {
         (VERSION, CONNECT, Some(host), port @ 1..) => Ok(Target { host, port }),
         (VERSION, CONNECT, ..) => Err(Code::NotAllowed),
         _ => Err(Code::UnknownCommand),
     })
 }
 
-async fn counted(client: &mut (impl AsyncRead + Unpin)) -> io::Result<Vec<u8>> {
-    let mut bytes = vec![0; client.read_u8().await?.into()];
-    client.read_exact(&mut bytes).await?;
+async fn counted(stream: &mut (impl AsyncRead + Unpin)) -> io::Result<Vec<u8>> {
+    let mut bytes = vec![0; stream.read_u8().await?.into()];
+    stream.read_exact(&mut bytes).await?;
     Ok(bytes)
 }
 
@@ -98,9 +98,9 @@ mod tests {
 
     /// The outcome, and how many bytes were left unread.
     fn parse(bytes: &[u8]) -> (Option<Result<Target, Code>>, usize) {
-        let mut client = tokio::io::join(bytes, tokio::io::sink());
+        let mut stream = tokio::io::join(bytes, tokio::io::sink());
         let runtime = tokio::runtime::Builder::new_current_thread().build().unwrap();
-        (runtime.block_on(read_request(&mut client)).ok(), client.reader().len())
+        (runtime.block_on(read_request(&mut stream)).ok(), stream.reader().len())
     }
 
     proptest! {

@@ -18,27 +18,27 @@ use crate::proxy::wire::sniff::{Sniffed, sniff};
 /// How long a refused connection may take to show that it would understand an HTTP reply.
 const FIRST_BYTES_TIMEOUT: Duration = Duration::from_millis(100);
 
-pub async fn serve(caller: &Client, client: TcpStream) {
-    let dialled = rustix::net::sockopt::ip_original_dst(&client).ok();
+pub async fn serve(client: &Client, stream: TcpStream) {
+    let dialled = rustix::net::sockopt::ip_original_dst(&stream).ok();
     let Some(dialled) = dialled.filter(|dialled| *dialled != TRANSPARENT_ADDRESS) else { return };
-    let target = caller
+    let target = client
         .session
         .fake_ips
         .meant_by(Target { host: Host::Address((*dialled.ip()).into()), port: dialled.port() });
-    match caller.open(&target, Via::Transparent).await {
-        Ok(opened) => opened.run(caller, client, Vec::new()).await,
+    match client.open(&target, Via::Transparent).await {
+        Ok(opened) => opened.run(client, stream, Vec::new()).await,
         Err(refusal) => {
             let mut first = vec![0; 4096];
-            let _ = tokio::time::timeout(FIRST_BYTES_TIMEOUT, client.readable()).await;
-            let length = client.try_read(&mut first).unwrap_or(0);
+            let _ = tokio::time::timeout(FIRST_BYTES_TIMEOUT, stream.readable()).await;
+            let length = stream.try_read(&mut first).unwrap_or(0);
             if matches!(sniff(&first[..length], target.port), Sniffed::Request { .. }) {
                 let _ = send_all(
-                    &client,
-                    refusal.http_response(&caller.session.app, &target).as_bytes(),
+                    &stream,
+                    refusal.http_response(&client.session.app, &target).as_bytes(),
                 )
                 .await;
             } else {
-                tunnel::reset_on_close(&client);
+                tunnel::reset_on_close(&stream);
             }
         }
     }

@@ -92,7 +92,7 @@ impl Forwarder {
         };
 
         let (mut head, body) = request.into_parts();
-        let can_splice = !is_secure && injector.0.is_empty();
+        let can_splice = !is_secure && !injector.has_secrets();
         let upgrades = head
             .headers
             .get(header::UPGRADE)
@@ -133,12 +133,13 @@ impl Forwarder {
             )));
         }
 
-        let switch = switches.then(|| Switch {
-            entry: Rc::clone(entry),
-            server: upgrade::on(&mut response),
-            scrubber: scrubber.clone(),
-        });
-        self.kept.replace((!switches).then(|| (entry.target.clone(), is_secure, sender)));
+        let mut switch = None;
+        if switches {
+            let server = upgrade::on(&mut response);
+            switch = Some(Switch { entry: Rc::clone(entry), server, scrubber: scrubber.clone() });
+        } else {
+            self.kept.replace(Some((entry.target.clone(), is_secure, sender)));
+        }
         let (mut head, body) = response.into_parts();
         drop_hop_by_hop(&mut head.headers, switches);
         head.version = Version::HTTP_11;

@@ -28,7 +28,7 @@ use crate::proxy::wire::{Stream, Transport};
 type Reply = Response<Either<Relayed, Full<Bytes>>>;
 
 struct Connection {
-    caller: Client,
+    client: Client,
     /// If the client believes that it is talking to that site, rather than to a proxy.
     fixed_site: Option<Site>,
     forwarder: Forwarder,
@@ -44,24 +44,24 @@ enum Sequel {
 /// A connection whose `CONNECT` has been granted, with what the client sent before the answer.
 pub struct Connected {
     pub opened: Opened,
-    pub client: TcpStream,
+    pub stream: TcpStream,
     pub early: Vec<u8>,
 }
 
 /// Answers requests until the connection ends, or until a `CONNECT` makes a tunnel of it.
 pub async fn serve(
-    caller: &Client,
-    client: Transport,
+    client: &Client,
+    stream: Transport,
     fixed_site: Option<Site>,
 ) -> Option<Connected> {
     let connection = Rc::new(Connection {
-        caller: caller.clone(),
+        client: client.clone(),
         fixed_site,
         forwarder: Forwarder::default(),
         sequel: None.into(),
     });
     let answers = Answers::default();
-    let client = ClientStream::new(Stream::to_client(client), answers.clone());
+    let stream = ClientStream::new(Stream::to_client(stream), answers.clone());
     let service = hyper::service::service_fn(|request| {
         let connection = Rc::clone(&connection);
         let answering = answers.clone();
@@ -71,19 +71,19 @@ pub async fn serve(
     server.timer(TokioTimer::new()).header_read_timeout(HANDSHAKE_TIMEOUT);
     server.max_buf_size(MAX_HEAD_BYTES).max_headers(MAX_HEADERS);
     server.preserve_header_case(true).title_case_headers(true).auto_date_header(false);
-    let _ = Box::pin(server.serve_connection(TokioIo::new(client), service).with_upgrades()).await;
+    let _ = Box::pin(server.serve_connection(TokioIo::new(stream), service).with_upgrades()).await;
 
     let (near, sequel) = connection.sequel.take()?;
     let near = near.await.ok()?.downcast::<TokioIo<ClientStream>>().ok()?;
-    let (client, early) = (near.io.into_inner().stream, near.read_buf.to_vec());
+    let (stream, early) = (near.io.into_inner().stream, near.read_buf.to_vec());
     drop(near.read_buf);
-    match (sequel, client.transport) {
-        (Sequel::Connect(opened), Transport::Bare(client)) => {
-            Some(Connected { opened, client, early })
+    match (sequel, stream.transport) {
+        (Sequel::Connect(opened), Transport::Bare(stream)) => {
+            Some(Connected { opened, stream, early })
         }
         (Sequel::Connect(_), Transport::Wrapped(_)) => None,
-        (Sequel::Switch(switch), client) => {
-            Box::pin(switch.run(client, early)).await;
+        (Sequel::Switch(switch), stream) => {
+            Box::pin(switch.run(stream, early)).await;
             None
         }
     }
@@ -103,7 +103,11 @@ impl Connection {
                     .uri()
                     .authority()
                     .and_then(|authority| authority.as_str().rsplit('@').next());
-                self.caller.note_malformed(asked_for.unwrap_or("?").as_bytes(), Via::Http);
+                LogEntry::write_malformed(
+                    &self.client.session,
+                    asked_for.unwrap_or("?").as_bytes(),
+                    Via::Http,
+                );
                 return Ok(own_reply(
                     (400, "Bad Request"),
                     &format!("appbox refused the request: {why}"),
@@ -115,18 +119,18 @@ impl Connection {
         let near = upgrade::on(&mut request);
         let outcome = async {
             if let Err(refusal) = self.check(&request) {
-                return Err(LogEntry::new(&self.caller.session, site.target.clone(), site.via)
+                return Err(LogEntry::new(&self.client.session, site.target.clone(), site.via)
                     .refuse(refusal)
                     .into());
             }
             if is_connect {
-                let opened = self.caller.open(&site.target, site.via).await?;
+                let opened = self.client.open(&site.target, site.via).await?;
                 return Ok((
                     Response::new(Either::Right(Full::default())),
                     Some(Sequel::Connect(opened)),
                 ));
             }
-            let admitted = self.caller.admit(&site.target, site.via).await?;
+            let admitted = self.client.admit(&site.target, site.via).await?;
             let (response, switch) =
                 self.forwarder.forward(request, &admitted, site.is_secure, answering).await?;
             Ok((response.map(Either::Left), switch.map(Sequel::Switch)))
@@ -138,7 +142,7 @@ impl Connection {
             }
             Err(Failure::Stale(error)) => Err(error),
             Err(Failure::Refused(refusal)) => {
-                let explanation = refusal.explain(&self.caller.session.app, &site.target);
+                let explanation = refusal.explain(&self.client.session.app, &site.target);
                 Ok(own_reply(
                     refusal.status(),
                     &explanation,

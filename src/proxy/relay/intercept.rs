@@ -14,22 +14,24 @@ use crate::proxy::wire::{Transport, rewound};
 const TLS_HANDSHAKE: u8 = 0x16;
 
 /// Serves a client that speaks HTTP to the proxy.
-pub async fn serve_proxy(caller: &Client, client: TcpStream) {
-    let connected = Box::pin(http::serve(caller, Transport::Bare(client), None)).await;
-    if let Some(Connected { opened, client, early }) = connected {
-        opened.run(caller, client, early).await;
+pub async fn serve_proxy(client: &Client, stream: TcpStream) {
+    let connected = Box::pin(http::serve(client, Transport::Bare(stream), None)).await;
+    if let Some(Connected { opened, stream, early }) = connected {
+        opened.run(client, stream, early).await;
     }
 }
 
 impl Opened {
     /// `early` is what the client sent before it was answered.
-    pub async fn run(self, caller: &Client, mut client: TcpStream, mut early: Vec<u8>) {
-        let Self { entry, server } = self;
-        if let Some(server) = server {
-            return tunnel::run(&entry, client, early, server).await;
-        }
+    pub async fn run(self, client: &Client, mut stream: TcpStream, mut early: Vec<u8>) {
+        let entry = match self {
+            Self::Tunnel { entry, server } => {
+                return tunnel::run(&entry, stream, early, server).await;
+            }
+            Self::Intercepted { entry } => entry,
+        };
         if early.is_empty() {
-            let Ok(Ok(first)) = tokio::time::timeout(HANDSHAKE_TIMEOUT, client.read_u8()).await
+            let Ok(Ok(first)) = tokio::time::timeout(HANDSHAKE_TIMEOUT, stream.read_u8()).await
             else {
                 return;
             };
@@ -40,16 +42,17 @@ impl Opened {
             is_secure: early[0] == TLS_HANDSHAKE,
             via: entry.via,
         };
-        let client = rewound(early, client);
-        let client = match site.is_secure {
-            true => Box::pin(caller.session.tls.accept(&site.target.host, client)).await,
-            false => Ok(Transport::Wrapped(Box::new(client))),
+        let stream = rewound(early, stream);
+        let stream = if site.is_secure {
+            Box::pin(client.session.tls.accept(&site.target.host, stream)).await
+        } else {
+            Ok(Transport::Wrapped(Box::new(stream)))
         };
-        match client {
-            Ok(client) => {
+        match stream {
+            Ok(stream) => {
                 // Each request gets a line of its own.
                 entry.discard();
-                Box::pin(http::serve(caller, client, Some(site))).await;
+                Box::pin(http::serve(client, stream, Some(site))).await;
             }
             Err(refusal) => drop(entry.refuse(refusal)),
         }

@@ -32,8 +32,10 @@ impl Pipe {
             let _ = rustix::pipe::fcntl_setpipe_size(&ends.0, PIPE_SIZE);
             Some(ends)
         };
-        let ends = (PIPES_IN_USE.get() < MAX_PIPES)
-            .then(|| SPARE.with_borrow_mut(Vec::pop).or_else(make))??;
+        if PIPES_IN_USE.get() >= MAX_PIPES {
+            return None;
+        }
+        let ends = SPARE.with_borrow_mut(Vec::pop).or_else(make)?;
         PIPES_IN_USE.set(PIPES_IN_USE.get() + 1);
         Some(Self { ends: Some(ends), held: 0 })
     }

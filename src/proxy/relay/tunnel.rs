@@ -49,7 +49,7 @@ pub async fn run(entry: &LogEntry, client: TcpStream, early: Vec<u8>, server: Tc
     let receiving = carry(&server, &client, &entry.received);
     tokio::select! {
         biased;
-        _ = entry.revocation() => [&client, &server].into_iter().for_each(reset_on_close),
+        _ = entry.revocation() => { reset_on_close(&client); reset_on_close(&server); }
         _ = async { tokio::try_join!(sending, receiving) } => {}
     }
 }
@@ -74,7 +74,8 @@ async fn carry(from: &TcpStream, to: &TcpStream, counter: &Cell<u64>) -> Result<
 /// A reset is passed on as a reset. If it was `to` that went, its last answer may still be on the
 /// way back, so the other direction is left to finish.
 fn after_breaking(from: &TcpStream, to: &TcpStream) -> Result<(), ()> {
-    [from, to].into_iter().for_each(reset_on_close);
+    reset_on_close(from);
+    reset_on_close(to);
     from.peer_addr().map(drop).map_err(drop)
 }
 

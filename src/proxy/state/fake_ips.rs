@@ -58,7 +58,9 @@ impl FakeIps {
             file.rewind().and_then(|()| file.read_to_string(&mut text))?;
             let whole_lines =
                 text.split_inclusive('\n').map_while(|line| line.strip_suffix('\n')?.parse().ok());
-            whole_lines.for_each(|name| names.push(name));
+            for name in whole_lines {
+                names.push(name);
+            }
             names.file = Some(file);
         }
         Ok(Self { routes, filter, redirected: OnceCell::new(), names: names.into() })

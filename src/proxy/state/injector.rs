@@ -38,6 +38,10 @@ const MAX_USER_NAME_BYTES: usize = 19;
 pub struct Injector<'a>(pub Vec<&'a Unlocked>);
 
 impl Injector<'_> {
+    pub fn has_secrets(&self) -> bool {
+        !self.0.is_empty()
+    }
+
     pub fn is_exclusive(&self) -> bool {
         self.0.iter().any(|secret| secret.exclusive)
     }

@@ -37,14 +37,15 @@ pub fn forward_files(
         process::unshare(process::Namespace::Mount).context(step)?;
         let failed =
             |forwarded: &ForwardedFile| format!("cannot give the app {}", shown(&forwarded.source));
-        let files: Vec<OwnedFd> = forwarded_files
-            .iter()
-            .map(|forwarded| copy(forwarded).with_context(|| failed(forwarded)))
-            .collect::<Result<_>>()?;
+        let mut files = Vec::new();
+        for forwarded in forwarded_files {
+            files.push(copy(forwarded).with_context(|| failed(forwarded))?);
+        }
         join(mounts, LinkNameSpaceType::Mount).context(step)?;
-        (forwarded_files.iter().zip(files)).try_for_each(|(forwarded, file)| {
-            place(root, &forwarded.inside, &file).with_context(|| failed(forwarded))
-        })
+        for (forwarded, file) in forwarded_files.iter().zip(files) {
+            place(root, &forwarded.inside, &file).with_context(|| failed(forwarded))?;
+        }
+        Ok(())
     };
     match forwarded_files {
         [] => Ok(()),

@@ -94,7 +94,10 @@ impl<'a> Watcher<'a> {
 
     /// Fails if a mount has gone. The first time must be before the app starts.
     pub fn check_anchors(&mut self, handles: &Handles) -> Result<()> {
-        self.anchors.iter_mut().try_for_each(|anchor| anchor.check(handles))
+        for anchor in &mut self.anchors {
+            anchor.check(handles)?;
+        }
+        Ok(())
     }
 
     /// Puts back every mask that has gone, and applies those that are new.

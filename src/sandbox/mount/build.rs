@@ -12,9 +12,8 @@ use rustix::io::Errno;
 use rustix::mount::{MountAttrFlags, MountPropagationFlags, UnmountFlags};
 
 use super::filesystems::{overlay, tmpfs};
-use super::masks::OpenMount;
 use super::masks::{
-    Handles, PLAIN, READ_ONLY, attach, copy_of, filesystem, mask_roots, pinned_roots,
+    Handles, OpenMount, PLAIN, READ_ONLY, attach, copy_of, filesystem, mask_roots, pinned_roots,
 };
 use super::mount_points::Places;
 use crate::error::{Context, Error, Result};
@@ -29,7 +28,7 @@ const ROOT_SIZE: u64 = 16 << 20;
 const DEVICES: MountAttrFlags =
     MountAttrFlags::MOUNT_ATTR_NOSUID.union(MountAttrFlags::MOUNT_ATTR_NOEXEC);
 
-/// Where bubblewrap leaves what it has brought along.
+/// Where bubblewrap mounts the sources that init still needs.
 pub const STAGING: &str = "/.appbox/staging";
 
 pub enum Sources<'a> {
@@ -41,37 +40,42 @@ pub enum Sources<'a> {
     Staged { namespaces: [Fd; 2], made: &'a [bool], places: Vec<(&'a Path, PathBuf)> },
 }
 
-fn new_root() -> Result<([Fd; 2], OwnedFd)> {
-    let namespace = |name| {
-        File::open(format!("/proc/self/ns/{name}")).context("cannot open the box's namespaces")
-    };
-    let namespaces = [Fd::new(namespace("user")?), Fd::new(namespace("mnt")?)];
-    // On top of the old root, where it hides nothing: look-ups still start beneath it.
-    let root = tmpfs(ROOT_SIZE, 0o755).context("cannot make the box's root")?;
-    attach(&root, open_real("/".as_ref(), OFlags::PATH).context("cannot open /")?)
-        .context("cannot mount the box's root")?;
-    Ok((namespaces, root))
+fn open_namespace(name: &str) -> Result<Fd> {
+    File::open(format!("/proc/self/ns/{name}"))
+        .map(Fd::new)
+        .context("cannot open the box's namespaces")
 }
 
-/// Returns notices for the user, too.
+/// An empty tmpfs on top of the old root. It hides nothing there, since look-ups still start beneath it.
+fn new_root() -> Result<OwnedFd> {
+    let root = tmpfs(ROOT_SIZE, 0o755).context("cannot make the box's root")?;
+    let old_root = open_real("/".as_ref(), OFlags::PATH).context("cannot open /")?;
+    attach(&root, old_root).context("cannot mount the box's root")?;
+    Ok(root)
+}
+
+/// Makes the plan's mounts in order, and then applies its masks. Also returns notices for the user.
 pub fn build(plan: &Plan, sources: Sources<'_>) -> Result<(Handles, Vec<String>)> {
     // Otherwise what the host mounts later would appear, writable, below read-only directories.
-    rustix::mount::mount_change("/", MountPropagationFlags::PRIVATE | MountPropagationFlags::REC)
-        .map_err(|error| {
-        diagnose::refused("cannot part the box's mounts from the host's", error.into())
-    })?;
+    let private = MountPropagationFlags::PRIVATE | MountPropagationFlags::REC;
+    if let Err(error) = rustix::mount::mount_change("/", private) {
+        return Err(diagnose::refused(
+            "cannot part the box's mounts from the host's",
+            error.into(),
+        ));
+    }
     let has_own_proc = matches!(sources, Sources::Host);
-    let (([user_namespace, mount_namespace], root), made, staged) = match sources {
-        Sources::Host | Sources::ForRuntime => (new_root()?, &[][..], None),
-        Sources::Staged { namespaces, made, places } => (
-            (
-                namespaces,
-                open_real("/".as_ref(), OFlags::PATH).context("cannot open the box's root")?,
-            ),
-            made,
-            Some(places),
-        ),
-    };
+    let (namespaces, root, already_made, staged);
+    if let Sources::Staged { namespaces: given, made, places } = sources {
+        (namespaces, already_made, staged) = (given, made, Some(places));
+        root = open_real("/".as_ref(), OFlags::PATH).context("cannot open the box's root")?;
+    } else {
+        (namespaces, already_made, staged) =
+            ([open_namespace("user")?, open_namespace("mnt")?], &[][..], None);
+        root = new_root()?;
+    }
+    let [user_namespace, mount_namespace] = namespaces;
+    let is_staged = staged.is_some();
 
     let (masked, pinned) = (mask_roots(plan), pinned_roots(plan));
     let places = Places::below(&root);
@@ -79,8 +83,9 @@ pub fn build(plan: &Plan, sources: Sources<'_>) -> Result<(Handles, Vec<String>)
         Builder { plan, root: &root, staged, has_own_proc, outer: Vec::new(), places };
     let (mut mask_roots, mut pin_layers) = (Vec::new(), Vec::new());
     for (at, mount) in plan.mounts.iter().enumerate() {
+        // Only a mount of the host's files is kept open afterwards.
         let made = match &mount.content {
-            _ if made.get(at) == Some(&true) => builder.take_over(mount),
+            _ if already_made.get(at) == Some(&true) => builder.take_over(mount),
             Content::Host { source, access: Access::Write }
                 if pinned.contains(mount.path.as_path()) =>
             {
@@ -98,9 +103,8 @@ pub fn build(plan: &Plan, sources: Sources<'_>) -> Result<(Handles, Vec<String>)
         }
         builder.outer.push((&mount.path, shared));
     }
-    let (notices, is_staged) =
-        (std::mem::take(&mut builder.places.notices), builder.staged.is_some());
-    drop(builder);
+    let notices = builder.places.notices;
+
     let root = Fd::new(root);
     let handles = Handles { user_namespace, mount_namespace, root, mask_roots, pin_layers };
     handles.apply(&plan.masks.iter().collect::<Vec<_>>(), false)?;
@@ -146,27 +150,29 @@ struct Builder<'a> {
     /// Where each source is, if the host's tree is out of view.
     staged: Option<Vec<(&'a Path, PathBuf)>>,
     has_own_proc: bool,
-    /// The mounts of the host's so far. Another box may rename what is above one in the home.
+    /// The mounts of the host's files so far. They are reached by descriptor, since another box may
+    /// rename a directory above one in the app's home.
     outer: Vec<(&'a Path, Fd)>,
     places: Places<'a>,
 }
 
 impl Builder<'_> {
     fn locate<'p>(&'p self, source: &'p Path) -> &'p Path {
-        self.staged
-            .iter()
-            .flatten()
-            .find(|(original, _)| *original == source)
-            .map_or(source, |(_, place)| place)
+        for (original, place) in self.staged.iter().flatten() {
+            if *original == source {
+                return place;
+            }
+        }
+        source
     }
 
-    /// As [`Self::make`], for one that bubblewrap has made.
+    /// Like [`Self::make`], for a mount that bubblewrap has made already.
     fn take_over(&self, mount: &Mount) -> io::Result<Option<OwnedFd>> {
         let made = open_below(self.root, &mount.path, OFlags::PATH)?;
         if mount.content == Content::Processes {
             self.protect_sysctls(&made)?;
         }
-        Ok(Some(made).filter(|_| mount.content.shows_the_hosts()))
+        Ok(if mount.content.shows_the_hosts() { Some(made) } else { None })
     }
 
     /// Returns the mount, if it is one of the host's.
@@ -179,11 +185,12 @@ impl Builder<'_> {
             Content::Layered { source, layer } => {
                 let overlay =
                     overlay(self.locate(source), self.locate(layer), self.staged.is_some())?;
-                return self.put(mount, &overlay).map(|()| Some(overlay));
+                self.put(mount, &overlay)?;
+                return Ok(Some(overlay));
             }
             // Read-only stops chmod, not reading and writing.
             Content::Device => {
-                drop(self.share(mount, &mount.path, DEVICES | MountAttrFlags::MOUNT_ATTR_RDONLY)?)
+                self.share(mount, &mount.path, DEVICES | MountAttrFlags::MOUNT_ATTR_RDONLY)?;
             }
             Content::Tmpfs { size, mode } => self.put(mount, &tmpfs(*size, *mode)?)?,
             Content::Terminals => {
@@ -196,7 +203,7 @@ impl Builder<'_> {
                 self.protect_sysctls(&proc)?;
             }
             Content::Directory | Content::Processes => {
-                drop(self.places.ensure(&mount.path, FileType::Directory)?)
+                self.places.ensure(&mount.path, FileType::Directory)?;
             }
             Content::File { content, executable } => {
                 let (dir, name) = self.places.parent_of(&mount.path)?;
@@ -211,8 +218,8 @@ impl Builder<'_> {
         Ok(None)
     }
 
-    /// Returns the pin layer, and the mount on it. That goes on by descriptor, since nothing in
-    /// the layer is masked, and a path could by now lead elsewhere.
+    /// Returns the pin layer, and the mount on top of it. That mount is attached by descriptor,
+    /// since a path could by now lead elsewhere and leave the layer, which has no masks, in view.
     fn share_over_layer(&mut self, mount: &Mount, source: &Path) -> io::Result<(OwnedFd, OwnedFd)> {
         let shared =
             copy_of(open_real(self.locate(source), OFlags::PATH | OFlags::DIRECTORY)?, PLAIN)?;
@@ -239,17 +246,16 @@ impl Builder<'_> {
             FileType::Directory => FileType::Directory,
             _ => FileType::RegularFile,
         };
-        if mount.on_host {
-            let mut around =
-                self.outer.iter().rev().filter_map(|(path, outer)| {
-                    Some((&**outer, mount.path.strip_prefix(path).ok()?))
-                });
-            let (start, path) = around.next().unwrap_or((self.root, &mount.path));
-            attach(detached, open_below(start, path, OFlags::PATH)?)?;
-        } else {
-            self.places.mount(detached, &mount.path, kind)?;
+        if !mount.on_host {
+            return self.places.mount(detached, &mount.path, kind);
         }
-        Ok(())
+        // The mount point is one of the host's files, so it exists, and nothing is created for it.
+        for (outer_path, outer) in self.outer.iter().rev() {
+            if let Ok(below) = mount.path.strip_prefix(outer_path) {
+                return Ok(attach(detached, open_below(outer, below, OFlags::PATH)?)?);
+            }
+        }
+        Ok(attach(detached, open_below(self.root, &mount.path, OFlags::PATH)?)?)
     }
 
     /// The kernel lets the host's uid 0 write its settings in `/proc` without any capability.
@@ -278,11 +284,11 @@ impl Builder<'_> {
         let home = self.plan.mount_at(path).ok_or(Errno::NOENT)?;
         let mut names = path.strip_prefix(&home.path).unwrap_or(path).iter();
         let name = names.next_back().ok_or(Errno::INVAL)?;
-        let dir =
-            names.try_fold(open_below(self.root, &home.path, OFlags::PATH)?, |dir, name| {
-                let _ = rustix::fs::mkdirat(&dir, name, Mode::RWXU);
-                open_below(dir, name.as_ref(), OFlags::PATH | OFlags::DIRECTORY)
-            })?;
+        let mut dir = open_below(self.root, &home.path, OFlags::PATH)?;
+        for name in names {
+            let _ = rustix::fs::mkdirat(&dir, name, Mode::RWXU);
+            dir = open_below(dir, name.as_ref(), OFlags::PATH | OFlags::DIRECTORY)?;
+        }
         let flags = OFlags::WRONLY | OFlags::CREATE | OFlags::EXCL | OFlags::CLOEXEC;
         let mut file = File::from(rustix::fs::openat(&dir, name, flags, Mode::RUSR | Mode::WUSR)?);
         file.write_all(text.as_bytes()).inspect_err(|_| {

@@ -32,8 +32,8 @@ pub struct Handles {
     pub user_namespace: Fd,
     pub mount_namespace: Fd,
     pub root: Fd,
-    /// Each of [`mask_roots`]. An app can rename what is above one in its home, from another box
-    /// even while this one is being built, and then only this leads to it.
+    /// Each of [`mask_roots`]. Another box of the app can rename a directory above one in the app's
+    /// home, even while this box is being built. After that only the descriptor leads to it.
     pub mask_roots: Vec<OpenMount>,
     /// A second mount of each of [`pinned_roots`], lying out of reach beneath the first.
     ///
@@ -64,37 +64,30 @@ pub fn pinned_roots(plan: &Plan) -> BTreeSet<&Path> {
 
 impl Handles {
     pub fn descriptors(&self) -> Vec<BorrowedFd<'_>> {
-        let fixed = [&self.user_namespace, &self.mount_namespace, &self.root];
-        fixed
-            .into_iter()
-            .chain(self.mask_roots.iter().chain(&self.pin_layers).map(|open| &open.mount))
-            .map(AsFd::as_fd)
-            .collect()
+        let mut fds =
+            vec![self.user_namespace.as_fd(), self.mount_namespace.as_fd(), self.root.as_fd()];
+        for open in self.mask_roots.iter().chain(&self.pin_layers) {
+            fds.push(open.mount.as_fd());
+        }
+        fds
     }
 
     /// Needs capabilities in the box's namespaces. A path that isn't there is passed over.
     pub fn apply(&self, masks: &[&Mask], is_repair: bool) -> Result<()> {
         for mask in masks {
-            let apply_everywhere = || {
-                let mut targets = Vec::new();
-                for place in self.places(mask) {
-                    place.map(|target| targets.push(target)).or_else(unless_gone)?;
-                }
-                targets.dedup_by_key(|target| position_of(target));
-                targets.retain(|target| !(is_repair && is_mount(target) == Ok(true)));
-                targets
-                    .iter()
-                    .try_for_each(|target| self.apply_one(mask, target).or_else(unless_gone))
-            };
-            apply_everywhere().with_context(|| {
+            self.apply_everywhere(mask, is_repair).with_context(|| {
                 let verb = if mask.how == MaskKind::ReadOnly { "protect" } else { "hide" };
                 format!("cannot {verb} {}", shown(&mask.path))
             })?;
         }
         for OpenMount { path: root, mount: layer } in &self.pin_layers {
-            let below = masks.iter().filter(|mask| mask.pinned && mask.root == *root);
-            // Sorted, so that each comes before those in it.
-            let directories: BTreeSet<&Path> = below.flat_map(|mask| mask.parents()).collect();
+            // Sorted, so that each directory comes before those in it.
+            let mut directories = BTreeSet::new();
+            for mask in masks {
+                if mask.pinned && mask.root == *root {
+                    directories.extend(mask.parents());
+                }
+            }
             for dir in directories {
                 pin(layer, dir.strip_prefix(root).unwrap_or(dir))
                     .or_else(unless_gone)
@@ -104,15 +97,35 @@ impl Handles {
         Ok(())
     }
 
+    fn apply_everywhere(&self, mask: &Mask, is_repair: bool) -> rustix::io::Result<()> {
+        let mut targets = Vec::new();
+        for place in self.places(mask) {
+            match place {
+                Ok(target) => targets.push(target),
+                Err(error) => unless_gone(error)?,
+            }
+        }
+        targets.dedup_by_key(|target| position_of(target));
+        if is_repair {
+            targets.retain(|target| is_mount(target) != Ok(true));
+        }
+        for target in &targets {
+            self.apply_one(mask, target).or_else(unless_gone)?;
+        }
+        Ok(())
+    }
+
     /// What the box finds at a mask's path: from its root, and from the mount that the path is in.
-    fn places(&self, mask: &Mask) -> impl Iterator<Item = rustix::io::Result<OwnedFd>> {
-        let below =
-            mask.path.strip_prefix(&mask.root).ok().filter(|below| below.file_name().is_some());
-        let mask_root = self.mask_roots.iter().find(|open| open.path == mask.root);
-        let starts = [(&self.root, mask.path.as_path())]
-            .into_iter()
-            .chain(mask_root.map(|open| &open.mount).zip(below));
-        starts.map(|(start, path)| open_below(start, path, OFlags::PATH))
+    /// The two differ if a directory above that mount has been renamed.
+    fn places(&self, mask: &Mask) -> Vec<rustix::io::Result<OwnedFd>> {
+        let mut places = vec![open_below(&self.root, &mask.path, OFlags::PATH)];
+        if let Some(mask_root) = self.mask_roots.iter().find(|open| open.path == mask.root)
+            && let Ok(below) = mask.path.strip_prefix(&mask.root)
+            && below.file_name().is_some()
+        {
+            places.push(open_below(&mask_root.mount, below, OFlags::PATH));
+        }
+        places
     }
 
     fn apply_one(&self, mask: &Mask, target: &OwnedFd) -> rustix::io::Result<()> {
@@ -145,7 +158,7 @@ impl Handles {
 
     /// Whether the box sees the host's file at a path that should be masked.
     pub fn is_unmasked(&self, mask: &Mask) -> bool {
-        self.places(mask).any(|place| match place.and_then(|file| is_mount(&file)) {
+        self.places(mask).into_iter().any(|place| match place.and_then(|file| is_mount(&file)) {
             Ok(is_mount) => !is_mount,
             // From outside we may lack the right to look, which the helper has.
             Err(error) => unless_gone(error).is_err(),
@@ -155,7 +168,7 @@ impl Handles {
     /// The id of the mount that the box finds at exactly this path.
     pub fn mount_at(&self, path: &Path) -> rustix::io::Result<Option<u64>> {
         let file = open_below(&self.root, path, OFlags::PATH)?;
-        Ok(is_mount(&file)?.then_some(position_of(&file)?.0))
+        Ok(if is_mount(&file)? { Some(position_of(&file)?.0) } else { None })
     }
 
     /// Applies `masks` from outside the box, through a helper that joins its namespaces. So nothing
@@ -167,8 +180,8 @@ impl Handles {
         let apply = || {
             join(&self.user_namespace, LinkNameSpaceType::User)
                 .and_then(|()| join(&self.mount_namespace, LinkNameSpaceType::Mount))
-                .context("cannot enter the box to cover a replaced file")
-                .and_then(|()| self.apply(masks, true))
+                .context("cannot enter the box to cover a replaced file")?;
+            self.apply(masks, true)
         };
         process::answer_of(apply).context("cannot start a helper to cover a replaced file")?
     }

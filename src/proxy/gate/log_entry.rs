@@ -1,0 +1,144 @@
+//! What is recorded of one attempt to reach a target.
+
+use std::cell::{Cell, RefCell};
+use std::rc::Rc;
+
+use jiff::Timestamp;
+
+use crate::manifest::Format;
+use crate::names::{Host, Target};
+use crate::policy::{ListedRule, Verdict};
+use crate::proxy::log::{Outcome, Record, Via};
+use crate::proxy::refusal::Refusal;
+use crate::proxy::state::Session;
+
+/// So much is logged of a target that cannot be parsed.
+const MAX_MALFORMED_BYTES: usize = 100;
+
+/// Dropping it writes its line in the log.
+pub struct LogEntry {
+    pub session: Rc<Session>,
+    pub target: Target,
+    pub sent: Cell<u64>,
+    pub received: Cell<u64>,
+    pub via: Via,
+    is_discarded: Cell<bool>,
+    began: Timestamp,
+    rule: RefCell<Option<String>>,
+    refusal: RefCell<Option<Refusal>>,
+}
+
+impl LogEntry {
+    pub fn new(session: &Rc<Session>, target: Target, via: Via) -> Self {
+        Self {
+            session: Rc::clone(session),
+            target,
+            sent: Cell::new(0),
+            received: Cell::new(0),
+            via,
+            is_discarded: Cell::new(false),
+            began: Timestamp::now(),
+            rule: RefCell::default(),
+            refusal: RefCell::default(),
+        }
+    }
+
+    /// A DNS query has no port, so it counts as one for HTTPS.
+    pub fn of_query(session: &Rc<Session>, name: &Host) -> Self {
+        Self::new(session, Target { host: name.clone(), port: 443 }, Via::Dns)
+    }
+
+    /// Logs a request whose target could not even be read.
+    pub fn write_malformed(session: &Rc<Session>, asked_for: &[u8], via: Via) {
+        let name = asked_for[..asked_for.len().min(MAX_MALFORMED_BYTES)].escape_ascii().to_string();
+        Self::new(session, Target { host: Host::Name(name), port: 0 }, via)
+            .refuse(Refusal::Malformed("it is no valid target"));
+    }
+
+    /// Names what has decided the attempt.
+    pub fn note_rule(&self, rule: impl ToString) {
+        self.rule.replace(Some(rule.to_string()));
+    }
+
+    /// Leaves it out of the log.
+    pub fn discard(&self) {
+        self.is_discarded.set(true);
+    }
+
+    /// Records the refusal, and returns it.
+    pub fn refuse(&self, refusal: Refusal) -> Refusal {
+        self.refusal.replace(Some(refusal.clone()));
+        refusal
+    }
+
+    pub fn refuse_denied(&self, rule: ListedRule) -> Refusal {
+        self.note_rule(&rule);
+        self.refuse(Refusal::Denied(rule))
+    }
+
+    /// Where a secret or a gateway is why the app's own host has no rule, the refusal says so.
+    pub fn refuse_unlisted(&self) -> Refusal {
+        self.rule.take();
+        self.session.note_unlisted(&self.target);
+        for closed in &self.session.closed_hosts {
+            if closed.rule.allows(&self.target) {
+                return self.refuse(Refusal::Closed(closed.clone().into()));
+            }
+        }
+        self.refuse(Refusal::Unlisted)
+    }
+
+    /// For a verdict that does not allow the target.
+    pub fn refuse_by(&self, verdict: Verdict) -> Refusal {
+        match verdict {
+            Verdict::Denied(rule) => self.refuse_denied(rule),
+            _ => self.refuse_unlisted(),
+        }
+    }
+
+    /// For when a transfer has broken off, which is how a `deny` shows from the other end.
+    pub fn note_if_revoked(&self) {
+        let verdict = self.session.rules.current().verdict(&self.target);
+        if !verdict.is_allowed() {
+            self.refuse_by(verdict);
+        }
+    }
+
+    /// Waits until the user takes the permission away.
+    pub async fn revocation(&self) -> Refusal {
+        self.refuse_by(self.session.rules.revocation(&self.target).await)
+    }
+}
+
+impl Drop for LogEntry {
+    fn drop(&mut self) {
+        if self.is_discarded.get() {
+            return;
+        }
+        let was_open = self.sent.get() + self.received.get() > 0;
+        let (verdict, detail) = match self.refusal.take() {
+            None => (Outcome::Allowed, None),
+            Some(refusal @ Refusal::Unreachable(_)) => (Outcome::Allowed, Some(refusal.cause())),
+            Some(Refusal::Unlisted | Refusal::Denied(_)) if was_open => {
+                (Outcome::Denied, Some("cut while open".into()))
+            }
+            Some(Refusal::Unlisted | Refusal::Denied(_)) => (Outcome::Denied, None),
+            Some(refusal) => (Outcome::Denied, Some(refusal.cause())),
+        };
+        let has_port = self.target.port > 0 && self.via != Via::Dns;
+        self.session.quota.log.write(Record {
+            format: Format,
+            time: self.began,
+            app: self.session.app.clone(),
+            host: self.target.host.to_string(),
+            port: has_port.then_some(self.target.port),
+            via: self.via,
+            verdict,
+            rule: self.rule.take(),
+            detail,
+            sent: self.sent.get(),
+            received: self.received.get(),
+            skipped: 0,
+        });
+    }
+}
