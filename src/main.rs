@@ -40,6 +40,8 @@ mod cli;
 #[cfg(test)]
 mod checks;
 #[cfg(test)]
+mod imports;
+#[cfg(test)]
 mod testing;
 
 fn main() -> std::process::ExitCode {

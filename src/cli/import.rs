@@ -4,11 +4,13 @@ use std::fs::File;
 use std::io::Read;
 use std::path::{Path, PathBuf};
 
-use super::proposal::Proposal;
+use super::progress::Meter;
+use super::proposal::{present, say_what_remains};
 use super::{homes, output};
 use crate::archive::Limits;
 use crate::dirs::Dirs;
 use crate::error::{Context, Error, Result};
+use crate::install::Proposal;
 use crate::machine::Machine;
 use crate::manifest::{HomeMode, Size};
 use crate::names::AppName;
@@ -48,8 +50,8 @@ pub fn run(dirs: &Dirs, args: &Args) -> Result<()> {
         ),
         false => format!("Import {name}?"),
     };
-    proposal.present(&question, args.yes)?;
-    proposal.fetch_if_missing()?;
+    present(&proposal, &question, args.yes)?;
+    proposal.fetch_if_missing(&Meter::new())?;
 
     let before = Installed::load(dirs, &name).ok();
     // Before the home changes, since this is what a full disk could stop.
@@ -74,13 +76,15 @@ pub fn run(dirs: &Dirs, args: &Args) -> Result<()> {
         ));
     }
     let committed = proposal.commit_staged(staged);
-    committed.iter().for_each(|()| output::say(&format!("Imported {name}.")));
+    if committed.is_ok() {
+        output::say(&format!("Imported {name}."));
+    }
     homes::say_how_to_undo(&name, &replaced, false);
     committed?;
     if before.is_some_and(|before| !before.is_same_version(&proposal.app)) {
         output::say(&format!("To get your manifest back: appbox update {name} --rollback"));
     }
-    proposal.say_what_remains();
+    say_what_remains(&proposal);
     Ok(())
 }
 

@@ -1,5 +1,6 @@
 //! `info`, and the description of an app that other commands share.
 
+use crate::install::program_in_rootfs;
 use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
 
@@ -15,7 +16,7 @@ use crate::machine::{Machine, Program};
 use crate::manifest::{Entry, HomeMode, Layer, Manifest, PathPattern};
 use crate::names::AppName;
 use crate::policy::{EnvValue, HostRules, ListedRule, Policy, Secret, Sourced, SummaryLine};
-use crate::store::{Fetched, Installed, roots};
+use crate::store::{Fetched, Installed};
 use crate::text::{shown, shown_word};
 
 #[derive(clap::Args)]
@@ -192,11 +193,6 @@ pub fn policy_json(policy: &Policy) -> Value {
         "secrets": secrets,
         "sandbox": { "nested": policy.nested, "runtime": policy.runtime, "rootfs": policy.rootfs.as_ref().map_or("host".into(), ToString::to_string) },
     })
-}
-
-pub fn program_in_rootfs(dirs: &Dirs, policy: &Policy) -> Result<Option<PathBuf>> {
-    let held = policy.rootfs.as_ref().map(|name| roots::hold(dirs, name)).transpose()?;
-    Ok(held.and_then(|(tree, _)| tree.find(policy.command.first()?.as_ref())))
 }
 
 pub fn title(policy: &Policy) -> String {

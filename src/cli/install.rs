@@ -3,9 +3,11 @@
 use std::ffi::OsString;
 
 use super::output;
-use super::proposal::Proposal;
+use super::progress::Meter;
+use super::proposal::{present, say_what_remains};
 use crate::dirs::Dirs;
 use crate::error::{Error, Result};
+use crate::install::Proposal;
 use crate::machine::Machine;
 use crate::manifest::Manifest;
 use crate::names::AppName;
@@ -53,14 +55,14 @@ pub fn run(dirs: &Dirs, args: &Args) -> Result<()> {
         true => {}
     }
     let verb = if Installed::exists(dirs, &name) { "Reinstall" } else { "Install" };
-    proposal.present(&format!("{verb} {name}?"), args.yes)?;
+    present(&proposal, &format!("{verb} {name}?"), args.yes)?;
 
-    proposal.fetch_if_missing()?;
+    proposal.fetch_if_missing(&Meter::new())?;
     proposal.commit()?;
     let version =
         proposal.app.record.fetched.as_ref().map(|fetched| format!(" {}", fetched.version));
     output::say(&format!("Installed {name}{}.", version.unwrap_or_default()));
-    proposal.say_what_remains();
+    say_what_remains(&proposal);
     Ok(())
 }
 

@@ -3,12 +3,11 @@
 use super::output;
 use crate::dirs::Dirs;
 use crate::error::Result;
+use crate::install;
 use crate::launch::Waiting;
 use crate::machine::Machine;
 use crate::names::AppName;
-use crate::project::commits::GitLayer;
-use crate::store::{self, Home, Installed, Use};
-use crate::{desktop, proxy, tree};
+use crate::store::{Home, Installed};
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -36,25 +35,8 @@ pub fn run(dirs: &Dirs, args: &Args) -> Result<()> {
     let fate = if args.delete_data { ", and delete its data for good" } else { "" };
     output::confirm(&format!("Uninstall {app}{fate}?"), args.yes)?;
 
-    let home = (args.delete_data && has_home)
-        .then(|| Home::open(dirs, app, Use::Exclusive))
-        .transpose()?;
     let was_fetched = Installed::load(dirs, app).is_ok_and(|app| app.record.fetched.is_some());
-    desktop::remove(&Machine::survey(dirs)?, app)?;
-    Installed::remove(dirs, app)?;
-    store::forget_use(dirs, app)?;
-    store::tidy(dirs);
-    home.map(Home::delete).transpose()?;
-    if args.delete_data {
-        tree::sweep(&dirs.review_layers(app), |_| true);
-        let _ = std::fs::remove_dir(dirs.review_layers(app));
-        GitLayer::abandoned(dirs, None)
-            .into_iter()
-            .filter(|layer| layer.record.app == *app)
-            .try_for_each(GitLayer::remove)?;
-        proxy::log::generations(&proxy::log::file_of(dirs, app))
-            .try_for_each(|file| tree::remove_if_present(&file))?;
-    }
+    install::uninstall(dirs, app, args.delete_data)?;
 
     output::say(&match was_fetched {
         true => format!("Uninstalled {app}."),

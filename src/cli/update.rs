@@ -1,9 +1,10 @@
 //! `update`.
 
 use super::output;
-use super::proposal::Proposal;
+use super::progress::Meter;
 use crate::dirs::Dirs;
 use crate::error::{Error, ErrorKind, Result};
+use crate::install::Proposal;
 use crate::launch::{Subject, policy_of};
 use crate::machine::Machine;
 use crate::manifest::{Layer, Manifest};
@@ -60,26 +61,7 @@ fn update(machine: &Machine, name: &AppName, yes: bool) -> Result<()> {
     let mut new = Proposal::new(machine, candidate)?;
     accept_widening(machine, &old, &new, yes)?;
 
-    let mut sources = new.policy.sources.clone();
-    match old.record.fetched.as_ref().filter(|_| !sources.is_empty()) {
-        Some(current) => {
-            // Another source, tried because this one is down, may well have an older version.
-            if sources.iter().any(|source| source.place == current.source.place) {
-                sources.retain(|source| source.place == current.source.place);
-            }
-            new.fetch(&sources, Some(current).filter(|current| new.fits(current)))?;
-        }
-        // The program that was accepted stays so, and nobody is shown another.
-        None => match new.on_host(old.record.program.clone()) {
-            Ok(path) => {
-                let is_trusted = machine.is_out_of_boxes_reach(&path);
-                new.app.record.program =
-                    Some(path).filter(|_| is_trusted).or(old.record.program.clone());
-            }
-            Err(error) if sources.is_empty() => return Err(error),
-            Err(_) => new.fetch(&sources, None)?,
-        },
-    }
+    new.find_update(&old, &Meter::new())?;
     if !new.app.is_same_version(&old) {
         new.commit()?;
         output::say(&format!(

@@ -7,7 +7,7 @@ const FILE_CODES: [char; 4] = ['f', 'F', 'u', 'U'];
 
 /// Each word still has its `%` codes.
 pub fn words(value: &str) -> Option<Vec<String>> {
-    let unescaped = super::original::unescaped(value);
+    let unescaped = unescaped(value);
     let (mut words, mut word, mut quote) = (Vec::new(), None::<String>, None);
     let mut letters = unescaped.chars();
     while let Some(letter) = letters.next() {
@@ -73,4 +73,20 @@ pub fn quoted(text: &str) -> String {
         _ => c.to_string(),
     });
     format!("\"{}\"", escaped.collect::<String>())
+}
+
+/// Undoes the escapes that any string in a desktop entry may have.
+fn unescaped(value: &str) -> String {
+    let (mut text, mut letters) = (String::new(), value.chars());
+    while let Some(letter) = letters.next() {
+        let escaped = if letter == '\\' { letters.next() } else { None };
+        match escaped {
+            None | Some('\\') => text.push(letter),
+            Some('s') => text.push(' '),
+            Some('t') => text.push('\t'),
+            Some('n' | 'r') => text.push('\n'),
+            Some(other) => text.extend(['\\', other]),
+        }
+    }
+    text
 }

@@ -4,9 +4,9 @@ pub mod browser;
 mod bus;
 mod shell;
 mod shim;
-mod entry;
 mod exec_line;
 mod original;
+mod entry;
 
 use std::path::{Path, PathBuf};
 use std::process::{Command, Stdio};

@@ -73,17 +73,3 @@ impl Original {
         matches!(self.value(MAIN_GROUP, key), Some("true" | "1"))
     }
 }
-
-pub fn unescaped(value: &str) -> String {
-    let (mut text, mut letters) = (String::new(), value.chars());
-    while let Some(letter) = letters.next() {
-        match (letter == '\\').then(|| letters.next()).flatten() {
-            None | Some('\\') => text.push(letter),
-            Some('s') => text.push(' '),
-            Some('t') => text.push('\t'),
-            Some('n' | 'r') => text.push('\n'),
-            Some(other) => text.extend(['\\', other]),
-        }
-    }
-    text
-}

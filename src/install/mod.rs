@@ -1,3 +1,8 @@
-//! Installing, updating and importing apps.
+//! Installing, updating and removing apps. Nothing here prints or asks.
 
 pub mod fetch;
+mod proposal;
+mod removal;
+
+pub use self::proposal::{Proposal, program_in_rootfs};
+pub use self::removal::uninstall;

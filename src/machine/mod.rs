@@ -95,3 +95,41 @@ impl Machine {
         }
     }
 }
+
+#[cfg(test)]
+impl Machine {
+    /// A Debian-like machine, on which the user `me` is in `~/shop`. None of it need exist.
+    pub fn made_up() -> Self {
+        let home = Path::new("/home/me");
+        let dirs = Dirs {
+            home: home.into(),
+            data: home.join(".local/share/appbox"),
+            config: home.join(".config/appbox"),
+            state: home.join(".local/state/appbox"),
+            runtime: "/run/user/1000/appbox".into(),
+            desktop_entries: home.join(".local/share/applications"),
+        };
+        let plain = |real: PathBuf| Resolved { real, symlinks: Vec::new(), exists: true };
+        Self {
+            home: plain(home.into()),
+            app_homes: dirs.app_homes(),
+            user: system::User { uid: 1000, gid: 100, name: "me".into() },
+            system: system::System {
+                directories: vec!["/usr".into(), "/etc".into()],
+                symlinks: vec![Symlink { path: "/bin".into(), target: "usr/bin".into() }],
+                secrets: vec!["/etc/ssl/private".into()],
+                etc_entries: None,
+                memory: 4 << 30,
+            },
+            own: own::OwnFiles {
+                private: vec![dirs.data.clone(), dirs.config.clone(), dirs.app_homes()],
+                protected: Vec::new(),
+                executable: "/usr/bin/appbox".into(),
+            },
+            tainted: TaintedDirectories::new(dirs.tainted_directories(), dirs.app_homes()),
+            cwd: Some(plain(home.join("shop"))),
+            path: vec!["/usr/bin".into()],
+            dirs,
+        }
+    }
+}

@@ -11,7 +11,7 @@ pub struct OwnFiles {
     /// Real paths of what must stay out of sight.
     pub private: Vec<PathBuf>,
     /// Those, the symlinks that lead to them, and the places from which the host starts a shim.
-    protected: Vec<PathBuf>,
+    pub(super) protected: Vec<PathBuf>,
     pub executable: PathBuf,
 }
 

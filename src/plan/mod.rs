@@ -7,10 +7,13 @@ mod desktop;
 mod environment;
 mod layout;
 mod services;
+#[cfg(test)]
+mod tests;
 
-use serde::{Deserialize, Serialize};
 use std::ffi::OsString;
 use std::path::{Path, PathBuf};
+
+use serde::{Deserialize, Serialize};
 
 pub use self::box_fds::{
     BoxFd, OWN_ADDRESS, PROXY_ADDRESS, RANGE_BITS, RESOLVER_ADDRESS, TRANSPARENT_ADDRESS,

@@ -5,7 +5,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use super::hosts::HostRules;
-use super::secrets::{Secret, ValueSource};
+use super::secret::{Secret, ValueSource};
 use super::{EnvValue, Policy, add_up};
 use crate::error::{Error, Result};
 use crate::manifest::{FileKey, NetworkMode, Setting};

@@ -5,12 +5,15 @@ mod origin;
 mod desktop;
 mod hosts;
 mod paths;
+mod secret;
 mod summary;
 mod gateways;
 mod secrets;
 mod switches;
 mod permission;
 mod widening;
+#[cfg(test)]
+pub mod tests;
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::ffi::OsString;
@@ -23,7 +26,7 @@ pub use self::gateways::Lookup;
 pub use self::hosts::{ClosedHost, HostLayer, HostRules, ListedRule, Verdict};
 pub use self::origin::{Origin, Sourced};
 pub use self::paths::{PROJECT_FILE, PathRules, is_secret_directory};
-pub use self::secrets::{Secret, ValueSource};
+pub use self::secret::{Secret, ValueSource};
 pub use self::summary::SummaryLine;
 use crate::error::{Error, Result};
 use crate::manifest::{

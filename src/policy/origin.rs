@@ -5,17 +5,17 @@ use std::fmt;
 
 use serde::{Deserialize, Serialize};
 
+use crate::ipc::bytes;
 use crate::names::EnvName;
 use crate::text::shown;
 
-/// Paths are `OsString`s, which serde carries whatever their bytes.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
 pub enum Origin {
     BuiltIn,
-    Manifest(OsString),
-    Override(OsString),
+    Manifest(#[serde(with = "bytes")] OsString),
+    Override(#[serde(with = "bytes")] OsString),
     Flags,
-    Project(OsString),
+    Project(#[serde(with = "bytes")] OsString),
     /// A host of a secret that has a value.
     Secret(EnvName),
     /// A gateway that this setting of the user's names.

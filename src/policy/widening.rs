@@ -4,7 +4,7 @@ use super::Policy;
 use super::hosts::{HostLayer, HostRules, ListedRule};
 use super::origin::Origin;
 use super::permission::Permissions;
-use super::secrets::Secret;
+use super::secret::Secret;
 use crate::names::HostRule;
 use crate::text::hash_of_data;
 

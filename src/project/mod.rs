@@ -22,7 +22,7 @@ use std::path::{Component, Path, PathBuf};
 
 pub use self::committing::Committing;
 pub use self::exit_audit::ExitAudit;
-use self::findings::Survey;
+pub use self::findings::Survey;
 use self::git::{Repository, UserConfig};
 use self::locate::{is_system, locate};
 pub use self::new_files::Verdict;
@@ -307,4 +307,32 @@ fn read_project_file(path: &Path) -> Result<Option<Sourced<ProjectFile>>> {
         .map_err(|error| error.hint("mend it or remove it"))?;
     let file = Source::decode(shown(path), &bytes)?.parse()?;
     Ok(Some(Origin::Project(path.into()).of(file)))
+}
+
+#[cfg(test)]
+impl Project {
+    /// A writable project in which a search has found `survey`. It need not exist.
+    pub fn made_up(root: &Path, survey: Survey) -> Self {
+        Self {
+            root: root.into(),
+            symlinks: Vec::new(),
+            writable: true,
+            git_writable: false,
+            git_outside: Vec::new(),
+            repository: None,
+            committing: None,
+            survey,
+            surveyed_at: jiff::Timestamp::UNIX_EPOCH,
+            lists_names: false,
+            listings: PathBuf::new(),
+            files: Vec::new(),
+            user_git: UserConfig::default(),
+            repositories: Vec::new(),
+            identities: Vec::new(),
+            once_hidden: BTreeSet::new(),
+            unchecked_for_hard_links: Vec::new(),
+            hide: PathRules::hidden(&[], &[]).unwrap(),
+            protect: PathRules::protected(&[], &[]).unwrap(),
+        }
+    }
 }

@@ -10,9 +10,9 @@ mod home_swap;
 mod mount_points;
 mod homes;
 mod adopt;
+mod programs;
 mod apps;
 mod export;
-mod programs;
 
 pub use self::adopt::Adoptee;
 pub use self::apps::{Installed, Provenance, Staged};
@@ -31,7 +31,7 @@ pub fn tidy(dirs: &Dirs) {
     home_swap::sweep(dirs);
     snapshots::sweep(dirs);
     apps::sweep(dirs);
-    programs::sweep(dirs);
+    programs::sweep(dirs, || apps::programs_in_use(dirs));
     roots::sweep(dirs);
     for dir in [&dirs.shims(), &dirs.desktop_entries] {
         crate::tree::sweep_drafts(dir);

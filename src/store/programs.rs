@@ -107,9 +107,9 @@ impl Fetched {
     }
 }
 
-pub(super) fn sweep(dirs: &Dirs) {
+/// `in_use` is asked anew for each program, once that is locked.
+pub(super) fn sweep(dirs: &Dirs, in_use: impl Fn() -> Option<Vec<Fetched>>) {
     tree::sweep(&programs(dirs), |dir| {
-        let in_use = super::apps::programs_in_use(dirs);
-        in_use.is_some_and(|in_use| in_use.iter().all(|fetched| fetched.directory(dirs) != dir))
+        in_use().is_some_and(|in_use| in_use.iter().all(|fetched| fetched.directory(dirs) != dir))
     });
 }

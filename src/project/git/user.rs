@@ -11,7 +11,7 @@ use crate::tree::SETTINGS_LIMIT;
 const SHARED_SETTINGS: [&str; 5] =
     ["user.name", "user.email", "init.defaultbranch", "core.autocrlf", "pull.rebase"];
 
-#[derive(Debug, Clone)]
+#[derive(Debug, Clone, Default)]
 pub struct UserConfig {
     pub home: PathBuf,
     config_dir: PathBuf,

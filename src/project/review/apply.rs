@@ -8,13 +8,11 @@ use std::path::Path;
 use rustix::fs::{AtFlags, Mode, OFlags};
 
 use super::Change;
+use super::review_parts::DRAFT;
 use super::scan::{Entry, Kind, Node, Sides, is_directory, open_file, parent_in};
 use crate::error::{Context, Result};
 use crate::text::shown;
 use crate::tree::{self, ContentCopier, Found};
-
-/// Always the same, so that what an interruption leaves is used up by the next attempt.
-pub const DRAFT: &str = ".appbox-applying";
 
 /// `changes` come parents first.
 pub fn run(sides: &Sides, changes: &[&Change]) -> Result<()> {

@@ -4,12 +4,12 @@
 //! between those and the project, and the [`bases::Ledger`].
 
 pub mod review_parts;
+mod scan;
 mod apply;
 mod bases;
 mod durability;
 mod mask;
 mod patch;
-mod scan;
 
 use std::fs::File;
 use std::os::unix::fs::PermissionsExt;

@@ -14,7 +14,7 @@ use std::path::{Path, PathBuf};
 use rustix::fs::{FileType, OFlags, Stat};
 use serde::{Deserialize, Serialize};
 
-use super::apply::DRAFT;
+use super::review_parts::DRAFT;
 use crate::error::{Error, Result};
 use crate::tree::{self, Found, open_below};
 

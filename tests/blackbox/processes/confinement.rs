@@ -1,6 +1,7 @@
 //! Namespaces, privileges, system calls, and what a box inherits from the launching shell.
 
 use std::os::linux::net::SocketAddrExt;
+use std::os::unix::fs::FileExt;
 use std::os::unix::net::{SocketAddr, UnixListener};
 
 use crate::support::*;
@@ -65,6 +66,46 @@ fn no_variable_of_the_shell_shows_in_any_process() {
         .lacks("leaked")
         .lacks("by-flag");
     assert!(seen.ends_with("\x000\n"), "init is open to inspection");
+}
+
+/// All that the process can write, which includes its heap and its stack.
+fn writable_memory(pid: i32) -> String {
+    let memory = std::fs::File::open(format!("/proc/{pid}/mem")).unwrap();
+    let mut all = String::new();
+    for line in std::fs::read_to_string(format!("/proc/{pid}/maps")).unwrap().lines() {
+        let Some((range, _)) = line.split_once(" rw") else { continue };
+        let (start, end) = range.split_once('-').unwrap();
+        let [start, end] = [start, end].map(|address| u64::from_str_radix(address, 16).unwrap());
+        let mut bytes = vec![0; (end - start) as usize];
+        memory.read_exact_at(&mut bytes, start).unwrap();
+        all += &String::from_utf8_lossy(&bytes);
+    }
+    all
+}
+
+#[test]
+fn init_holds_no_variable_of_the_shell_even_in_its_heap() {
+    let world = World::new();
+    // On the host's network, init is started only after the variables have been read.
+    for network in ["proxy", "host"] {
+        // The owner of a user namespace may read the memory of any program that was started in it.
+        let mut launch = world.staged(&format!(
+            "exec $APPBOX exec --runtime native --network {network} --env PASSED sh"
+        ));
+        launch.env("PASSED", "this-one-is-welcome").env("TOKEN", "this-one-must-stay-outside");
+        let mut live = Live::start(launch);
+        assert_eq!(live.ask("echo $PASSED"), "this-one-is-welcome\n");
+
+        let supervisor = live.0.pid();
+        let is_init = |pid: &i32| {
+            let status = std::fs::read_to_string(format!("/proc/{pid}/status")).unwrap_or_default();
+            status.lines().any(|line| line.starts_with("NSpid:") && line.ends_with("\t1"))
+        };
+        let init = writable_memory(descendants(supervisor).into_iter().find(is_init).unwrap());
+        assert!(init.contains("this-one-is-welcome"));
+        assert!(!init.contains("must-stay-outside"), "with the network `{network}`");
+        assert!(writable_memory(supervisor).contains("must-stay-outside"));
+    }
 }
 
 #[test]

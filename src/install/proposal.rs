@@ -1,0 +1,173 @@
+//! An app on its way to being installed, as `install`, `update` and `import` share it.
+
+use std::path::{Path, PathBuf};
+
+use super::fetch::{FetchRequest, Progress};
+use crate::desktop;
+use crate::dirs::Dirs;
+use crate::error::{Error, Result};
+use crate::launch::{Subject, check_policy, policy_of};
+use crate::machine::{Machine, Program, is_runnable};
+use crate::manifest::{HomeMode, Layer, Package};
+use crate::policy::Policy;
+use crate::store::{self, Fetched, Home, Installed, NewProgram, Staged, Use, roots};
+use crate::text::shown;
+
+pub struct Proposal<'a> {
+    pub machine: &'a Machine,
+    pub app: Installed,
+    pub policy: Policy,
+    new_program: Option<NewProgram>,
+}
+
+impl<'a> Proposal<'a> {
+    /// Fails on whatever would stop the app, or its install. Changes nothing.
+    pub fn new(machine: &'a Machine, app: Installed) -> Result<Self> {
+        app.name.check_installable()?;
+        let policy = policy_of(machine, &Subject::App(app.clone().into()), Layer::default())?;
+        check_policy(machine, &policy, Some(&app.manifest.source))?;
+        Home::check_free_or_ours(&machine.dirs, &app.name)?;
+        desktop::check_free_or_ours(&machine.dirs, &app.name)?;
+        Ok(Self { machine, app, policy, new_program: None })
+    }
+
+    fn command(&self) -> &str {
+        self.policy.command.first().map_or("", String::as_str)
+    }
+
+    fn fits(&self, fetched: &Fetched) -> bool {
+        fetched.command.as_str() == self.command() && fetched.is_whole(&self.machine.dirs)
+    }
+
+    /// Takes a program that is already here: the one that this app has, the host's, or another
+    /// profile's. Without any, it is left to be fetched.
+    pub fn find_program(&mut self) -> Result<()> {
+        let dirs = &self.machine.dirs;
+        let before = Installed::load(dirs, &self.app.name).ok().map(|app| app.record);
+        let serves =
+            |fetched: &Fetched| self.fits(fetched) && self.policy.sources.contains(&fetched.source);
+        let others = Installed::names(dirs)
+            .into_iter()
+            .filter_map(|name| Installed::load(dirs, &name).ok()?.record.fetched);
+        let (fetched, program) =
+            match before.clone().and_then(|record| record.fetched).filter(serves) {
+                Some(own) => (Some(own), None),
+                None => match self.on_host(before.and_then(|record| record.program)) {
+                    Ok(path) => (None, Some(path)),
+                    Err(error) if self.policy.sources.is_empty() => return Err(error),
+                    Err(_) => (others.into_iter().find(serves), None),
+                },
+            };
+        (self.app.record.fetched, self.app.record.program) = (fetched, program);
+        Ok(())
+    }
+
+    fn on_host(&self, accepted: Option<PathBuf>) -> Result<PathBuf> {
+        let (machine, name) = (self.machine, self.command());
+        if let Some(inside) = program_in_rootfs(&machine.dirs, &self.policy)? {
+            return Ok(inside);
+        }
+        // The user is shown the outcome, so here one that a box could have written will do as well.
+        let searches =
+            [Program::OfApp { accepted: None }, Program::Named, Program::OfApp { accepted }];
+        let found = searches
+            .iter()
+            .find_map(|search| machine.find_program(name.as_ref(), search).transpose())
+            .transpose()?;
+        let is_relative = name.contains('/') && !name.starts_with(['/', '~', '$']);
+        match found.filter(|path| is_runnable(path) && !machine.is_own(path)) {
+            _ if is_relative => Err(Error::new(format!(
+                "the command `{}` would be another file in each directory",
+                shown(name)
+            ))
+            .hint("start it with `/` or `~/`, or give just the name of a program on PATH")),
+            Some(path) => Ok(path),
+            None if name.contains(' ') => {
+                Err(Error::new(format!("there is no program called `{}`", shown(name)))
+                    .hint("give each argument a string of its own: [\"demo\", \"--flag\"]"))
+            }
+            None if Path::new(name).iter().count() > 1 => {
+                Err(Error::new(format!("{} is not a program that appbox can run", shown(name)))
+                    .hint("check the path, and that the file is executable"))
+            }
+            None => Err(Error::new(format!("`{}` is not on PATH", shown(name)))
+                .hint("install the program first, or say under [[source]] where to fetch it")),
+        }
+    }
+
+    pub fn fetch_if_missing(&mut self, progress: &dyn Progress) -> Result<()> {
+        match (&self.app.record.program, &self.app.record.fetched) {
+            (None, None) => self.fetch(&self.policy.sources.clone(), None, progress),
+            _ => Ok(()),
+        }
+    }
+
+    fn fetch(
+        &mut self,
+        sources: &[Package],
+        current: Option<&Fetched>,
+        progress: &dyn Progress,
+    ) -> Result<()> {
+        let request = FetchRequest {
+            machine: self.machine,
+            runtime: self.policy.runtime,
+            command: self.command().parse()?,
+            sources,
+            current,
+            progress,
+        };
+        let (fetched, new_program) = request.fetch()?;
+        (self.app.record.fetched, self.new_program) = (Some(fetched), new_program);
+        Ok(())
+    }
+
+    pub fn commit(&mut self) -> Result<()> {
+        self.commit_staged(self.app.stage(&self.machine.dirs)?)
+    }
+
+    pub fn commit_staged(&mut self, staged: Staged) -> Result<()> {
+        let (dirs, name) = (&self.machine.dirs, &self.app.name);
+        if self.policy.home == HomeMode::Persistent && !Home::was_made(dirs, name) {
+            Home::open(dirs, name, Use::Shared)?;
+        }
+        staged.switch()?;
+        if let Some(program) = self.new_program.take() {
+            program.keep();
+        }
+        store::tidy(dirs);
+        desktop::install(self.machine, &self.policy)
+    }
+
+    /// Finds the program that is to follow `old`'s: a newer release, or still the host's.
+    pub fn find_update(&mut self, old: &Installed, progress: &dyn Progress) -> Result<()> {
+        let mut sources = self.policy.sources.clone();
+        if let Some(current) = &old.record.fetched
+            && !sources.is_empty()
+        {
+            // Another source, tried because this one is down, may well have an older version.
+            if sources.iter().any(|source| source.place == current.source.place) {
+                sources.retain(|source| source.place == current.source.place);
+            }
+            return self.fetch(
+                &sources,
+                Some(current).filter(|current| self.fits(current)),
+                progress,
+            );
+        }
+        match self.on_host(old.record.program.clone()) {
+            Ok(path) if self.machine.is_out_of_boxes_reach(&path) => {
+                self.app.record.program = Some(path)
+            }
+            // The user is not shown this one, so the program that they accepted stays.
+            Ok(_) => self.app.record.program.clone_from(&old.record.program),
+            Err(error) if sources.is_empty() => return Err(error),
+            Err(_) => self.fetch(&sources, None, progress)?,
+        }
+        Ok(())
+    }
+}
+
+pub fn program_in_rootfs(dirs: &Dirs, policy: &Policy) -> Result<Option<PathBuf>> {
+    let held = policy.rootfs.as_ref().map(|name| roots::hold(dirs, name)).transpose()?;
+    Ok(held.and_then(|(tree, _)| tree.find(policy.command.first()?.as_ref())))
+}
