@@ -351,3 +351,11 @@ impl<'a> Supervisor<'a> {
         Ok(())
     }
 }
+
+impl Drop for Supervisor<'_> {
+    /// The box dies first, so that it never runs without its watcher. Both are waited for only as
+    /// the fields are dropped, so the kernel takes them down at the same time.
+    fn drop(&mut self) {
+        self.sandbox.kill();
+    }
+}

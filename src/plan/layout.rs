@@ -5,7 +5,7 @@ use std::path::{Path, PathBuf};
 use super::arrange::arrange;
 use super::{Access, Content, Inputs, Mask, MaskKind, Mount, STAGE, generated};
 use crate::facts::{FetchedTree, RootParts, Share};
-use crate::machine::{GENERATED_ETC, Symlink};
+use crate::machine::{GENERATED_ETC, Symlink, System};
 use crate::manifest::HomeMode;
 use crate::policy::{Origin, Sourced};
 use crate::project::commits::git_paths;
@@ -58,6 +58,20 @@ pub fn build(
     arrange(layout.mounts, layout.symlinks, layout.masks)
 }
 
+/// The mounts that [`build`] starts with, unless a root filesystem or a size of tmpfs is chosen.
+pub fn usual_mounts(system: &System) -> Vec<Mount> {
+    let mut layout = Layout::default();
+    layout.system_directories(system);
+    layout.proc_and_dev();
+    layout.scratch(default_tmpfs_size(system));
+    arrange(layout.mounts, layout.symlinks, Vec::new()).0
+}
+
+/// A quarter of the memory, in whole MiB.
+fn default_tmpfs_size(system: &System) -> u64 {
+    MAX_DEFAULT_TMPFS_BYTES.min((system.memory / 4) >> 20 << 20)
+}
+
 impl Layout {
     fn add(&mut self, path: impl Into<PathBuf>, content: Content, why: &str) {
         self.mounts.push(Mount { path: path.into(), content, why: why.into(), on_host: false });
@@ -83,20 +97,7 @@ impl Layout {
         let rootfs = inputs.facts.rootfs.as_ref();
         match rootfs {
             Some(parts) => self.root_filesystem(parts),
-            None => {
-                for dir in &system.directories {
-                    if dir != etc || system.etc_entries.is_none() {
-                        self.share(dir, Access::System, "a system directory");
-                    }
-                }
-                for entry in system.etc_entries.iter().flatten() {
-                    self.share(entry, Access::System, "a system directory");
-                }
-                for path in &system.secrets {
-                    self.mask(path, MaskKind::Hidden, "the machine's own secrets");
-                }
-                self.symlinks.extend(system.symlinks.iter().cloned());
-            }
+            None => self.system_directories(system),
         }
         // Packages add users of their own.
         let is_edited = |name: &str| {
@@ -130,6 +131,25 @@ impl Layout {
             );
         }
 
+        self.proc_and_dev();
+    }
+
+    fn system_directories(&mut self, system: &System) {
+        for dir in &system.directories {
+            if dir != Path::new("/etc") || system.etc_entries.is_none() {
+                self.share(dir, Access::System, "a system directory");
+            }
+        }
+        for entry in system.etc_entries.iter().flatten() {
+            self.share(entry, Access::System, "a system directory");
+        }
+        for path in &system.secrets {
+            self.mask(path, MaskKind::Hidden, "the machine's own secrets");
+        }
+        self.symlinks.extend(system.symlinks.iter().cloned());
+    }
+
+    fn proc_and_dev(&mut self) {
         self.add("/proc", Content::Processes, "the box's own processes");
         self.add("/dev/pts", Content::Terminals, "the box's own terminals");
         for path in STANDARD_DEVICES {
@@ -154,11 +174,7 @@ impl Layout {
         self.symlinks.extend(symlinks.iter().cloned());
     }
 
-    fn scratch_and_home(&mut self, inputs: &Inputs<'_>) {
-        let Inputs { machine, policy, .. } = inputs;
-        let size = policy
-            .tmpfs_size
-            .unwrap_or(MAX_DEFAULT_TMPFS_BYTES.min((machine.system.memory / 4) >> 20 << 20));
+    fn scratch(&mut self, size: u64) {
         for path in ["/tmp", "/var/tmp", "/dev/shm"] {
             self.add(path, Content::Tmpfs { size, mode: 0o1777 }, "fresh for each run");
         }
@@ -167,6 +183,12 @@ impl Layout {
             Content::Tmpfs { size: size.min(MAX_RUN_BYTES), mode: 0o755 },
             "fresh for each run",
         );
+    }
+
+    fn scratch_and_home(&mut self, inputs: &Inputs<'_>) {
+        let Inputs { machine, policy, .. } = inputs;
+        let size = policy.tmpfs_size.unwrap_or(default_tmpfs_size(&machine.system));
+        self.scratch(size);
         self.add(
             generated::runtime_directory(inputs.identity),
             Content::Directory,

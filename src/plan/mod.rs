@@ -7,6 +7,7 @@ mod desktop;
 mod environment;
 mod layout;
 mod services;
+mod base;
 #[cfg(test)]
 mod tests;
 
@@ -15,6 +16,7 @@ use std::path::{Path, PathBuf};
 
 use serde::{Deserialize, Serialize};
 
+pub use self::base::Base;
 pub use self::box_fds::{
     BoxFd, OWN_ADDRESS, PROXY_ADDRESS, RANGE_BITS, RESOLVER_ADDRESS, TRANSPARENT_ADDRESS,
     check_callback_port, check_ports,
@@ -83,7 +85,7 @@ pub struct Plan {
     pub shell: PathBuf,
 }
 
-#[derive(Debug, Clone, Copy, Serialize, Deserialize)]
+#[derive(Debug, Clone, Copy, PartialEq, Serialize, Deserialize)]
 pub struct Identity {
     pub uid: u32,
     pub gid: u32,
@@ -91,7 +93,7 @@ pub struct Identity {
     pub host_gid: u32,
 }
 
-#[derive(Debug, Clone, Serialize, Deserialize)]
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 pub struct Mount {
     #[serde(with = "bytes")]
     pub path: PathBuf,

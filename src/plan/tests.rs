@@ -7,7 +7,7 @@ use std::path::{Path, PathBuf};
 
 use serde_json::Value;
 
-use super::{ForwardedFile, Plan, Run};
+use super::{Base, ForwardedFile, Plan, Run};
 use crate::facts::{Facts, PublicSecrets};
 use crate::machine::{GrantedPath, Machine, Resolved, Wayland};
 use crate::policy::tests::{AGENT, policy_of};
@@ -125,4 +125,27 @@ fn a_plan_arrives_whole_even_where_it_is_not_utf_8() {
     assert_eq!(arrived.working_directory, odd);
     assert_eq!(arrived.command.last(), Some(&odd));
     assert!(arrived.environment.contains(&("AGENT_THEME".into(), odd)));
+}
+
+#[test]
+fn the_usual_base_fits_only_a_plan_that_starts_with_it() {
+    let base = Base::usual(&Machine::made_up().system, 1000, 100);
+    let fits = |its_override, facts: &Facts| {
+        base.fits(&plan_of(&policy_of(AGENT, its_override, &[]), facts, Run::default()))
+    };
+    let with_grant = |path: &str| {
+        let resolved = Resolved { real: path.into(), symlinks: Vec::new(), exists: true };
+        Facts {
+            grants: vec![GrantedPath { resolved, writable: true, origin: Origin::Flags }],
+            ..facts()
+        }
+    };
+    assert!(fits("", &facts()));
+    assert!(fits("network.mode = 'none'", &with_grant("/var/tmp/shared")));
+    assert!(!fits("network.mode = 'host'", &facts()));
+    assert!(!fits("sandbox.tmpfs_size = '1M'", &facts()));
+    assert!(!fits("", &with_grant("/var")), "it would lie over /var/tmp");
+
+    let of_another = Base::usual(&Machine::made_up().system, 1001, 100);
+    assert!(!of_another.fits(&plan_of(&policy_of(AGENT, "", &[]), &facts(), Run::default())));
 }

@@ -16,7 +16,8 @@ use super::streams::Streams;
 use crate::error::{Context, Error, Result};
 use crate::ipc::Fd;
 use crate::ipc::channel::Channel;
-use crate::manifest::NetworkMode;
+use crate::machine::System;
+use crate::plan::Base;
 use crate::process;
 use crate::text::shown_lines;
 
@@ -35,15 +36,22 @@ pub struct Sandbox {
 }
 
 /// A box's first process, started before there is a plan so that the two are made at the same time.
-pub struct FirstProcess(Sandbox);
+pub struct FirstProcess {
+    sandbox: Sandbox,
+    base: Base,
+}
 
 impl FirstProcess {
     /// Must be called before this process reads any environment variable.
     ///
-    /// It guesses that the box will have a network of its own. If that is wrong, or if this fails,
-    /// another process is started once there is a plan.
+    /// It builds the usual start of a box. If that does not fit the plan, or if this fails, another
+    /// process is started once there is a plan.
     pub fn start() -> Option<Self> {
-        Sandbox::spawn(true, Variables::Unread).ok().map(Self)
+        let sandbox = Sandbox::spawn(true, Variables::Unread).ok()?;
+        let (uid, gid) = (rustix::process::geteuid().as_raw(), rustix::process::getegid().as_raw());
+        let base = Base::usual(&System::survey().ok()?, uid, gid);
+        sandbox.request(&base, "cannot start the box").ok()?;
+        Some(Self { sandbox, base })
     }
 }
 
@@ -61,10 +69,20 @@ impl Sandbox {
 
     /// Sends `request` to a first process: to `early`, if that fits the plan. Does not wait.
     pub(super) fn build(request: &BuildRequest, early: Option<FirstProcess>) -> Result<Self> {
-        let own_network = request.plan.network != NetworkMode::Host;
         let sandbox = match early {
-            Some(FirstProcess(sandbox)) if own_network => sandbox,
-            _ => Self::spawn(own_network, Variables::Read)?,
+            Some(early) if request.bundle.is_none() && early.base.fits(&request.plan) => {
+                early.sandbox
+            }
+            _ => {
+                let mut base = Base::without_mounts(&request.plan);
+                if request.bundle.is_some() {
+                    // An OCI runtime must be root in the user namespace.
+                    (base.identity.uid, base.identity.gid) = (0, 0);
+                }
+                let sandbox = Self::spawn(base.own_network, Variables::Read)?;
+                sandbox.request(&base, "cannot start the box")?;
+                sandbox
+            }
         };
         sandbox.request(request, "cannot send the plan to the box")?;
         Ok(sandbox)
@@ -157,6 +175,15 @@ impl Sandbox {
         rustix::process::pidfd_open(child, PidfdFlags::empty()).map(Fd::new).context(step)
     }
 
+    /// Does not wait.
+    pub fn kill(&self) {
+        let Some(child) = self.child else { return };
+        let _ = match &self.init {
+            Some(init) => rustix::process::pidfd_send_signal(init, Signal::KILL),
+            None => rustix::process::kill_process(child, Signal::KILL),
+        };
+    }
+
     /// If init has gone, the next report says so.
     pub fn order(&self, order: &Order) {
         let _ = self.channel.send(order);
@@ -181,11 +208,9 @@ impl AsFd for Sandbox {
 impl Drop for Sandbox {
     /// When PID 1 dies the kernel kills the rest, and only then lets it be waited for.
     fn drop(&mut self) {
-        let Some(child) = self.child else { return };
-        let _ = match &self.init {
-            Some(init) => rustix::process::pidfd_send_signal(init, Signal::KILL),
-            None => rustix::process::kill_process(child, Signal::KILL),
-        };
-        let _ = process::wait_for(child);
+        self.kill();
+        if let Some(child) = self.child {
+            let _ = process::wait_for(child);
+        }
     }
 }

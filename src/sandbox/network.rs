@@ -20,7 +20,13 @@ const BACKLOG: i32 = 4096;
 /// The descriptors through which the daemon serves a box.
 pub type BoxFds = Vec<(BoxFd, Fd)>;
 
-/// Runs in the box's network namespace. Also returns the other end of [`BoxFd::SocketSource`].
+/// Runs in the box's network namespace.
+pub fn raise_loopback() -> Result<()> {
+    let raise = || netlink::raise_loopback(netlink_socket(None)?.as_fd());
+    raise().context("cannot set up the box's loopback")
+}
+
+/// Runs in the box's network namespace too. Also returns the other end of [`BoxFd::SocketSource`].
 pub fn set_up(plan: &Plan) -> Result<(BoxFds, Option<Channel>)> {
     let (mut box_fds, mut socket_source) = (Vec::new(), None);
     if plan.network == NetworkMode::Host {
@@ -28,7 +34,7 @@ pub fn set_up(plan: &Plan) -> Result<(BoxFds, Option<Channel>)> {
     }
     let step = "cannot set up the box's loopback";
     let routes = netlink_socket(None).context(step)?;
-    netlink::raise_loopback(routes.as_fd()).context(step)?;
+
     if plan.network == NetworkMode::Proxy {
         netlink::add_local_address(routes.as_fd(), OWN_ADDRESS, RANGE_BITS).context(step)?;
     }

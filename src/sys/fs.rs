@@ -3,18 +3,20 @@
 use std::io;
 use std::os::fd::{AsRawFd, BorrowedFd, FromRawFd, OwnedFd};
 
-use rustix::mount::MountAttrFlags;
+use rustix::mount::{MountAttrFlags, MountPropagationFlags};
 
 use super::checked;
 
-/// Adds `flags` to the mount at `mount`, and to those below it if `recursive`.
+/// Adds `flags` to the mount at `mount`, and to those below it if `recursive`. They also become
+/// private: what the host mounts there later would otherwise appear too, and without the flags.
 pub fn restrict_mount(
     mount: BorrowedFd<'_>,
     flags: MountAttrFlags,
     recursive: bool,
 ) -> io::Result<()> {
     // struct mount_attr: attr_set, attr_clr, propagation, userns_fd.
-    let attributes: [u64; 4] = [flags.bits().into(), 0, 0, 0];
+    let attributes: [u64; 4] =
+        [flags.bits().into(), 0, MountPropagationFlags::PRIVATE.bits().into(), 0];
     let at = libc::AT_EMPTY_PATH | if recursive { libc::AT_RECURSIVE } else { 0 };
     // SAFETY: the kernel only reads the empty path and `attributes`, whose size is passed with it.
     checked(unsafe {

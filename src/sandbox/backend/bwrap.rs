@@ -20,7 +20,7 @@ use crate::manifest::NetworkMode;
 use crate::plan::{Access, Content, Mount, Plan};
 use crate::sandbox::handle::Sandbox;
 use crate::sandbox::messages::{InitHandles, InitRequest, Mounted, Report, exit_status};
-use crate::sandbox::mount::build::{self, STAGING, Sources};
+use crate::sandbox::mount::build::{self, STAGING, Started};
 use crate::sandbox::network::{self, BoxFds};
 use crate::text::shown;
 use crate::{process, tree};
@@ -184,6 +184,7 @@ fn finish_box(plan: &Plan, init: &InitHandles, supervisor: &Channel) -> Result<u
     join(&user_namespace, LinkNameSpaceType::User)?;
     if plan.network != NetworkMode::Host {
         join(&init.network_namespace, LinkNameSpaceType::Network)?;
+        network::raise_loopback()?;
     }
     let (box_fds, socket_source) = network::set_up(plan)?;
     Report::Listening(box_fds).send(supervisor)?;
@@ -196,16 +197,15 @@ fn finish_box(plan: &Plan, init: &InitHandles, supervisor: &Channel) -> Result<u
             return Err(Error::new(why).hint("try again"));
         }
     }
-    let sources = Sources::Staged {
+    let staged = division.staged.iter().map(|staged| (staged.source, staged.place.clone()));
+    let started = Started {
         namespaces: [user_namespace, init.mount_namespace.clone()],
-        made: &division.is_in_place,
-        places: division
-            .staged
-            .iter()
-            .map(|staged| (staged.source, staged.place.clone()))
-            .collect(),
+        root: crate::tree::open_real("/".as_ref(), rustix::fs::OFlags::PATH)
+            .context("cannot open the box's root")?,
+        staged: Some(staged.collect()),
+        has_own_proc: true,
     };
-    let (handles, notices) = build::build(plan, sources)?;
+    let (handles, notices) = build::finish(plan, started, &division.is_in_place)?;
     let mounted =
         Mounted { socket_source: socket_source.map(Fd::new), ..Mounted::new(handles, notices) };
     Report::Mounted(mounted).send(supervisor)?;

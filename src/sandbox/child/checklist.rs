@@ -1,7 +1,7 @@
 //! All that confines an app: every step from `clone` to `exec`, in order.
 //!
 //! With the native runtime one process takes all the steps, and then stays as the box's init (PID 1).
-//! With another runtime, that program takes some of the first ten, and init takes the rest.
+//! With another runtime, that program takes some of the first eleven, and init takes the rest.
 //! A step that fails ends the process, so no app starts in a box that is partly built.
 //!
 //! Each function here ends by calling the next: [`spawn`], [`build`], [`confine`].
@@ -13,11 +13,12 @@ use std::os::fd::AsFd;
 use super::{app, capabilities, holder, init, landlock, runtime_init, seccomp};
 use crate::error::{Context, Result};
 use crate::ipc::channel::Channel;
+use crate::plan::{Base, Identity};
 use crate::process::{self, Namespace};
 use crate::sandbox::messages::{
     BuildRequest, FAILED, InitRequest, Mounted, NO_SUPERVISOR, Report, exit_status,
 };
-use crate::sandbox::mount::build::{self as mounts, Sources};
+use crate::sandbox::mount::build::{self as mounts};
 use crate::sandbox::streams::Terminal;
 use crate::sandbox::{diagnose, network};
 use crate::text::shown;
@@ -31,7 +32,7 @@ pub enum Variables {
     Read,
 }
 
-/// Starts a box's first process, which needs no plan until [`build`].
+/// Starts a box's first process.
 pub fn spawn(own_network: bool, variables: Variables, supervisor: &Channel) -> Result<Pid> {
     // 1. New namespaces. The app will see no process, mount, shared memory or cgroup of the host's.
     // The user namespace gives this process the capabilities for the steps below, and none outside.
@@ -81,31 +82,42 @@ fn build(supervisor: &Channel) -> Result<u8> {
     process::forget_command_line("appbox-init").context("cannot clear init's environment")?;
 
     // 6. Die with the supervisor. The kernel then kills all else in the pid namespace. If the
-    // supervisor has died already, the channel is closed and no plan comes.
+    // supervisor has died already, the channel is closed and nothing more comes.
     rustix::process::set_parent_process_death_signal(Some(Signal::KILL))
         .context("cannot tie the box to its supervisor")?;
+    let Some((base, _)) = supervisor.receive_bulky::<Base>().context(NO_SUPERVISOR)? else {
+        return Ok(FAILED);
+    };
+
+    // 7. Map one user and one group: the user's own. Any other owner shows as `nobody`.
+    let Identity { uid, gid, host_uid, host_gid } = base.identity;
+    process::map_identity((uid, host_uid), (gid, host_gid))
+        .map_err(|error| diagnose::refused("cannot keep your identity in the box", error))?;
+
+    // 8. Start the file tree on an empty tmpfs: the system's directories read-only, a new `/proc`, a
+    // few devices, and empty places for temporary files. The supervisor makes the plan meanwhile. It
+    // sends that here only if the plan has these very mounts, and otherwise starts another process.
+    let mut tree = mounts::start(&base.mounts)?;
+    if base.own_network {
+        network::raise_loopback()?;
+    }
     let Some((BuildRequest { plan, bundle }, _)) =
         supervisor.receive_bulky().context(NO_SUPERVISOR)?
     else {
         return Ok(FAILED);
     };
-
-    // 7. Map one user and one group: the user's own. An OCI runtime needs them to be 0 inside.
-    let (uid, gid) = if bundle.is_some() { (0, 0) } else { (plan.identity.uid, plan.identity.gid) };
-    process::map_identity((uid, plan.identity.host_uid), (gid, plan.identity.host_gid))
-        .map_err(|error| diagnose::refused("cannot keep your identity in the box", error))?;
     rustix::system::sethostname(plan.hostname.as_bytes())
         .map_err(|error| diagnose::refused("cannot name the box", error.into()))?;
 
-    // 8. Listen on the box's loopback, and hand the listeners to the supervisor for the proxy. They
+    // 9. Listen on the box's loopback, and hand the listeners to the supervisor for the proxy. They
     // are the only way out of the network namespace.
     let (box_fds, socket_source) = network::set_up(&plan)?;
     Report::Listening(box_fds).send(supervisor)?;
 
-    // 9. Build the file tree on an empty tmpfs: the plan's mounts, and then its masks over hidden
-    // and read-only paths. No symlink is followed on the way.
-    let sources = if bundle.is_some() { Sources::ForRuntime } else { Sources::Host };
-    let (handles, notices) = mounts::build(&plan, sources)?;
+    // 10. Finish the tree: the app's home, the project, toolchains and grants, and then masks over
+    // hidden and read-only paths. No symlink is followed on the way.
+    tree.has_own_proc = bundle.is_none();
+    let (handles, notices) = mounts::finish(&plan, tree, &base.made_of(&plan))?;
     let root = handles.root.clone();
     let mounted = Mounted::new(handles, notices);
     if let Some(bundle) = bundle {
@@ -113,7 +125,7 @@ fn build(supervisor: &Channel) -> Result<u8> {
     }
     Report::Mounted(mounted).send(supervisor)?;
 
-    // 10. Make that tree the root, and unmount the host's.
+    // 11. Make that tree the root, and unmount the host's.
     mounts::pivot_into(root)?;
     let Some((request, _)) = supervisor.receive_bulky().context(NO_SUPERVISOR)? else {
         return Ok(FAILED);
@@ -138,7 +150,7 @@ fn confine(
     socket_source: Option<Channel>,
     supervisor: &Channel,
 ) -> Result<u8> {
-    // 11. Take the user's pipes and files as standard streams. In place of the user's terminal,
+    // 12. Take the user's pipes and files as standard streams. In place of the user's terminal,
     // make a new one, so that the app cannot type into the user's shell.
     streams.install()?;
     let (mut terminal, mut master) = (console, None);
@@ -149,30 +161,30 @@ fn confine(
         (terminal, master) = (Some(opened.0), Some(opened.1));
     }
 
-    // 12. Enter the working directory, so that the old one cannot lead back to the host's tree.
+    // 13. Enter the working directory, so that the old one cannot lead back to the host's tree.
     rustix::process::chdir(&config.working_directory)
         .with_context(|| format!("cannot enter {} in the box", shown(&config.working_directory)))?;
 
-    // 13. Become non-dumpable, so that the app can neither trace init nor open its descriptors.
+    // 14. Become non-dumpable, so that the app can neither trace init nor open its descriptors.
     rustix::process::set_dumpable_behavior(DumpableBehavior::NotDumpable)
         .context("cannot shield init")?;
 
-    // 14. Set `no_new_privs`: setuid bits and file capabilities do nothing from here on.
+    // 15. Set `no_new_privs`: setuid bits and file capabilities do nothing from here on.
     rustix::thread::set_no_new_privs(true).context("cannot give up privileges")?;
 
-    // 15. Landlock allows only the box's own tree, in case a descriptor ever leads out of it. This
+    // 16. Landlock allows only the box's own tree, in case a descriptor ever leads out of it. This
     // comes before the capabilities go, while every mount can be opened whatever its mode.
     landlock::restrict(&config)?;
 
-    // 16. Drop every capability. Nothing in the box can change a mount or the network after this.
+    // 17. Drop every capability. Nothing in the box can change a mount or the network after this.
     capabilities::drop_all().context("cannot drop capabilities")?;
 
-    // 17. seccomp refuses new namespaces, keyrings, io_uring, unusual sockets and more. It comes
+    // 18. seccomp refuses new namespaces, keyrings, io_uring, unusual sockets and more. It comes
     // last, since it also refuses calls that the steps above use.
     seccomp::install(&config)?;
     Report::Confined { terminal: master }.send(supervisor)?;
 
-    // 18. Wait until the supervisor has the proxy and the watcher of masks running. Then fork, and
+    // 19. Wait until the supervisor has the proxy and the watcher of masks running. Then fork, and
     // `exec` the app with the plan's variables and no others. It inherits all of the above.
     let Some(app) = app::start(&config, terminal.as_ref(), supervisor)? else { return Ok(FAILED) };
     init::serve(&config, app, terminal, socket_source, supervisor)

@@ -31,13 +31,15 @@ const DEVICES: MountAttrFlags =
 /// Where bubblewrap mounts the sources that init still needs.
 pub const STAGING: &str = "/.appbox/staging";
 
-pub enum Sources<'a> {
-    /// The host's tree is in view, and a new root is to be made.
-    Host,
-    /// The same, for a runtime that mounts `/proc` itself.
-    ForRuntime,
-    /// bubblewrap has made the root, and some of the mounts.
-    Staged { namespaces: [Fd; 2], made: &'a [bool], places: Vec<(&'a Path, PathBuf)> },
+/// A box's root, in which some of the plan's mounts have been made.
+pub struct Started<'a> {
+    /// The box's user namespace and mount namespace.
+    pub namespaces: [Fd; 2],
+    pub root: OwnedFd,
+    /// Where each source is, if bubblewrap has made the root and the host's tree is out of view.
+    pub staged: Option<Vec<(&'a Path, PathBuf)>>,
+    /// If not, an OCI runtime mounts `/proc` later.
+    pub has_own_proc: bool,
 }
 
 fn open_namespace(name: &str) -> Result<Fd> {
@@ -48,15 +50,33 @@ fn open_namespace(name: &str) -> Result<Fd> {
 
 /// An empty tmpfs on top of the old root. It hides nothing there, since look-ups still start beneath it.
 fn new_root() -> Result<OwnedFd> {
-    let root = tmpfs(ROOT_SIZE, 0o755).context("cannot make the box's root")?;
+    let root = tmpfs(ROOT_SIZE, 0o755)
+        .map_err(|error| diagnose::refused("cannot make the box's root", error.into()))?;
     let old_root = open_real("/".as_ref(), OFlags::PATH).context("cannot open /")?;
     attach(&root, old_root).context("cannot mount the box's root")?;
     Ok(root)
 }
 
-/// Makes the plan's mounts in order, and then applies its masks. Also returns notices for the user.
-pub fn build(plan: &Plan, sources: Sources<'_>) -> Result<(Handles, Vec<String>)> {
-    // Otherwise what the host mounts later would appear, writable, below read-only directories.
+/// Makes a new root, with `mounts` in it.
+pub fn start(mounts: &[Mount]) -> Result<Started<'static>> {
+    let namespaces = [open_namespace("user")?, open_namespace("mnt")?];
+    let root = new_root()?;
+    let mut builder = Builder::new(&root, None, true);
+    for mount in mounts {
+        builder.make(mount).map_err(|error| failure(mount, error))?;
+    }
+    drop(builder);
+    Ok(Started { namespaces, root, staged: None, has_own_proc: true })
+}
+
+/// Makes those of the plan's mounts that are not `already_made`, in order, and then applies its masks.
+/// Also returns notices for the user.
+pub fn finish(
+    plan: &Plan,
+    started: Started<'_>,
+    already_made: &[bool],
+) -> Result<(Handles, Vec<String>)> {
+    // Until now the host's new mounts have come through, such as one that planning has automounted.
     let private = MountPropagationFlags::PRIVATE | MountPropagationFlags::REC;
     if let Err(error) = rustix::mount::mount_change("/", private) {
         return Err(diagnose::refused(
@@ -64,28 +84,21 @@ pub fn build(plan: &Plan, sources: Sources<'_>) -> Result<(Handles, Vec<String>)
             error.into(),
         ));
     }
-    let has_own_proc = matches!(sources, Sources::Host);
-    let (namespaces, root, already_made, staged);
-    if let Sources::Staged { namespaces: given, made, places } = sources {
-        (namespaces, already_made, staged) = (given, made, Some(places));
-        root = open_real("/".as_ref(), OFlags::PATH).context("cannot open the box's root")?;
-    } else {
-        (namespaces, already_made, staged) =
-            ([open_namespace("user")?, open_namespace("mnt")?], &[][..], None);
-        root = new_root()?;
-    }
-    let [user_namespace, mount_namespace] = namespaces;
+    let Started { namespaces: [user_namespace, mount_namespace], root, staged, has_own_proc } =
+        started;
     let is_staged = staged.is_some();
-
     let (masked, pinned) = (mask_roots(plan), pinned_roots(plan));
-    let places = Places::below(&root);
-    let mut builder =
-        Builder { plan, root: &root, staged, has_own_proc, outer: Vec::new(), places };
+    let mut builder = Builder::new(&root, staged, has_own_proc);
     let (mut mask_roots, mut pin_layers) = (Vec::new(), Vec::new());
     for (at, mount) in plan.mounts.iter().enumerate() {
         // Only a mount of the host's files is kept open afterwards.
         let made = match &mount.content {
-            _ if already_made.get(at) == Some(&true) => builder.take_over(mount),
+            _ if already_made[at] => builder.take_over(mount),
+            Content::Seed(text) => {
+                // It protects nothing, so it may fail. What is in its way is the app's own business.
+                let _ = seed(plan, &root, &mount.path, text);
+                Ok(None)
+            }
             Content::Host { source, access: Access::Write }
                 if pinned.contains(mount.path.as_path()) =>
             {
@@ -96,7 +109,11 @@ pub fn build(plan: &Plan, sources: Sources<'_>) -> Result<(Handles, Vec<String>)
             }
             _ => builder.make(mount),
         };
-        let Some(shared) = made.map_err(|error| failure(mount, error))? else { continue };
+        let made = made.map_err(|error| failure(mount, error))?;
+        if mount.content == Content::Processes && has_own_proc {
+            protect_sysctls(plan, &root, &mount.path).map_err(|error| failure(mount, error))?;
+        }
+        let Some(shared) = made else { continue };
         let shared = Fd::new(shared);
         if masked.contains(mount.path.as_path()) {
             mask_roots.push(OpenMount { path: mount.path.clone(), mount: shared.clone() });
@@ -145,7 +162,6 @@ pub fn pivot_into(root: Fd) -> Result<()> {
 }
 
 struct Builder<'a> {
-    plan: &'a Plan,
     root: &'a OwnedFd,
     /// Where each source is, if the host's tree is out of view.
     staged: Option<Vec<(&'a Path, PathBuf)>>,
@@ -156,7 +172,15 @@ struct Builder<'a> {
     places: Places<'a>,
 }
 
-impl Builder<'_> {
+impl<'a> Builder<'a> {
+    fn new(
+        root: &'a OwnedFd,
+        staged: Option<Vec<(&'a Path, PathBuf)>>,
+        has_own_proc: bool,
+    ) -> Self {
+        Self { root, staged, has_own_proc, outer: Vec::new(), places: Places::below(root) }
+    }
+
     fn locate<'p>(&'p self, source: &'p Path) -> &'p Path {
         for (original, place) in self.staged.iter().flatten() {
             if *original == source {
@@ -166,13 +190,12 @@ impl Builder<'_> {
         source
     }
 
-    /// Like [`Self::make`], for a mount that bubblewrap has made already.
+    /// Like [`Self::make`], for a mount that has been made already.
     fn take_over(&self, mount: &Mount) -> io::Result<Option<OwnedFd>> {
-        let made = open_below(self.root, &mount.path, OFlags::PATH)?;
-        if mount.content == Content::Processes {
-            self.protect_sysctls(&made)?;
+        if !mount.content.shows_the_hosts() {
+            return Ok(None);
         }
-        Ok(if mount.content.shows_the_hosts() { Some(made) } else { None })
+        Ok(Some(open_below(self.root, &mount.path, OFlags::PATH)?))
     }
 
     /// Returns the mount, if it is one of the host's.
@@ -200,7 +223,6 @@ impl Builder<'_> {
             Content::Processes if self.has_own_proc => {
                 let proc = filesystem("proc", &[], PLAIN | MountAttrFlags::MOUNT_ATTR_NOEXEC)?;
                 self.put(mount, &proc)?;
-                self.protect_sysctls(&proc)?;
             }
             Content::Directory | Content::Processes => {
                 self.places.ensure(&mount.path, FileType::Directory)?;
@@ -211,8 +233,8 @@ impl Builder<'_> {
                 let mode = Mode::from_raw_mode(if *executable { 0o755 } else { 0o644 });
                 File::from(rustix::fs::openat(dir, name, flags, mode)?).write_all(content)?;
             }
-            // It protects nothing, and what is in its way is the app's own business.
-            Content::Seed(text) => drop(self.seed(&mount.path, text)),
+            // `finish` writes these.
+            Content::Seed(_) => {}
             Content::Symlink { target } => self.places.symlink(&mount.path, target)?,
         }
         Ok(None)
@@ -257,42 +279,42 @@ impl Builder<'_> {
         }
         Ok(attach(detached, open_below(self.root, &mount.path, OFlags::PATH)?)?)
     }
+}
 
-    /// The kernel lets the host's uid 0 write its settings in `/proc` without any capability.
-    fn protect_sysctls(&self, proc: &OwnedFd) -> io::Result<()> {
-        let is_root = self.plan.identity.host_uid == 0;
-        if is_root && !self.plan.nested {
-            restrict_mount(proc.as_fd(), READ_ONLY, false)?;
-        }
-        // A nested sandbox must write its own id maps, so there all else is masked instead.
-        if is_root && self.plan.nested {
-            for entry in rustix::fs::Dir::new(open_below(proc, ".".as_ref(), OFlags::DIRECTORY)?)? {
-                let entry = entry?;
-                let name = OsStr::from_bytes(entry.file_name().to_bytes());
-                if entry.file_type() != FileType::Symlink
-                    && !matches!(name.as_bytes(), b"." | b".." | b"1")
-                {
-                    let file = open_below(proc, name.as_ref(), OFlags::PATH)?;
-                    attach(&copy_of(&file, READ_ONLY)?, &file)?;
-                }
-            }
-        }
-        Ok(())
+/// The kernel lets the host's uid 0 write its settings in `/proc` without any capability.
+fn protect_sysctls(plan: &Plan, root: &OwnedFd, path: &Path) -> io::Result<()> {
+    if plan.identity.host_uid != 0 {
+        return Ok(());
     }
+    let proc = open_below(root, path, OFlags::DIRECTORY)?;
+    if !plan.nested {
+        return restrict_mount(proc.as_fd(), READ_ONLY, false);
+    }
+    // A nested sandbox must write its own id maps, so there all else is masked instead.
+    for entry in rustix::fs::Dir::read_from(&proc)? {
+        let entry = entry?;
+        let name = OsStr::from_bytes(entry.file_name().to_bytes());
+        if entry.file_type() != FileType::Symlink && !matches!(name.as_bytes(), b"." | b".." | b"1")
+        {
+            let file = open_below(&proc, name.as_ref(), OFlags::PATH)?;
+            attach(&copy_of(&file, READ_ONLY)?, &file)?;
+        }
+    }
+    Ok(())
+}
 
-    fn seed(&self, path: &Path, text: &str) -> io::Result<()> {
-        let home = self.plan.mount_at(path).ok_or(Errno::NOENT)?;
-        let mut names = path.strip_prefix(&home.path).unwrap_or(path).iter();
-        let name = names.next_back().ok_or(Errno::INVAL)?;
-        let mut dir = open_below(self.root, &home.path, OFlags::PATH)?;
-        for name in names {
-            let _ = rustix::fs::mkdirat(&dir, name, Mode::RWXU);
-            dir = open_below(dir, name.as_ref(), OFlags::PATH | OFlags::DIRECTORY)?;
-        }
-        let flags = OFlags::WRONLY | OFlags::CREATE | OFlags::EXCL | OFlags::CLOEXEC;
-        let mut file = File::from(rustix::fs::openat(&dir, name, flags, Mode::RUSR | Mode::WUSR)?);
-        file.write_all(text.as_bytes()).inspect_err(|_| {
-            let _ = rustix::fs::unlinkat(&dir, name, AtFlags::empty());
-        })
+fn seed(plan: &Plan, root: &OwnedFd, path: &Path, text: &str) -> io::Result<()> {
+    let home = plan.mount_at(path).ok_or(Errno::NOENT)?;
+    let mut names = path.strip_prefix(&home.path).unwrap_or(path).iter();
+    let name = names.next_back().ok_or(Errno::INVAL)?;
+    let mut dir = open_below(root, &home.path, OFlags::PATH)?;
+    for name in names {
+        let _ = rustix::fs::mkdirat(&dir, name, Mode::RWXU);
+        dir = open_below(dir, name.as_ref(), OFlags::PATH | OFlags::DIRECTORY)?;
     }
+    let flags = OFlags::WRONLY | OFlags::CREATE | OFlags::EXCL | OFlags::CLOEXEC;
+    let mut file = File::from(rustix::fs::openat(&dir, name, flags, Mode::RUSR | Mode::WUSR)?);
+    file.write_all(text.as_bytes()).inspect_err(|_| {
+        let _ = rustix::fs::unlinkat(&dir, name, AtFlags::empty());
+    })
 }
