@@ -11,6 +11,13 @@ mkdir -m 700 "$XDG_RUNTIME_DIR" "$HOME/project"
 mkdir -p "$HOME/.config/appbox"
 cd "$HOME/project" || exit
 
+# bubblewrap with the namespaces and mounts that a box has.
+bwrap="bwrap --unshare-all --die-with-parent --new-session --ro-bind /usr /usr --ro-bind /etc /etc"
+for dir in bin lib lib64; do
+    bwrap+=" --symlink usr/$dir /$dir"
+done
+bwrap+=" --proc /proc --dev /dev --tmpfs /tmp --bind $HOME/.var/app/demo $HOME --bind $PWD $PWD"
+
 clean_up() {
     jobs -p | xargs -r kill 2>/dev/null || true
     wait
@@ -39,7 +46,12 @@ install_app() {
 time_it() {
     hyperfine --runs "$2" --style none --export-json "$HOME/times.json" "${@:3}" 2>"$HOME/errors" ||
         { cat "$HOME/errors" >&2 && return 1; }
-    sed -n '/"times"/,/]/ s/^ *\([0-9][0-9.e-]*\),*$/\1/p' "$HOME/times.json" >>"$HOME/times-$1"
+    add_times "$1" "$HOME/times.json"
+}
+
+# add_times NAME HYPERFINE'S EXPORT
+add_times() {
+    sed -n '/"times"/,/]/ s/^ *\([0-9][0-9.e-]*\),*$/\1/p' "$2" >>"$HOME/times-$1"
 }
 
 # The median of those times, in milliseconds.

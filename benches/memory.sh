@@ -42,10 +42,11 @@ per_box() {
 
 start_box 0
 daemon=$("$appbox" daemon status --json | sed -n 's/.*"pid": *\([0-9]*\).*/\1/p')
-idle=$(megabytes Rss "$daemon") alone=$(per_box)
+read -r helper <"/proc/$daemon/task/$daemon/children" || true
+idle=$(megabytes Rss "$daemon" "$helper") alone=$(per_box)
 for _ in {1..200}; do start_box 25; done
 "$appbox" daemon status
-busy=$(megabytes Rss "$daemon") shared=$(per_box)
+busy=$(megabytes Rss "$daemon" "$helper") shared=$(per_box)
 
 printf '%-44s %9.1f MB\n' "daemon, idle (RSS)" "$idle" "daemon, 5,000 tunnels (RSS)" "$busy" \
     "a box's processes, the only box (PSS)" "$alone" "a box's processes, one of 200 (PSS)" "$shared"
