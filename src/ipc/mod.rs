@@ -2,6 +2,8 @@
 
 pub mod bytes;
 mod fd;
+mod sealed;
 pub mod channel;
 
 pub use self::fd::Fd;
+pub use self::sealed::Sealed;

@@ -60,9 +60,10 @@ pub fn start<'a>(
 fn start_broker(launch: &Launch, socket: &Path, app_mounts: &OwnedFd) -> Result<Option<Broker>> {
     let Some(vault) = &launch.vault else { return Ok(None) };
     let app = &launch.policy.app;
-    let log = log::Writer::new(log::file_of(&launch.machine.dirs, app));
+    let (writer, file) = (log::Writer::new(), log::file_of(&launch.machine.dirs, app));
     let witness = |name: &str, verdict: Result<&Path, String>| {
-        log.write(Record::of_request(app, Via::Secret, name, verdict.map(shown)))
+        let record = Record::of_request(app, Via::Secret, name, verdict.map(shown));
+        writer.write(record, || log::open(&file))
     };
     Broker::start(vault, &launch.facts.secret_programs, socket, app_mounts, &witness).map(Some)
 }

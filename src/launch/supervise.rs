@@ -7,19 +7,16 @@ use super::supervisor::{EventSources, Exit, Supervisor};
 use super::{join, notices, services};
 use crate::dirs::create_private;
 use crate::error::{Context, ErrorKind, Result};
+use crate::ipc::Sealed;
 use crate::manifest::NetworkMode;
-use crate::plan::BoxFd;
-use crate::plan::Mask;
-use crate::plan::MaskKind;
+use crate::plan::{Mask, MaskKind};
+use crate::policy::HostLayer;
 use crate::project::commits::GitLayer;
 use crate::project::review::Review;
-use crate::proxy::{self, DaemonConnection, Registration};
+use crate::proxy::{self, DaemonConnection, Files, Registration};
 use crate::sandbox::backend::{self, Built};
 use crate::sandbox::{FirstProcess, NewSecrets, WatchProcess, Watcher, forward_files};
-use crate::store::Home;
-use crate::store::Registered;
-use crate::store::Turn;
-use crate::store::note_use;
+use crate::store::{Home, Registered, Turn, note_use};
 use crate::text::stable_hash;
 use crate::tty::{Relay, Terminal};
 
@@ -73,9 +70,6 @@ fn build_and_run(launch: &Launch, held: Held, notify: &dyn Fn(&str)) -> Result<O
     let published = backend::publish(plan)?;
     let mut box_fds = building.listeners()?;
     box_fds.extend(published);
-    if let Some(vault) = &launch.vault {
-        box_fds.push((BoxFd::Secrets, vault.share()?));
-    }
     let mut daemon = None;
     if plan.network == NetworkMode::Proxy {
         daemon = Some(DaemonConnection::register(&machine.dirs, registration(launch)?, box_fds)?);
@@ -139,6 +133,12 @@ fn note_new_secrets(launch: &Launch, paths: &[&Path]) -> Result<()> {
 }
 
 fn registration(launch: &Launch) -> Result<Registration> {
+    let ca_files = launch.facts.certificates.iter().flat_map(|trusted| &trusted.files);
+    let files = Files {
+        log: proxy::log::file_of(&launch.machine.dirs, &launch.policy.app).into(),
+        overrides: HostLayer::override_files(&launch.plan.hosts),
+        ca_files: ca_files.map(Into::into).collect(),
+    };
     Ok(Registration {
         app: launch.policy.app.clone(),
         hosts: launch.plan.hosts.clone(),
@@ -147,14 +147,8 @@ fn registration(launch: &Launch) -> Result<Registration> {
         callback_ports: (launch.policy.desktop.callback_ports.iter().map(|port| port.0))
             .filter(|port| !launch.policy.publish.contains(port))
             .collect(),
-        ca_files: launch
-            .facts
-            .certificates
-            .iter()
-            .flat_map(|trusted| &trusted.files)
-            .map(Into::into)
-            .collect(),
-        log_file: proxy::log::file_of(&launch.machine.dirs, &launch.policy.app).into(),
+        files: Sealed::new(&files).context("cannot register the box")?,
+        secrets: launch.vault.as_ref().map(|vault| vault.for_hosts.clone()),
         connections_per_app: launch.config.daemon.connections_per_app.get(),
         idle_seconds: launch.config.daemon.idle_seconds.get(),
     })

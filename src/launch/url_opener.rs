@@ -87,7 +87,7 @@ impl<'a> UrlOpener<'a> {
             openings: Vec::new(),
             opened: Rate(Instant::now()),
             told: Rate(Instant::now()),
-            log: log::Writer::new(log::file_of(&launch.machine.dirs, &launch.policy.app)),
+            log: log::Writer::new(),
         })
     }
 
@@ -237,7 +237,8 @@ impl<'a> UrlOpener<'a> {
             .map_err(|error| format!("{}: {}", error.message, shown_briefly(&request.text)));
         let host = target.map_or("?".into(), |target| target.host.to_string());
         let port = target.map(|target| target.port);
-        self.log.write(Record { port, ..Record::of_request(app, Via::Url, &host, verdict) });
+        let record = Record { port, ..Record::of_request(app, Via::Url, &host, verdict) };
+        self.log.write(record, || log::open(&log::file_of(&self.launch.machine.dirs, app)));
 
         let refusal = outcome.err();
         let answer = refusal.as_ref().map_or(String::new(), ToString::to_string) + "\n";

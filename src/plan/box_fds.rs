@@ -44,17 +44,12 @@ pub enum BoxFd {
     SocketSource,
     /// A memory file of the names that have been given addresses. It outlives a daemon.
     Names,
-    /// A memory file of the secrets' real values, which is never in the box.
-    Secrets,
 }
 
 impl BoxFd {
     /// Whether it becomes readable when somebody wants to be served.
     pub fn is_listener(self) -> bool {
-        !matches!(
-            self,
-            Self::Routes | Self::Filter | Self::SocketSource | Self::Names | Self::Secrets
-        )
+        !matches!(self, Self::Routes | Self::Filter | Self::SocketSource | Self::Names)
     }
 }
 

@@ -135,8 +135,9 @@ fn ask(daemon: &Channel, request: &Request) -> Result<Option<Reply>> {
 
 fn answer(daemon: &Channel, event: Event) -> std::io::Result<()> {
     let Event::ReadOverrides { serial, files } = event;
+    let lists = read_host_lists(&files.read()?.overrides);
     daemon.send(&Request::Overrides)?;
-    daemon.send_bulky(&Overrides { serial, lists: read_host_lists(&files) }, &[])
+    daemon.send_bulky(&Overrides { serial, lists }, &[])
 }
 
 /// Answers the events that come before it.

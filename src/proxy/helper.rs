@@ -2,14 +2,12 @@
 //!
 //! It looks names up, since the system's NSS modules may need any file, socket or system call. It
 //! opens logs, reads root certificates, and removes the daemon's socket. It is forked before any
-//! box registers, so it never holds a key, and it does not trust the daemon with more than that.
+//! box registers, so it never holds a key. It opens only the [`Files`] that a supervisor has sealed.
 
-use std::ffi::OsString;
 use std::fs::File;
 use std::io::{self, Write};
 use std::net::IpAddr;
 use std::os::fd::{AsFd, OwnedFd};
-use std::path::PathBuf;
 
 use nix::sys::signal::{SigSet, Signal};
 use rustix::pipe::{PipeFlags, pipe_with};
@@ -18,9 +16,10 @@ use serde::{Deserialize, Serialize};
 use tokio::io::AsyncReadExt;
 use tokio::net::unix::pipe::Receiver;
 
-use super::log::{self, Open};
-use super::routes;
+use super::protocol::Files;
 use super::socket::SocketDir;
+use super::{log, routes};
+use crate::ipc::Sealed;
 use crate::ipc::channel::Channel;
 use crate::machine::Certificates;
 use crate::process;
@@ -30,10 +29,10 @@ use crate::sys::signals::restore_default;
 enum Job {
     /// The addresses go to the pipe that comes with this, as JSON. Nothing does if it fails.
     LookUp(String),
-    /// The system's roots and those in these files go to the pipe, likewise, as PEM.
-    ReadRoots(Vec<OsString>),
+    /// The system's roots and those in `ca_files` go to the pipe, likewise, as PEM.
+    ReadRoots(Sealed<Files>),
     /// The reply carries the file, unless it cannot be opened.
-    OpenLog(OsString),
+    OpenLog(Sealed<Files>),
     /// The reply comes once the socket is gone.
     RemoveSocket,
 }
@@ -61,9 +60,9 @@ impl Helper {
         Ok(serde_json::from_slice(&self.output_of(Job::LookUp(name)).await?)?)
     }
 
-    pub async fn read_roots(&self, files: &[OsString]) -> io::Result<Vec<u8>> {
-        let bundle = self.output_of(Job::ReadRoots(files.to_vec())).await?;
-        if bundle.is_empty() && !files.is_empty() {
+    pub async fn read_roots(&self, files: &Sealed<Files>) -> io::Result<Vec<u8>> {
+        let bundle = self.output_of(Job::ReadRoots(files.clone())).await?;
+        if bundle.is_empty() && !files.read()?.ca_files.is_empty() {
             return Err(io::ErrorKind::InvalidData.into());
         }
         Ok(bundle)
@@ -79,8 +78,8 @@ impl Helper {
         Ok(output)
     }
 
-    fn open_log(&self, path: &OsString) -> io::Result<File> {
-        self.channel.send(&Job::OpenLog(path.clone()))?;
+    pub fn open_log(&self, files: &Sealed<Files>) -> io::Result<File> {
+        self.channel.send(&Job::OpenLog(files.clone()))?;
         self.channel.receive_descriptor().map(File::from)
     }
 
@@ -97,18 +96,6 @@ impl Helper {
     }
 }
 
-/// An app's log, as the daemon opens it.
-pub struct LogFile {
-    pub path: OsString,
-    pub helper: std::rc::Rc<Helper>,
-}
-
-impl Open for LogFile {
-    fn open(&self) -> io::Result<File> {
-        self.helper.open_log(&self.path)
-    }
-}
-
 /// The helper's side. It returns when the daemon has gone.
 fn serve(daemon: &Channel, dir: &SocketDir) -> io::Result<()> {
     let _ = rustix::thread::set_name(c"appbox-helper");
@@ -122,11 +109,11 @@ fn serve(daemon: &Channel, dir: &SocketDir) -> io::Result<()> {
                 serde_json::to_vec(&routes::addresses_of(&name).ok()?).ok()
             }),
             Job::ReadRoots(files) => answer_from_thread(fds.pop(), move || {
-                Some(Certificates::read(files.iter().map(Into::into).collect()).ok()?.bundle)
+                let paths = files.read().ok()?.ca_files.into_iter().map(Into::into).collect();
+                Some(Certificates::read(paths).ok()?.bundle)
             }),
-            Job::OpenLog(path) => {
-                let path = PathBuf::from(path);
-                let file = if log::is_a_log(&path) { path.open().ok() } else { None };
+            Job::OpenLog(files) => {
+                let file = files.read().and_then(|files| log::open(files.log.as_ref())).ok();
                 daemon.send_with(&(), file.as_ref().map(File::as_fd).as_slice())?;
             }
             Job::RemoveSocket => {

@@ -100,13 +100,6 @@ pub fn file_of(dirs: &Dirs, app: &AppName) -> PathBuf {
     dirs.network_logs().join(format!("{app}.jsonl"))
 }
 
-/// Whether [`file_of`] could have given `path`, for some app and some state directory.
-pub fn is_a_log(path: &Path) -> bool {
-    let app = path.file_name().and_then(|name| name.to_str()?.strip_suffix(".jsonl"));
-    app.is_some_and(|app| app.parse::<AppName>().is_ok())
-        && path.parent().is_some_and(|dir| dir.ends_with("appbox/network"))
-}
-
 fn rotated(file: &Path, age: u32) -> PathBuf {
     if age == 0 { file.into() } else { file.with_extension(format!("jsonl.{age}")) }
 }
@@ -121,31 +114,23 @@ fn has_room(file: &File) -> bool {
     fstat(file).is_ok_and(|stat| stat.st_nlink > 0 && (stat.st_size as u64) < ROTATE_AT)
 }
 
-/// A way to open one app's log for appending.
-pub trait Open {
-    fn open(&self) -> io::Result<File>;
-}
-
-impl Open for PathBuf {
-    /// Rotates the log if it is full.
-    fn open(&self) -> io::Result<File> {
-        let open = || OpenOptions::new().append(true).create(true).mode(0o600).open(self);
-        let file = open().or_else(|_| {
-            crate::dirs::create_private(self.parent().unwrap_or(self)).map_err(io::Error::other)?;
-            open()
-        })?;
-        if file.metadata()?.len() < ROTATE_AT {
-            return Ok(file);
-        }
-        for age in (0..OLD_FILES).rev() {
-            let _ = std::fs::rename(rotated(self, age), rotated(self, age + 1));
-        }
+/// Opens an app's log for appending, and rotates it first if it is full.
+pub fn open(path: &Path) -> io::Result<File> {
+    let open = || OpenOptions::new().append(true).create(true).mode(0o600).open(path);
+    let file = open().or_else(|_| {
+        crate::dirs::create_private(path.parent().unwrap_or(path)).map_err(io::Error::other)?;
         open()
+    })?;
+    if file.metadata()?.len() < ROTATE_AT {
+        return Ok(file);
     }
+    for age in (0..OLD_FILES).rev() {
+        let _ = std::fs::rename(rotated(path, age), rotated(path, age + 1));
+    }
+    open()
 }
 
-pub struct Writer<S = PathBuf> {
-    source: S,
+pub struct Writer {
     /// The file, and when it was opened.
     kept: Cell<Option<(File, Instant)>>,
     /// One for each verdict, so that a flood of refusals cannot hide what got through.
@@ -158,24 +143,25 @@ struct Budget {
     skipped: Cell<u64>,
 }
 
-impl<S: Open> Writer<S> {
-    pub fn new(source: S) -> Self {
+impl Writer {
+    pub fn new() -> Self {
         let full = || Budget {
             lines: LINES_AT_ONCE.into(),
             as_of: Instant::now().into(),
             skipped: 0.into(),
         };
-        Self { source, kept: Cell::new(None), budgets: [full(), full()] }
+        Self { kept: Cell::new(None), budgets: [full(), full()] }
     }
 
-    /// A full disk costs log lines, which are counted, but not the network.
-    pub fn write(&self, mut record: Record) {
+    /// A full disk costs log lines, which are counted, but not the network. `open` is called when the
+    /// log has to be opened again.
+    pub fn write(&self, mut record: Record, open: impl FnOnce() -> io::Result<File>) {
         let budget = &self.budgets[record.verdict as usize];
         let earned =
             budget.as_of.replace(Instant::now()).elapsed().as_secs_f64() * LINES_PER_SECOND;
         let lines = (budget.lines.get() + earned).min(LINES_AT_ONCE);
         record.skipped = budget.skipped.get();
-        let written = lines >= 1.0 && self.append(&record).is_ok();
+        let written = lines >= 1.0 && self.append(&record, open).is_ok();
         budget.lines.set(lines - f64::from(u8::from(written)));
         budget.skipped.set(if written { 0 } else { record.skipped + 1 });
     }
@@ -185,14 +171,14 @@ impl<S: Open> Writer<S> {
         self.kept.take();
     }
 
-    fn append(&self, record: &Record) -> io::Result<()> {
+    fn append(&self, record: &Record, open: impl FnOnce() -> io::Result<File>) -> io::Result<()> {
         let mut line = serde_json::to_vec(record)?;
         line.push(b'\n');
         let (mut file, opened) = match self.kept.take() {
             Some((file, opened)) if opened.elapsed() < REOPEN_AFTER && has_room(&file) => {
                 (file, opened)
             }
-            _ => (self.source.open()?, Instant::now()),
+            _ => (open()?, Instant::now()),
         };
         let length = fstat(&file)?.st_size as u64;
         // Half a line would spoil the next one too.

@@ -10,10 +10,12 @@ use serde::{Deserialize, Serialize};
 
 use super::routes::Routes;
 use crate::error::Error;
+use crate::ipc::Sealed;
 use crate::manifest::HostLists;
 use crate::names::AppName;
 use crate::plan::BoxFd;
 use crate::policy::{ClosedHost, HostLayer};
+use crate::secrets::HostSecrets;
 
 pub const VERSION: u32 = 4;
 /// The first release's. Such a daemon cuts a box off if its override has a key that it doesn't know.
@@ -57,8 +59,8 @@ pub enum Reply {
 
 #[derive(Debug, Serialize, Deserialize)]
 pub enum Event {
-    /// The daemon can open no file, so it asks for the host lists in these.
-    ReadOverrides { serial: u64, files: Vec<OsString> },
+    /// The daemon can open no file, so it asks for the host lists in a box's overrides.
+    ReadOverrides { serial: u64, files: Sealed<Files> },
 }
 
 #[derive(Debug, Serialize, Deserialize)]
@@ -69,7 +71,7 @@ pub struct Overrides {
     pub lists: Option<Vec<HostLists>>,
 }
 
-#[derive(Debug, Clone, Serialize, Deserialize)]
+#[derive(Serialize, Deserialize)]
 #[serde(deny_unknown_fields)]
 pub struct Registration {
     pub app: AppName,
@@ -77,10 +79,19 @@ pub struct Registration {
     pub closed_hosts: Vec<ClosedHost>,
     pub routes: Routes,
     pub callback_ports: Vec<u16>,
-    pub ca_files: Vec<OsString>,
-    pub log_file: OsString,
+    pub files: Sealed<Files>,
+    pub secrets: Option<Sealed<HostSecrets>>,
     pub connections_per_app: u32,
     pub idle_seconds: u32,
+}
+
+/// The files that others open for the daemon on a box's behalf. The daemon never names one itself:
+/// it passes on this list, which the box's supervisor has sealed.
+#[derive(Debug, Serialize, Deserialize)]
+pub struct Files {
+    pub log: OsString,
+    pub overrides: Vec<OsString>,
+    pub ca_files: Vec<OsString>,
 }
 
 #[derive(Debug, Serialize, Deserialize)]

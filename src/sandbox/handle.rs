@@ -5,6 +5,7 @@ use std::io::ErrorKind::{BrokenPipe, ConnectionReset};
 use std::io::{Read, Seek};
 use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 
+use rustix::event::{PollFd, PollFlags, Timespec, poll};
 use rustix::process::{Pid, PidfdFlags, Signal};
 
 use super::child::checklist::{self, Variables};
@@ -17,7 +18,7 @@ use crate::error::{Context, Error, Result};
 use crate::ipc::Fd;
 use crate::ipc::channel::Channel;
 use crate::machine::System;
-use crate::plan::Base;
+use crate::plan::{Base, Plan};
 use crate::process;
 use crate::text::shown_lines;
 
@@ -39,6 +40,8 @@ pub struct Sandbox {
 pub struct FirstProcess {
     sandbox: Sandbox,
     base: Base,
+    /// The host's mount table, opened before the process got its copy.
+    mount_table: File,
 }
 
 impl FirstProcess {
@@ -47,11 +50,18 @@ impl FirstProcess {
     /// It builds the usual start of a box. If that does not fit the plan, or if this fails, another
     /// process is started once there is a plan.
     pub fn start() -> Option<Self> {
+        let mount_table = File::open("/proc/self/mountinfo").ok()?;
         let sandbox = Sandbox::spawn(true, Variables::Unread).ok()?;
         let (uid, gid) = (rustix::process::geteuid().as_raw(), rustix::process::getegid().as_raw());
         let base = Base::usual(&System::survey().ok()?, uid, gid);
         sandbox.request(&base, "cannot start the box").ok()?;
-        Some(Self { sandbox, base })
+        Some(Self { sandbox, base, mount_table })
+    }
+
+    /// Planning can make the host mount something, as under autofs, which this process would miss.
+    fn fits(&self, plan: &Plan) -> bool {
+        let changes = &mut [PollFd::new(&self.mount_table, PollFlags::PRI)];
+        self.base.fits(plan) && poll(changes, Some(&Timespec::default())) == Ok(0)
     }
 }
 
@@ -70,9 +80,7 @@ impl Sandbox {
     /// Sends `request` to a first process: to `early`, if that fits the plan. Does not wait.
     pub(super) fn build(request: &BuildRequest, early: Option<FirstProcess>) -> Result<Self> {
         let sandbox = match early {
-            Some(early) if request.bundle.is_none() && early.base.fits(&request.plan) => {
-                early.sandbox
-            }
+            Some(early) if request.bundle.is_none() && early.fits(&request.plan) => early.sandbox,
             _ => {
                 let mut base = Base::without_mounts(&request.plan);
                 if request.bundle.is_some() {

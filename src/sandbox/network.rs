@@ -54,7 +54,7 @@ pub fn set_up(plan: &Plan) -> Result<(BoxFds, Option<Channel>)> {
                 socket_source = Some(ours);
                 theirs.into()
             }),
-            BoxFd::Published { .. } | BoxFd::Secrets => continue,
+            BoxFd::Published { .. } => continue,
         };
         match opened {
             Ok(fd) => box_fds.push((role, Fd::new(fd))),

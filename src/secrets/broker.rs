@@ -19,7 +19,7 @@ use ring::rand::SecureRandom;
 use rustix::net::{RecvAncillaryBuffer, RecvAncillaryMessage, RecvFlags, sockopt};
 use rustix::process::{Pid, Signal};
 
-use super::{Contents, Vault};
+use super::{Unlocked, Vault};
 use crate::error::{Context, Error, Result};
 use crate::names::EnvName;
 use crate::plan::BROKER_SOCKET;
@@ -42,7 +42,7 @@ fn id_of(path: impl AsRef<Path>) -> io::Result<FileId> {
 pub struct Broker(Pid);
 
 struct Rules<'a> {
-    contents: Contents,
+    secrets: Vec<Unlocked>,
     /// The real path of each program that a secret is for.
     programs: &'a [(EnvName, PathBuf)],
     /// appbox's own program, which asks on behalf of the program that it is about to become.
@@ -71,7 +71,7 @@ impl Broker {
         let serve = || -> io::Result<()> {
             rustix::process::set_parent_process_death_signal(Some(Signal::KILL))?;
             rustix::process::setsid()?;
-            let rules = Rules { contents: vault.read()?, programs, appbox, mounts };
+            let rules = Rules { secrets: vault.for_programs.read()?, programs, appbox, mounts };
             process::close_inherited(&[listener.as_fd()])?;
             process::release_streams(true)?;
             while rustix::process::getppid() == Some(supervisor) {
@@ -139,8 +139,7 @@ impl Rules<'_> {
                 }
                 _ => Some(program),
             };
-            let secret =
-                self.contents.secrets.iter().find(|secret| Some(&secret.name) == name.as_ref());
+            let secret = self.secrets.iter().find(|secret| Some(&secret.name) == name.as_ref());
             let listed = self
                 .programs
                 .iter()

@@ -1,8 +1,8 @@
 //! Secrets that an app can use but not read.
 //!
-//! A short-lived child fetches the values and writes them to a memory file, which only the daemon
-//! and the broker read. So neither the supervisor nor init holds the CA's
-//! key or any value that wasn't in the environment already.
+//! A short-lived child fetches the values and writes them to two memory files: one for the daemon and
+//! one for the broker. So neither the supervisor nor init holds the CA's key, or any value that wasn't
+//! in the environment already.
 
 mod broker;
 pub mod ca;
@@ -11,17 +11,14 @@ mod sources;
 
 use std::collections::BTreeMap;
 use std::ffi::OsString;
-use std::fs::File;
-use std::os::fd::OwnedFd;
 use std::os::unix::ffi::{OsStrExt, OsStringExt};
-use std::os::unix::fs::FileExt;
 
 use serde::{Deserialize, Serialize};
 
 pub use self::broker::{Broker, ask_broker};
 use crate::error::{Context, Error, Result};
 use crate::facts::{Facts, PublicSecrets};
-use crate::ipc::Fd;
+use crate::ipc::Sealed;
 use crate::machine::Machine;
 use crate::manifest::NetworkMode;
 use crate::names::{AppName, EnvName, HostRule};
@@ -64,15 +61,15 @@ impl Value {
     }
 }
 
+/// All that the daemon gets of a box's secrets.
 #[derive(Default, Serialize, Deserialize)]
-pub struct Contents {
+pub struct HostSecrets {
     pub secrets: Vec<Unlocked>,
     /// In PKCS #8. It exists for one box, and nowhere but here.
-    #[serde(rename = "authority_key")]
     pub ca_key: Vec<u8>,
 }
 
-#[derive(Serialize, Deserialize)]
+#[derive(Clone, Serialize, Deserialize)]
 pub struct Unlocked {
     pub name: EnvName,
     pub value: Value,
@@ -83,8 +80,10 @@ pub struct Unlocked {
     pub goes_in_plain: bool,
 }
 
-/// The memory file.
-pub struct Vault(File);
+pub struct Vault {
+    pub for_hosts: Sealed<HostSecrets>,
+    for_programs: Sealed<Vec<Unlocked>>,
+}
 
 impl Vault {
     /// Fetches every secret that has a source. `None` if there is none.
@@ -97,38 +96,29 @@ impl Vault {
             return Ok(None);
         }
         let step = "cannot keep the secrets in memory";
-        let file = File::from(
-            rustix::fs::memfd_create("appbox-secrets", rustix::fs::MemfdFlags::CLOEXEC)
-                .context(step)?,
-        );
+        let vault = Self {
+            for_hosts: Sealed::empty().context(step)?,
+            for_programs: Sealed::empty().context(step)?,
+        };
         let fetch = || {
-            let (contents, public) = unlock(machine, policy, facts)?;
-            file.write_all_at(&serde_json::to_vec(&contents).context(step)?, 0).context(step)?;
+            let (for_hosts, for_programs, public) = unlock(machine, policy, facts)?;
+            vault.for_hosts.fill(&for_hosts).context(step)?;
+            vault.for_programs.fill(&for_programs).context(step)?;
             Ok::<_, Error>(public)
         };
         let public = process::answer_of(fetch).context("cannot fetch the secrets")??;
-        Ok(Some((Self(file), public)))
-    }
-
-    pub fn read(&self) -> std::io::Result<Contents> {
-        let mut bytes = vec![0; rustix::fs::fstat(&self.0)?.st_size as usize];
-        self.0.read_exact_at(&mut bytes, 0)?;
-        serde_json::from_slice(&bytes).map_err(|_| std::io::ErrorKind::InvalidData.into())
-    }
-
-    pub fn share(&self) -> Result<Fd> {
-        Fd::duplicate(&self.0).context("cannot hand the secrets on")
+        Ok(Some((vault, public)))
     }
 }
 
-impl From<OwnedFd> for Vault {
-    fn from(fd: OwnedFd) -> Self {
-        Self(fd.into())
-    }
-}
-
-fn unlock(machine: &Machine, policy: &Policy, facts: &Facts) -> Result<(Contents, PublicSecrets)> {
-    let (mut contents, mut public) = (Contents::default(), PublicSecrets::default());
+/// Returns what is for the daemon, for the broker and for the supervisor.
+fn unlock(
+    machine: &Machine,
+    policy: &Policy,
+    facts: &Facts,
+) -> Result<(HostSecrets, Vec<Unlocked>, PublicSecrets)> {
+    let (mut all, mut for_programs) = (Vec::new(), Vec::new());
+    let mut public = PublicSecrets::default();
     for (name, secret, source) in policy.secrets_with_values() {
         let is_for_hosts = secret.programs.is_empty();
         let value = sources::fetch(machine, name, source, is_for_hosts).map_err(|error| {
@@ -139,17 +129,20 @@ fn unlock(machine: &Machine, policy: &Policy, facts: &Facts) -> Result<(Contents
             && list_entries(DUMMY_KEYS).any(|word| word.eq_ignore_ascii_case(&value.0));
         let placeholder =
             if is_dummy { value.0.clone() } else { placeholder(&policy.app, name, &value) };
-        if is_for_hosts {
-            public.placeholders.push((name.clone(), placeholder.clone()));
-        }
-        contents.secrets.push(Unlocked {
+        let unlocked = Unlocked {
             name: name.clone(),
             value,
             placeholder,
             hosts: policy.hosts_of_secret(name),
             goes_in_plain: policy.gateway_of(name).is_some_and(|gateway| !gateway.url.is_secure),
             exclusive: secret.exclusive,
-        });
+        };
+        if is_for_hosts {
+            public.placeholders.push((name.clone(), unlocked.placeholder.clone()));
+        } else {
+            for_programs.push(unlocked.clone());
+        }
+        all.push(unlocked);
     }
     let set = policy.env.iter().filter_map(|(name, value)| match value {
         EnvValue::Set(text) => Some((name.as_str().into(), text.into())),
@@ -158,15 +151,18 @@ fn unlock(machine: &Machine, policy: &Policy, facts: &Facts) -> Result<(Contents
     let urls = policy.gateways.iter().flat_map(|gateway| &gateway.variables);
     let urls = urls.map(|(name, url)| (name.as_str().into(), url.into()));
     let variables = facts.variables.clone().into_iter().chain(set).chain(urls).collect();
-    public.cleaned = cleaned(&variables, &contents.secrets);
-    let hosts: Vec<&HostRule> = contents.secrets.iter().flat_map(|secret| &secret.hosts).collect();
+    public.cleaned = cleaned(&variables, &all);
+
+    all.retain(|secret| !secret.hosts.is_empty());
+    let mut for_hosts = HostSecrets { secrets: all, ca_key: Vec::new() };
+    let hosts: Vec<&HostRule> = for_hosts.secrets.iter().flat_map(|secret| &secret.hosts).collect();
     if !hosts.is_empty() && policy.network.value == NetworkMode::Proxy {
         let (key, certificate) = ca::create(&hosts).map_err(|error| {
             Error::new(format!("cannot make the box's certificate authority: {error}"))
         })?;
-        (contents.ca_key, public.ca_certificate) = (key, Some(certificate));
+        (for_hosts.ca_key, public.ca_certificate) = (key, Some(certificate));
     }
-    Ok((contents, public))
+    Ok((for_hosts, for_programs, public))
 }
 
 /// The same for every run and every value, since apps store it. So it must never change.

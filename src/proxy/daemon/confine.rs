@@ -1,13 +1,14 @@
 //! What confines the daemon.
 //!
-//! Afterwards it can use the descriptors that it is handed, and make TCP and UDP sockets. It cannot
-//! open a file, run a program, reach a Unix socket or signal a process. The user's other programs
-//! cannot read its memory, and it leaves no core dump.
+//! Afterwards it can use the descriptors that it is handed, and connect to any internet address,
+//! loopback included. It cannot open a file, run a program, reach a Unix socket or signal a process.
+//! The user's other programs cannot read its memory, and it leaves no core dump.
 
 use landlock::{
     ABI, Access, AccessFs, CompatLevel, Compatible, Ruleset, RulesetAttr, RulesetError, Scope,
 };
 use rustix::process::{DumpableBehavior, Resource, Rlimit};
+use rustix::thread::CapabilitySet;
 
 use crate::error::{Context, Error, Result};
 use crate::sandbox::{landlock_has_scopes, landlock_version};
@@ -87,7 +88,8 @@ const THREADS_ONLY: Rule = Rule::IfFlag {
     then: Allow,
     otherwise: Errno(libc::EPERM),
 };
-const FCNTL_COMMANDS: [u32; 5] = [
+const FCNTL_COMMANDS: [u32; 6] = [
+    libc::F_GET_SEALS as u32,
     libc::F_DUPFD_CLOEXEC as u32,
     libc::F_GETFD as u32,
     libc::F_GETFL as u32,
@@ -117,8 +119,18 @@ pub fn confine() -> Result<()> {
         .context(step)?;
     rustix::process::set_dumpable_behavior(DumpableBehavior::NotDumpable).context(step)?;
     rustix::thread::set_no_new_privs(true).context(step)?;
+    drop_capabilities().context(step)?;
     apply_landlock().map_err(|error| Error::new(format!("{step} with Landlock: {error}")))?;
     apply_seccomp().context("cannot confine the daemon with seccomp")
+}
+
+/// Root's daemon could otherwise make raw sockets. It keeps the right to a callback port below 1024.
+fn drop_capabilities() -> rustix::io::Result<()> {
+    let mut sets = rustix::thread::capabilities(None)?;
+    for set in [&mut sets.effective, &mut sets.permitted, &mut sets.inheritable] {
+        *set &= CapabilitySet::NET_BIND_SERVICE;
+    }
+    rustix::thread::set_capabilities(None, sets)
 }
 
 /// A ruleset without a rule denies every file. Where the kernel has no Landlock, seccomp alone does.

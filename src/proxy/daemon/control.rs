@@ -43,16 +43,14 @@ async fn serve(daemon: &Daemon, client: &Connection) -> Result<()> {
         Some(Request::Register(roles)) => return serve_box(daemon, client, roles).await,
         Some(Request::Refresh) => {
             for session in daemon.sessions() {
-                fetch_overrides(client, &session).await?;
+                if let Err(error) = fetch_overrides(client, &session).await {
+                    // The command was interrupted, but what it has denied must still take effect.
+                    ask_supervisors(daemon).await;
+                    return Err(error);
+                }
             }
         }
-        Some(Request::Reload) => {
-            let sessions = daemon.sessions();
-            let asked: Vec<_> = sessions.iter().map(|each| each.rules.ask_supervisor()).collect();
-            for (session, pending) in sessions.iter().zip(asked) {
-                session.rules.await_answer(pending).await;
-            }
-        }
+        Some(Request::Reload) => ask_supervisors(daemon).await,
         Some(Request::Status) => {
             let sessions = daemon.sessions();
             let status = Status {
@@ -83,7 +81,10 @@ async fn serve_box(daemon: &Daemon, supervisor: &Connection, roles: Vec<BoxFd>) 
     let mut box_fds = roles.into_iter().zip(fds).collect();
     let callback_ports = registration.callback_ports.clone();
     daemon.idle_limit.set(Duration::from_secs(registration.idle_seconds.into()));
-    let quota = daemon.quotas.open(&registration, &daemon.helper);
+    let quota = daemon
+        .quotas
+        .open(&registration, &daemon.helper)
+        .context("cannot read the registration")?;
     let session =
         Rc::new(Session::new(registration, quota, Rc::downgrade(supervisor), &mut box_fds)?);
     daemon.add(&session);
@@ -121,6 +122,15 @@ async fn serve_box(daemon: &Daemon, supervisor: &Connection, roles: Vec<BoxFd>) 
     let _ = tokio::time::timeout(LINGER_TIMEOUT, session.quiet()).await;
     session.cut_off();
     Ok(())
+}
+
+/// Has each box's supervisor read its overrides, and waits for the answers.
+async fn ask_supervisors(daemon: &Daemon) {
+    let sessions = daemon.sessions();
+    let asked: Vec<_> = sessions.iter().map(|each| each.rules.ask_supervisor()).collect();
+    for (session, pending) in sessions.iter().zip(asked) {
+        session.rules.await_answer(pending).await;
+    }
 }
 
 /// Has `client` read the overrides of `session`, and applies them.

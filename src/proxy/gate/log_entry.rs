@@ -126,7 +126,7 @@ impl Drop for LogEntry {
             Some(refusal) => (Outcome::Denied, Some(refusal.cause())),
         };
         let has_port = self.target.port > 0 && self.via != Via::Dns;
-        self.session.quota.log.write(Record {
+        self.session.log(Record {
             format: Format,
             time: self.began,
             app: self.session.app.clone(),

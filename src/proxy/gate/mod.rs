@@ -1,9 +1,10 @@
 //! How a connection from a box is judged: every step, in order.
 //!
-//! A box has no network but its listeners. Whether a connection comes by `CONNECT`, plain HTTP,
-//! SOCKS5 or the transparent listener, it gets here with a target: a host and a port. It goes
-//! through [`Client::admit`], [`Admitted::dial`] and [`Opened`]. Nothing else in the daemon connects
-//! to the outside, and each attempt has a [`LogEntry`], which writes its line in the app's log.
+//! A box has no network but its listeners, unless the user has put it on the host's, which nothing
+//! judges. Whether a connection comes by `CONNECT`, plain HTTP, SOCKS5 or the transparent listener,
+//! it gets here with a target: a host and a port. It goes through [`Client::admit`],
+//! [`Admitted::dial`] and [`Opened`]. Only that and [`Client::open_host_port`] connect to the outside,
+//! and each attempt has a [`LogEntry`], which writes its line in the app's log.
 
 mod log_entry;
 mod dial;
@@ -38,7 +39,8 @@ pub struct Admitted {
 /// An allowed connection, which `relay` carries from here on.
 pub enum Opened {
     /// The bytes pass unchanged. But one address may serve many sites, so the connection is cut if
-    /// the TLS server name (SNI), or the `Host` of a plain request, is not the target's.
+    /// the TLS server name (SNI), or the `Host` of a plain request, is not the target's. TLS that names
+    /// no server, and any other protocol, has no name to check, and passes.
     Tunnel { entry: Rc<LogEntry>, server: TcpStream },
     /// The daemon answers the TLS handshake itself. Each request must name the target, is admitted
     /// anew, and has its placeholders replaced by the real keys.
@@ -73,7 +75,7 @@ impl Client {
     }
 
     /// Admits `target` for a whole connection. Plain requests to the proxy are each admitted and
-    /// dialled instead.
+    /// dialled instead, and get no secret unless they are for a gateway.
     pub async fn open(&self, target: &Target, via: Via) -> Result<Opened, Refusal> {
         let admitted = self.admit(target, via).await?;
 
@@ -103,7 +105,8 @@ impl Admitted {
         // answer can change them. A public address passes. One of this machine or of a private or
         // link-local network passes only if the user has listed the host in `private_hosts`, or has
         // typed that address into a rule: see `Routes::sort_addresses`. The user's config may send
-        // the target to a fixed address or an upstream proxy instead: see `Routes::checks_addresses`.
+        // the target to a fixed address instead, which is not checked. That config or `HTTPS_PROXY`
+        // may name an upstream proxy, which does its own look-up: see `Routes::checks_addresses`.
         let dialled = dial::reach(&network, &session.routes, target, &self.rule, mode);
 
         // 6. The permission lasts only while the rules give it. A later `appbox deny` ends this
@@ -116,8 +119,10 @@ impl Admitted {
     }
 }
 
-/// Ports that the user has granted by number. They are not judged by the host lists, since they
-/// only join the box's loopback to the host's. Each has a listener of its own, which fixes the port.
+/// Ports that are granted by number: `host_ports`, `publish`, and the callback port of a login. They
+/// only join the box's loopback to the host's, so no host list judges them and `appbox deny` does not
+/// close them. Each has a listener of its own, which fixes the port. A gateway's port is the
+/// exception: it takes the steps above, as `localhost` and that port.
 impl Client {
     /// For a connection in either direction. `setting` names the grant in the log.
     pub fn admit_port(&self, port: u16, via: Via, setting: &str) -> Result<LogEntry, Refusal> {

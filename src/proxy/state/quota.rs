@@ -3,13 +3,14 @@
 use std::cell::{Cell, RefCell};
 use std::collections::HashMap;
 use std::ffi::OsString;
+use std::io;
 use std::rc::Rc;
 use std::sync::Arc;
 
 use rustix::process::{Resource, getrlimit};
 use tokio::sync::Semaphore;
 
-use crate::proxy::helper::{Helper, LogFile};
+use crate::proxy::helper::Helper;
 use crate::proxy::log::Writer;
 use crate::proxy::protocol::Registration;
 
@@ -17,7 +18,7 @@ use crate::proxy::protocol::Registration;
 const LOOKUPS_AT_ONCE: usize = 16;
 
 pub struct Quota {
-    pub log: Writer<LogFile>,
+    pub log: Writer,
     pub helper: Rc<Helper>,
     pub connections: Cell<usize>,
     pub connection_limit: Cell<usize>,
@@ -29,11 +30,11 @@ pub struct Quota {
 pub struct Quotas(RefCell<HashMap<OsString, Rc<Quota>>>);
 
 impl Quotas {
-    pub fn open(&self, registration: &Registration, helper: &Rc<Helper>) -> Rc<Quota> {
+    pub fn open(&self, registration: &Registration, helper: &Rc<Helper>) -> io::Result<Rc<Quota>> {
         let mut quotas = self.0.borrow_mut();
-        let quota = quotas.entry(registration.log_file.clone()).or_insert_with_key(|file| {
+        let quota = quotas.entry(registration.files.read()?.log).or_insert_with(|| {
             Rc::new(Quota {
-                log: Writer::new(LogFile { path: file.clone(), helper: Rc::clone(helper) }),
+                log: Writer::new(),
                 helper: Rc::clone(helper),
                 connections: Cell::new(0),
                 connection_limit: Cell::new(0),
@@ -45,6 +46,6 @@ impl Quotas {
         quota
             .connection_limit
             .set(affordable.min(registration.connections_per_app.into()) as usize);
-        Rc::clone(quota)
+        Ok(Rc::clone(quota))
     }
 }

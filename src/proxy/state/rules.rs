@@ -10,10 +10,11 @@ use std::time::Duration;
 use tokio::sync::watch;
 use tokio::time::{Instant, timeout_at};
 
+use crate::ipc::Sealed;
 use crate::ipc::channel::Channel;
 use crate::names::Target;
 use crate::policy::{HostLayer, HostRules, Verdict};
-use crate::proxy::protocol::{Event, Overrides, Reply};
+use crate::proxy::protocol::{Event, Files, Overrides, Reply};
 use crate::sys::readable::Readable;
 
 /// How often a broken override is read again, in case it has been fixed.
@@ -23,6 +24,7 @@ const ANSWER_TIMEOUT: Duration = Duration::from_secs(2);
 
 pub struct Rules {
     layers: Vec<HostLayer>,
+    files: Sealed<Files>,
     supervisor: Weak<Readable<Channel>>,
     current: watch::Sender<HostRules>,
     /// While an override cannot be read nothing is allowed, since it may deny anything.
@@ -40,9 +42,14 @@ pub struct Pending {
 
 impl Rules {
     /// They allow nothing until the overrides have come.
-    pub fn new(layers: Vec<HostLayer>, supervisor: Weak<Readable<Channel>>) -> Self {
+    pub fn new(
+        layers: Vec<HostLayer>,
+        files: Sealed<Files>,
+        supervisor: Weak<Readable<Channel>>,
+    ) -> Self {
         Self {
             layers,
+            files,
             supervisor,
             current: watch::Sender::new(HostRules::default()),
             unreadable_since: Cell::new(Some(Instant::now())),
@@ -58,8 +65,7 @@ impl Rules {
     /// The event that asks for the overrides as they now are.
     pub fn ask(&self) -> Reply {
         self.asked.update(|serial| serial + 1);
-        let files = HostLayer::override_files(&self.layers);
-        Reply::Event(Event::ReadOverrides { serial: self.asked.get(), files })
+        Reply::Event(Event::ReadOverrides { serial: self.asked.get(), files: self.files.clone() })
     }
 
     pub fn apply(&self, Overrides { serial, lists }: Overrides) {

@@ -13,13 +13,15 @@ use super::rules::Rules;
 use super::socket_source::SocketSource;
 use super::tls::Tls;
 use crate::error::{Context, Result};
+use crate::ipc::Sealed;
 use crate::ipc::channel::Channel;
 use crate::names::{AppName, Target};
 use crate::plan::BoxFd;
 use crate::policy::{ClosedHost, Verdict};
-use crate::proxy::protocol::{Overrides, Registration};
+use crate::proxy::log::Record;
+use crate::proxy::protocol::{Files, Overrides, Registration};
 use crate::proxy::routes::Routes;
-use crate::secrets::{Unlocked, Vault};
+use crate::secrets::{HostSecrets, Unlocked};
 use crate::sys::readable::Readable;
 
 const MAX_WANTED: usize = 50;
@@ -42,6 +44,7 @@ pub struct Session {
     pub rules: Rules,
     sockets: Option<SocketSource>,
     secrets: Vec<Unlocked>,
+    files: Sealed<Files>,
 
     phase: watch::Sender<Phase>,
     /// Open connections, and listeners that may still let one in.
@@ -66,11 +69,9 @@ impl Session {
         let mut take = |wanted| {
             Some(box_fds.swap_remove(box_fds.iter().position(|(role, _)| *role == wanted)?).1)
         };
-        let vault = take(BoxFd::Secrets)
-            .map(|fd| Vault::from(fd).read())
-            .transpose()
-            .context("cannot read the secrets")?
-            .unwrap_or_default();
+        let secrets = registration.secrets.as_ref().map(Sealed::read).transpose();
+        let HostSecrets { secrets, ca_key } =
+            secrets.context("cannot read the secrets")?.unwrap_or_default();
         let sockets = take(BoxFd::SocketSource).map(SocketSource::new).transpose();
         let fake_ips = FakeIps::new(take(BoxFd::Routes), take(BoxFd::Filter), take(BoxFd::Names));
         Ok(Self {
@@ -78,11 +79,12 @@ impl Session {
             routes: registration.routes,
             closed_hosts: registration.closed_hosts,
             fake_ips: fake_ips.context("cannot read the box's names")?,
-            tls: Tls::new(registration.ca_files, vault.ca_key, Rc::clone(&quota.helper)),
+            tls: Tls::new(registration.files.clone(), ca_key, Rc::clone(&quota.helper)),
             quota,
             sockets: sockets.context("cannot serve the box's sockets")?,
-            secrets: vault.secrets.into_iter().filter(|secret| !secret.hosts.is_empty()).collect(),
-            rules: Rules::new(registration.hosts, supervisor),
+            secrets,
+            rules: Rules::new(registration.hosts, registration.files.clone(), supervisor),
+            files: registration.files,
             phase: watch::Sender::new(Phase::Running),
             busy: watch::Sender::new((0, 0)),
             unlisted: RefCell::default(),
@@ -93,6 +95,10 @@ impl Session {
         self.rules.apply(overrides);
         let rules = self.rules.current().clone();
         self.fake_ips.route_literals(&rules).await;
+    }
+
+    pub fn log(&self, record: Record) {
+        self.quota.log.write(record, || self.quota.helper.open_log(&self.files));
     }
 
     /// To a server of the app's, on the box's own loopback.

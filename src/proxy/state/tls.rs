@@ -3,7 +3,6 @@
 use std::cell::RefCell;
 use std::collections::HashMap;
 use std::error::Error;
-use std::ffi::OsString;
 use std::rc::Rc;
 use std::sync::Arc;
 
@@ -16,8 +15,10 @@ use tokio::sync::OnceCell;
 use tokio::time::timeout;
 use tokio_rustls::{TlsAcceptor, TlsConnector};
 
+use crate::ipc::Sealed;
 use crate::names::Host;
 use crate::proxy::helper::Helper;
+use crate::proxy::protocol::Files;
 use crate::proxy::refusal::Refusal;
 use crate::proxy::wire::HANDSHAKE_TIMEOUT;
 use crate::proxy::wire::{Duplex, Transport};
@@ -28,7 +29,7 @@ const MAX_KEPT_CERTIFICATES: usize = 64;
 
 /// One box's. All of it is made when first needed.
 pub struct Tls {
-    ca_files: Vec<OsString>,
+    files: Sealed<Files>,
     ca_key: Vec<u8>,
     helper: Rc<Helper>,
     towards_servers: OnceCell<Arc<ClientConfig>>,
@@ -41,9 +42,9 @@ fn provider() -> Arc<CryptoProvider> {
 }
 
 impl Tls {
-    pub fn new(ca_files: Vec<OsString>, ca_key: Vec<u8>, helper: Rc<Helper>) -> Self {
+    pub fn new(files: Sealed<Files>, ca_key: Vec<u8>, helper: Rc<Helper>) -> Self {
         Self {
-            ca_files,
+            files,
             ca_key,
             helper,
             towards_servers: OnceCell::new(),
@@ -53,11 +54,8 @@ impl Tls {
 
     /// Trusts the system's roots and the user's `ca_files`, and never the box's own CA.
     async fn client_config(&self) -> Result<Arc<ClientConfig>, String> {
-        let bundle = self
-            .helper
-            .read_roots(&self.ca_files)
-            .await
-            .map_err(|_| "`ca_files` cannot be read")?;
+        let bundle =
+            self.helper.read_roots(&self.files).await.map_err(|_| "`ca_files` cannot be read")?;
         let mut roots = RootCertStore::empty();
         roots.add_parsable_certificates(CertificateDer::pem_slice_iter(&bundle).flatten());
         let builder =

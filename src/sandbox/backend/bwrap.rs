@@ -164,7 +164,7 @@ pub fn command_line(plan: &Plan) -> Vec<OsString> {
     words
 }
 
-/// The helper's work: steps 8 and 9 of the checklist, in bubblewrap's namespaces.
+/// The helper's work: steps 9 and 10 of the checklist, in bubblewrap's namespaces.
 fn finish_box(plan: &Plan, init: &InitHandles, supervisor: &Channel) -> Result<u8> {
     // Note which file each source is, while the host's tree is still in view.
     let division = Division::of(plan);

@@ -2,7 +2,12 @@
 //!
 //! With the native runtime one process takes all the steps, and then stays as the box's init (PID 1).
 //! With another runtime, that program takes some of the first eleven, and init takes the rest.
-//! A step that fails ends the process, so no app starts in a box that is partly built.
+//! A step that fails ends the process, so no app starts in a box that is partly built. No step limits
+//! the app's processor time, memory or number of processes.
+//!
+//! The *supervisor* is the `appbox` that the user started, which stays outside. It sends the *plan*:
+//! the whole box as data. Before that it sends the *base*: the identity, and the mounts that it
+//! expects the plan to start with. A *mask* is a mount that hides a path or makes it read-only.
 //!
 //! Each function here ends by calling the next: [`spawn`], [`build`], [`confine`].
 
@@ -51,7 +56,8 @@ pub fn spawn(own_network: bool, variables: Variables, supervisor: &Channel) -> R
         rustix::process::setsid().context("cannot leave the user's terminal session")?;
 
         // 4. A network namespace, with no interface but loopback. It takes the kernel longer than
-        // all the others, so it is made here, where the parent does not wait for it.
+        // all the others, so it is made here, where the parent does not wait for it. A box that the
+        // user has put on the host's network has none.
         if own_network {
             process::unshare(Namespace::Network).map_err(diagnose::network_refused)?;
         }
@@ -79,24 +85,28 @@ pub fn build_after_exec() -> Result<u8> {
 }
 
 fn build(supervisor: &Channel) -> Result<u8> {
+    // The rest of step 5: overwrite the block in which the kernel put the variables.
     process::forget_command_line("appbox-init").context("cannot clear init's environment")?;
 
     // 6. Die with the supervisor. The kernel then kills all else in the pid namespace. If the
-    // supervisor has died already, the channel is closed and nothing more comes.
+    // supervisor has died already, the channel is closed and nothing more comes. Under bubblewrap
+    // there is no such signal, and init ends when the channel closes.
     rustix::process::set_parent_process_death_signal(Some(Signal::KILL))
         .context("cannot tie the box to its supervisor")?;
     let Some((base, _)) = supervisor.receive_bulky::<Base>().context(NO_SUPERVISOR)? else {
         return Ok(FAILED);
     };
 
-    // 7. Map one user and one group: the user's own. Any other owner shows as `nobody`.
+    // 7. Map one user and one group: the user's own. Any other owner shows as `nobody`. For an OCI
+    // runtime they are mapped to 0 here, and that runtime maps them back for the app.
     let Identity { uid, gid, host_uid, host_gid } = base.identity;
     process::map_identity((uid, host_uid), (gid, host_gid))
         .map_err(|error| diagnose::refused("cannot keep your identity in the box", error))?;
 
     // 8. Start the file tree on an empty tmpfs: the system's directories read-only, a new `/proc`, a
     // few devices, and empty places for temporary files. The supervisor makes the plan meanwhile. It
-    // sends that here only if the plan has these very mounts, and otherwise starts another process.
+    // sends that here only if the plan has these very mounts. Otherwise it starts another process,
+    // whose base has no mounts, so that all are made at step 10.
     let mut tree = mounts::start(&base.mounts)?;
     if base.own_network {
         network::raise_loopback()?;
@@ -110,12 +120,14 @@ fn build(supervisor: &Channel) -> Result<u8> {
         .map_err(|error| diagnose::refused("cannot name the box", error.into()))?;
 
     // 9. Listen on the box's loopback, and hand the listeners to the supervisor for the proxy. They
-    // are the only way out of the network namespace.
+    // are the only network that leads out. Unix sockets lead out only where the plan mounts one: the
+    // URL opener, the secret broker, the bus filter, and any that the user has granted.
     let (box_fds, socket_source) = network::set_up(&plan)?;
     Report::Listening(box_fds).send(supervisor)?;
 
     // 10. Finish the tree: the app's home, the project, toolchains and grants, and then masks over
-    // hidden and read-only paths. No symlink is followed on the way.
+    // hidden and read-only paths. No symlink is followed on the way. A `bundle` is for an OCI runtime,
+    // which mounts `/proc` and takes step 11 itself. `made_of` tells which mounts step 8 has made.
     tree.has_own_proc = bundle.is_none();
     let (handles, notices) = mounts::finish(&plan, tree, &base.made_of(&plan))?;
     let root = handles.root.clone();
@@ -173,19 +185,20 @@ fn confine(
     rustix::thread::set_no_new_privs(true).context("cannot give up privileges")?;
 
     // 16. Landlock allows only the box's own tree, in case a descriptor ever leads out of it. This
-    // comes before the capabilities go, while every mount can be opened whatever its mode.
+    // comes before the capabilities go, while every mount can be opened whatever its mode. There is
+    // no such step before Linux 5.19, and a `nested` box gets no file rules, since they forbid mounts.
     landlock::restrict(&config)?;
 
     // 17. Drop every capability. Nothing in the box can change a mount or the network after this.
     capabilities::drop_all().context("cannot drop capabilities")?;
 
-    // 18. seccomp refuses new namespaces, keyrings, io_uring, unusual sockets and more. It comes
-    // last, since it also refuses calls that the steps above use.
+    // 18. seccomp refuses keyrings, io_uring, unusual sockets and more, and new namespaces unless the
+    // box is `nested`. It comes last, since it also refuses calls that the steps above use.
     seccomp::install(&config)?;
     Report::Confined { terminal: master }.send(supervisor)?;
 
     // 19. Wait until the supervisor has the proxy and the watcher of masks running. Then fork, and
-    // `exec` the app with the plan's variables and no others. It inherits all of the above.
+    // `exec` the app with the plan's variables and none of the shell's. It inherits all of the above.
     let Some(app) = app::start(&config, terminal.as_ref(), supervisor)? else { return Ok(FAILED) };
     init::serve(&config, app, terminal, socket_source, supervisor)
 }

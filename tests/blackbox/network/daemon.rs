@@ -276,7 +276,9 @@ fn it_is_confined_and_the_users_other_programs_cannot_look_into_it() {
         let count = status.lines().find_map(|line| line.strip_prefix("Seccomp_filters:"));
         count.unwrap().trim().parse::<u32>().unwrap()
     };
-    status(daemon).has("NoNewPrivs:\t1");
+    // Root keeps only the right to bind a low port.
+    let capabilities = if rustix::process::geteuid().is_root() { 0x400 } else { 0 };
+    status(daemon).has("NoNewPrivs:\t1").has(&format!("CapPrm:\t{capabilities:016x}"));
     assert_eq!(filters(daemon), filters(helper_of(daemon)) + 1);
     // The kernel gives these files to root when a process is not dumpable.
     let owner = |pid: i32| std::fs::metadata(format!("/proc/{pid}/mem")).unwrap().uid();
@@ -358,4 +360,22 @@ fn a_box_whose_supervisor_is_stopped_still_obeys_a_new_rule() {
     inside.running.signal(Signal::CONT);
     eventually("the rules have come", || inside.verdict("a.test:443") == 200);
     assert_eq!(inside.verdict("b.test:443"), 403);
+}
+
+#[test]
+fn a_deny_takes_effect_though_its_command_is_interrupted() {
+    use rustix::net::{AddressFamily, SendFlags, SocketAddrUnix, SocketType};
+
+    let (world, _server) = world_with_echo();
+    let inside = Inside::app(&world, "demo");
+    world.write("~/.config/appbox/overrides/demo.toml", "[network]\ndeny = [\"a.test\"]");
+    assert_eq!(inside.verdict("a.test:443"), 200);
+
+    // This is as far as the command gets before it is ended.
+    let path = world.host("echo $XDG_RUNTIME_DIR/appbox/daemon-*.sock");
+    let socket = rustix::net::socket(AddressFamily::UNIX, SocketType::SEQPACKET, None).unwrap();
+    rustix::net::connect(&socket, &SocketAddrUnix::new(path.trim_end()).unwrap()).unwrap();
+    rustix::net::send(&socket, b"\"Refresh\"", SendFlags::empty()).unwrap();
+    rustix::net::shutdown(&socket, rustix::net::Shutdown::Both).unwrap();
+    eventually("it is denied", || inside.verdict("a.test:443") == 403);
 }

@@ -1,7 +1,6 @@
 //! Namespaces, privileges, system calls, and what a box inherits from the launching shell.
 
 use std::os::linux::net::SocketAddrExt;
-use std::os::unix::fs::FileExt;
 use std::os::unix::net::{SocketAddr, UnixListener};
 
 use crate::support::*;
@@ -66,21 +65,6 @@ fn no_variable_of_the_shell_shows_in_any_process() {
         .lacks("leaked")
         .lacks("by-flag");
     assert!(seen.ends_with("\x000\n"), "init is open to inspection");
-}
-
-/// All that the process can write, which includes its heap and its stack.
-fn writable_memory(pid: i32) -> String {
-    let memory = std::fs::File::open(format!("/proc/{pid}/mem")).unwrap();
-    let mut all = String::new();
-    for line in std::fs::read_to_string(format!("/proc/{pid}/maps")).unwrap().lines() {
-        let Some((range, _)) = line.split_once(" rw") else { continue };
-        let (start, end) = range.split_once('-').unwrap();
-        let [start, end] = [start, end].map(|address| u64::from_str_radix(address, 16).unwrap());
-        let mut bytes = vec![0; (end - start) as usize];
-        memory.read_exact_at(&mut bytes, start).unwrap();
-        all += &String::from_utf8_lossy(&bytes);
-    }
-    all
 }
 
 #[test]

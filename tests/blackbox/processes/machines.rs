@@ -36,6 +36,17 @@ fn the_boxs_resolver_survives_the_hosts_being_replaced() {
 }
 
 #[test]
+fn what_the_host_mounts_while_a_launch_is_planned_is_in_the_box() {
+    let world = World::new();
+    // A secret's command runs at the same stage as the look-ups that would wake an automounter.
+    let mounting = "mount -t tmpfs late /opt; echo mounted > /opt/marker; echo the-value";
+    world.install("demo", "[secrets.KEY]\nhosts = ['a.test']");
+    world
+        .override_all(&format!("[secrets.KEY]\nfrom = {{ command = ['sh', '-c', '{mounting}'] }}"));
+    assert_eq!(world.staged("$APPBOX run demo -c 'cat /opt/marker'").ok().stdout, "mounted\n");
+}
+
+#[test]
 fn the_session_and_the_daemon_may_be_outside_the_pid_namespace() {
     let world = World::new();
     let contained = "unshare --user --map-current-user --pid --fork --mount-proc";

@@ -185,3 +185,22 @@ fn a_program_can_ask_on_the_socket_but_not_by_becoming_another() {
     run("./probe ask PASSWORD").has("no it is not for");
     run("./probe ask-then-become PASSWORD ~/bin/client").has("no the request did not come from");
 }
+
+#[test]
+fn the_daemon_gets_no_secret_that_is_only_for_programs() {
+    let world = world_with_client();
+    world.write("~/password", VALUE);
+    world.write("~/key", "the-key-for-a-host");
+    world.install(
+        "both",
+        "[secrets.PASSWORD]\nprograms = ['~/bin/client']\n[secrets.KEY]\nhosts = ['a.test']",
+    );
+    world.override_all(
+        "[secrets.PASSWORD]\nfrom = { file = '~/password' }\n[secrets.KEY]\nfrom = { file = '~/key' }",
+    );
+    // The owner of a user namespace may read the memory of a daemon that was started in it.
+    let mut live = Live::start(world.staged("exec $APPBOX run both"));
+    assert_eq!(live.ask(ASK), format!("{VALUE}\n"));
+    let memory = writable_memory(world.daemon_pid().unwrap());
+    assert!(memory.contains("the-key-for-a-host") && !memory.contains(VALUE));
+}

@@ -13,7 +13,9 @@ use std::time::{Duration, Instant};
 pub use compositor::{Compositor, Manner};
 pub use homes::{AWKWARD_HOME, LIST_HOME};
 pub use net::{Inside, Wire, unused_port};
-pub use process::{Live, Outcome, Run, Running, descendants, is_alive, process_state};
+pub use process::{
+    Live, Outcome, Run, Running, descendants, is_alive, process_state, writable_memory,
+};
 pub use provider::Provider;
 pub use releases::Releases;
 pub use servers::{Authority, Request, Server, UnixServer, crypto};
