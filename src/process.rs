@@ -8,6 +8,7 @@ use std::os::unix::ffi::OsStrExt;
 
 use nix::sys::socket::UnixCredentials;
 use rustix::process::{Pid, Signal, WaitOptions, WaitStatus};
+use rustix::thread::{sched_getaffinity, sched_getcpu, sched_setaffinity};
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 
@@ -40,6 +41,19 @@ pub fn detach(body: impl FnOnce() -> u8) -> io::Result<()> {
         fork(body).is_err().into()
     })?;
     wait_for(middle).map(drop)
+}
+
+/// Linux often leaves a new child on its parent's processor, where the two take turns while another
+/// is idle. This moves it, and then leaves it free to run wherever it could before.
+pub fn move_off_this_processor(child: Pid) -> io::Result<()> {
+    let Ok(all) = sched_getaffinity(None) else { return Ok(()) };
+    let mut others = all;
+    others.unset(sched_getcpu());
+    // This fails if there is no other.
+    if sched_setaffinity(Some(child), &others).is_ok() {
+        sched_setaffinity(Some(child), &all)?;
+    }
+    Ok(())
 }
 
 /// What `work` returns, when a copy of this process does it.

@@ -52,6 +52,7 @@ impl FirstProcess {
     pub fn start() -> Option<Self> {
         let mount_table = File::open("/proc/self/mountinfo").ok()?;
         let sandbox = Sandbox::spawn(true, Variables::Unread).ok()?;
+        process::move_off_this_processor(sandbox.child?).ok()?;
         let (uid, gid) = (rustix::process::geteuid().as_raw(), rustix::process::getegid().as_raw());
         let base = Base::usual(&System::survey().ok()?, uid, gid);
         sandbox.request(&base, "cannot start the box").ok()?;

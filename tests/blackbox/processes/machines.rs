@@ -146,3 +146,16 @@ fn under_apparmors_rule_doctor_prints_the_command_for_this_binary() {
         binary().canonicalize().unwrap().display()
     ));
 }
+
+#[test]
+fn the_app_may_use_the_processors_that_its_launcher_may() {
+    let world = World::new();
+    let allowed = "grep Cpus_allowed_list /proc/self/status";
+    let first = world.host(&format!("{allowed} | grep -o '[0-9]*' | head -n 1"));
+    for launcher in [String::new(), format!("taskset --cpu-list {}", first.trim())] {
+        assert_eq!(
+            world.host(&format!("{launcher} $APPBOX exec -- {allowed}")),
+            world.host(&format!("{launcher} {allowed}"))
+        );
+    }
+}
