@@ -199,7 +199,10 @@ fn no_fault_loses_a_home_lets_a_denied_host_through_or_leaves_anything_behind() 
         world.run(&format!("app{app}"), "head -c 100000 /dev/urandom > ~/treasure").ok();
     }
     let treasures = |world: &World| world.host("cksum ~/.var/app/*/treasure");
-    let (treasures_before, idle) = (treasures(&world), descriptors_of(world.daemon_pid().unwrap()));
+    let treasures_before = treasures(&world);
+    // The daemon is not dumpable, so only root can list its descriptors.
+    let is_root = rustix::process::geteuid().is_root();
+    let idle = is_root.then(|| descriptors_of(world.daemon_pid().unwrap()));
 
     let mut soak = Soak { world, dice: Dice(1), clients: Vec::new(), launches: [0; APPS] };
     soak.clients = (0..boxes).map(|_| soak.launch()).collect();
@@ -215,8 +218,10 @@ fn no_fault_loses_a_home_lets_a_denied_host_through_or_leaves_anything_behind() 
 
     let Soak { world, clients, launches, .. } = soak;
     clients.into_iter().for_each(|client| assert_eq!(client.inside.finish().status, 0));
-    let daemon = world.daemon_pid().unwrap();
-    eventually("the daemon has let go of all", || descriptors_of(daemon) <= idle);
+    if let Some(idle) = idle {
+        let daemon = world.daemon_pid().unwrap();
+        eventually("the daemon has let go of all", || descriptors_of(daemon) <= idle);
+    }
     assert_eq!(reached.load(Ordering::SeqCst), 0);
     assert_eq!(treasures(&world), treasures_before);
     for (app, launches) in launches.into_iter().enumerate() {
