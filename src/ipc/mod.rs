@@ -2,6 +2,7 @@
 
 pub mod bytes;
 mod fd;
+pub mod file_content;
 mod sealed;
 pub mod channel;
 

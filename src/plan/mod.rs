@@ -29,7 +29,7 @@ pub use self::services::{Service, ServiceKind};
 use crate::error::Result;
 use crate::facts::Facts;
 use crate::facts::PublicSecrets;
-use crate::ipc::bytes;
+use crate::ipc::{bytes, file_content};
 use crate::machine::Certificates;
 use crate::machine::Machine;
 use crate::manifest::{NetworkMode, Runtime};
@@ -133,7 +133,7 @@ pub enum Content {
     Device,
     Directory,
     File {
-        #[serde(with = "bytes")]
+        #[serde(with = "file_content")]
         content: Vec<u8>,
         executable: bool,
     },

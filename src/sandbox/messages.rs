@@ -3,6 +3,7 @@
 //! `appbox enter` may be of another release than the box that it enters. So [`ExecRequest`],
 //! [`Order`] and the reports from [`Report::ExecReady`] on keep their names and fields.
 
+use std::borrow::Cow;
 use std::ffi::OsString;
 use std::path::PathBuf;
 
@@ -24,8 +25,8 @@ pub const NO_SUPERVISOR: &str = "cannot reach the supervisor";
 
 /// Tells a box's first process what to build.
 #[derive(Serialize, Deserialize)]
-pub struct BuildRequest {
-    pub plan: Plan,
+pub struct BuildRequest<'a> {
+    pub plan: Cow<'a, Plan>,
     /// With this, the process goes on to start an OCI runtime, and does not become init.
     pub bundle: Option<Bundle>,
 }

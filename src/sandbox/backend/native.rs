@@ -1,5 +1,7 @@
 //! The native runtime: one process takes every step of the checklist, and stays as init.
 
+use std::borrow::Cow;
+
 use super::interface::{Backend, Built};
 use crate::error::Result;
 use crate::plan::Plan;
@@ -11,7 +13,8 @@ pub struct Native(Sandbox);
 
 impl Native {
     pub fn start(plan: &Plan, request: InitRequest, early: Option<FirstProcess>) -> Result<Self> {
-        let sandbox = Sandbox::build(&BuildRequest { plan: plan.clone(), bundle: None }, early)?;
+        let sandbox =
+            Sandbox::build(&BuildRequest { plan: Cow::Borrowed(plan), bundle: None }, early)?;
         sandbox.instruct(&request)?;
         Ok(Self(sandbox))
     }

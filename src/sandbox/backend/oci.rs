@@ -4,6 +4,7 @@
 //! root. So the box's first process builds the file tree and the network as for a native box, and
 //! then starts the runtime on them: see `child/holder.rs`.
 
+use std::borrow::Cow;
 use std::ffi::OsString;
 use std::path::PathBuf;
 
@@ -39,8 +40,10 @@ impl Oci {
             has_console,
             output: Fd::duplicate(&output).context("cannot start the runtime")?,
         };
-        let mut sandbox =
-            Sandbox::build(&BuildRequest { plan: plan.clone(), bundle: Some(bundle) }, early)?;
+        let mut sandbox = Sandbox::build(
+            &BuildRequest { plan: Cow::Borrowed(plan), bundle: Some(bundle) },
+            early,
+        )?;
         sandbox.runtime_output = Some(output);
         // These runtimes need a uid 0. So init starts as that, and then takes the user's own ids.
         let Identity { uid, gid, .. } = plan.identity;
