@@ -151,8 +151,8 @@ impl Soak {
             }
             tunnels[0].assert_echoes();
         }
-        // Each new descriptor now has to wait for an old one.
-        limit(Some(descriptors_of(daemon) as u64 + 1));
+        // The tunnels alone hold this many, so each new descriptor has to wait for an old one.
+        limit(Some((2 * self.clients.len() * TUNNELS_PER_BOX) as u64));
         self.clients[0].tunnels.clear();
         self.clients.last_mut().unwrap().tunnels[1].assert_echoes();
         limit(usual);
