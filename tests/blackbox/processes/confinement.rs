@@ -81,39 +81,48 @@ fn init_holds_no_variable_of_the_shell_even_in_its_heap() {
         assert_eq!(live.ask("echo $PASSED"), "this-one-is-welcome\n");
 
         let supervisor = live.0.pid();
-        let is_init = |pid: &i32| {
-            let status = std::fs::read_to_string(format!("/proc/{pid}/status")).unwrap_or_default();
-            status.lines().any(|line| line.starts_with("NSpid:") && line.ends_with("\t1"))
-        };
-        let init = writable_memory(descendants(supervisor).into_iter().find(is_init).unwrap());
+        let init = writable_memory(init_of(supervisor));
         assert!(init.contains("this-one-is-welcome"));
         assert!(!init.contains("must-stay-outside"), "with the network `{network}`");
         assert!(writable_memory(supervisor).contains("must-stay-outside"));
     }
 }
 
-#[test]
-fn only_the_standard_streams_are_inherited() {
-    let world = World::new();
+/// A shell in a box whose launcher has a file and a directory of the real home open.
+fn launched_with_open_files(world: &World) -> Live {
     world.write("~/outside", "x");
     let mut launch = world.command("sh");
     launch.args(["-c", "exec $APPBOX exec sh 7< ~/outside 8< ~"]);
-    let mut live = Live::start(launch);
-    assert_eq!(live.ask("ls /proc/$$/fd"), "0\n1\n2\n");
+    Live::start(launch)
+}
 
-    // Only root may look into init. For others the kernel's count of its descriptors has to do.
-    let init = descendants(live.0.pid())[0];
-    let held = std::fs::read_dir(format!("/proc/{init}/fd")).into_iter().flatten().flatten();
-    assert!(
-        held.filter_map(|fd| fd.path().read_link().ok())
-            .all(|target| !target.starts_with(&world.home))
-    );
-    assert!(std::fs::metadata(format!("/proc/{init}/fd")).unwrap().len() <= 5);
-
+#[test]
+fn only_the_standard_streams_are_inherited() {
+    let world = World::new();
+    assert_eq!(launched_with_open_files(&world).ask("ls /proc/$$/fd"), "0\n1\n2\n");
     world
         .command("sh")
         .args(["-c", "$APPBOX exec true < ~"])
         .fails(125, "a standard stream is a directory");
+}
+
+#[test]
+fn init_holds_no_descriptor_of_the_shell() {
+    let world = World::new();
+    let mut live = launched_with_open_files(&world);
+    assert_eq!(live.ask("echo started"), "started\n");
+
+    // Only root may look into init. For others the kernel's count of its descriptors has to do.
+    let directory = format!("/proc/{}/fd", init_of(live.0.pid()));
+    let held = std::fs::read_dir(&directory).into_iter().flatten().flatten();
+    assert!(
+        held.filter_map(|fd| fd.path().read_link().ok())
+            .all(|target| !target.starts_with(&world.home))
+    );
+    // It closes its own last ones while the app starts.
+    eventually("init holds its streams, its signals and its socket alone", || {
+        std::fs::metadata(&directory).unwrap().len() <= 5
+    });
 }
 
 #[test]

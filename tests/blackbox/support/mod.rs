@@ -14,7 +14,7 @@ pub use compositor::{Compositor, Manner};
 pub use homes::{AWKWARD_HOME, LIST_HOME};
 pub use net::{Inside, Wire, unused_port};
 pub use process::{
-    Live, Outcome, Run, Running, descendants, is_alive, process_state, writable_memory,
+    Live, Outcome, Run, Running, descendants, init_of, is_alive, process_state, writable_memory,
 };
 pub use provider::Provider;
 pub use releases::Releases;

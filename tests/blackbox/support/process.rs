@@ -268,6 +268,15 @@ pub fn descendants(ancestor: i32) -> Vec<i32> {
     found.split_off(1)
 }
 
+/// The first process of the innermost PID namespace, since an OCI runtime runs in one of its own.
+pub fn init_of(supervisor: i32) -> i32 {
+    let is_first = |pid: &i32| {
+        let status = std::fs::read_to_string(format!("/proc/{pid}/status")).unwrap_or_default();
+        status.lines().any(|line| line.starts_with("NSpid:") && line.ends_with("\t1"))
+    };
+    descendants(supervisor).into_iter().rfind(is_first).unwrap()
+}
+
 /// All that the process can write, which includes its heap and its stack.
 pub fn writable_memory(pid: i32) -> String {
     let memory = std::fs::File::open(format!("/proc/{pid}/mem")).unwrap();
