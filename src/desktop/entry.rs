@@ -50,10 +50,11 @@ impl Entry<'_> {
         lines.extend([format!("Terminal={has_terminal}"), "DBusActivatable=false".into()]);
         if desktop.is_graphical {
             lines.extend(self.copied(MAIN_GROUP, &OF_GRAPHICAL_APPS));
-            lines.push(self.exec(&self.arguments(MAIN_GROUP).unwrap_or_else(|| self.file_code()))?);
+            let arguments = self.arguments(MAIN_GROUP).unwrap_or_else(|| self.file_code());
+            lines.push(self.exec(MAIN_GROUP, &arguments)?);
             lines.extend(self.actions());
         } else {
-            lines.push(self.exec(&[])?);
+            lines.push(self.exec(MAIN_GROUP, &[])?);
         }
         Some(lines.join("\n") + "\n")
     }
@@ -100,8 +101,10 @@ impl Entry<'_> {
             let is_fit = id.chars().all(|c| c.is_ascii_alphanumeric() || c == '-')
                 && !ids.contains(&id)
                 && described.iter().any(|line| line.starts_with("Name="));
-            if let Some(exec) =
-                self.arguments(&group).filter(|_| is_fit).and_then(|words| self.exec(&words))
+            if let Some(exec) = self
+                .arguments(&group)
+                .filter(|_| is_fit)
+                .and_then(|words| self.exec(&group, &words))
             {
                 ids.push(id);
                 lines.extend([format!("\n[{group}]")].into_iter().chain(described).chain([exec]));
@@ -111,7 +114,7 @@ impl Entry<'_> {
         key.into_iter().chain(lines).collect()
     }
 
-    fn exec(&self, arguments: &[String]) -> Option<String> {
+    fn exec(&self, group: &str, arguments: &[String]) -> Option<String> {
         let appbox = self.appbox.to_str().filter(|path| !path.contains(char::is_control))?;
         // Launchers look for the program before they undo `%%`, and the format forbids `=` in it.
         let through_shell =
@@ -131,8 +134,9 @@ impl Entry<'_> {
             0 => " --files".into(),
             _ => format!(" --files={skipped}"),
         };
+        let variables = exec_line::variable_flags(&self.original_words(group).unwrap_or_default());
         Some(format!(
-            "Exec={through_shell}{} run{files} {}{written}",
+            "Exec={through_shell}{} run{variables}{files} {}{written}",
             exec_line::quoted(appbox),
             self.policy.app
         ))

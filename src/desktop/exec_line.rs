@@ -2,6 +2,8 @@
 
 use std::path::Path;
 
+use crate::names::EnvName;
+
 /// The codes for which a launcher puts in files or addresses.
 const FILE_CODES: [char; 4] = ['f', 'F', 'u', 'U'];
 
@@ -26,10 +28,25 @@ pub fn words(value: &str) -> Option<Vec<String>> {
 
 /// The name of the program that the line runs, be it through `env`, and its arguments.
 pub fn command(words: &[String]) -> Option<(&str, &[String])> {
-    let is_prelude = |word: &String| word.contains('=') || Path::new(word).ends_with("env");
     let (first, arguments) =
         words[words.iter().position(|word| !is_prelude(word))?..].split_first()?;
     Some((first.rsplit('/').next()?, arguments))
+}
+
+/// What the line sets through `env`, as flags of `appbox run`.
+pub fn variable_flags(words: &[String]) -> String {
+    let mut flags = String::new();
+    for word in words.iter().take_while(|word| is_prelude(word)) {
+        if word.split_once('=').is_some_and(|(name, _)| name.parse::<EnvName>().is_ok()) {
+            // A launcher's files do not belong in a variable.
+            flags.extend(argument(word, &mut true).map(|word| format!(" --env {word}")));
+        }
+    }
+    flags
+}
+
+fn is_prelude(word: &str) -> bool {
+    word.contains('=') || Path::new(word).ends_with("env")
 }
 
 /// The word with no code but one for files, which a line may have only once. `None` if nothing is left.

@@ -77,7 +77,10 @@ fn a_graphical_apps_entry_is_the_hosts_with_every_exec_through_appbox() {
         .collect();
     assert_eq!(
         commands,
-        [r#" --files=1 editor "--title=a \\"b\\" \\$HOME 100%%" %F"#, " editor --new-window"]
+        [
+            r#" --env THEME=dark --files=1 editor "--title=a \\"b\\" \\$HOME 100%%" %F"#,
+            " editor --new-window"
+        ]
     );
 
     install(&world, &["--as", "work"]);
