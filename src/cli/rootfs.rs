@@ -227,12 +227,15 @@ fn edit(dirs: &Dirs, name: &RootName, command: Vec<OsString>) -> Result<()> {
         tree::copy_tree(File::open(&old.source).context("cannot open it")?, new.open()?, |_| true)
     })?;
     drop(held);
-    match edit_rootfs(dirs, new.tree()?, command, &output::notice)? {
-        0 => new.put_in_place().map(|()| {
-            output::say(&format!("Changed {name}. Boxes that start from now on have that."))
-        }),
-        status => Err(Error::new(format!("it exited with {status}, so {name} stays as it was"))),
+    let modes = new.loosen_modes()?;
+    let status = edit_rootfs(dirs, new.tree()?, command, &output::notice)?;
+    if status != 0 {
+        return Err(Error::new(format!("it exited with {status}, so {name} stays as it was")));
     }
+    new.restore_modes(&modes)?;
+    new.put_in_place()?;
+    output::say(&format!("Changed {name}. Boxes that start from now on have that."));
+    Ok(())
 }
 
 fn users(machine: &Machine, name: &RootName) -> Vec<AppName> {

@@ -2,6 +2,7 @@
 //!
 //! Each box holds a lock on that directory. So one can be replaced while boxes go on using the old.
 
+use std::collections::HashMap;
 use std::fs::File;
 use std::path::{Path, PathBuf};
 
@@ -12,7 +13,7 @@ use crate::error::{Context, Error, Result};
 use crate::facts::RootTree;
 use crate::machine::GENERATED_ETC;
 use crate::manifest::RootName;
-use crate::text::{nearest, shown};
+use crate::text::{nearest, shown, stable_hash};
 use crate::tree::{self, LockedDir};
 
 const ROOT: &str = "root";
@@ -110,6 +111,39 @@ impl<'a> NewRoot<'a> {
         File::open(self.locked.path().join(ROOT)).context("cannot open the new root filesystem")
     }
 
+    /// A box's root has no capability to override modes, so this gives the owner what such a
+    /// capability would. Returns the old modes, by the hash of each path.
+    pub fn loosen_modes(&self) -> Result<HashMap<u64, u32>> {
+        let root = self.open()?;
+        tree::despite_modes(|| {
+            let mut old = HashMap::new();
+            tree::walk(&root, |found| {
+                let mode = found.stat.st_mode;
+                if loosened(mode) != mode {
+                    old.insert(stable_hash(found.path), mode);
+                    set_mode(found, loosened(mode))?;
+                }
+                Ok(true)
+            })?;
+            Ok(old)
+        })
+    }
+
+    /// Undoes [`Self::loosen_modes`], except where the edit has chosen another mode.
+    pub fn restore_modes(&self, old: &HashMap<u64, u32>) -> Result<()> {
+        let root = self.open()?;
+        tree::despite_modes(|| {
+            tree::walk(&root, |found| {
+                if let Some(&mode) = old.get(&stable_hash(found.path))
+                    && found.stat.st_mode == loosened(mode)
+                {
+                    set_mode(found, mode)?;
+                }
+                Ok(true)
+            })
+        })
+    }
+
     pub fn put_in_place(mut self) -> Result<()> {
         let root = self.open()?;
         tree::despite_modes(|| {
@@ -136,6 +170,19 @@ impl<'a> NewRoot<'a> {
         sweep(self.dirs);
         Ok(())
     }
+}
+
+fn loosened(mode: u32) -> u32 {
+    match FileType::from_raw_mode(mode) {
+        FileType::Directory => mode | 0o700,
+        FileType::RegularFile => mode | 0o600,
+        _ => mode,
+    }
+}
+
+fn set_mode(found: &tree::Found<'_>, mode: u32) -> std::io::Result<()> {
+    let file = tree::open_below(found.dir, found.name.as_ref(), OFlags::PATH)?;
+    Ok(rustix::fs::chmod(tree::path_of(&file), Mode::from_raw_mode(mode))?)
 }
 
 /// A box's own are mounted on these, and nothing can be created at that time.

@@ -113,6 +113,22 @@ fn an_edit_counts_only_if_it_succeeds_and_leaves_running_boxes_alone() {
 }
 
 #[test]
+fn an_edit_writes_whatever_the_modes_say_and_keeps_them() {
+    let world = with_small_root();
+    world.host("cd ~/root; chmod 555 usr/bin; chmod 444 etc/which; tar -cf ~/root.tar .");
+    world.host("$APPBOX rootfs import small ~/root.tar");
+    world.host(
+        "$APPBOX rootfs edit small sh -ec 'echo new > /usr/bin/new; echo edited > /etc/which'",
+    );
+    assert_eq!(
+        world.inside(&["--rootfs", "small"], "cat /usr/bin/new /etc/which"),
+        "new\nedited\n"
+    );
+    let modes = "cd ~/.local/share/appbox/rootfs/small/root; stat -c %a usr/bin etc/which";
+    assert_eq!(world.host(modes), "555\n444\n");
+}
+
+#[test]
 #[ignore = "needs mmdebstrap, uidmap, the other runtimes, and apt's Debian mirror"]
 fn a_bootstrapped_debian_runs_its_own_programs_with_the_project_and_the_proxy() {
     let (world, server) = (World::new(), Server::saying(None, "reached\n"));
