@@ -2,6 +2,7 @@
 
 mod case;
 mod rootfs;
+mod etc;
 mod shares;
 mod tools;
 #[cfg(any(test, fuzzing))]
@@ -16,6 +17,7 @@ use std::path::{Path, PathBuf};
 use serde::{Deserialize, Serialize};
 
 pub use self::case::refuse_ignored_case;
+use self::etc::HostEtc;
 use self::program::DEFAULT_SHELL;
 pub use self::program::{BROUGHT_PROGRAMS, Wanted};
 pub use self::rootfs::{ROOTFS_PATH, RootParts, RootTree};
@@ -26,7 +28,7 @@ use crate::error::{Error, Result};
 use crate::machine::{
     Certificates, DesktopFacts, GrantedPath, Machine, read_real, resolve_existing,
 };
-use crate::manifest::{Config, Entry, NetworkMode, PathPattern, ProjectAccess, SecretSource};
+use crate::manifest::{Config, Entry, PathPattern, ProjectAccess, SecretSource};
 use crate::names::{EnvName, UserPath};
 use crate::policy::{Policy, Sourced};
 use crate::project::Project;
@@ -75,10 +77,11 @@ pub struct Facts {
     pub git_excludes: Option<Vec<u8>>,
     /// The terminal's description, where the user's terminal brings its own.
     pub terminfo: Option<(PathBuf, Vec<u8>)>,
-    /// The host's `resolv.conf` and `hosts`, for a box on the host's network.
-    pub host_resolver: Option<[Vec<u8>; 2]>,
+    pub etc: HostEtc,
     /// The system's root certificates with the user's own, if the user has any.
     pub certificates: Option<Certificates>,
+    /// What the user has set up and the box does not get, with the reason.
+    pub notices: Vec<String>,
 }
 
 impl Facts {
@@ -132,15 +135,14 @@ impl Facts {
         let user_git = project
             .as_ref()
             .map_or_else(|| UserConfig::read(&machine.dirs.home, None), |p| p.user_git.clone());
-        let read = |path: &str| std::fs::read(path).unwrap_or_default();
+        let certificates = machine.certificates(&config.proxy.ca_files, &mut facts.notices)?;
         Ok(Self {
             variables: std::env::vars_os().collect(),
             git_settings: [user_git.shared_settings(), lfs_settings].concat(),
             git_excludes: user_git.excludes(&machine.tainted),
             terminfo: own_terminfo(machine),
-            certificates: machine.certificates(&config.proxy.ca_files)?,
-            host_resolver: (policy.network.value == NetworkMode::Host)
-                .then(|| [read("/etc/resolv.conf"), read("/etc/hosts")]),
+            certificates,
+            etc: HostEtc::read(policy, config, rootfs.as_ref().map(|parts| &parts.tree)),
             project,
             no_project_because,
             grants,
@@ -168,7 +170,7 @@ impl Facts {
         // Also if they are only the system's, which npm and pip would not otherwise consult.
         let trust = |config: &Config| {
             machine
-                .certificates(&config.proxy.ca_files)?
+                .certificates(&config.proxy.ca_files, &mut Vec::new())?
                 .map_or_else(|| Certificates::read(Vec::new()), Ok)
         };
         let certificates =

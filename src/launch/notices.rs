@@ -37,6 +37,7 @@ pub fn before(launch: &Launch, home: Option<&Home>) -> Vec<String> {
         .into_iter()
         .flatten()
         .chain(missing.map(|missing| missing.value.clone()))
+        .chain(launch.facts.notices.iter().cloned())
         .collect()
 }
 

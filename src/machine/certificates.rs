@@ -1,6 +1,6 @@
-//! The system's root certificates, with the user's `ca_files` added.
+//! The system's root certificates, with the user's own added.
 
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
 use base64::Engine;
 use rustls::pki_types::CertificateDer;
@@ -20,6 +20,20 @@ const SYSTEM_BUNDLES: [&str; 4] = [
     "/etc/ssl/ca-bundle.pem",
     "/etc/ssl/cert.pem",
 ];
+/// How people tell their tools of a company's CA. Each names a file, or a list of directories.
+const VARIABLES: [&str; 10] = [
+    "SSL_CERT_FILE",
+    "SSL_CERT_DIR",
+    "NIX_SSL_CERT_FILE",
+    "NODE_EXTRA_CA_CERTS",
+    "AWS_CA_BUNDLE",
+    "CARGO_HTTP_CAINFO",
+    "CURL_CA_BUNDLE",
+    "GIT_SSL_CAINFO",
+    "PIP_CERT",
+    "REQUESTS_CA_BUNDLE",
+];
+const MAX_FILES: usize = 500;
 const FILE_LIMIT: u64 = 2 << 20;
 const BASE64: base64::engine::GeneralPurpose = base64::engine::general_purpose::STANDARD;
 
@@ -33,15 +47,74 @@ pub struct Certificates {
 }
 
 impl Machine {
-    /// `None` if the system's roots are all that there is to trust.
-    pub fn certificates(&self, files: &[UserPath]) -> Result<Option<Certificates>> {
+    /// `None` if the system's roots are all that there is to trust. A fault in `ca_files` is an
+    /// error. One in a variable, which was not set for appbox, is added to `notices`.
+    pub fn certificates(
+        &self,
+        ca_files: &[UserPath],
+        notices: &mut Vec<String>,
+    ) -> Result<Option<Certificates>> {
+        let named = files_in_variables();
+        if ca_files.is_empty() && named.is_empty() {
+            return Ok(None);
+        }
         let locate = |file| Ok(self.resolve_trusted(&self.expansions().expand(file)?)?.real);
-        let read = || Certificates::read(files.iter().map(locate).collect::<Result<_>>()?);
-        (!files.is_empty())
-            .then(read)
-            .transpose()
-            .map_err(|error| error.within("`ca_files` in config.toml"))
+        let read = || Certificates::read(ca_files.iter().map(locate).collect::<Result<_>>()?);
+        let mut trusted = read().map_err(|error| error.within("`ca_files` in config.toml"))?;
+        for (variable, path) in named {
+            if let Err(error) = self.add_certificates(&mut trusted, &path) {
+                notices.push(format!("not following ${variable}: {}", error.message));
+            }
+        }
+        Ok(Some(trusted).filter(|trusted| !trusted.files.is_empty()))
     }
+
+    fn add_certificates(&self, trusted: &mut Certificates, path: &Path) -> Result<()> {
+        let real = self.resolve_trusted(path)?.real;
+        // The daemon trusts these too, when it sends a real key.
+        if self.tainted.writable_root(&real).is_some() {
+            return Err(Error::new(format!(
+                "a box has been able to write {}. To trust it anyway, add it to `ca_files`",
+                shown(&real)
+            )));
+        }
+        if trusted.files.len() == MAX_FILES {
+            return Err(Error::new(format!("it names more than {MAX_FILES} files")));
+        }
+        trusted.add_file(real)
+    }
+}
+
+fn system_bundle() -> Option<PathBuf> {
+    SYSTEM_BUNDLES.iter().find_map(|path| resolve_existing(path.as_ref())).map(|found| found.real)
+}
+
+/// What [`VARIABLES`] name, apart from the system's own roots.
+fn files_in_variables() -> Vec<(&'static str, PathBuf)> {
+    let mut files: Vec<(&str, PathBuf)> = Vec::new();
+    for variable in VARIABLES {
+        let Some(value) = std::env::var_os(variable) else { continue };
+        for path in std::env::split_paths(&value).filter(|path| path.is_absolute()) {
+            let is_systems = SYSTEM_BUNDLES
+                .iter()
+                .any(|bundle| Path::new(bundle).starts_with(&path))
+                || resolve_existing(&path).is_some_and(|found| Some(found.real) == system_bundle());
+            if is_systems || files.iter().any(|(_, known)| *known == path) {
+                continue;
+            }
+            match std::fs::read_dir(&path) {
+                Ok(entries) => {
+                    // OpenSSL reads only the links that `openssl rehash` makes.
+                    let paths = entries.flatten().map(|entry| entry.path());
+                    let hashed =
+                        paths.filter(|path| path.extension().is_some_and(|end| end == "0"));
+                    files.extend(hashed.take(MAX_FILES + 1).map(|path| (variable, path)));
+                }
+                Err(_) => files.push((variable, path)),
+            }
+        }
+    }
+    files
 }
 
 impl Certificates {
@@ -50,23 +123,30 @@ impl Certificates {
     }
 
     pub fn read(files: Vec<PathBuf>) -> Result<Self> {
-        let system_file = SYSTEM_BUNDLES
-            .iter()
-            .find_map(|path| resolve_existing(path.as_ref()))
-            .map(|found| found.real);
-        let read = |real: &PathBuf| {
-            read_real(real, FILE_LIMIT).with_context(|| format!("cannot read {}", shown(real)))
-        };
-        let mut bundle = system_file.as_ref().map(read).transpose()?.unwrap_or_default();
-        for file in &files {
-            let certificates = certificates_in(&read(file)?).ok_or_else(|| {
-                Error::new(format!("{} holds no readable certificate", shown(file)))
-                    .hint("save it in PEM or DER form")
-            })?;
-            bundle.extend(certificates.iter().flat_map(|der| pem(der).into_bytes()));
+        let system_file = system_bundle();
+        let bundle = system_file.as_deref().map(read_file).transpose()?.unwrap_or_default();
+        let mut trusted = Self { bundle, system_file, files: Vec::new() };
+        for file in files {
+            trusted.add_file(file)?;
         }
-        Ok(Self { bundle, system_file, files })
+        Ok(trusted)
     }
+
+    pub fn add_file(&mut self, real: PathBuf) -> Result<()> {
+        let certificates = certificates_in(&read_file(&real)?).ok_or_else(|| {
+            Error::new(format!("{} holds no readable certificate", shown(&real)))
+                .hint("save it in PEM or DER form")
+        })?;
+        for der in &certificates {
+            self.add(der);
+        }
+        self.files.push(real);
+        Ok(())
+    }
+}
+
+fn read_file(real: &Path) -> Result<Vec<u8>> {
+    read_real(real, FILE_LIMIT).with_context(|| format!("cannot read {}", shown(real)))
 }
 
 /// Only the certificates: people keep a CA's private key in the same file.

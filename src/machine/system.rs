@@ -4,6 +4,7 @@ use std::path::{Path, PathBuf};
 
 use super::resolve::{Symlink, resolve_existing};
 use crate::error::{Context, Result};
+use crate::text::list_entries;
 
 /// Read-only in every box, where they exist. `/usr` comes first, since others may be symlinks into it.
 const SYSTEM_DIRECTORIES: &[&str] = &[
@@ -18,9 +19,10 @@ const SYSTEM_DIRECTORIES: &[&str] = &[
     "/libx32",
     "/nix/store",
     "/gnu/store",
-    "/var/lib/ca-certificates",
     "/sys/devices/system/cpu",
 ];
+
+const PACKAGE_DATA: &str = include_str!("../../share/system-data.txt");
 
 /// What only root may read. A box that root starts has root's uid, and so could.
 const ROOT_SECRETS: &[&str] = &[
@@ -62,7 +64,8 @@ impl System {
             etc_entries: None,
             memory: info.totalram as u64 * u64::from(info.mem_unit),
         };
-        for resolved in SYSTEM_DIRECTORIES.iter().filter_map(|dir| resolve_existing(dir.as_ref())) {
+        let wanted = SYSTEM_DIRECTORIES.iter().copied().chain(list_entries(PACKAGE_DATA));
+        for resolved in wanted.filter_map(|dir| resolve_existing(dir.as_ref())) {
             system.symlinks.extend(resolved.symlinks);
             if !system.contains(&resolved.real) {
                 system.directories.push(resolved.real);

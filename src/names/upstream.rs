@@ -14,8 +14,19 @@ use crate::text::{percent_decoded, shown};
 #[derive(Clone, Serialize, Deserialize)]
 pub struct Upstream {
     pub address: Target,
+    /// It speaks SOCKS5, and not HTTP.
+    pub is_socks: bool,
+    /// The user name and the password.
+    pub login: Option<(Vec<u8>, Vec<u8>)>,
+}
+
+impl Upstream {
     /// The value of `Proxy-Authorization`.
-    pub authorization: Option<String>,
+    pub fn authorization(&self) -> Option<String> {
+        let (user, password) = self.login.as_ref()?;
+        let both = [&user[..], b":", password].concat();
+        Some(format!("Basic {}", base64::engine::general_purpose::STANDARD.encode(both)))
+    }
 }
 
 impl fmt::Debug for Upstream {
@@ -24,7 +35,7 @@ impl fmt::Debug for Upstream {
     }
 }
 
-/// `http://[user:password@]host[:port]`, or nothing at all for a direct connection.
+/// `http://[user:password@]host[:port]`, the same with `socks5://`, or nothing at all for a direct connection.
 #[derive(Debug, Clone)]
 pub struct UpstreamUrl(pub Option<Upstream>);
 
@@ -37,26 +48,32 @@ impl FromStr for UpstreamUrl {
         if text.is_empty() {
             return Ok(Self(None));
         }
-        let form = "write http://HOST:PORT or http://USER:PASSWORD@HOST:PORT";
-        let rest = match text.split_once("://") {
-            Some((scheme, rest)) if scheme.eq_ignore_ascii_case("http") => rest,
+        let form = "write http://HOST:PORT or socks5://HOST:PORT, with USER:PASSWORD@ if need be";
+        let (is_socks, rest) = match text.split_once("://") {
+            Some((scheme, rest)) if scheme.eq_ignore_ascii_case("http") => (false, rest),
+            // GNOME's settings write `socks://`.
+            Some((scheme, rest))
+                if ["socks", "socks5", "socks5h"].contains(&&*scheme.to_ascii_lowercase()) =>
+            {
+                (true, rest)
+            }
             Some((scheme, _)) if scheme.bytes().all(|byte| byte.is_ascii_alphanumeric()) => {
                 return Err(
                     Error::new(format!("a {}:// proxy is not supported", shown(scheme))).hint(form)
                 );
             }
-            _ => text,
+            _ => (false, text),
         };
         let (login, address) =
             rest.rsplit_once('@').map_or((None, rest), |(login, address)| (Some(login), address));
-        let address = Target::with_default_port(address.trim_end_matches('/'), 80)
+        let port = if is_socks { 1080 } else { 80 };
+        let address = Target::with_default_port(address.trim_end_matches('/'), port)
             .map_err(|_| Error::new("the proxy's host or port is malformed").hint(form))?;
-        let authorization = login.map(|login| {
-            let separator = if login.contains(':') { "" } else { ":" };
-            let decoded = percent_decoded(&format!("{login}{separator}"));
-            format!("Basic {}", base64::engine::general_purpose::STANDARD.encode(decoded))
+        let login = login.map(|login| {
+            let (user, password) = login.split_once(':').unwrap_or((login, ""));
+            (percent_decoded(user), percent_decoded(password))
         });
-        Ok(Self(Some(Upstream { address, authorization })))
+        Ok(Self(Some(Upstream { address, is_socks, login })))
     }
 }
 

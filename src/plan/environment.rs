@@ -95,7 +95,7 @@ pub fn build(
         set(name, &value);
     }
     if policy.network.value == NetworkMode::Proxy {
-        for (name, value) in proxy_variables() {
+        for (name, value) in proxy_variables(inputs) {
             set(name, value.as_ref());
         }
     }
@@ -117,16 +117,20 @@ pub fn build(
     variables.into_iter().collect()
 }
 
-fn proxy_variables() -> Vec<(&'static str, String)> {
+fn proxy_variables(inputs: &Inputs<'_>) -> Vec<(&'static str, String)> {
     // Python prefers the lower-case `all_proxy`, and httpx, which the model SDKs are built on,
     // refuses to start if that names SOCKS and an optional package is missing.
     let as_http = ["HTTP_PROXY", "http_proxy", "HTTPS_PROXY", "https_proxy", "all_proxy"];
     let mut variables = as_http.map(|name| (name, format!("http://{PROXY_ADDRESS}"))).to_vec();
     variables.push(("ALL_PROXY", format!("socks5h://{PROXY_ADDRESS}")));
-    variables.extend(
-        ["NO_PROXY", "no_proxy"]
-            .map(|name| (name, "localhost,.localhost,127.0.0.1,0.0.0.0,::1".into())),
-    );
+    let mut local = vec!["localhost", ".localhost", "127.0.0.1", "0.0.0.0", "::1"];
+    // Tools take an entry for all names below it as well, which then go the transparent way.
+    for (_, name) in &inputs.facts.etc.loopback_names {
+        if !local.contains(&name.as_str()) {
+            local.push(name);
+        }
+    }
+    variables.extend(["NO_PROXY", "no_proxy"].map(|name| (name, local.join(","))));
     variables
 }
 

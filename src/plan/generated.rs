@@ -11,6 +11,8 @@ pub const WRAPPERS: &str = crate::facts::BROUGHT_PROGRAMS;
 pub const CACHES: &str = "/.appbox/caches";
 pub const CERTIFICATES: &str = "/.appbox/ca-certificates.crt";
 pub const COMPAT_LIBRARY: &str = "/.appbox/init/old-gvisor.so";
+pub const PROFILE: &str = "/.appbox/etc/profile";
+const SYSTEM_PROFILE: &str = "/.appbox/etc/system-profile";
 const GIT_EXCLUDES: &str = "/.appbox/gitignore";
 
 pub fn runtime_directory(identity: Identity) -> PathBuf {
@@ -30,16 +32,30 @@ pub fn etc_files(inputs: &Inputs<'_>) -> impl Iterator<Item = (&'static str, Con
     let Inputs { machine, facts, identity, hostname, .. } = inputs;
     let (name, uid, gid) = (&machine.user.name, identity.uid, identity.gid);
     let field = |path: &Path| path.to_string_lossy().replace([':', '\n'], "_");
+    let mut passwd =
+        format!("{name}:x:{uid}:{gid}::{}:{}\n", field(&machine.dirs.home), field(&facts.shell));
+    for user in facts.etc.system_users.iter().filter(|user| user.id != uid && user.name != *name) {
+        let (name, uid, gid) = (&user.name, user.id, user.gid.unwrap_or(user.id));
+        passwd += &format!("{name}:x:{uid}:{gid}::/nonexistent:/bin/false\n");
+    }
+    let system_groups = &facts.etc.system_groups;
+    let mut group = String::new();
+    if !system_groups.iter().any(|group| group.id == gid) {
+        group += &format!("{name}:x:{gid}:\n");
+    }
+    for system in system_groups {
+        group += &format!("{}:x:{}:\n", system.name, system.id);
+    }
     // Files of every other user and group show as 65534.
-    let passwd = format!(
-        "{name}:x:{uid}:{gid}::{}:{}\nnobody:x:65534:65534::/nonexistent:/bin/false\n",
-        field(&machine.dirs.home),
-        field(&facts.shell)
-    );
-    let group = format!("{name}:x:{gid}:\nnogroup:x:65534:\n");
-    let own_names =
-        format!("127.0.0.1 localhost\n::1 localhost\n127.0.0.1 {hostname}\n").into_bytes();
-    let (resolver, hosts) = match &facts.host_resolver {
+    passwd += "nobody:x:65534:65534::/nonexistent:/bin/false\n";
+    group += "nogroup:x:65534:\n";
+
+    let mut own_names = format!("127.0.0.1 localhost\n::1 localhost\n127.0.0.1 {hostname}\n");
+    for (address, name) in &facts.etc.loopback_names {
+        own_names += &format!("{address} {name}\n");
+    }
+    let own_names = own_names.into_bytes();
+    let (resolver, hosts) = match &facts.etc.resolver {
         Some([resolver, hosts]) => (resolver.clone(), [&own_names[..], hosts].concat()),
         None => (b"nameserver 127.0.0.1\n".to_vec(), own_names),
     };
@@ -69,6 +85,10 @@ pub fn stage_files(inputs: &Inputs<'_>) -> Vec<(PathBuf, Content)> {
         files.push((GIT_EXCLUDES.into(), file(excludes.clone())));
     }
     files.push((GIT_CONFIG.into(), file(git_config)));
+    if let Some((_, script)) = &facts.etc.profile {
+        files.push((SYSTEM_PROFILE.into(), file(script.clone())));
+        files.push((PROFILE.into(), file(include_str!("../../share/profile.sh"))));
+    }
     if let Some(library) = inputs.policy.runtime.support().compat_library {
         files.push((COMPAT_LIBRARY.into(), file(library)));
     }

@@ -118,6 +118,10 @@ impl Layout {
         for (path, content) in generated::stage_files(inputs) {
             self.add(path, content, "generated");
         }
+        if let Some((path, _)) = &inputs.facts.etc.profile {
+            let why = "so that login shells keep PATH";
+            self.mask(path, MaskKind::Replaced(generated::PROFILE.into()), why);
+        }
         if let Some(path) = inputs
             .run
             .certificates

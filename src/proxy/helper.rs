@@ -4,6 +4,7 @@
 //! opens logs, reads root certificates, and removes the daemon's socket. It is forked before any
 //! box registers, so it never holds a key. It opens only the [`Files`] that a supervisor has sealed.
 
+use std::ffi::CString;
 use std::fs::File;
 use std::io::{self, Write};
 use std::net::IpAddr;
@@ -23,12 +24,15 @@ use crate::ipc::Sealed;
 use crate::ipc::channel::Channel;
 use crate::machine::Certificates;
 use crate::process;
+use crate::sys::resolver;
 use crate::sys::signals::restore_default;
 
 #[derive(Serialize, Deserialize)]
 enum Job {
     /// The addresses go to the pipe that comes with this, as JSON. Nothing does if it fails.
     LookUp(String),
+    /// The name server's reply about a name and a type of record goes to the pipe, likewise.
+    Query(String, u16),
     /// The system's roots and those in `ca_files` go to the pipe, likewise, as PEM.
     ReadRoots(Sealed<Files>),
     /// The reply carries the file, unless it cannot be opened.
@@ -58,6 +62,10 @@ impl Helper {
 
     pub async fn look_up(&self, name: String) -> io::Result<Vec<IpAddr>> {
         Ok(serde_json::from_slice(&self.output_of(Job::LookUp(name)).await?)?)
+    }
+
+    pub async fn query(&self, name: String, kind: u16) -> io::Result<Vec<u8>> {
+        self.output_of(Job::Query(name, kind)).await
     }
 
     pub async fn read_roots(&self, files: &Sealed<Files>) -> io::Result<Vec<u8>> {
@@ -107,6 +115,9 @@ fn serve(daemon: &Channel, dir: &SocketDir) -> io::Result<()> {
         match job {
             Job::LookUp(name) => answer_from_thread(fds.pop(), move || {
                 serde_json::to_vec(&routes::addresses_of(&name).ok()?).ok()
+            }),
+            Job::Query(name, kind) => answer_from_thread(fds.pop(), move || {
+                resolver::query(&CString::new(name).ok()?, kind)
             }),
             Job::ReadRoots(files) => answer_from_thread(fds.pop(), move || {
                 let paths = files.read().ok()?.ca_files.into_iter().map(Into::into).collect();

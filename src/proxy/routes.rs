@@ -36,7 +36,8 @@ impl Routes {
                 |name: String| Some((variable(&name).filter(|value| !value.is_empty())?, name));
             set(name.to_lowercase()).or_else(|| set(name.into()))
         };
-        let upstream = match (&config.proxy.upstream, either_case("HTTPS_PROXY")) {
+        let named = ["HTTPS_PROXY", "ALL_PROXY", "HTTP_PROXY"].into_iter().find_map(either_case);
+        let upstream = match (&config.proxy.upstream, named) {
             (Some(url), _) => url.0.clone(),
             (None, Some((url, name))) => {
                 url.parse::<UpstreamUrl>()

@@ -3,6 +3,7 @@
 
 pub mod fs;
 pub mod readable;
+pub mod resolver;
 pub mod security;
 pub mod signals;
 pub mod process;

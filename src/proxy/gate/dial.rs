@@ -11,6 +11,8 @@ use rustix::net::sockopt;
 use tokio::io::{AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt};
 use tokio::net::TcpStream;
 use tokio::time::timeout;
+use tokio_socks::TargetAddr;
+use tokio_socks::tcp::Socks5Stream;
 
 use crate::error::describe;
 use crate::names::{Host, Target, Upstream};
@@ -34,7 +36,7 @@ pub const WANTS_LOGIN: &str = "it wants a user name and password that it accepts
 #[derive(Clone, Copy, PartialEq)]
 pub enum Mode {
     Tunnel,
-    /// For plain requests, which an upstream proxy takes as they are.
+    /// For plain requests, which an upstream HTTP proxy takes as they are.
     Requests,
 }
 
@@ -156,10 +158,13 @@ async fn through<N: Network>(
 ) -> Result<N::Stream, Refusal> {
     let Target { host, port } = &upstream.address;
     let mut stream = connect_to_any(network, &addresses_of(network, host).await?, *port).await?;
+    if upstream.is_socks {
+        return through_socks(stream, upstream, target).await;
+    }
     if mode == Mode::Requests {
         return Ok(stream);
     }
-    let login = match &upstream.authorization {
+    let login = match upstream.authorization() {
         Some(value) => format!("Proxy-Authorization: {value}\r\n"),
         None => String::new(),
     };
@@ -181,6 +186,28 @@ async fn through<N: Network>(
         Some(code) => Err(Refusal::Unreachable(format!("it answered {code}"))),
         None => Err(Refusal::Unreachable("it does not speak HTTP".into())),
     }
+}
+
+/// The proxy gets the name, and resolves it as an HTTP proxy would.
+async fn through_socks<S: AsyncRead + AsyncWrite + Unpin>(
+    stream: S,
+    upstream: &Upstream,
+    target: &Target,
+) -> Result<S, Refusal> {
+    let address = match &target.host {
+        Host::Name(name) => TargetAddr::Domain(name.into(), target.port),
+        Host::Address(address) => TargetAddr::Ip((*address, target.port).into()),
+    };
+    let connected = match &upstream.login {
+        Some((user, password)) => {
+            let [user, password] = [user, password].map(|bytes| String::from_utf8_lossy(bytes));
+            Socks5Stream::connect_with_password_and_socket(stream, address, &user, &password).await
+        }
+        None => Socks5Stream::connect_with_socket(stream, address).await,
+    };
+    connected
+        .map(Socks5Stream::into_inner)
+        .map_err(|error| Refusal::Unreachable(error.to_string().to_lowercase()))
 }
 
 pub struct System<'a>(pub &'a Quota);

@@ -105,7 +105,7 @@ impl Admitted {
         // answer can change them. A public address passes. One of this machine or of a private or
         // link-local network passes only if the user has listed the host in `private_hosts`, or has
         // typed that address into a rule: see `Routes::sort_addresses`. The user's config may send
-        // the target to a fixed address instead, which is not checked. That config or `HTTPS_PROXY`
+        // the target to a fixed address instead, which is not checked. That config or the shell
         // may name an upstream proxy, which does its own look-up: see `Routes::checks_addresses`.
         let dialled = dial::reach(&network, &session.routes, target, &self.rule, mode);
 
@@ -157,4 +157,18 @@ pub async fn may_resolve(session: &Rc<Session>, name: &Host, is_repeat: bool) ->
         LogEntry::of_query(session, name).refuse_by(verdict);
     }
     false
+}
+
+/// Whether a query for the records at `name` may go to the host's name server: yes, if the rules
+/// allow its `owner` on any port. Either way it is logged.
+pub async fn admit_query(session: &Rc<Session>, name: &Host, owner: &Host) -> Option<LogEntry> {
+    session.rules.are_readable().await;
+    let verdict = session.rules.current().verdict_on_any_port(owner);
+    let Verdict::Allowed(rule) = verdict else {
+        LogEntry::of_query(session, owner).refuse_by(verdict);
+        return None;
+    };
+    let entry = LogEntry::of_query(session, name);
+    entry.note_rule(rule);
+    Some(entry)
 }

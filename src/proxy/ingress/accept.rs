@@ -30,7 +30,7 @@ pub fn serve(session: &Rc<Session>, box_fds: Vec<(BoxFd, OwnedFd)>) -> Result<()
         let (presence, session) = (session.count_listener(), Rc::clone(session));
         if role == BoxFd::Resolver {
             rustix::io::ioctl_fionbio(&fd, true).context(step)?;
-            let socket = tokio::net::UdpSocket::from_std(fd.into()).context(step)?;
+            let socket = Rc::new(tokio::net::UdpSocket::from_std(fd.into()).context(step)?);
             spawn_local(async move {
                 tokio::select! { () = dns::serve(&session, &socket) => {}, () = session.stopped_accepting() => {} }
                 drop((socket, presence));

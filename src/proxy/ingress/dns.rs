@@ -1,11 +1,12 @@
-//! The box's name server. It never asks another: an allowed name gets a fake address, and is
-//! resolved for real only when a connection to that comes in.
+//! The box's name server. An allowed name gets a fake address, and is resolved for real only when a
+//! connection to that comes in. Only a query for its SRV, TXT or MX records is passed on.
 
-use std::net::Ipv4Addr;
+use std::net::{Ipv4Addr, SocketAddr};
 use std::rc::Rc;
 use std::time::{Duration, Instant};
 
 use tokio::net::UdpSocket;
+use tokio::task::spawn_local;
 
 use crate::names::Host;
 use crate::proxy::gate::{self, LogEntry};
@@ -17,6 +18,8 @@ const HEADER_BYTES: usize = 12;
 const MAX_QUERY_BYTES: usize = 512;
 const TYPE_A: u16 = 1;
 const TYPE_AAAA: u16 = 28;
+/// MX, TXT and SRV, by which clients of mail servers and databases find them.
+const FORWARDED_TYPES: [u16; 3] = [15, 16, 33];
 /// Short, so that a cached answer doesn't hide a later `deny` from the log for long.
 const SECONDS_TO_LIVE: u32 = 30;
 /// Resolvers ask for a name's IPv4 and IPv6 addresses together, which should be one line of log.
@@ -40,12 +43,18 @@ pub enum Answer {
     NoSuchName,
 }
 
-pub async fn serve(session: &Rc<Session>, socket: &UdpSocket) {
+pub async fn serve(session: &Rc<Session>, socket: &Rc<UdpSocket>) {
     let mut packet = [0; MAX_QUERY_BYTES];
     let mut last: Option<(Option<Host>, u16, Instant)> = None;
     loop {
         let Ok((length, sender)) = socket.recv_from(&mut packet).await else { continue };
         let Some(query) = parse(&packet[..length]) else { continue };
+        if FORWARDED_TYPES.contains(&query.kind) {
+            if let Some(answer) = forward(session, &query, socket, sender).await {
+                let _ = socket.send_to(&reply(&query, answer), sender).await;
+            }
+            continue;
+        }
         let is_repeat = last.take().is_some_and(|(name, kind, at)| {
             name == query.name && kind != query.kind && at.elapsed() < REPEAT_WINDOW
         });
@@ -76,6 +85,53 @@ async fn answer(session: &Rc<Session>, query: &Query<'_>, is_repeat: bool) -> An
         ),
         _ => Answer::Empty,
     }
+}
+
+/// Has a task of its own ask the host's name server, unless there is an answer at once.
+async fn forward(
+    session: &Rc<Session>,
+    query: &Query<'_>,
+    socket: &Rc<UdpSocket>,
+    sender: SocketAddr,
+) -> Option<Answer> {
+    let Some(host @ Host::Name(name)) = &query.name else { return Some(Answer::NoSuchName) };
+    if host.is_loopback() {
+        return Some(Answer::Empty);
+    }
+    let Some(entry) = gate::admit_query(session, host, &owner_of(name)).await else {
+        return Some(Answer::NoSuchName);
+    };
+    let Ok(permit) = session.quota.lookups.clone().try_acquire_owned() else {
+        entry.refuse(Refusal::Unreachable("too many look-ups at once".into()));
+        return Some(Answer::Failure);
+    };
+    let (socket, name, kind) = (Rc::downgrade(socket), name.clone(), query.kind);
+    let (start, empty) = (query.start.to_vec(), reply(query, Answer::Empty));
+    spawn_local(async move {
+        let real = entry.session.quota.helper.query(name, kind).await.unwrap_or_default();
+        // The client expects its own id, and the question in its own spelling.
+        let packet = match real.get(start.len()..) {
+            Some(records) => {
+                [&start[..2], &real[2..HEADER_BYTES], &start[HEADER_BYTES..], records].concat()
+            }
+            None => empty,
+        };
+        drop((entry, permit));
+        if let Some(socket) = socket.upgrade() {
+            let _ = socket.send_to(&packet, sender).await;
+        }
+    });
+    None
+}
+
+/// The host that a name like `_service._tcp.example.com` tells about.
+fn owner_of(mut name: &str) -> Host {
+    for _ in 0..2 {
+        if let Some((_, rest)) = name.split_once('.').filter(|_| name.starts_with('_')) {
+            name = rest;
+        }
+    }
+    Host::Name(name.into())
 }
 
 /// Only a standard query with one question, whose name is not compressed.

@@ -87,7 +87,7 @@ impl Forwarder {
         let injector = entry.session.injector(&entry.target);
         let mut scrubber = injector.scrubber();
         let upstream = match entry.session.routes.route(&entry.target) {
-            Route::Through(upstream) if !is_secure => Some(upstream),
+            Route::Through(upstream) if !is_secure && !upstream.is_socks => Some(upstream),
             _ => None,
         };
 
@@ -237,7 +237,7 @@ fn readdress(
     if let Some(upstream) = upstream {
         uri = format!("http://{authority}{uri}");
         // A TRACE would echo the password back into the box.
-        let login = upstream.authorization.as_ref().filter(|_| request.method != Method::TRACE);
+        let login = upstream.authorization().filter(|_| request.method != Method::TRACE);
         let login = login.and_then(|value| HeaderValue::try_from(value).ok());
         request.headers.extend(login.map(|value| (header::PROXY_AUTHORIZATION, value)));
     }

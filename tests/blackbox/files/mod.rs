@@ -2,4 +2,5 @@
 
 mod isolation;
 mod rootfs;
+mod system;
 mod toolchains;

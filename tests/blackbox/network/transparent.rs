@@ -78,19 +78,64 @@ fn an_address_is_reachable_only_by_a_rule_that_names_it() {
     inside.connect("192.0.2.2", 443).unwrap_err().has("unreachable");
 }
 
-/// The daemon runs on a staged host whose only name server is a socket of the test's.
-#[test]
-fn no_look_up_leaves_the_box_and_a_denied_name_is_never_looked_up() {
-    let world = World::new();
-    world.write("~/resolv.conf", "nameserver 127.0.0.1\noptions attempts:1 timeout:1\n");
+/// The daemon runs on a staged host whose only name server is the socket that is returned.
+fn with_name_server(world: &World, command: &str) -> (Inside, std::net::UdpSocket) {
+    world.write("~/resolv.conf", "nameserver 127.0.0.1\noptions attempts:1 timeout:20\n");
     world.write("~/nsswitch.conf", "hosts: dns\n");
     let stage = "mount --bind ~/resolv.conf /etc/resolv.conf; mount --bind ~/nsswitch.conf /etc/nsswitch.conf; echo 0; exec ./probe name-server";
     let mut staged = world.command("unshare");
-    let launch =
-        format!("{stage} $APPBOX exec --allow-host '*.allowed.test' sh -c 'exec ./probe sockets'");
+    let launch = format!("{stage} $APPBOX exec --allow-host '*.allowed.test' sh -c '{command}'");
     staged.args(["--user", "--map-root-user", "--mount", "--net", "sh", "-ec", &launch]);
-    let mut inside = Inside::start(&world, staged);
-    let name_server = inside.name_server.take().unwrap();
+    let mut inside = Inside::start(world, staged);
+    let name_server = inside.name_server.take().unwrap().into();
+    (inside, name_server)
+}
+
+#[test]
+#[ignore = "needs dig"]
+fn the_service_records_of_an_allowed_name_are_looked_up_and_no_others() {
+    let world = World::new();
+    let dig =
+        "{ dig +short SRV _db._tcp.leak.test; dig +short SRV _db._tcp.Allowed.test; } > found";
+    let (inside, name_server) = with_name_server(&world, &format!("{dig} & ./probe sockets; wait"));
+    let mut query = [0; 512];
+    let (length, sender) = name_server.recv_from(&mut query).unwrap();
+    let mut reply = query[..length].to_vec();
+    String::from_utf8_lossy(&reply).has("_db").has("allowed").lacks("leak");
+    // While that answer is outstanding, others are given.
+    assert_eq!(inside.connect("denied.test", 443).unwrap_err(), "no such name");
+
+    (reply[2], reply[7]) = (0x81, 1);
+    reply.extend(b"\xc0\x0c\0\x21\0\x01\0\0\0\x09\0\x0b\0\x01\0\x02\x15\x38\x02pg\xc0\x15");
+    name_server.send_to(&reply, sender).unwrap();
+    inside.finish();
+    assert_eq!(world.read("found"), "1 2 5432 pg.Allowed.test.\n");
+    let log = world.appbox(&["log"]).ok().stdout;
+    log.has("_db._tcp.allowed.test").has("leak.test");
+}
+
+#[test]
+fn a_name_for_the_hosts_loopback_is_one_for_the_boxs_unless_the_user_routes_it() {
+    let (world, routed) = (World::new(), Server::saying(None, "routed\n"));
+    world.resolve(&[("api.test:80", &routed)], "");
+    world.write(
+        "~/hosts",
+        "127.0.0.1 localhost\n127.0.0.1\tShop.test api.test # not.test\r\n10.1.2.3 intranet.test\n",
+    );
+    let look = "getent hosts shop.test not.test intranet.test; curl -s http://api.test/; curl -sS http://shop.test:1/";
+    let seen = world
+        .staged(&format!(
+            "mount --bind ~/hosts /etc/hosts; $APPBOX exec --allow-host api.test sh -c '{look}'"
+        ))
+        .run();
+    seen.stdout.has("127.0.0.1       shop.test").has("routed").lacks("not.test").lacks("intranet");
+    seen.stderr.has("connect to shop.test port 1");
+}
+
+#[test]
+fn no_look_up_of_an_address_leaves_the_box_and_a_denied_name_is_never_looked_up() {
+    let world = World::new();
+    let (inside, name_server) = with_name_server(&world, "exec ./probe sockets");
 
     assert_eq!(inside.connect("leak.denied.test", 443).unwrap_err(), "no such name");
     assert_eq!(

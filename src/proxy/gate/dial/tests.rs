@@ -152,7 +152,8 @@ async fn a_private_literal_needs_the_users_own_word() {
 
 #[tokio::test]
 async fn the_catch_all_does_not_open_an_intranet_through_an_upstream() {
-    let upstream = Upstream { address: "10.0.0.9:3128".parse().unwrap(), authorization: None };
+    let upstream =
+        Upstream { address: "10.0.0.9:3128".parse().unwrap(), is_socks: false, login: None };
     let routes = Routes { upstream: Some(upstream), ..Routes::default() };
     let rule = ListedRule { rule: "*".parse().unwrap(), group: None, origin: manifest() };
     for (answer, expected) in [("10.0.0.1", &[][..]), ("93.184.216.34", &["10.0.0.9"])] {
