@@ -1,20 +1,26 @@
-//! `adopt`.
+//! `adopt`, and what `install` offers of it.
 
-use std::path::Path;
-
+use super::r#override::Override;
 use super::{homes, output};
 use crate::dirs::Dirs;
 use crate::error::{Error, Result};
 use crate::machine::Machine;
-use crate::manifest::{HomeMode, HomePart, RelativePath};
+use crate::manifest::{HomeMode, Layer};
 use crate::names::AppName;
-use crate::store::Adoptee;
-use crate::text::shown;
+use crate::policy::Policy;
+use crate::store::{Extent, Settings, users_path};
+use crate::text::{shown, some_of};
+
+const MAX_BYTES: u64 = 1 << 30;
+const MAX_NAMED: usize = 12;
 
 #[derive(clap::Args)]
 pub struct Args {
     /// The app
     app: AppName,
+    /// Copy your login too, and the credentials among your settings, which the app can then read
+    #[arg(long)]
+    with_login: bool,
     /// Accepted for likeness with other commands; nothing is asked
     #[arg(short, long, hide = true)]
     yes: bool,
@@ -24,51 +30,89 @@ pub fn run(dirs: &Dirs, args: &Args) -> Result<()> {
     let app = &args.app;
     let (_, policy) = homes::installed_policy(dirs, app)?;
     if policy.home == HomeMode::Tmpfs {
-        return Err(homes::keeps_no_home(app));
+        let error = homes::keeps_no_home(app);
+        return Err(match policy.settings.is_empty() {
+            true => error,
+            false => error.hint(format!(
+                "to start each run with them: appbox override {app} --with-settings"
+            )),
+        });
     }
-    if policy.adopt.is_empty() {
-        return Err(Error::new(format!(
-            "the manifest of {app} does not say where its settings are"
-        ))
-        .hint("name them under `home.adopt`"));
+    if policy.adopt.is_empty() && policy.settings.is_empty() {
+        let why = format!("the manifest of {app} does not say where its settings are");
+        return Err(Error::new(why).hint("name them under `home.settings`"));
     }
-    let adoptees = Adoptee::all(&Machine::survey(dirs)?, &policy.adopt)?;
-    if adoptees.is_empty() {
-        output::say(&format!(
-            "There is nothing to adopt: your home has no {}.",
-            listed(&policy.adopt)
-        ));
-        return Ok(());
+    let mut machine = Machine::survey(dirs)?;
+    let extent = if args.with_login { Extent::WithLogin } else { Extent::Adopted };
+    let settings = Settings::collect(&mut machine, &policy, extent, MAX_BYTES)?;
+    if settings.found.is_empty() {
+        output::say(&format!("There is nothing to adopt: your home has no settings of {app}."));
+    } else {
+        bring(&machine, &policy, &settings)?;
     }
-    let (kept, stray_symlinks) = homes::lock_to_replace(dirs, app)?.adopt(&adoptees)?;
-    output::say(&format!(
-        "Copied {} into the home of {app}, which can now read any login or key in there. Yours are untouched.",
-        listed(adoptees.iter().map(|adoptee| adoptee.path))
-    ));
-    let is_copied = |name: &str| {
-        adoptees.iter().any(|adoptee| Path::new(name).starts_with(adoptee.path.as_path()))
-    };
-    let has_login = policy.login.iter().any(|part| match part {
-        HomePart::Whole(path) => {
-            is_copied(&path.to_string()) && dirs.home.join(path.as_path()).exists()
-        }
-        HomePart::InFile(_) => false,
-    });
-    if has_login {
+    if settings.has_any_of(&policy.login) {
         output::notice(&format!(
             "your login now exists twice. Where its refresh token works only once, as many do, the side that renews it first logs the other out. To keep both, log in anew inside the box of {app}"
         ));
-    }
-    if !stray_symlinks.is_empty() {
+    } else if has_login(&machine, &policy) {
         output::say(&format!(
-            "Links were copied as links, and these may lead nowhere in its box: {}",
-            stray_symlinks.join(", ")
+            "Your login is not copied. Log in inside the box, or: appbox adopt {app} --with-login"
         ));
     }
-    homes::say_how_to_undo(app, &kept, !policy.login.is_empty());
     Ok(())
 }
 
-fn listed<'a>(paths: impl IntoIterator<Item = &'a RelativePath>) -> String {
-    paths.into_iter().map(|path| format!("~/{}", shown(path))).collect::<Vec<_>>().join(", ")
+/// After an app's first install. With `asks`, the user is at a terminal and has not said yes yet.
+pub fn offer(dirs: &Dirs, policy: &Policy, is_wanted: bool, asks: bool) -> Result<()> {
+    let (app, mut machine) = (&policy.app, Machine::survey(dirs)?);
+    let settings = Settings::collect(&mut machine, policy, Extent::Settings, MAX_BYTES)?;
+    if settings.found.is_empty() {
+        return Ok(());
+    }
+    let question = format!(
+        "Bring copies of your settings, without logins or history ({})?",
+        listed(&settings)
+    );
+    if is_wanted || (asks && output::confirm(&question, false).is_ok()) {
+        if policy.home == HomeMode::Persistent {
+            return bring(&machine, policy, &settings);
+        }
+        let mut changes = Layer::default();
+        changes.home.with_settings = Some(true);
+        Override::of(dirs, app)?.change(&machine, &changes, false)?;
+        output::say(&format!("Each run of {app} now starts with copies of {}.", listed(&settings)));
+        return Ok(());
+    }
+    let command = match policy.home {
+        HomeMode::Persistent => format!("adopt {app}"),
+        HomeMode::Tmpfs => format!("override {app} --with-settings"),
+    };
+    output::say(&format!("It starts without your settings. To bring them: appbox {command}"));
+    Ok(())
+}
+
+fn bring(machine: &Machine, policy: &Policy, settings: &Settings) -> Result<()> {
+    let app = &policy.app;
+    let kept = homes::lock_to_replace(&machine.dirs, app)?.adopt(settings, policy)?;
+    output::say(&format!(
+        "Copied {} into the home of {app}, which can read and change its copies. Yours are untouched.",
+        listed(settings)
+    ));
+    if !settings.left_out.is_empty() {
+        let mut left_out = settings.left_out.clone();
+        left_out.dedup();
+        output::say(&format!("Left out: {}.", some_of(&left_out, MAX_NAMED)));
+    }
+    homes::say_how_to_undo(app, &kept, settings.has_any_of(&policy.login));
+    Ok(())
+}
+
+fn has_login(machine: &Machine, policy: &Policy) -> bool {
+    let mut files = policy.login.iter().filter(|part| part.key().is_none());
+    files.any(|part| users_path(machine, policy, part.file()).exists())
+}
+
+fn listed(settings: &Settings) -> String {
+    let names: Vec<_> = settings.found.iter().map(|path| format!("~/{}", shown(path))).collect();
+    some_of(&names, MAX_NAMED)
 }

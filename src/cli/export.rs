@@ -54,8 +54,11 @@ pub fn run(dirs: &Dirs, args: &Args) -> Result<()> {
         .map(|root| Login::find(root, &dirs.home, &left_out))
         .transpose()?
         .unwrap_or_default();
-    let write =
-        |to: &File| tree::despite_modes(|| write_export(&installed, root.as_ref(), &login, to));
+    let write = |to: &File| {
+        tree::despite_modes(|| {
+            write_export(&installed, root.as_ref(), &login, &policy.cache_paths(), to)
+        })
+    };
     let bytes = match args.file.as_os_str() == "-" {
         true if io::stdout().is_terminal() => {
             Err(Error::new("standard output is a terminal").hint("name a file"))

@@ -1,7 +1,7 @@
 //! The flags that mirror the manifest.
 
 use std::ffi::{OsStr, OsString};
-use std::os::unix::ffi::OsStrExt;
+use std::os::unix::ffi::{OsStrExt, OsStringExt};
 use std::path::{Path, PathBuf};
 use std::str::FromStr;
 
@@ -9,6 +9,10 @@ use crate::dirs::Dirs;
 use crate::error::{Context, Error, ErrorKind, Result};
 use crate::manifest::{Entry, HomeMode, Layer, ProjectAccess, Text};
 use crate::names::UserPath;
+use crate::text::shown;
+
+/// It holds flags for a launch that a shim starts.
+const VARIABLE: &str = "APPBOX_FLAGS";
 
 #[derive(clap::Args, Default, PartialEq)]
 #[command(next_help_heading = "Permissions (a value that starts with ! takes an entry away)")]
@@ -40,6 +44,15 @@ pub struct Flags {
     /// Make more of the project read-only, in gitignore syntax
     #[arg(long, value_name = "PATTERN")]
     protect: Vec<String>,
+    /// Give the app another directory under the project's rules, with its secrets hidden
+    #[arg(long, value_name = "DIR")]
+    add_dir: Vec<OsString>,
+    /// What hidden dotenv files hold: empty (nothing), or standin (their names, with harmless values)
+    #[arg(long, value_name = "MODE", overrides_with = "dotenv")]
+    dotenv: Option<String>,
+    /// Keep this variable's real value in the stand-ins; implies --dotenv standin
+    #[arg(long, value_name = "NAME")]
+    reveal: Vec<String>,
     /// Pass a variable in, or set it
     #[arg(long, value_name = "NAME[=VALUE]")]
     env: Vec<String>,
@@ -67,6 +80,9 @@ pub struct Flags {
     /// Use an empty home that is gone when the app exits
     #[arg(long, overrides_with = "ephemeral")]
     ephemeral: bool,
+    /// Start such a home with copies of your settings for the app
+    #[arg(long, value_name = "BOOL", num_args = 0..=1, require_equals = true, default_missing_value = "true", hide_possible_values = true, overrides_with = "with_settings")]
+    with_settings: Option<bool>,
     /// Use DIR as the project, instead of the work tree around the current directory
     #[arg(long, value_name = "DIR", overrides_with_all = ["project", "no_project"])]
     project: Option<OsString>,
@@ -76,6 +92,9 @@ pub struct Flags {
     /// Let the app build sandboxes of its own
     #[arg(long, value_name = "BOOL", num_args = 0..=1, require_equals = true, default_missing_value = "true", hide_possible_values = true, overrides_with = "nested")]
     nested: Option<bool>,
+    /// Give the app your toolchains and their settings, as is the default
+    #[arg(long, value_name = "BOOL", num_args = 0..=1, require_equals = true, default_missing_value = "true", hide_possible_values = true, overrides_with = "user_tools")]
+    user_tools: Option<bool>,
     /// Run PROGRAM instead of the app's command
     #[arg(long, value_name = "PROGRAM", overrides_with = "command")]
     command: Option<String>,
@@ -88,6 +107,28 @@ pub struct Flags {
     /// An imported root filesystem, or host for this machine's system directories
     #[arg(long, overrides_with = "rootfs")]
     rootfs: Option<String>,
+}
+
+/// The words of `APPBOX_FLAGS`. They are checked alone, so that an error can name the variable.
+pub fn from_environment() -> Result<Vec<OsString>> {
+    let Some(text) = std::env::var_os(VARIABLE) else { return Ok(Vec::new()) };
+    let refuse = |why: &str| {
+        Error::new(format!("${VARIABLE}: {why}"))
+            .hint("it takes the flags of `appbox run`, quoted as in a shell")
+            .kind(ErrorKind::Usage)
+    };
+    let words = shlex::bytes::split(text.as_bytes()).ok_or(refuse("a quote is not closed"))?;
+    let words: Vec<OsString> = words.into_iter().map(OsString::from_vec).collect();
+    let command = clap::Command::new("").no_binary_name(true).disable_help_flag(true);
+    if words.iter().any(|word| word == "--") {
+        return Err(refuse("`--` is not a flag"));
+    }
+    if let Err(error) = <Flags as clap::Args>::augment_args(command).try_get_matches_from(&words) {
+        let message = error.to_string();
+        let first_line = message.lines().next().unwrap_or_default();
+        return Err(refuse(&shown(first_line.trim_start_matches("error: "))));
+    }
+    Ok(words)
 }
 
 impl Flags {
@@ -123,6 +164,9 @@ impl Flags {
         let project = &mut layer.project;
         project.hide = all("--hide", &self.hide)?;
         project.protect = all("--protect", &self.protect)?;
+        project.add_dirs = paths("--add-dir", &self.add_dir)?;
+        project.dotenv = all("--dotenv", self.dotenv.as_slice())?.pop();
+        project.reveal = all("--reveal", &self.reveal)?;
         project.git = all("--git", self.git.as_slice())?.pop();
         project.dir = self
             .project
@@ -150,7 +194,9 @@ impl Flags {
             }
         }
         layer.home.mode = self.ephemeral.then_some(HomeMode::Tmpfs);
+        layer.home.with_settings = self.with_settings;
         layer.sandbox.nested = self.nested;
+        layer.sandbox.user_tools = self.user_tools;
         layer.sandbox.runtime = all("--runtime", self.runtime.as_slice())?.pop();
         layer.sandbox.rootfs = all("--rootfs", self.rootfs.as_slice())?.pop();
         layer.command = self.command.map(|program| vec![Text(program)].try_into()).transpose()?;

@@ -1,5 +1,7 @@
 //! What the commands that work on a home share.
 
+use std::path::PathBuf;
+
 use super::output;
 use crate::dirs::Dirs;
 use crate::error::{Error, Result};
@@ -18,6 +20,11 @@ pub fn installed_policy(dirs: &Dirs, app: &AppName) -> Result<(Installed, Policy
         Layer::default(),
     )?;
     Ok((installed, policy))
+}
+
+/// None, for a home that has outlived its manifest.
+pub fn caches(dirs: &Dirs, app: &AppName) -> Vec<PathBuf> {
+    installed_policy(dirs, app).map(|(_, policy)| policy.cache_paths()).unwrap_or_default()
 }
 
 /// A home outlives its app's install, and one that is installed may keep none.

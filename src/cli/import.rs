@@ -63,9 +63,11 @@ pub fn run(dirs: &Dirs, args: &Args) -> Result<()> {
             ..Limits::USUAL
         };
         let home = homes::lock_to_replace(dirs, &name)?;
+        // By the manifest that is there: the archive has no say in what is lost.
+        let caches = homes::caches(dirs, &name);
         let unpack =
             |new: &File| tree::despite_modes(|| export.unpack_home(new, limits)).map_err(in_file);
-        match home.replace(Some("import"), unpack) {
+        match home.replace(Some("import"), &caches, unpack) {
             Ok(outcome) => replaced = outcome,
             Err(error) if had_home => return Err(error),
             Err(error) => return home.delete_leaving_snapshots().and(Err(error)),

@@ -15,7 +15,9 @@ use crate::launch::{Subject, Waiting, policy_of};
 use crate::machine::{Machine, Program};
 use crate::manifest::{Entry, HomeMode, Layer, Manifest, PathPattern};
 use crate::names::AppName;
-use crate::policy::{EnvValue, HostRules, ListedRule, Policy, Secret, Sourced, SummaryLine};
+use crate::policy::{
+    EnvValue, HostRules, ListedRule, Origin, Policy, Secret, Sourced, SummaryLine,
+};
 use crate::store::{Fetched, Installed};
 use crate::text::{shown, shown_word};
 
@@ -162,15 +164,29 @@ pub fn policy_json(policy: &Policy) -> Value {
         "command": policy.command,
         "yolo": policy.yolo,
         "always_yolo": policy.yolo_is_on,
+        "path_flags": policy.path_flags.value.iter().filter(|_| policy.path_flags.origin != Origin::BuiltIn).collect::<Vec<_>>(),
         "needs": policy.needs,
         "source": policy.sources.iter().map(ToString::to_string).collect::<Vec<_>>(),
-        "home": { "mode": policy.home, "login": policy.login, "no_export": policy.no_export, "adopt": policy.adopt },
+        "home": {
+            "mode": policy.home,
+            "login": policy.login,
+            "no_export": policy.no_export,
+            "settings": policy.settings,
+            "elsewhere": policy.elsewhere,
+            "with_settings": policy.with_settings,
+            "adopt": policy.adopt.iter().map(ToString::to_string).chain(policy.settings.iter().map(ToString::to_string)).collect::<Vec<_>>(),
+            "cache": policy.cache,
+        },
         "project": {
             "access": project.access,
             "git": project.git,
             "dir": project.dir,
             "hide": patterns(&project.hide),
             "protect": patterns(&project.protect),
+            "private": project.private,
+            "add_dirs": project.add_dirs.iter().map(|dir| &dir.value).collect::<Vec<_>>(),
+            "dotenv": project.dotenv,
+            "reveal": project.reveal,
         },
         "filesystem": { "read": grants(false), "write": grants(true) },
         "env": { "pass": variables(true), "set": variables(false), "stop_if_set": policy.stop_if_set },
@@ -191,7 +207,7 @@ pub fn policy_json(policy: &Policy) -> Value {
             "files": desktop.files,
         },
         "secrets": secrets,
-        "sandbox": { "nested": policy.nested, "runtime": policy.runtime, "rootfs": policy.rootfs.as_ref().map_or("host".into(), ToString::to_string) },
+        "sandbox": { "nested": policy.nested, "user_tools": policy.user_tools, "runtime": policy.runtime, "rootfs": policy.rootfs.as_ref().map_or("host".into(), ToString::to_string) },
     })
 }
 

@@ -2,16 +2,16 @@
 
 use std::ffi::OsString;
 
-use super::output;
 use super::progress::Meter;
 use super::proposal::{present, say_what_remains};
+use super::{adopt, output};
 use crate::dirs::Dirs;
 use crate::error::{Error, Result};
 use crate::install::Proposal;
 use crate::machine::Machine;
 use crate::manifest::Manifest;
 use crate::names::AppName;
-use crate::store::{Installed, Provenance};
+use crate::store::{Home, Installed, Provenance};
 use crate::text::{nearest, shown};
 
 #[derive(clap::Args)]
@@ -25,6 +25,9 @@ pub struct Args {
     /// Accept the permissions without being asked
     #[arg(short, long)]
     yes: bool,
+    /// Bring copies of your settings for the app, without being asked
+    #[arg(long)]
+    with_settings: bool,
     /// Fetch the program even if this machine has one
     #[arg(long)]
     fetch: bool,
@@ -55,6 +58,7 @@ pub fn run(dirs: &Dirs, args: &Args) -> Result<()> {
         true => {}
     }
     let verb = if Installed::exists(dirs, &name) { "Reinstall" } else { "Install" };
+    let is_first = !Installed::exists(dirs, &name) && !Home::was_made(dirs, &name);
     present(&proposal, &format!("{verb} {name}?"), args.yes)?;
 
     proposal.fetch_if_missing(&Meter::new())?;
@@ -62,7 +66,16 @@ pub fn run(dirs: &Dirs, args: &Args) -> Result<()> {
     let version =
         proposal.app.record.fetched.as_ref().map(|fetched| format!(" {}", fetched.version));
     output::say(&format!("Installed {name}{}.", version.unwrap_or_default()));
+    let mut brought = Ok(());
+    if is_first || args.with_settings {
+        brought = adopt::offer(dirs, &proposal.policy, args.with_settings, !args.yes)
+            .map_err(|error| error.within("your settings are not brought"));
+    }
     say_what_remains(&proposal);
+    match brought {
+        Err(error) if !args.with_settings => output::notice(&error.to_string()),
+        brought => brought?,
+    }
     Ok(())
 }
 

@@ -57,7 +57,9 @@ struct Cli {
 const EXIT_STATUS: &str = "\
 run, shell, exec and enter exit as the app did (128+N for signal N), with 125 when appbox failed, and \
 with 126 or 127 when the command cannot run or is missing. Other commands exit with 0, with 1 on \
-failure, and with 2 on wrong usage.";
+failure, and with 2 on wrong usage.
+
+run, shell, exec and explain take flags from $APPBOX_FLAGS too, which so reach an app's shim.";
 
 #[derive(Subcommand)]
 enum Command {
@@ -171,21 +173,29 @@ pub fn main() -> u8 {
     let early = if builds_box { FirstProcess::start() } else { None };
     // These hand every other status on from the app.
     let runs_app = builds_box || name == "enter";
-    let command = launch_alone().map_or_else(|| Cli::try_parse().map(|cli| cli.command), Ok);
-    let kind = match command {
-        Ok(command) => match dispatch(command, early) {
-            Ok(status) => return status,
-            Err(error) => {
-                output::error(&error);
-                error.kind
-            }
-        },
-        Err(error) => {
-            output::usage(&error);
-            if !error.use_stderr() {
+    let mut words: Vec<OsString> = std::env::args_os().collect();
+    let run = || {
+        if builds_box || name == "explain" {
+            words.splice(2..2, flags::from_environment()?);
+        }
+        let whole_parser = || Cli::try_parse_from(&words).map(|cli| cli.command);
+        match launch_alone(&words).map_or_else(whole_parser, Ok) {
+            Ok(command) => dispatch(command, early).map(Ok),
+            Err(error) => Ok(Err(error)),
+        }
+    };
+    let kind = match run() {
+        Ok(Ok(status)) => return status,
+        Ok(Err(usage)) => {
+            output::usage(&usage);
+            if !usage.use_stderr() {
                 return 0;
             }
             ErrorKind::Usage
+        }
+        Err(error) => {
+            output::error(&error);
+            error.kind
         }
     };
     match kind {
@@ -199,12 +209,12 @@ pub fn main() -> u8 {
 
 /// Describing every command to clap would take a tenth of a launch. Whatever is amiss, or asks for
 /// help, is left to the whole parser.
-fn launch_alone() -> Option<Command> {
+fn launch_alone(words: &[OsString]) -> Option<Command> {
     fn parse<T: clap::Args + clap::FromArgMatches>(words: Vec<OsString>) -> Option<T> {
         let command = T::augment_args(clap::Command::new("").no_binary_name(true));
         T::from_arg_matches_mut(&mut command.try_get_matches_from(words).ok()?).ok()
     }
-    let mut words = std::env::args_os().skip(1);
+    let mut words = words.iter().skip(1).cloned();
     let (name, words) = (words.next()?, words.collect::<Vec<_>>());
     let has_flags = words.first()?.as_encoded_bytes().starts_with(b"-");
     match name.to_str()? {

@@ -45,12 +45,15 @@ pub fn run(dirs: &Dirs, args: &Args) -> Result<()> {
     } else {
         Login::default()
     };
-    let replaced = home.reset(&login, !args.purge).map_err(|error| match error.hint {
-        None if !args.purge => {
-            error.hint("with --purge and without --keep-login, it needs no room for a copy")
-        }
-        _ => error,
-    })?;
+    let replaced =
+        home.reset(&login, &homes::caches(dirs, app), !args.purge).map_err(
+            |error| match error.hint {
+                None if !args.purge => {
+                    error.hint("with --purge and without --keep-login, it needs no room for a copy")
+                }
+                _ => error,
+            },
+        )?;
     output::say(&match (args.keep_login, login.is_empty()) {
         (true, true) => format!("Reset {app}. It had no login to keep."),
         (true, false) => format!("Reset {app}, all but its login."),

@@ -60,7 +60,11 @@ pub fn snapshot(dirs: &Dirs, args: &SnapshotArgs) -> Result<()> {
             .map(|()| output::say(&format!("Deleted the snapshot {} of {app}.", snapshot.name)));
     }
     let home = homes::lock_to_read(dirs, app)?;
-    let name = NewSnapshot::manual(dirs, app, name)?.copy_in(home.root()?, false)?;
+    let name = NewSnapshot::manual(dirs, app, name)?.copy_in(
+        home.root()?,
+        &homes::caches(dirs, app),
+        false,
+    )?;
     output::say(&format!("Saved the home of {app}. To go back to it: appbox restore {app} {name}"));
     if args.json { output::json(&json!({ "app": app, "name": name })) } else { Ok(()) }
 }
@@ -104,7 +108,7 @@ pub fn restore(dirs: &Dirs, args: &RestoreArgs) -> Result<()> {
     let keeps_login = !args.with_login && Installed::exists(dirs, app);
     let parts = if keeps_login { homes::installed_policy(dirs, app)?.1.login } else { Vec::new() };
     let current = Login::find(home.root()?, &dirs.home, &parts)?;
-    let kept = home.replace(Some("restore"), |new| {
+    let kept = home.replace(Some("restore"), &homes::caches(dirs, app), |new| {
         let _held = snapshot.hold()?;
         let source = File::open(snapshot.home()).context("cannot open the snapshot")?;
         if current.is_empty() {

@@ -1,5 +1,6 @@
 //! Everything that one launch finds out about the host.
 
+mod added;
 mod case;
 mod rootfs;
 mod etc;
@@ -33,7 +34,7 @@ use crate::names::{EnvName, UserPath};
 use crate::policy::{Policy, Sourced};
 use crate::project::Project;
 use crate::project::git::UserConfig;
-use crate::text::stable_hash;
+use crate::text::{some_of, stable_hash};
 use crate::tree::SETTINGS_LIMIT;
 
 /// What a box may know of its secrets.
@@ -51,6 +52,8 @@ pub struct Facts {
     pub project: Option<Project>,
     /// Why there is no project, though the policy asks for one.
     pub no_project_because: Option<String>,
+    /// More directories under the project's rules.
+    pub added: Vec<Project>,
     pub grants: Vec<GrantedPath>,
     /// Real paths outside the project that `hide` names, and files that secrets are read from.
     pub hidden: Vec<PathBuf>,
@@ -99,19 +102,24 @@ impl Facts {
         let reviewed = project.as_ref().filter(|_| policy.project.access == ProjectAccess::Review);
         let review =
             reviewed.map(|project| machine.review_layer(&policy.app, &project.root)).transpose()?;
+        let mut notices = Vec::new();
+        let added =
+            added::examine(machine, policy, project.as_ref(), &wanted.directories, &mut notices)?;
+        let projects = || project.iter().chain(&added);
+        notices.extend(projects().flat_map(|project| without_stand_in(machine, project)));
         let holds_appbox = |project: &Project| machine.own.executable.starts_with(&project.root);
-        if policy.nested && project.iter().filter(|project| project.writable).any(holds_appbox) {
+        if policy.nested && projects().filter(|project| project.writable).any(holds_appbox) {
             let why = "with `nested`, the app could replace appbox's own program, which is in the project";
             return Err(
                 Error::new(why).hint("install appbox elsewhere: cargo install --locked --path .")
             );
         }
         let grants = grants_of(machine, policy)?;
-        let root = project.as_ref().map(|project| project.root.as_path());
+        let roots = projects().map(|project| project.root.as_path());
         let granted = grants.iter().map(|grant| grant.resolved.real.as_path());
-        let mut finder = ToolFinder::new(machine, granted.chain(root).collect());
+        let mut finder = ToolFinder::new(machine, granted.chain(roots).collect());
         let [hidden, protected] = masked_in_grants(machine, policy, project.as_ref(), &grants)?;
-        let mut facts = Self { hidden, protected, ..Self::default() };
+        let mut facts = Self { hidden, protected, notices, ..Self::default() };
         match &wanted.rootfs {
             Some(tree) => facts.find_program_in(tree, machine, &wanted)?,
             None => facts.find_programs(machine, policy, &wanted, &mut finder)?,
@@ -129,7 +137,7 @@ impl Facts {
         } else {
             finder.finish(Toolchains::OnPath)?
         };
-        let in_view = || paths_in_view(machine, project.as_ref(), &grants);
+        let in_view = || paths_in_view(machine, projects(), &grants);
         let rootfs = wanted.rootfs.map(|tree| tree.around(in_view())).transpose()?;
 
         let user_git = project
@@ -145,6 +153,7 @@ impl Facts {
             etc: HostEtc::read(policy, config, rootfs.as_ref().map(|parts| &parts.tree)),
             project,
             no_project_because,
+            added,
             grants,
             tools,
             fetched: wanted.fetched,
@@ -230,22 +239,46 @@ impl Facts {
         for grant in self.grants.iter().filter(|grant| grant.writable) {
             machine.tainted.update(&grant.resolved.real, |_| {})?;
         }
-        let Some(project) = &self.project else { return Ok(Vec::new()) };
-        for git_dir in project.git_outside.iter().filter(|_| project.git_writable) {
-            machine.tainted.update(git_dir, |_| {})?;
+        let mut warnings = Vec::new();
+        for project in self.projects() {
+            warnings.extend(record_project(machine, project)?);
         }
-        let causes = project.warning_causes(&machine.dirs.home);
-        let mut is_news = false;
-        machine.tainted.update(&project.root, |record| {
-            is_news = !causes.is_subset(&record.warned);
-            record.warned.clone_from(&causes);
-            record.searched.extend(project.directories_with_masks());
-            record.hidden.extend(
-                project.survey.suspects.keys().filter(|path| project.hides(path)).map(stable_hash),
-            );
-        })?;
-        Ok(if is_news { project.warnings(&machine.dirs.home) } else { Vec::new() })
+        Ok(warnings)
     }
+
+    /// The project, and then the directories that are added to it.
+    pub fn projects(&self) -> impl Iterator<Item = &Project> + Clone {
+        self.project.iter().chain(&self.added)
+    }
+}
+
+fn record_project(machine: &Machine, project: &Project) -> Result<Vec<String>> {
+    for git_dir in project.git_outside.iter().filter(|_| project.git_writable) {
+        machine.tainted.update(git_dir, |_| {})?;
+    }
+    let causes = project.warning_causes(&machine.dirs.home);
+    let mut is_news = false;
+    machine.tainted.update(&project.root, |record| {
+        is_news = !causes.is_subset(&record.warned);
+        record.warned.clone_from(&causes);
+        record.searched.extend(project.directories_with_masks());
+        record.hidden.extend(
+            project.survey.suspects.keys().filter(|path| project.hides(path)).map(stable_hash),
+        );
+    })?;
+    Ok(if is_news { project.warnings(&machine.dirs.home) } else { Vec::new() })
+}
+
+/// One line for the dotenv files that stay empty.
+fn without_stand_in(machine: &Machine, project: &Project) -> Option<String> {
+    let mut files = Vec::new();
+    for (path, stand_in) in &project.stand_ins {
+        if let Err(why) = stand_in {
+            files.push(format!("{} ({why})", machine.dirs.short(&project.root.join(path))));
+        }
+    }
+    (!files.is_empty())
+        .then(|| format!("empty in the box, with no stand-in: {}", some_of(&files, 3)))
 }
 
 /// Those that exist. From here on, symlinks in the writable ones are not trusted.
@@ -268,10 +301,10 @@ fn grants_of(machine: &mut Machine, policy: &Policy) -> Result<Vec<GrantedPath>>
 /// The user's own paths and symlinks that a box will have.
 fn paths_in_view<'a>(
     machine: &'a Machine,
-    project: Option<&'a Project>,
+    projects: impl Iterator<Item = &'a Project> + Clone,
     grants: &'a [GrantedPath],
 ) -> impl Iterator<Item = &'a Path> + Clone {
-    let of_project = project.into_iter().flat_map(|project| {
+    let of_project = projects.flat_map(|project| {
         let symlinks = project.symlinks.iter().map(|symlink| &symlink.path);
         [&project.root].into_iter().chain(&project.git_outside).chain(symlinks)
     });

@@ -18,6 +18,8 @@ pub const DEFAULT_SHELL: &str = "/bin/sh";
 
 /// What is to be run.
 pub struct Wanted {
+    /// Those that the app's own arguments name.
+    pub directories: Vec<PathBuf>,
     pub name: OsString,
     pub program: Program,
     pub fetched: Option<FetchedTree>,

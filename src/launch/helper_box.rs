@@ -104,7 +104,7 @@ pub fn edit_rootfs(
         &mut machine,
         &policy,
         &config,
-        Wanted { name, program, fetched: None, rootfs: Some(tree) },
+        Wanted { name, program, fetched: None, rootfs: Some(tree), directories: Vec::new() },
     )?;
     run(&without_app(machine, config, policy, facts, &command)?, notify)
 }

@@ -29,7 +29,7 @@ pub enum Joined {
 
 /// A box of an earlier session has lost its display, and is no use to this one.
 pub fn terms(policy: &Policy, facts: &Facts, plan: &Plan, flags: &Layer) -> Joining {
-    let (project, desktop) = (facts.project.as_ref(), &facts.desktop);
+    let desktop = &facts.desktop;
     let wayland =
         desktop.wayland.iter().map(|(Wayland::Shared(path) | Wayland::Confined(path))| path);
     let sockets = wayland.chain(desktop.x11.iter().map(|display| &display.socket));
@@ -39,14 +39,14 @@ pub fn terms(policy: &Policy, facts: &Facts, plan: &Plan, flags: &Layer) -> Join
         .collect();
     let denied = plan.hosts.iter().filter(|layer| !matches!(layer.origin, Origin::Override(_)));
     let denied: Vec<_> = denied.flat_map(|layer| &layer.deny).collect();
-    let hidden: Vec<_> = project
-        .iter()
+    let hidden: Vec<_> = facts
+        .projects()
         .flat_map(|project| project.survey.hidden.keys())
         .map(|path| path.as_os_str())
         .collect();
-    let root = project.map(|project| project.root.as_os_str());
+    let roots: Vec<_> = facts.projects().map(|project| project.root.as_os_str()).collect();
     Joining {
-        circumstances: hash_of_data(&(root, displays, flags)),
+        circumstances: hash_of_data(&(roots, displays, flags)),
         settings: hash_of_data(&(policy.fingerprint(), denied, hidden)),
     }
 }

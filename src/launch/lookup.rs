@@ -10,7 +10,8 @@ use crate::error::{Error, Result};
 use crate::machine::{Machine, read_real, resolve};
 use crate::manifest::{DOCUMENT_LIMIT, Document, FileKey, Syntax};
 use crate::names::{AppName, EnvName};
-use crate::policy::Lookup;
+use crate::policy::{Lookup, ProjectPolicy};
+use crate::project::{Project, dotenv};
 use crate::text::{fits_glob, shown};
 use crate::tree::SETTINGS_LIMIT;
 
@@ -101,6 +102,15 @@ impl Lookup for UserSettings<'_> {
             values.extend(found);
         }
         Ok(values)
+    }
+
+    fn dotenv_file_with(&self, name: &EnvName, project: &ProjectPolicy) -> Option<PathBuf> {
+        let root = Project::root(self.machine, project)?;
+        let cwd =
+            self.machine.cwd.as_ref().map(|cwd| &cwd.real).filter(|cwd| cwd.starts_with(&root));
+        let dirs = cwd.unwrap_or(&root).ancestors().take_while(|dir| dir.starts_with(&root));
+        let mut files = dirs.flat_map(|dir| dotenv::LOADED_BY_DEFAULT.map(|file| dir.join(file)));
+        files.find(|file| dotenv::value_in(file, name).is_some())
     }
 
     fn is_adopted(&self, key: &FileKey) -> bool {

@@ -4,6 +4,8 @@
 mod lookup;
 mod settings;
 mod files;
+mod first_files;
+mod path_flags;
 mod prepared;
 mod notices;
 mod url_opener;

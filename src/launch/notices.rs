@@ -55,18 +55,22 @@ pub fn after(launch: &Launch, wanted_hosts: &[String]) -> Vec<String> {
             .map(|grant| &grant.resolved.real);
         writable.any(|granted| granted.starts_with(root) || root.starts_with(granted))
     };
-    let project = launch
-        .facts
-        .project
-        .as_ref()
-        .filter(|project| project.writable || is_granted(&project.root));
-    let mut notices = match project.map(|project| project.exit_audit(&launch.machine.tainted)) {
-        Some(Ok(exit_audit)) => about_project(exit_audit, launch.plan.nested),
-        Some(Err(error)) => {
-            vec![format!("the project was not checked for new hooks: {}", error.message)]
+    let mut notices = Vec::new();
+    for project in launch.facts.projects().filter(|it| it.writable || is_granted(&it.root)) {
+        let is_added = launch.facts.added.iter().any(|added| added.root == project.root);
+        match project.exit_audit(&launch.machine.tainted) {
+            Ok(mut exit_audit) => {
+                for path in exit_audit.lists().into_iter().flatten().filter(|_| is_added) {
+                    *path = project.root.join(&path);
+                }
+                notices.extend(about_project(exit_audit, launch.plan.nested));
+            }
+            Err(error) => {
+                let which = if is_added { shown(&project.root) } else { "the project".into() };
+                notices.push(format!("{which} was not checked for new hooks: {}", error.message));
+            }
         }
-        None => Vec::new(),
-    };
+    }
     if !wanted_hosts.is_empty() {
         let app = &launch.policy.app;
         let rules: Vec<String> = wanted_hosts.iter().take(MAX_HOSTS).map(shown_word).collect();

@@ -4,7 +4,7 @@ use std::ffi::OsString;
 
 use super::prepared::Launch;
 use super::settings::{self, Subject, policy_of};
-use super::{files, join};
+use super::{files, first_files, join, path_flags};
 use crate::dirs::Dirs;
 use crate::error::{Error, ErrorKind, Result};
 use crate::facts::{Facts, Wanted, refuse_ignored_case};
@@ -61,8 +61,12 @@ pub fn prepare(dirs: &Dirs, request: Request) -> Result<Launch> {
     let (rootfs, rootfs_lock) =
         policy.rootfs.as_ref().map(|name| roots::hold(dirs, name)).transpose()?.unzip();
     settings::check_runtime(&policy)?;
-    let facts =
-        Facts::gather(&mut machine, &policy, &config, Wanted { name, program, fetched, rootfs })?;
+    let mut directories = Vec::new();
+    if start == Start::App && !names_command {
+        directories = path_flags::named_directories(&machine, &policy, &arguments);
+    }
+    let wanted = Wanted { name, program, fetched, rootfs, directories };
+    let facts = Facts::gather(&mut machine, &policy, &config, wanted)?;
     settings::check_network(&policy, &facts)?;
 
     let (mut vault, mut secrets, mut with_ca) = (None, None, None);
@@ -70,7 +74,9 @@ pub fn prepare(dirs: &Dirs, request: Request) -> Result<Launch> {
         with_ca = facts.certificates_with_ca(&public)?;
         (vault, secrets) = (Some(filled), Some(public));
     }
+    let first_files = first_files::of(&mut machine, &policy)?;
     let run = Run {
+        first_files: &first_files,
         fixed: &fixed,
         typed: &arguments,
         forwarded_files: &[],

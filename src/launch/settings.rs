@@ -79,11 +79,14 @@ pub fn policy_with_override(
     let (app, expansions) = (subject.name(), machine.expansions());
     let mut policy = Policy::new(app.clone());
     if let Subject::App(installed) = subject {
+        let mut safeguards = Layer::default();
         if let Some(Provenance::Catalogue(entry)) = &installed.record.provenance {
-            policy.apply(installed.manifest.safeguards(entry)?, &Origin::BuiltIn, &expansions);
+            safeguards = installed.manifest.safeguards(entry)?;
         }
+        let layer = installed.manifest.layer_over(&safeguards);
+        policy.apply(safeguards, &Origin::BuiltIn, &expansions);
         let origin = Origin::Manifest(installed.manifest_file.clone().into());
-        policy.apply(installed.manifest.layer.clone(), &origin, &expansions);
+        policy.apply(layer, &origin, &expansions);
     }
     for file in [machine.dirs.override_file(None), machine.dirs.override_file(Some(&app))] {
         let layer = pending
@@ -131,7 +134,7 @@ pub(super) fn check_network(policy: &Policy, facts: &Facts) -> Result<()> {
     }
     let flags =
         policy.hosts.iter().filter(|layer| layer.origin == Origin::Flags && !layer.deny.is_empty());
-    let files = facts.project.iter().flat_map(|project| &project.files);
+    let files = facts.projects().flat_map(|project| &project.files);
     let files = files.filter(|file| !file.value.network.deny.is_empty());
     match flags.map(|layer| &layer.origin).chain(files.map(|file| &file.origin)).next() {
         Some(origin) => Err(Error::new(format!(

@@ -11,6 +11,7 @@ use crate::ipc::Sealed;
 use crate::manifest::NetworkMode;
 use crate::plan::{Mask, MaskKind};
 use crate::policy::HostLayer;
+use crate::project::Project;
 use crate::project::commits::GitLayer;
 use crate::project::review::Review;
 use crate::proxy::{self, DaemonConnection, Files, Registration};
@@ -58,9 +59,10 @@ fn build_and_run(launch: &Launch, held: Held, notify: &dyn Fn(&str)) -> Result<O
     let mut building = backend::start(plan, terminal.as_ref().map(Terminal::request), early)?;
 
     // The box is built meanwhile.
-    let on_new_secrets = |paths: &[&Path]| note_new_secrets(launch, paths);
-    let new_secrets = (facts.project.as_ref())
-        .map(|project| NewSecrets::new(plan, project, facts.review.is_some(), &on_new_secrets));
+    let on_new_secrets =
+        |project: &Project, paths: &[&Path]| note_new_secrets(launch, project, paths);
+    let watch = |project| NewSecrets::new(plan, project, &on_new_secrets);
+    let new_secrets = facts.projects().map(watch).collect();
     let mut watcher = Watcher::new(plan, new_secrets);
     let registered = Registered::new(&machine.dirs, &join::listing(launch))?;
     drop(turn);
@@ -116,9 +118,8 @@ fn build_and_run(launch: &Launch, held: Held, notify: &dyn Fn(&str)) -> Result<O
 }
 
 /// Runs in the watcher's process, once it has masked `paths`.
-fn note_new_secrets(launch: &Launch, paths: &[&Path]) -> Result<()> {
-    let Some(project) = &launch.facts.project else { return Ok(()) };
-    if let Some(layer) = &launch.facts.review {
+fn note_new_secrets(launch: &Launch, project: &Project, paths: &[&Path]) -> Result<()> {
+    if let Some(layer) = launch.facts.review.as_ref().filter(|_| project.is_under_review) {
         Review::hide_during_run(layer, &project.root, paths)?;
     }
     if let Some(committing) = &project.committing {

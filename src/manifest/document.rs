@@ -9,6 +9,7 @@ use crate::text::fits_glob;
 /// Some apps keep their history in the file with their settings.
 pub const DOCUMENT_LIMIT: u64 = 64 << 20;
 
+#[derive(Clone, PartialEq)]
 pub struct Document {
     syntax: Syntax,
     root: Value,
@@ -72,6 +73,12 @@ impl Document {
         if let Some((table, name)) = self.table_for(&path) {
             table.insert(name.clone(), value);
         }
+    }
+
+    /// Whether it has the table that `member` belongs in.
+    pub fn has_table_for(&self, (path, _): &Member) -> bool {
+        let above = &path[..path.len().saturating_sub(1)];
+        above.iter().try_fold(&self.root, |table, name| table.get(name)).is_some()
     }
 
     /// The table that holds the last of `path`, made if need be.

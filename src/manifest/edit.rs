@@ -150,7 +150,7 @@ fn remove_entries(list: &mut Array, matches: impl Fn(&str) -> bool) {
 fn same(key: &str, old: &str, new: &str) -> bool {
     match key {
         "allow" | "deny" => old.parse::<Entry<HostEntry>>().is_ok_and(|old| old.to_string() == new),
-        "read" | "write" => old.trim_end_matches('/') == new,
+        "read" | "write" | "add_dirs" => old.trim_end_matches('/') == new,
         _ => old == new,
     }
 }

@@ -41,6 +41,7 @@ macro_rules! keyword {
 keyword!(HomeMode { Persistent = "persistent", Tmpfs = "tmpfs" });
 keyword!(ProjectAccess { Write = "write", Read = "read", None = "none", Review = "review" });
 keyword!(GitAccess { Read = "read", Commit = "commit", Write = "write" });
+keyword!(DotenvMode { Empty = "empty", StandIn = "standin" });
 keyword!(NetworkMode { Proxy = "proxy", None = "none", Host = "host" });
 keyword!(Runtime { Native = "native", Bwrap = "bwrap", Runc = "runc", Gvisor = "gvisor" });
 keyword!(Socket { Wayland = "wayland", X11 = "x11", Audio = "audio", Gpu = "gpu", SshAgent = "ssh-agent" });
@@ -51,6 +52,7 @@ pub fn words_for(flag: &str) -> Option<&'static [&'static str]> {
     match flag {
         "network" => Some(NetworkMode::WORDS),
         "git" => Some(GitAccess::WORDS),
+        "dotenv" => Some(DotenvMode::WORDS),
         "runtime" => Some(Runtime::WORDS),
         "socket" => Some(Socket::WORDS),
         _ => None,

@@ -7,12 +7,13 @@ use std::str::FromStr;
 use serde::{Deserialize, Serialize};
 
 use super::desktop::DesktopTable;
-use super::keywords::{GitAccess, HomeMode, NetworkMode, ProjectAccess, Runtime};
+use super::keywords::{DotenvMode, GitAccess, HomeMode, NetworkMode, ProjectAccess, Runtime};
 use super::lists::{Entry, HostEntry};
 use super::package::Package;
-use super::paths::{PathPattern, RelativePath};
+use super::path_flag::PathFlag;
+use super::paths::{CacheEntry, PathPattern, RelativePath};
 use super::secret::SecretTable;
-use super::setting::{HomePart, Setting};
+use super::setting::{HomePart, Setting, SettingsPart};
 use super::values::{CommandLine, Format, Port, ProgramName, Rootfs, Size, Text};
 use crate::error::{Error, Result};
 use crate::names::{AppName, EnvName, UserPath};
@@ -29,6 +30,7 @@ pub struct Layer {
     pub yolo: Option<Vec<Text>>,
     pub yolo_after: BTreeMap<String, Vec<Text>>,
     pub always_yolo: Option<bool>,
+    pub path_flags: Option<Vec<PathFlag>>,
     pub needs: Option<Vec<ProgramName>>,
     pub source: Option<Vec<Package>>,
     pub home: Home,
@@ -66,7 +68,17 @@ impl Layer {
         };
         self.secrets.values().any(is_newer)
             || !self.env.stop_if_set.is_empty()
+            || self.path_flags.is_some()
             || !self.home.no_export.is_empty()
+            || !self.home.settings.is_empty()
+            || self.home.with_settings.is_some()
+            || !self.home.elsewhere.is_empty()
+            || !self.home.cache.is_empty()
+            || !self.project.add_dirs.is_empty()
+            || self.project.dotenv.is_some()
+            || !self.project.reveal.is_empty()
+            || !self.project.private.is_empty()
+            || self.sandbox.user_tools.is_some()
     }
 }
 
@@ -76,7 +88,11 @@ pub struct Home {
     pub mode: Option<HomeMode>,
     pub login: Vec<Entry<HomePart>>,
     pub no_export: Vec<Entry<HomePart>>,
+    pub settings: Vec<Entry<SettingsPart>>,
+    pub with_settings: Option<bool>,
+    pub elsewhere: BTreeMap<RelativePath, UserPath>,
     pub adopt: Vec<Entry<RelativePath>>,
+    pub cache: Vec<Entry<CacheEntry>>,
     pub seed: BTreeMap<RelativePath, String>,
 }
 
@@ -88,6 +104,10 @@ pub struct Project {
     pub dir: Option<UserPath>,
     pub hide: Vec<Entry<PathPattern>>,
     pub protect: Vec<Entry<PathPattern>>,
+    pub private: Vec<Entry<RelativePath>>,
+    pub add_dirs: Vec<Entry<UserPath>>,
+    pub dotenv: Option<DotenvMode>,
+    pub reveal: Vec<Entry<EnvName>>,
 }
 
 #[derive(Debug, Clone, Default, Serialize, Deserialize)]
@@ -123,6 +143,7 @@ pub struct Sandbox {
     pub rootfs: Option<Rootfs>,
     pub nested: Option<bool>,
     pub tmpfs_size: Option<Size>,
+    pub user_tools: Option<bool>,
 }
 
 /// A project's `.appbox.toml`. Whoever wrote the project wrote it, so it can only tighten.

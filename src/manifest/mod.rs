@@ -2,6 +2,7 @@
 
 mod keywords;
 mod lists;
+mod path_flag;
 mod paths;
 mod source;
 mod values;
@@ -23,14 +24,16 @@ pub use self::document::{DOCUMENT_LIMIT, Document};
 pub use self::edit::{IsInherited, merge_into_override};
 pub use self::host_lists::{HostLists, read_host_lists};
 pub use self::keywords::{
-    FileAccess, GitAccess, HomeMode, NetworkMode, ProjectAccess, Runtime, Socket, words_for,
+    DotenvMode, FileAccess, GitAccess, HomeMode, NetworkMode, ProjectAccess, Runtime, Socket,
+    words_for,
 };
 pub use self::layer::{Layer, ProjectFile};
 pub use self::lists::{Entry, HostEntry};
 pub use self::package::{Package, Place};
-pub use self::paths::{PathPattern, RelativePath};
+pub use self::path_flag::PathFlag;
+pub use self::paths::{CacheEntry, PathPattern, RelativePath};
 pub use self::secret::{SecretSource, SecretTable};
-pub use self::setting::{FileKey, HomePart, Setting, Syntax};
+pub use self::setting::{FileKey, HomePart, Setting, SettingsPart, Syntax};
 pub use self::source::Source;
 pub use self::values::{Format, Port, ProgramName, RootName, Size, Text};
 use crate::error::{Error, Result};
@@ -68,6 +71,7 @@ impl Manifest {
         source.refuse_keys(
             &[
                 ("always_yolo", layer.always_yolo.is_some()),
+                ("home.with_settings", layer.home.with_settings.is_some()),
                 ("project.dir", layer.project.dir.is_some()),
             ],
             "belongs in an override, not a manifest",
@@ -97,8 +101,9 @@ impl Manifest {
         Some(Source::decode(format!("apps/{name}.toml"), text.as_bytes()).and_then(Self::parse))
     }
 
-    /// What the catalogue now knows of where this entry's keys and logins could go astray. That
-    /// holds for an app that was installed from an older entry too, and opens no host by itself.
+    /// What the catalogue now knows of where this entry's keys and logins could go astray, and of
+    /// where it keeps what. That holds for an app that was installed from an older entry too, and
+    /// opens no host or directory by itself.
     pub fn safeguards(&self, entry: &AppName) -> Result<Layer> {
         let mut layer = Layer::default();
         if CATALOGUE.contains(&(entry.as_str(), &self.source.text)) {
@@ -107,7 +112,13 @@ impl Manifest {
         let Some(current) = Self::from_catalogue(entry.as_str()).transpose()? else {
             return Ok(layer);
         };
-        let Layer { home, env, secrets, .. } = current.layer;
+        let Layer { path_flags, home, project, env, secrets, sandbox, .. } = current.layer;
+        layer.path_flags = path_flags;
+        layer.sandbox.user_tools = sandbox.user_tools;
+        layer.project.private = project.private;
+        layer.home.settings = home.settings;
+        layer.home.elsewhere = home.elsewhere;
+        layer.home.cache = home.cache;
         layer.home.login = home.login;
         layer.home.no_export = home.no_export;
         layer.env.stop_if_set = env.stop_if_set;
@@ -117,6 +128,24 @@ impl Manifest {
                 .insert(name, SecretTable { base_url, base_url_args, ..Default::default() });
         }
         Ok(layer)
+    }
+
+    /// Its layer, to go over those `safeguards`. An older entry's `adopt` took the history along
+    /// with the settings, so only the logins that it took are left of it.
+    pub fn layer_over(&self, safeguards: &Layer) -> Layer {
+        let mut layer = self.layer.clone();
+        if safeguards.home.settings.is_empty() || !layer.home.settings.is_empty() {
+            return layer;
+        }
+        let adopted = std::mem::take(&mut layer.home.adopt);
+        for entry in &safeguards.home.login {
+            if let HomePart::Whole(path) = entry.value()
+                && adopted.iter().any(|dir| path.as_path().starts_with(dir.value().as_path()))
+            {
+                layer.home.adopt.push(Entry::Add(path.clone()));
+            }
+        }
+        layer
     }
 
     pub fn catalogue_names() -> impl Iterator<Item = &'static str> {

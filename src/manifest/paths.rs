@@ -7,7 +7,9 @@ use std::str::FromStr;
 
 use crate::error::{Error, Result};
 use crate::names::serde_as_text;
-use crate::text::shown;
+use crate::text::{list_entries, shown};
+
+const CACHES_OF_TOOLS: &str = include_str!("../../share/caches.txt");
 
 /// One line in gitignore syntax.
 #[derive(Debug, Clone, PartialEq, Eq)]
@@ -124,3 +126,46 @@ impl fmt::Display for RelativePath {
 }
 
 serde_as_text!(RelativePath);
+
+/// A cache in a home, or `@tools` for those of the usual package managers and compilers.
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub enum CacheEntry {
+    Path(RelativePath),
+    OfTools,
+}
+
+impl CacheEntry {
+    pub fn paths(&self) -> Vec<&Path> {
+        match self {
+            Self::Path(path) => vec![path.as_path()],
+            Self::OfTools => list_entries(CACHES_OF_TOOLS).map(Path::new).collect(),
+        }
+    }
+}
+
+impl FromStr for CacheEntry {
+    type Err = Error;
+
+    fn from_str(text: &str) -> Result<Self> {
+        match text.trim() {
+            "@tools" => Ok(Self::OfTools),
+            group if group.starts_with('@') => {
+                Err(Error::new(format!("there is no group of caches `{}`", shown(group)))
+                    .hint("the only one is @tools; write ./@NAME for a directory"))
+            }
+            path => path.parse().map(Self::Path),
+        }
+    }
+}
+
+impl fmt::Display for CacheEntry {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Path(path) if path.0.starts_with('@') => write!(f, "./{path}"),
+            Self::Path(path) => path.fmt(f),
+            Self::OfTools => f.write_str("@tools"),
+        }
+    }
+}
+
+serde_as_text!(CacheEntry);

@@ -7,7 +7,7 @@ use std::str::FromStr;
 use super::paths::RelativePath;
 use crate::error::{Error, Result};
 use crate::names::{EnvName, serde_as_text};
-use crate::text::shown;
+use crate::text::{fits_glob, shown};
 
 /// `FILE#a.b`. The file's last name and each part of the key may hold `*`.
 #[derive(Debug, Clone, PartialEq, Eq)]
@@ -30,6 +30,13 @@ pub enum Setting {
 pub enum HomePart {
     Whole(RelativePath),
     InFile(FileKey),
+}
+
+/// A part of a home, or the files of one directory whose names fit a pattern.
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub enum SettingsPart {
+    Part(HomePart),
+    Files { dir: RelativePath, pattern: String },
 }
 
 #[derive(Debug, Clone, Copy, PartialEq)]
@@ -62,10 +69,34 @@ impl FileKey {
         self.file.starts_with("./")
     }
 
+    /// Whether `path`, from the home, is one of its files.
+    pub fn names_file(&self, path: &Path) -> bool {
+        let (dir, pattern) = self.place();
+        let name = path.file_name().unwrap_or_default();
+        path.parent() == Some(dir) && fits_glob(pattern.as_bytes(), name.as_encoded_bytes())
+    }
+
     /// The directory, and the pattern for the names in it.
     pub fn place(&self) -> (&Path, &str) {
         let (dir, name) = self.file.rsplit_once('/').unwrap_or(("", &self.file));
         (dir.as_ref(), name)
+    }
+}
+
+impl HomePart {
+    /// From the home. With a key, its name may be a pattern.
+    pub fn file(&self) -> &Path {
+        match self {
+            Self::Whole(path) => path.as_path(),
+            Self::InFile(key) => key.file.as_ref(),
+        }
+    }
+
+    pub fn key(&self) -> Option<&FileKey> {
+        match self {
+            Self::Whole(_) => None,
+            Self::InFile(key) => Some(key),
+        }
     }
 }
 
@@ -139,6 +170,28 @@ impl FromStr for HomePart {
     }
 }
 
+impl FromStr for SettingsPart {
+    type Err = Error;
+
+    fn from_str(text: &str) -> Result<Self> {
+        match text.trim().rsplit_once('/') {
+            Some((dir, pattern)) if pattern.contains('*') && !text.contains('#') => {
+                Ok(Self::Files { dir: dir.parse()?, pattern: pattern.into() })
+            }
+            _ => text.parse().map(Self::Part),
+        }
+    }
+}
+
+impl fmt::Display for SettingsPart {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Part(part) => part.fmt(f),
+            Self::Files { dir, pattern } => write!(f, "{dir}/{pattern}"),
+        }
+    }
+}
+
 impl fmt::Display for FileKey {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         write!(f, "{}#{}", self.file, self.key.join("."))?;
@@ -168,3 +221,4 @@ impl fmt::Display for HomePart {
 serde_as_text!(FileKey);
 serde_as_text!(Setting);
 serde_as_text!(HomePart);
+serde_as_text!(SettingsPart);

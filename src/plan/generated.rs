@@ -4,6 +4,8 @@ use std::path::{Path, PathBuf};
 
 use super::{Content, EMPTY_DIRECTORY, EMPTY_FILE, Identity, Inputs};
 use crate::machine::GENERATED_ETC;
+use crate::manifest::{Entry, Setting};
+use crate::project::dotenv::StandIn;
 
 pub const GIT_CONFIG: &str = "/.appbox/gitconfig";
 pub const TERMINFO: &str = "/.appbox/terminfo";
@@ -112,4 +114,24 @@ pub fn stage_files(inputs: &Inputs<'_>) -> Vec<(PathBuf, Content)> {
         ));
     }
     files
+}
+
+/// A secret's name holds its placeholder. A made-up key or gateway would only mislead the app, so the
+/// other names that it goes by are empty.
+pub fn dotenv(inputs: &Inputs<'_>, stand_in: &StandIn) -> String {
+    let policy = inputs.policy;
+    let placeholders = inputs.run.secrets.map_or(&[][..], |secrets| &secrets.placeholders);
+    let gateways = policy.secrets.values().flat_map(|secret| &secret.base_url).map(Entry::value);
+    let settings = policy.stop_if_set.iter().chain(gateways).map(|setting| match setting {
+        Setting::Variable(name) => name.to_string(),
+        Setting::InFile(key) => key.key.join("."),
+    });
+    let mut emptied: Vec<String> =
+        policy.secrets.keys().map(ToString::to_string).chain(settings).collect();
+    emptied.retain(|name| !policy.project.reveal.iter().any(|shown| shown.as_str() == name));
+    stand_in.text(|name| {
+        let placeholder = placeholders.iter().find(|(secret, _)| secret.as_str() == name);
+        let is_emptied = emptied.iter().any(|other| other == name);
+        placeholder.map(|(_, placeholder)| placeholder.as_str()).or(is_emptied.then_some(""))
+    })
 }

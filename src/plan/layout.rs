@@ -48,7 +48,10 @@ pub fn build(
     }
     layout.tools(inputs);
     if let Some(project) = &facts.project {
-        layout.project(project, facts.review.as_ref());
+        layout.project(inputs, project, facts.review.as_ref(), "the project");
+    }
+    for added in &facts.added {
+        layout.project(inputs, added, None, "added to the project");
     }
     layout.grants(inputs);
     layout.own(inputs);
@@ -209,6 +212,9 @@ impl Layout {
             }
         };
         self.add(&machine.home.real, content, why);
+        for (path, content) in inputs.run.first_files {
+            self.add(machine.home.real.join(path), content.clone(), "a copy of your setting");
+        }
         for (path, text) in &policy.seeds {
             self.add(
                 machine.home.real.join(path.as_path()),
@@ -240,13 +246,19 @@ impl Layout {
         self.symlinks.extend(tools.symlinks.iter().cloned());
     }
 
-    fn project(&mut self, project: &Project, review: Option<&PathBuf>) {
+    fn project(
+        &mut self,
+        inputs: &Inputs<'_>,
+        project: &Project,
+        review: Option<&PathBuf>,
+        why: &str,
+    ) {
         let access = |writable| if writable { Access::Write } else { Access::Read };
         match review {
             Some(layer) => {
                 let content =
                     Content::Layered { source: project.root.clone(), layer: layer.clone() };
-                self.add(&project.root, content, "the project");
+                self.add(&project.root, content, why);
                 // Through the layer, a commit on the host would show only in part.
                 let git_dir = project.repository.iter().map(|repository| &repository.common_dir);
                 for dir in git_dir
@@ -255,12 +267,17 @@ impl Layout {
                     self.share(dir, Access::Read, "the project's git repository");
                 }
             }
-            None => self.share(&project.root, access(project.writable), "the project"),
+            None => self.share(&project.root, access(project.writable), why),
         }
         if let Some(committing) = &project.committing {
             self.private_git(committing);
         }
-        for path in &project.git_outside {
+        // What lies in another of the box's directories is as that one has it.
+        let is_elsewhere = |path: &&PathBuf| {
+            let mut others = inputs.facts.project.iter().filter(|main| main.root != project.root);
+            !others.any(|main| path.starts_with(&main.root) || main.git_outside.contains(path))
+        };
+        for path in project.git_outside.iter().filter(is_elsewhere) {
             self.share(path, access(project.git_writable), "the project's git repository");
         }
         for (caught, how) in [
@@ -270,8 +287,13 @@ impl Layout {
             for (path, Sourced { value: rule, origin }) in caught {
                 let (real, why) =
                     (project.root.join(path), format!("`{}`, from {origin}", shown(rule)));
-                match project.survey.redacted.get(path).filter(|_| how == MaskKind::Hidden) {
-                    Some(content) => self.redact(&real, content.clone(), &why),
+                let stand_in = project.stand_ins.get(path).and_then(|made| made.as_ref().ok());
+                let redacted = match stand_in {
+                    Some(stand_in) => Some(generated::dotenv(inputs, stand_in).into()),
+                    None => project.survey.redacted.get(path).cloned(),
+                };
+                match redacted.filter(|_| how == MaskKind::Hidden) {
+                    Some(content) => self.redact(&real, content, &why),
                     None => self.mask(&real, how.clone(), &why),
                 }
             }
@@ -320,7 +342,7 @@ impl Layout {
         let facts = inputs.facts;
         for grant in &facts.grants {
             let real = &grant.resolved.real;
-            let project = facts.project.as_ref().filter(|project| real.starts_with(&project.root));
+            let project = facts.projects().find(|project| real.starts_with(&project.root));
             let why = format!("granted by {}", grant.origin);
             match (project.map(|project| project.writable), grant.writable) {
                 // It would be a way around the review.

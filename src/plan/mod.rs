@@ -196,6 +196,8 @@ pub struct Run<'a> {
     /// The user's arguments, which stay untouched.
     pub typed: &'a [OsString],
     pub forwarded_files: &'a [ForwardedFile],
+    /// What a tmpfs home starts with, by the paths in it.
+    pub first_files: &'a [(PathBuf, Content)],
     pub secrets: Option<&'a PublicSecrets>,
     /// What the box trusts, if that is more than the system does.
     pub certificates: Option<&'a Certificates>,
@@ -242,7 +244,7 @@ impl Plan {
         let network = policy.network.value;
         let box_fds = box_fds::build(policy)?;
         let mut hosts = policy.hosts.clone();
-        for file in facts.project.iter().flat_map(|project| &project.files) {
+        for file in facts.projects().flat_map(|project| &project.files) {
             hosts.push(HostLayer::of_project(&file.value, file.origin.clone()));
         }
         Ok(Self {

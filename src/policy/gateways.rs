@@ -3,10 +3,11 @@
 //! A box that dropped one would send the prompt and the gateway's key to the provider.
 
 use std::collections::{BTreeMap, BTreeSet};
+use std::path::{Path, PathBuf};
 
 use super::hosts::HostRules;
 use super::secret::{Secret, ValueSource};
-use super::{EnvValue, Policy, add_up};
+use super::{EnvValue, Policy, ProjectPolicy, add_up};
 use crate::error::{Error, Result};
 use crate::manifest::{FileKey, NetworkMode, Setting};
 use crate::names::{AppName, EnvName, HostRule, WebUrl};
@@ -27,6 +28,8 @@ pub trait Lookup {
     fn in_file(&self, key: &FileKey) -> Result<Vec<String>>;
     /// Whether the app's home says the same.
     fn is_adopted(&self, key: &FileKey) -> bool;
+    /// The real path of the project's dotenv file that gives `name` a value.
+    fn dotenv_file_with(&self, name: &EnvName, project: &ProjectPolicy) -> Option<PathBuf>;
 }
 
 #[derive(Debug, Clone)]
@@ -109,6 +112,17 @@ fn has_key_beside(place: &FileKey, key: &EnvName, user: &dyn Lookup) -> bool {
 }
 
 impl Policy {
+    /// A file with a gateway in it is likely to hold that gateway's key too.
+    pub(super) fn command_to_adopt(&self, key: &FileKey) -> String {
+        let mut credentials = self.login.iter().chain(&self.no_export);
+        let is_withheld = !self.settings.is_empty()
+            && credentials.any(|part| {
+                part.file() == Path::new(&key.file)
+                    || part.key().is_some_and(|other| other.names_file(key.file.as_ref()))
+            });
+        format!("appbox adopt {}{}", self.app, if is_withheld { " --with-login" } else { "" })
+    }
+
     pub fn gateway_of(&self, key: &EnvName) -> Option<&Gateway> {
         self.gateways.iter().find(|gateway| gateway.redirects(key))
     }
@@ -306,7 +320,8 @@ impl Policy {
             };
             if !user.is_adopted(place) {
                 self.unhonoured.push(Error::new(format!("{names}, {lack}")).hint(format!(
-                    "{cure}; or bring your settings along: appbox adopt {app}; or go without the gateway: {}",
+                    "{cure}; or bring your settings along: {}; or go without the gateway: {}",
+                    self.command_to_adopt(place),
                     gateway.way_to_ignore(app)
                 )));
             }

@@ -30,8 +30,9 @@ pub use self::secret::{Secret, ValueSource};
 pub use self::summary::SummaryLine;
 use crate::error::{Error, Result};
 use crate::manifest::{
-    Entry, GitAccess, HomeMode, HomePart, HostEntry, Layer, NetworkMode, Package, PathPattern,
-    ProgramName, ProjectAccess, RelativePath, RootName, Runtime, SecretSource, Setting, Text,
+    CacheEntry, DotenvMode, Entry, GitAccess, HomeMode, HomePart, HostEntry, Layer, NetworkMode,
+    Package, PathFlag, PathPattern, ProgramName, ProjectAccess, RelativePath, RootName, Runtime,
+    SecretSource, Setting, SettingsPart, Text,
 };
 use crate::names::{AppName, EnvName, UserPath};
 
@@ -48,6 +49,8 @@ pub struct Policy {
     /// For subcommands that take other arguments than `yolo`, or none, or only after themselves.
     pub yolo_after: BTreeMap<String, Vec<Text>>,
     pub yolo_is_on: bool,
+    /// Those that are built in are only the catalogue's knowledge, and grant nothing.
+    pub path_flags: Sourced<Vec<PathFlag>>,
     pub sources: Vec<Package>,
     /// Other programs of the host's that it runs.
     pub needs: Vec<ProgramName>,
@@ -55,7 +58,13 @@ pub struct Policy {
     pub login: Vec<HomePart>,
     /// Other credentials, which `export` leaves out and `--keep-login` does not keep.
     pub no_export: Vec<HomePart>,
+    pub settings: Vec<SettingsPart>,
+    /// Whether a tmpfs home starts with copies of them.
+    pub with_settings: bool,
+    /// For a directory of the home, where the user may keep it instead.
+    pub elsewhere: BTreeMap<RelativePath, UserPath>,
     pub adopt: Vec<RelativePath>,
+    pub cache: Vec<CacheEntry>,
     /// Files that the home gets whenever it lacks them.
     pub seeds: BTreeMap<RelativePath, String>,
     pub project: ProjectPolicy,
@@ -82,6 +91,8 @@ pub struct Policy {
     pub rootfs: Option<RootName>,
     pub nested: bool,
     pub tmpfs_size: Option<u64>,
+    /// Whether the box gets the user's toolchains and their settings.
+    pub user_tools: bool,
 }
 
 #[derive(Debug, Clone)]
@@ -91,6 +102,11 @@ pub struct ProjectPolicy {
     pub dir: Option<UserPath>,
     pub hide: Vec<Sourced<Entry<PathPattern>>>,
     pub protect: Vec<Sourced<Entry<PathPattern>>>,
+    /// Files of which the app has a copy of its own, in its home.
+    pub private: Vec<RelativePath>,
+    pub add_dirs: Vec<Sourced<UserPath>>,
+    pub dotenv: DotenvMode,
+    pub reveal: Vec<EnvName>,
 }
 
 #[derive(Debug, Clone)]
@@ -133,12 +149,17 @@ impl Policy {
             command: Vec::new(),
             yolo: Vec::new(),
             yolo_is_on: false,
+            path_flags: Origin::BuiltIn.of(Vec::new()),
             sources: Vec::new(),
             needs: Vec::new(),
             home: HomeMode::Persistent,
             login: Vec::new(),
             no_export: Vec::new(),
+            settings: Vec::new(),
+            with_settings: false,
+            elsewhere: BTreeMap::new(),
             adopt: Vec::new(),
+            cache: Vec::new(),
             seeds: BTreeMap::new(),
             project: ProjectPolicy {
                 access: ProjectAccess::Write,
@@ -146,6 +167,10 @@ impl Policy {
                 dir: None,
                 hide: Vec::new(),
                 protect: Vec::new(),
+                private: Vec::new(),
+                add_dirs: Vec::new(),
+                dotenv: DotenvMode::Empty,
+                reveal: Vec::new(),
             },
             grants: Vec::new(),
             env: BTreeMap::new(),
@@ -166,6 +191,7 @@ impl Policy {
             rootfs: None,
             nested: false,
             tmpfs_size: None,
+            user_tools: true,
         }
     }
 
@@ -178,18 +204,24 @@ impl Policy {
         self.yolo_after.extend(layer.yolo_after);
         replace(&mut self.note, layer.note.map(Some));
         replace(&mut self.yolo_is_on, layer.always_yolo);
+        replace(&mut self.path_flags, layer.path_flags.map(|flags| origin.of(flags)));
         replace(&mut self.sources, layer.source);
         replace(&mut self.needs, layer.needs);
         replace(&mut self.home, layer.home.mode);
         add_up(&mut self.login, layer.home.login);
         add_up(&mut self.no_export, layer.home.no_export);
+        add_up(&mut self.settings, layer.home.settings);
+        replace(&mut self.with_settings, layer.home.with_settings);
+        self.elsewhere.extend(layer.home.elsewhere);
         add_up(&mut self.adopt, layer.home.adopt);
+        add_up(&mut self.cache, layer.home.cache);
         self.seeds.extend(layer.home.seed);
         replace(&mut self.network, layer.network.mode.map(|mode| origin.of(mode)));
         self.desktop.apply(layer.desktop, origin);
         replace(&mut self.runtime, layer.sandbox.runtime);
         replace(&mut self.rootfs, layer.sandbox.rootfs.map(|rootfs| rootfs.0));
         replace(&mut self.nested, layer.sandbox.nested);
+        replace(&mut self.user_tools, layer.sandbox.user_tools);
         replace(&mut self.tmpfs_size, layer.sandbox.tmpfs_size.map(|size| Some(size.0)));
 
         for (ports, entries) in [
@@ -213,6 +245,18 @@ impl Policy {
         replace(&mut project.dir, layer.project.dir.map(Some));
         project.hide.extend(layer.project.hide.into_iter().map(|entry| origin.of(entry)));
         project.protect.extend(layer.project.protect.into_iter().map(|entry| origin.of(entry)));
+        add_up(&mut project.private, layer.project.private);
+        for entry in layer.project.add_dirs {
+            project.add_dirs.retain(|dir| !expansions.same(&dir.value, entry.value()));
+            if let Entry::Add(dir) = entry {
+                project.add_dirs.push(origin.of(dir));
+            }
+        }
+        if layer.project.reveal.iter().any(|entry| matches!(entry, Entry::Add(_))) {
+            project.dotenv = DotenvMode::StandIn;
+        }
+        replace(&mut project.dotenv, layer.project.dotenv);
+        add_up(&mut project.reveal, layer.project.reveal);
 
         let (read, write) = (layer.filesystem.read, layer.filesystem.write);
         let grants =
@@ -248,6 +292,14 @@ impl Policy {
         }
         self.env
             .extend(layer.env.set.into_iter().map(|(name, text)| (name, EnvValue::Set(text.0))));
+    }
+
+    /// What snapshots and exports leave out. One with a login in it is more than a cache.
+    pub fn cache_paths(&self) -> Vec<PathBuf> {
+        let holds_login =
+            |cache: &Path| self.login.iter().any(|part| part.file().starts_with(cache));
+        let all = self.cache.iter().flat_map(CacheEntry::paths);
+        all.filter(|cache| !holds_login(cache)).map(Into::into).collect()
     }
 
     pub fn mentions_state(&self) -> bool {

@@ -5,10 +5,11 @@ use std::fmt;
 
 use serde::Serialize;
 
-use super::origin::Sourced;
+use super::origin::{Origin, Sourced};
 use super::{DesktopPolicy, EnvValue, Policy, ProjectPolicy};
 use crate::manifest::{
-    Entry, FileAccess, GitAccess, HomeMode, NetworkMode, PathPattern, Place, ProjectAccess,
+    DotenvMode, Entry, FileAccess, GitAccess, HomeMode, NetworkMode, PathPattern, Place,
+    ProjectAccess,
 };
 use crate::text::{shown, shown_word};
 
@@ -21,6 +22,12 @@ pub enum Permission {
     SeeProgram(String),
     KeepLogin(String),
     Adopt(String),
+    GetDirectoryOf(String),
+    UseDirectory(String),
+    SeeDotenvNames,
+    ReadDotenvValue(String),
+    UseTools,
+    StartWithSettings,
     Read(String),
     Write(String),
     ReadVariable(String),
@@ -104,12 +111,18 @@ impl Permissions {
             yolo,
             yolo_after,
             yolo_is_on: _,
+            path_flags,
             sources,
             needs,
             home,
             login,
             no_export,
+            settings: own_settings,
+            with_settings,
+            elsewhere,
             adopt,
+            // It only says what a copy of the home may go without.
+            cache: _,
             seeds,
             project,
             grants,
@@ -133,6 +146,7 @@ impl Permissions {
             nested,
             runtime,
             rootfs,
+            user_tools,
         } = policy;
         let mut all = Self::default();
         all.add_project(project);
@@ -145,6 +159,11 @@ impl Permissions {
         granted.extend(needs.iter().map(|name| SeeProgram(name.to_string())));
         granted.extend(login.iter().map(|part| KeepLogin(part.to_string())));
         granted.extend(adopt.iter().map(|path| Adopt(path.to_string())));
+        granted.extend(own_settings.iter().map(|part| Adopt(part.to_string())));
+        granted.extend(elsewhere.iter().map(|(dir, other)| Adopt(format!("{dir} (at {other})"))));
+        if path_flags.origin != Origin::BuiltIn {
+            granted.extend(path_flags.value.iter().map(|flag| GetDirectoryOf(flag.name().into())));
+        }
         granted.extend(host_ports.iter().copied().map(ReachHostPort));
         granted.extend(publish.iter().copied().map(Publish));
         for Sourced { value: grant, .. } in grants {
@@ -192,7 +211,9 @@ impl Permissions {
         all.grant_if(network.value != NetworkMode::None, UseNetwork);
         all.grant_if(network.value == NetworkMode::Host, UseHostNetwork);
         all.grant_if(runtime.support().host_kernel, UseHostKernel);
+        all.grant_if(*with_settings, StartWithSettings);
         all.grant_if(*nested, Nest);
+        all.grant_if(*user_tools, UseTools);
         all
     }
 
@@ -204,7 +225,23 @@ impl Permissions {
 
     fn add_project(&mut self, project: &ProjectPolicy) {
         use Permission::*;
-        let ProjectPolicy { access, git, dir: _, hide, protect } = project;
+        // A private copy shows no more than the file does, and changes nothing on the host.
+        let ProjectPolicy {
+            access,
+            git,
+            dir: _,
+            hide,
+            protect,
+            private: _,
+            add_dirs,
+            dotenv,
+            reveal,
+        } = project;
+        self.granted.extend(add_dirs.iter().map(|dir| UseDirectory(dir.value.to_string())));
+        if *dotenv == DotenvMode::StandIn {
+            self.granted.insert(SeeDotenvNames);
+            self.granted.extend(reveal.iter().map(|name| ReadDotenvValue(name.to_string())));
+        }
         self.grant_if(*access != ProjectAccess::None, ReadProject);
         self.grant_if(
             matches!(access, ProjectAccess::Write | ProjectAccess::Review),
@@ -277,6 +314,12 @@ impl fmt::Display for Permission {
             SeeProgram(name) => format!("see your program {name}"),
             KeepLogin(path) => format!("keep ~/{} through `reset --keep-login`", shown(path)),
             Adopt(path) => format!("get your ~/{} from `adopt`", shown(path)),
+            GetDirectoryOf(flag) => format!("use the directories that you name with {flag}"),
+            UseDirectory(path) => format!("use {} as it does the project", shown(path)),
+            SeeDotenvNames => "see the names in the project's dotenv files".into(),
+            ReadDotenvValue(name) => format!("read {name} in the project's dotenv files"),
+            StartWithSettings => "start with copies of your settings".into(),
+            UseTools => "use your toolchains and their settings".into(),
             Read(path) => format!("read {}", shown(path)),
             Write(path) => format!("write {}", shown(path)),
             ReadVariable(name) => format!("read your ${name}"),

@@ -1,7 +1,10 @@
 //! One secret's settings, with all layers folded in.
 
+use std::path::PathBuf;
+
 use crate::manifest::{Entry, SecretSource, SecretTable, Setting};
 use crate::names::{EnvName, HostRule, UserPath};
+use crate::text::shown;
 
 #[derive(Debug, Clone, Default)]
 pub struct Secret {
@@ -24,6 +27,8 @@ pub enum ValueSource {
     Given(String),
     Store,
     Environment,
+    /// The project's own dotenv file, whose stand-in then holds the placeholder.
+    Dotenv(PathBuf),
 }
 
 impl ValueSource {
@@ -33,6 +38,7 @@ impl ValueSource {
             Self::Given(_) => "`env.set` or --env".into(),
             Self::Store => "the store".into(),
             Self::Environment => format!("${name}"),
+            Self::Dotenv(file) => shown(file),
         }
     }
 }

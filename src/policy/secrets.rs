@@ -6,7 +6,7 @@ use super::origin::Origin;
 use super::secret::{Secret, ValueSource};
 use super::{EnvValue, Policy};
 use crate::error::{Error, Result};
-use crate::manifest::{Entry, HostEntry};
+use crate::manifest::{DotenvMode, Entry, HostEntry, ProjectAccess};
 use crate::names::{EnvName, HostRule};
 use crate::text::shown_word;
 
@@ -20,6 +20,8 @@ impl Policy {
             let has_gateway = self.gateways.iter().any(|gateway| gateway.key == *name);
             !secret.hosts.is_empty() || !secret.programs.is_empty() || has_gateway
         });
+        let has_stand_ins = self.project.dotenv == DotenvMode::StandIn
+            && self.project.access != ProjectAccess::None;
         for (name, secret) in &mut self.secrets {
             if !secret.hosts.is_empty() && !secret.programs.is_empty() {
                 return Err(Error::new(format!(
@@ -38,7 +40,12 @@ impl Policy {
                 _ if user.is_stored(name) && !(is_exported && has_gateway) => {
                     Some(ValueSource::Store)
                 }
-                _ => is_exported.then_some(ValueSource::Environment),
+                _ if is_exported => Some(ValueSource::Environment),
+                // An app can write such a file, so it never chooses the provider's account.
+                _ if has_stand_ins && !secret.is_provider() && !secret.exclusive => {
+                    user.dotenv_file_with(name, &self.project).map(ValueSource::Dotenv)
+                }
+                _ => None,
             };
         }
         self.check_keys_at_gateways(user);

@@ -3,10 +3,11 @@
 use std::collections::BTreeSet;
 
 use super::hosts::{HostRules, ListedRule};
-use super::origin::Sourced;
+use super::origin::{Origin, Sourced};
 use super::{EnvValue, Policy};
 use crate::manifest::{
-    Entry, GitAccess, HomeMode, HomePart, NetworkMode, PathPattern, ProjectAccess, Runtime,
+    DotenvMode, Entry, GitAccess, HomeMode, HomePart, NetworkMode, PathPattern, ProjectAccess,
+    Runtime, SettingsPart,
 };
 use crate::text::shown;
 
@@ -21,23 +22,24 @@ impl Policy {
                 .map(|line| ("Program", line)),
         );
         lines.push(("Home", self.home_in_words()));
-        let in_home = |path: String| format!("~/{}", shown(path));
-        // A file is named once, however many of its keys are meant.
-        let mut login: Vec<String> = self
-            .login
-            .iter()
-            .map(|part| match part {
-                HomePart::Whole(path) => in_home(path.to_string()),
-                HomePart::InFile(key) => format!("a part of {}", in_home(key.file.clone())),
-            })
-            .collect();
-        login.dedup();
-        let adopted = self.adopt.iter().map(|path| in_home(path.to_string()));
-        lines.extend(listed("its login: ", login.into_iter()).map(|line| ("Home", line)));
-        lines.extend(
-            listed("if you run `adopt`, gets copies of your ", adopted).map(|line| ("Home", line)),
-        );
-        lines.extend(self.project_in_words().into_iter().map(|line| ("Project", line)));
+        let settings = self.settings.iter().map(|entry| match entry {
+            SettingsPart::Part(part) => part_in_words(part),
+            files => format!("~/{}", shown(files.to_string())),
+        });
+        let adopted = self.adopt.iter().map(|path| format!("~/{}", shown(path)));
+        let when = match self.home {
+            HomeMode::Persistent => "if you bring your settings, gets copies of your ",
+            HomeMode::Tmpfs if self.with_settings => "starts with copies of your ",
+            HomeMode::Tmpfs => "with --with-settings, starts with copies of your ",
+        };
+        let of_home = [
+            listed("its login: ", self.login.iter().map(part_in_words)),
+            listed(when, settings.chain(adopted)),
+        ];
+        lines.extend(of_home.into_iter().flatten().map(|line| ("Home", line)));
+        let of_project =
+            self.project_in_words().into_iter().chain(self.more_directories_in_words());
+        lines.extend(of_project.map(|line| ("Project", line)));
         for Sourced { value: grant, .. } in &self.grants {
             let verb = if grant.writable { "read and write" } else { "read" };
             lines.push(("Files", format!("{verb} {}", shown(grant.path.to_string()))));
@@ -53,6 +55,9 @@ impl Policy {
             (self.runtime != Runtime::Native)
                 .then(|| ("Sandbox", format!("runs on {}", self.runtime))),
         );
+        if !self.user_tools {
+            lines.push(("Sandbox", "none of your toolchains or their settings".into()));
+        }
         if self.nested {
             let line = "may build sandboxes of its own, which opens more of the kernel to it";
             lines.push(("Sandbox", line.into()));
@@ -98,6 +103,13 @@ impl Policy {
             ],
         };
         lines.push("secret files (.env, keys and the like) are hidden".into());
+        if project.dotenv == DotenvMode::StandIn {
+            lines.push("dotenv files show their names, with stand-in values".into());
+            let names = project.reveal.iter().map(ToString::to_string);
+            lines.extend(listed("can read the real value there of ", names));
+        }
+        let private = project.private.iter().map(shown);
+        lines.extend(listed("has a copy of its own of ", private));
         let mut add = |label: &str, entries: &[Sourced<Entry<PathPattern>>], added: bool| {
             let chosen =
                 entries.iter().filter(|entry| matches!(entry.value, Entry::Add(_)) == added);
@@ -108,6 +120,14 @@ impl Policy {
         add("also read-only: ", &project.protect, true);
         add("NOT read-only: ", &project.protect, false);
         lines
+    }
+
+    fn more_directories_in_words(&self) -> impl Iterator<Item = String> {
+        let dirs = self.project.add_dirs.iter().map(|dir| shown(dir.value.to_string()));
+        let flags = self.path_flags.value.iter().map(|flag| flag.name().to_owned());
+        let flags = flags.filter(|_| self.path_flags.origin != Origin::BuiltIn);
+        let named = listed("also, under the same rules, directories that you name with ", flags);
+        listed("also, under the same rules: ", dirs).into_iter().chain(named)
     }
 
     fn network_in_words(&self) -> Vec<String> {
@@ -201,7 +221,14 @@ impl Policy {
     }
 }
 
+/// A file is named once, however many of its keys are meant.
 fn listed(label: &str, items: impl Iterator<Item = String>) -> Option<String> {
-    let items: Vec<String> = items.collect();
+    let mut items: Vec<String> = items.collect();
+    items.dedup();
     (!items.is_empty()).then(|| format!("{label}{}", items.join(", ")))
+}
+
+fn part_in_words(part: &HomePart) -> String {
+    let how_much = if part.key().is_some() { "a part of " } else { "" };
+    format!("{how_much}~/{}", shown(part.file()))
 }

@@ -64,7 +64,8 @@ impl Policy {
             }));
         }
         Ok((!user.is_adopted(key)).then(|| format!(
-            "bring it along with `appbox adopt {app}`, and say where its key goes: appbox override {app} --secret KEY=HOST; or go without it: add {:?} to `env.stop_if_set` in the override of {app}",
+            "bring it along with `{}`, and say where its key goes: appbox override {app} --secret KEY=HOST; or go without it: add {:?} to `env.stop_if_set` in the override of {app}",
+            self.command_to_adopt(key),
             format!("!{setting}")
         )))
     }

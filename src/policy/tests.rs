@@ -1,9 +1,9 @@
 //! Snapshots of what layers of settings add up to.
 
 use std::fmt::Write;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
-use super::{Expansions, HostRules, Lookup, Origin, Policy};
+use super::{Expansions, HostRules, Lookup, Origin, Policy, ProjectPolicy};
 use crate::error::Result;
 use crate::manifest::{FileKey, Manifest, Source, parse_override};
 use crate::names::EnvName;
@@ -39,6 +39,10 @@ impl Lookup for Shell<'_> {
 
     fn in_file(&self, _: &FileKey) -> Result<Vec<String>> {
         Ok(Vec::new())
+    }
+
+    fn dotenv_file_with(&self, _: &EnvName, _: &ProjectPolicy) -> Option<PathBuf> {
+        None
     }
 
     fn is_adopted(&self, _: &FileKey) -> bool {

@@ -21,6 +21,19 @@ pub struct ExitAudit {
     pub displaced: Vec<PathBuf>,
 }
 
+impl ExitAudit {
+    pub fn lists(&mut self) -> [&mut Vec<PathBuf>; 6] {
+        [
+            &mut self.new_runnable,
+            &mut self.changed_runnable,
+            &mut self.new_secrets,
+            &mut self.new_repositories,
+            &mut self.unsearched,
+            &mut self.displaced,
+        ]
+    }
+}
+
 impl Project {
     pub fn exit_audit(&self, tainted: &TaintedDirectories) -> Result<ExitAudit> {
         let before = &self.survey;
@@ -59,6 +72,9 @@ impl Project {
             .filter(|(path, identity)| identity_of(&self.root.join(path)) != Some(*identity))
             .map(|(path, _)| path.clone())
             .collect();
+        for paths in exit_audit.lists() {
+            paths.retain(|path| !self.has_ceded(path));
+        }
         Ok(exit_audit)
     }
 }

@@ -1,5 +1,6 @@
 //! The project, and what in it is hidden or read-only.
 
+pub mod dotenv;
 mod exit_audit;
 mod findings;
 pub mod git;
@@ -16,11 +17,12 @@ mod new_files;
 mod scan;
 mod survey;
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 use std::os::unix::fs::MetadataExt;
 use std::path::{Component, Path, PathBuf};
 
 pub use self::committing::Committing;
+use self::dotenv::StandIn;
 pub use self::exit_audit::ExitAudit;
 pub use self::findings::Survey;
 use self::git::{Repository, UserConfig};
@@ -30,7 +32,10 @@ pub use self::scan::Scanner;
 pub use self::suspects::holds_secret;
 use crate::error::{Context, Error, Result};
 use crate::machine::{Machine, Resolved, Symlink, read_real, resolve_existing};
-use crate::manifest::{Entry, GitAccess, PathPattern, ProjectAccess, ProjectFile, Source};
+use crate::manifest::{
+    DotenvMode, Entry, GitAccess, PathPattern, ProjectAccess, ProjectFile, Source,
+};
+use crate::names::UserPath;
 use crate::policy::{Kind, Origin, PROJECT_FILE, PathRules, ProjectPolicy, Sourced};
 use crate::text::{shown, stable_hash};
 use crate::tree::SETTINGS_LIMIT;
@@ -54,10 +59,14 @@ pub struct Project {
     pub committing: Option<Committing>,
     pub survey: Survey,
     pub surveyed_at: jiff::Timestamp,
-    lists_names: bool,
+    pub is_under_review: bool,
     listings: PathBuf,
     pub files: Vec<Sourced<ProjectFile>>,
     pub user_git: UserConfig,
+    /// For its hidden dotenv files, by their paths.
+    pub stand_ins: BTreeMap<PathBuf, Result<StandIn, String>>,
+    /// Where the launch's project is, if this directory is another that holds it.
+    ceded: Option<PathBuf>,
     repositories: Vec<Repository>,
     /// Of each masked path at launch.
     identities: Vec<(PathBuf, Identity)>,
@@ -81,9 +90,50 @@ impl Project {
         }
     }
 
+    /// Another directory, under the rules of the project at `main`. Its git is read-only, and no
+    /// value of its dotenv files shows.
+    pub fn beside(
+        machine: &mut Machine,
+        policy: &ProjectPolicy,
+        dir: UserPath,
+        main: Option<&Path>,
+    ) -> Result<Self> {
+        // A change there would be a way around the review.
+        let access = match policy.access {
+            ProjectAccess::Write | ProjectAccess::None => ProjectAccess::Write,
+            ProjectAccess::Read | ProjectAccess::Review => ProjectAccess::Read,
+        };
+        let policy = ProjectPolicy {
+            access,
+            git: GitAccess::Read,
+            dir: Some(dir),
+            reveal: Vec::new(),
+            ..policy.clone()
+        };
+        let root = locate(machine, &policy)?
+            .map_err(|why| Error::new(why).hint("name a directory in it, or use `--read`"))?;
+        machine.tainted.distrust(&root.real);
+        let mut project = Self::examine(machine, &policy, root)?;
+        // Within the project, its own rules hold.
+        if let Some(main) = main.and_then(|main| main.strip_prefix(&project.root).ok()) {
+            if project.hides(main) {
+                return Err(Error::new("it hides the project itself").hint("name its other parts"));
+            }
+            project.survey.protected.retain(|path, _| !path.starts_with(main));
+            project.survey.hidden.retain(|path, _| !path.starts_with(main));
+            project.ceded = Some(main.into());
+        }
+        Ok(project)
+    }
+
+    /// Where the project of a launch from here would be.
+    pub fn root(machine: &Machine, policy: &ProjectPolicy) -> Option<PathBuf> {
+        Some(locate(machine, policy).ok()?.ok()?.real)
+    }
+
     /// From the project's top, if it is in one.
     pub fn current_directory(machine: &Machine, policy: &ProjectPolicy) -> Option<PathBuf> {
-        let root = locate(machine, policy).ok()?.ok()?.real;
+        let root = Self::root(machine, policy)?;
         machine.cwd.as_ref()?.real.strip_prefix(root).ok().map(Into::into)
     }
 
@@ -146,9 +196,11 @@ impl Project {
             files,
             user_git: UserConfig::read(&machine.dirs.home, repository.as_ref()),
             repository,
+            stand_ins: BTreeMap::new(),
+            ceded: None,
             committing: None,
             surveyed_at: jiff::Timestamp::now(),
-            lists_names: policy.access == ProjectAccess::Review,
+            is_under_review: policy.access == ProjectAccess::Review,
             listings: machine.dirs.listings(),
             repositories: Vec::new(),
             identities: Vec::new(),
@@ -188,6 +240,9 @@ impl Project {
             ))
             .hint("hide the directory that holds most of them with `--hide DIR/`"));
         }
+        if policy.dotenv == DotenvMode::StandIn {
+            project.stand_ins = project.make_stand_ins(&policy.reveal);
+        }
         let masked = project.survey.hidden.keys().chain(project.survey.protected.keys());
         project.identities = masked
             .filter_map(|path| Some((path.clone(), identity_of(&project.root.join(path))?)))
@@ -212,6 +267,10 @@ impl Project {
             }
         }
         Some(path.strip_prefix(&self.root).ok()?.components().collect())
+    }
+
+    fn has_ceded(&self, path: &Path) -> bool {
+        self.ceded.as_ref().is_some_and(|main| path.starts_with(main))
     }
 
     pub fn hides(&self, path: &Path) -> bool {
@@ -323,10 +382,12 @@ impl Project {
             committing: None,
             survey,
             surveyed_at: jiff::Timestamp::UNIX_EPOCH,
-            lists_names: false,
+            is_under_review: false,
             listings: PathBuf::new(),
             files: Vec::new(),
             user_git: UserConfig::default(),
+            stand_ins: BTreeMap::new(),
+            ceded: None,
             repositories: Vec::new(),
             identities: Vec::new(),
             once_hidden: BTreeSet::new(),

@@ -30,7 +30,7 @@ pub enum Verdict {
 
 impl Project {
     pub fn has_rule_for(&self, path: &Path, kind: Kind) -> bool {
-        self.hide.matched(path, kind, false).is_some()
+        !self.has_ceded(path) && self.hide.matched(path, kind, false).is_some()
     }
 
     /// `age` is the time for which `path` has waited for a verdict. `None` if no rule names it.

@@ -24,7 +24,7 @@ impl Project {
             protect: &self.protect,
             is_ordinary,
             is_new_tree,
-            lists_names: self.lists_names,
+            lists_names: self.is_under_review,
             listings: Some(&self.listings),
         };
         let mut survey = scanner.survey()?;

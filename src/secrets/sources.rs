@@ -12,6 +12,7 @@ use crate::machine::Machine;
 use crate::manifest::SecretSource;
 use crate::names::{EnvName, UserPath};
 use crate::policy::ValueSource;
+use crate::project::dotenv;
 use crate::text::shown;
 use crate::tree::{self, SETTINGS_LIMIT};
 
@@ -35,6 +36,9 @@ pub fn fetch(
         ValueSource::Store => store::get(&machine.dirs, name)?,
         ValueSource::Given(text) => Value::from_text(text.clone().into_bytes())?,
         ValueSource::Environment => Value::from_text(variable(name)?)?,
+        ValueSource::Dotenv(file) => {
+            Value::from_text(dotenv::value_in(file, name).unwrap_or_default().into())?
+        }
         ValueSource::From(SecretSource::Env(other)) => Value::from_text(variable(other)?)?,
         ValueSource::From(SecretSource::File(path)) => Value::from_text(read(&locate(path)?)?)?,
         ValueSource::From(SecretSource::Command(words)) => {

@@ -8,6 +8,7 @@ use std::path::{Path, PathBuf};
 use serde::{Deserialize, Serialize};
 
 use super::apps::{Installed, Provenance};
+use super::caches;
 use super::login::Login;
 use crate::archive::{self, Form, Kind, Limits, TarReader, TarWriter, Unpacker};
 use crate::error::{Context, Error, Result};
@@ -33,6 +34,7 @@ pub fn write_export(
     app: &Installed,
     home: Option<impl AsFd>,
     login: &Login,
+    caches: &[PathBuf],
     to: impl Write,
 ) -> Result<u64> {
     let catalogue = match &app.record.provenance {
@@ -51,7 +53,9 @@ pub fn write_export(
     let mut tar = begin().context("cannot write")?;
     if let Some(home) = home {
         tar.tree(&home, HOME.as_ref(), |found| {
-            !login.holds(found.path) && !login.is_mixed(found.path)
+            !login.holds(found.path)
+                && !login.is_mixed(found.path)
+                && !caches::is_one(caches, found)
         })?;
         for (path, text) in login.remainders(&home) {
             tar.text(Path::new(HOME).join(path), &text).context("cannot write")?;

@@ -63,7 +63,7 @@ impl<'a> HomeSwap<'a> {
         let copied = snapshot
             .take_if(|snapshot| filesystem_of(snapshot.path()) != filesystem_of(&shop))
             .map(|snapshot| {
-                snapshot.copy_in(File::open(&home).context("cannot open the home")?, true)
+                snapshot.copy_in(File::open(&home).context("cannot open the home")?, &[], true)
             })
             .transpose()?;
 

@@ -12,6 +12,7 @@ use rustix::fs::{FileType, Mode, OFlags};
 use rustix::io::Errno;
 
 use super::boxes::RunningBox;
+use super::caches;
 use super::home_swap::{self, HomeSwap};
 use super::login::Login;
 use super::mount_points;
@@ -181,14 +182,18 @@ impl Home {
     }
 
     /// Replaces the home with what `fill` puts into an empty one. Given the `command` at work, the
-    /// old one is kept as a snapshot.
+    /// old one is kept as a snapshot, without its `caches`.
     pub fn replace(
         &self,
         command: Option<&str>,
+        caches: &[PathBuf],
         fill: impl FnOnce(&File) -> Result<()>,
     ) -> Result<Replaced> {
         let swap = HomeSwap::open(&self.dirs, &self.app)?;
         fill(&swap.new_home()?)?;
+        if command.is_some() && !caches.is_empty() {
+            tree::despite_modes(|| caches::remove(caches, self.root()?))?;
+        }
         mount_points::distrust(&self.dirs, &self.app)?;
         let oldest = Snapshot::next_to_expire(&self.dirs, &self.app);
         let kept = swap.swap(command.filter(|_| self.has_something_to_lose(|_| false)))?;
@@ -196,10 +201,15 @@ impl Home {
     }
 
     /// Empties it of all but `login`.
-    pub fn reset(&self, login: &Login, keeps_snapshot: bool) -> Result<Replaced> {
+    pub fn reset(
+        &self,
+        login: &Login,
+        caches: &[PathBuf],
+        keeps_snapshot: bool,
+    ) -> Result<Replaced> {
         let command = Some("reset")
             .filter(|_| keeps_snapshot && self.has_something_to_lose(|found| login.needs(found)));
-        self.replace(command, |new| match login.is_empty() {
+        self.replace(command, caches, |new| match login.is_empty() {
             true => Ok(()),
             false => tree::despite_modes(|| login.copy(self.root()?, None, new))
                 .map_err(|error| error.within("cannot keep the login")),

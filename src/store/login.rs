@@ -71,7 +71,7 @@ impl Login {
             let Some((place, symlinks)) = locate(root, inside, &dir.join(entry.file_name())) else {
                 continue;
             };
-            match read_document(root, &place, key) {
+            match document_with(root, &place, key) {
                 Some(document) if document.find(key).is_empty() => continue,
                 Some(_) => match self.mixed.iter_mut().find(|file| file.path == place) {
                     Some(file) => file.keys.push(key.clone()),
@@ -124,7 +124,7 @@ impl Login {
     /// The path and text of each mixed file, without its login.
     pub fn remainders(&self, root: impl AsFd) -> Vec<(&Path, String)> {
         let remainder = |file: &MixedFile| {
-            let mut document = read_document(root.as_fd(), file.path.as_ref(), &file.keys[0])?;
+            let mut document = document_with(root.as_fd(), file.path.as_ref(), &file.keys[0])?;
             for key in &file.keys {
                 document.take(key);
             }
@@ -146,10 +146,10 @@ impl Login {
         for MixedFile { path, keys } in &self.mixed {
             let (path, unreadable) =
                 (Path::new(path), || Error::new(format!("cannot read ~/{}", shown(path))));
-            let source = read_document(home.as_fd(), path, &keys[0]).ok_or_else(unreadable)?;
+            let source = document_with(home.as_fd(), path, &keys[0]).ok_or_else(unreadable)?;
             let syntax = Syntax::of(&keys[0].file).ok_or_else(unreadable)?;
             let mut target =
-                read_document(new.as_fd(), path, &keys[0]).unwrap_or(Document::empty(syntax));
+                document_with(new.as_fd(), path, &keys[0]).unwrap_or(Document::empty(syntax));
             for member in keys.iter().flat_map(|key| source.find(key)) {
                 target.put(member);
             }
@@ -159,9 +159,13 @@ impl Login {
     }
 }
 
-fn read_document(root: BorrowedFd<'_>, path: &Path, key: &FileKey) -> Option<Document> {
+pub(super) fn read_document(root: impl AsFd, path: &Path, syntax: Syntax) -> Option<Document> {
     let file = tree::open_below(root, path, OFlags::NONBLOCK | OFlags::NOCTTY).ok()?;
-    Document::parse(Syntax::of(&key.file)?, &tree::read_limited(file, DOCUMENT_LIMIT).ok()?)
+    Document::parse(syntax, &tree::read_limited(file, DOCUMENT_LIMIT).ok()?)
+}
+
+fn document_with(root: BorrowedFd<'_>, path: &Path, key: &FileKey) -> Option<Document> {
+    read_document(root, path, Syntax::of(&key.file)?)
 }
 
 fn replace_file(root: &File, path: &Path, text: &str) -> Result<()> {

@@ -1,7 +1,9 @@
 //! What appbox keeps on disk for each app.
 
 mod boxes;
+mod caches;
 mod login;
+mod settings;
 mod overrides;
 pub mod roots;
 mod snapshots;
@@ -14,7 +16,6 @@ mod programs;
 mod apps;
 mod export;
 
-pub use self::adopt::Adoptee;
 pub use self::apps::{Installed, Provenance, Staged};
 pub use self::boxes::{Call, Joining, Listing, Registered, RunningBox, Turn};
 pub use self::export::{Export, write_export};
@@ -22,6 +23,7 @@ pub use self::homes::{Home, Replaced, Use};
 pub use self::login::Login;
 pub use self::overrides::{change_override, remove_override};
 pub use self::programs::{Fetched, NewProgram};
+pub use self::settings::{Extent, Item, Settings, users_path};
 pub use self::snapshots::{NewSnapshot, Snapshot, SnapshotName};
 pub use self::usage::{forget_use, last_use, note_use};
 use crate::dirs::Dirs;

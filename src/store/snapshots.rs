@@ -11,6 +11,7 @@ use std::str::FromStr;
 use jiff::{Timestamp, ToSpan, Zoned};
 use serde::{Deserialize, Serialize};
 
+use super::caches;
 use crate::dirs::{Dirs, create_private};
 use crate::error::{Context, Error, Result};
 use crate::manifest::{Format, Source};
@@ -202,14 +203,20 @@ impl NewSnapshot {
     }
 
     /// Returns its name. If the original is about to go, the copy is first made to last a power cut.
-    pub fn copy_in(self, home: impl AsFd, is_only_copy: bool) -> Result<String> {
+    pub fn copy_in(
+        self,
+        home: impl AsFd,
+        caches: &[PathBuf],
+        is_only_copy: bool,
+    ) -> Result<String> {
         let partial = self.path().join(PARTIAL);
         create_private(&partial)?;
         let target =
             File::open(&partial).with_context(|| format!("cannot open {}", shown(&partial)))?;
-        tree::despite_modes(|| tree::copy_tree(home, &target, |_| true)).map_err(|error| {
-            error.within(format!("cannot copy the home to {}", shown(self.path())))
-        })?;
+        tree::despite_modes(|| {
+            tree::copy_tree(home, &target, |found| !caches::is_one(caches, found))
+        })
+        .map_err(|error| error.within(format!("cannot copy the home to {}", shown(self.path()))))?;
         if is_only_copy {
             rustix::fs::syncfs(&target).context("cannot write the snapshot out")?;
         }
@@ -219,7 +226,7 @@ impl NewSnapshot {
     pub(super) fn move_in(mut self, home: &Path) -> Result<String> {
         match std::fs::rename(home, self.path().join(HOME)) {
             Err(error) if error.kind() == std::io::ErrorKind::CrossesDevices => {
-                self.copy_in(File::open(home).context("cannot open the old home")?, true)
+                self.copy_in(File::open(home).context("cannot open the old home")?, &[], true)
             }
             moved => {
                 moved.with_context(|| format!("cannot write {}", shown(self.path())))?;

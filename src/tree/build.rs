@@ -42,6 +42,12 @@ pub struct Builder {
 }
 
 impl Attributes {
+    /// For what is no copy of anything.
+    pub const NEW: Self = {
+        let now = Timespec { tv_sec: 0, tv_nsec: rustix::fs::UTIME_NOW };
+        Self { mode: 0o700, modified: now, accessed: now }
+    };
+
     pub fn of(stat: &Stat) -> Self {
         // The copy is ours, and must not run as us where the original ran as another.
         let is_ours = stat.st_uid == rustix::process::geteuid().as_raw();

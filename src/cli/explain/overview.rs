@@ -164,8 +164,7 @@ fn warnings(launch: &Launch) -> Vec<String> {
     });
     launch
         .facts
-        .project
-        .iter()
+        .projects()
         .flat_map(|project| project.warnings(&launch.machine.dirs.home))
         .chain(
             launch
@@ -175,6 +174,7 @@ fn warnings(launch: &Launch) -> Vec<String> {
                 .map(|error| format!("it would not start: {}", error.message)),
         )
         .chain(missing)
+        .chain(launch.facts.notices.iter().cloned())
         .chain(launch.facts.desktop.missing.iter().map(|missing| missing.value.clone()))
         .collect()
 }
@@ -194,6 +194,7 @@ pub fn json(launch: &Launch) -> Result<Value> {
         "app": policy.app,
         "command": plan.command.iter().map(|word| word.to_string_lossy()).collect::<Vec<_>>(),
         "project": facts.project.as_ref().map(|project| project.root.to_string_lossy()),
+        "added": facts.added.iter().map(|added| added.root.to_string_lossy()).collect::<Vec<_>>(),
         "working_directory": plan.working_directory.to_string_lossy(),
         "variables": plan.environment.iter().map(|(name, _)| name.to_string_lossy()).collect::<Vec<_>>(),
         "mounts": mounts.collect::<Vec<_>>(),

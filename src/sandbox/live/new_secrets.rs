@@ -21,7 +21,7 @@ const MAX_NEW: usize = 10_000;
 const COARSEST_TICK_SECONDS: i64 = 2;
 
 /// Is told each path, from the project's top, once it is masked.
-pub type Witness<'a> = &'a dyn Fn(&[&Path]) -> Result<()>;
+pub type Witness<'a> = &'a dyn Fn(&Project, &[&Path]) -> Result<()>;
 
 /// An inode, its size and its change time.
 type Stamp = (u64, u64, i64, i64);
@@ -54,12 +54,7 @@ pub struct NewSecrets<'a> {
 }
 
 impl<'a> NewSecrets<'a> {
-    pub fn new(
-        plan: &'a Plan,
-        project: &'a Project,
-        is_under_review: bool,
-        witness: Witness<'a>,
-    ) -> Self {
+    pub fn new(plan: &'a Plan, project: &'a Project, witness: Witness<'a>) -> Self {
         Self {
             plan,
             project,
@@ -69,7 +64,7 @@ impl<'a> NewSecrets<'a> {
             untold: Vec::new(),
             listed: HashMap::new(),
             shown: HashMap::new(),
-            followed: is_under_review.then(BTreeMap::new),
+            followed: project.is_under_review.then(BTreeMap::new),
             moves: Vec::new(),
         }
     }
@@ -86,7 +81,7 @@ impl<'a> NewSecrets<'a> {
     pub(super) fn look<'d>(
         &mut self,
         directories: impl Iterator<Item = &'d PathBuf>,
-        moves: Vec<(PathBuf, PathBuf)>,
+        moves: &[(PathBuf, PathBuf)],
     ) -> Result<&[Mask]> {
         let (root, known) = (self.root(), self.masks.len());
         let mut paths: BTreeSet<PathBuf> = self.shown.keys().cloned().collect();
@@ -109,7 +104,7 @@ impl<'a> NewSecrets<'a> {
                 found.extend(now.clone().filter(|now| now != path));
                 now.as_ref() == Some(path)
             });
-            self.moves.extend(moves);
+            self.moves.extend_from_slice(moves);
             for (old, new) in self.moves.iter().rev() {
                 let aliases: Vec<PathBuf> = found
                     .iter()
@@ -141,7 +136,7 @@ impl<'a> NewSecrets<'a> {
         if untold.is_empty() {
             return Ok(());
         }
-        (self.witness)(&untold.iter().map(PathBuf::as_path).collect::<Vec<_>>())
+        (self.witness)(self.project, &untold.iter().map(PathBuf::as_path).collect::<Vec<_>>())
     }
 
     fn is_hidden(&self, path: &Path) -> bool {

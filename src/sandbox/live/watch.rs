@@ -36,7 +36,8 @@ struct Watch {
 pub struct Watcher<'a> {
     plan: &'a Plan,
     anchors: Vec<Anchor<'a>>,
-    new_secrets: Option<NewSecrets<'a>>,
+    /// The project's comes first.
+    new_secrets: Vec<NewSecrets<'a>>,
     /// Each directory above a mask or an anchor.
     watches: BTreeMap<PathBuf, Watch>,
     /// Those of them in which writes matter too, and not only names.
@@ -50,7 +51,7 @@ pub struct Watcher<'a> {
 }
 
 impl<'a> Watcher<'a> {
-    pub fn new(plan: &'a Plan, new_secrets: Option<NewSecrets<'a>>) -> Self {
+    pub fn new(plan: &'a Plan, new_secrets: Vec<NewSecrets<'a>>) -> Self {
         let (anchors, now) = (Anchor::all(plan), Instant::now());
         Self {
             plan,
@@ -107,19 +108,20 @@ impl<'a> Watcher<'a> {
         let is_complete = self.renew_watches();
         self.check_anchors(handles)?;
         let (watched, mut is_waiting) = (self.watches.len(), false);
-        if let Some(secrets) = &mut self.new_secrets {
-            for mask in secrets.look(self.watches.keys(), moves)? {
+        let mut wanted = BTreeSet::new();
+        for secrets in &mut self.new_secrets {
+            for mask in secrets.look(self.watches.keys(), &moves)? {
                 watch_above(mask, &mut self.watches);
             }
-            is_waiting = secrets.is_waiting();
-            let wanted = secrets.directories_to_watch_for_writes();
-            // The next check renews these.
-            for dir in wanted.symmetric_difference(&self.watched_for_writes) {
-                self.watches.insert(dir.clone(), Watch::default());
-                is_waiting = true;
-            }
-            self.watched_for_writes = wanted;
+            is_waiting |= secrets.is_waiting();
+            wanted.extend(secrets.directories_to_watch_for_writes());
         }
+        // The next check renews these.
+        for dir in wanted.symmetric_difference(&self.watched_for_writes) {
+            self.watches.insert(dir.clone(), Watch::default());
+            is_waiting = true;
+        }
+        self.watched_for_writes = wanted;
         let late = self.new_secrets.iter().flat_map(NewSecrets::masks);
         let bare: Vec<&Mask> =
             self.plan.masks.iter().chain(late).filter(|mask| handles.is_unmasked(mask)).collect();
@@ -133,24 +135,22 @@ impl<'a> Watcher<'a> {
         if !bare.is_empty() {
             handles.apply_from_outside(&bare)?;
         }
-        self.new_secrets.as_mut().map_or(Ok(()), NewSecrets::tell_witness)
+        self.new_secrets.iter_mut().try_for_each(NewSecrets::tell_witness)
     }
 
     /// Watches each directory that has been moved within the project at its new place too. Returns
     /// the old and the new paths.
     fn follow_moves(&mut self) -> Vec<(PathBuf, PathBuf)> {
-        let Some(root) = self.new_secrets.as_ref().map(NewSecrets::root) else { return Vec::new() };
+        let roots: Vec<&Path> = self.new_secrets.iter().map(NewSecrets::root).collect();
+        let is_inside = |path: &Path| roots.iter().any(|root| path.starts_with(root));
         let mut moves = Vec::new();
-        for (path, watch) in self.watches.iter().filter(|(path, _)| path.starts_with(root)) {
+        for (path, watch) in self.watches.iter().filter(|(path, _)| is_inside(path)) {
             let now = watch.dir.as_ref().and_then(tree::place_of);
             moves.extend(
-                now.filter(|now| now != path && now.starts_with(root))
-                    .map(|now| (path.clone(), now)),
+                now.filter(|now| now != path && is_inside(now)).map(|now| (path.clone(), now)),
             );
         }
-        for dir in
-            moves.iter().flat_map(|(_, new)| new.ancestors()).filter(|dir| dir.starts_with(root))
-        {
+        for dir in moves.iter().flat_map(|(_, new)| new.ancestors()).filter(|dir| is_inside(dir)) {
             self.watches.entry(dir.into()).or_default();
         }
         moves

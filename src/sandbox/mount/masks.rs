@@ -214,7 +214,11 @@ pub fn copy_of(source: impl AsFd, restrictions: MountAttrFlags) -> rustix::io::R
         | OpenTreeFlags::OPEN_TREE_CLOEXEC
         | OpenTreeFlags::AT_EMPTY_PATH
         | OpenTreeFlags::AT_RECURSIVE;
-    let copy = rustix::mount::open_tree(source, "", flags)?;
+    let copy = match rustix::mount::open_tree(&source, "", flags) {
+        // Removing a directory on the host takes away the mount that it was found through.
+        Err(Errno::INVAL) if rustix::fs::fstat(&source)?.st_nlink == 0 => Err(Errno::NOENT),
+        copy => copy,
+    }?;
     restrict_mount(copy.as_fd(), restrictions, true)
         .map_err(|error| Errno::from_io_error(&error).unwrap_or(Errno::INVAL))?;
     Ok(copy)

@@ -85,14 +85,20 @@ fn adopt_warns_that_a_login_now_exists_twice() {
     world.write("~/.claude/settings.json", "{}");
     world.appbox(&["adopt", "claude"]).ok().stderr.lacks("twice");
     world.write("~/.claude/.credentials.json", "{}");
-    world.appbox(&["adopt", "claude"]).ok().stderr.has("twice").has("logs the other out");
+    world.appbox(&["adopt", "claude"]).ok().stderr.has("not copied").has("--with-login");
+    world
+        .appbox(&["adopt", "claude", "--with-login"])
+        .ok()
+        .stderr
+        .has("twice")
+        .has("logs the other out");
 }
 
 #[test]
 fn the_command_that_undoes_an_adoption_brings_the_boxs_own_login_back() {
     let world = world_with("claude", &CLAUDE);
     world.write("~/.claude/.credentials.json", "THE-HOSTS");
-    let said = world.appbox(&["adopt", "claude", "-y"]).ok().stderr;
+    let said = world.appbox(&["adopt", "claude", "-y", "--with-login"]).ok().stderr;
     let undo = said.split("To undo: appbox").nth(1).unwrap().lines().next().unwrap();
     world.host(&format!("$APPBOX {undo} -y"));
     everything_in(&world, "claude").has("LOGIN-1").lacks("THE-HOSTS");

@@ -1,6 +1,8 @@
 //! The project: what is hidden or read-only in it, and how changes come out.
 
+mod added;
 mod commits;
+mod dotenv;
 mod git;
 mod hiding;
 mod large;

@@ -1,0 +1,403 @@
+//! Finding an app's settings in the user's real home, with the user's symlinks followed.
+
+use std::collections::BTreeMap;
+use std::os::unix::fs::MetadataExt;
+use std::path::{Component, Path, PathBuf};
+
+use crate::error::{Context, Error, Result};
+use crate::machine::{Machine, Resolved, read_real, resolve, resolve_existing};
+use crate::manifest::{DOCUMENT_LIMIT, Document, FileKey, HomePart, SettingsPart, Syntax};
+use crate::names::UserPath;
+use crate::policy::{Kind, PathRules, Policy, is_secret_directory};
+use crate::project::{Project, holds_secret};
+use crate::text::{byte_size, fits_glob, shown};
+
+const MAX_DEPTH: usize = 32;
+const MAX_ENTRIES: usize = 100_000;
+/// A box has these directories at their usual places, wherever the user's variables put them.
+const XDG_DIRECTORIES: [(&str, &str); 2] =
+    [(".config", "$XDG_CONFIG_HOME"), (".local/share", "$XDG_DATA_HOME")];
+
+/// Each takes in the one before it.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Extent {
+    /// What `home.settings` names, without its credentials.
+    Settings,
+    /// What `home.adopt` names, as it is.
+    Adopted,
+    /// The login, and the credentials among the settings.
+    WithLogin,
+}
+
+pub enum Item {
+    Directory,
+    File {
+        real: PathBuf,
+        is_executable: bool,
+    },
+    /// It stays within what is copied.
+    Symlink(PathBuf),
+    /// A file of which only some keys are taken. If `is_whole`, it replaces the app's own.
+    Keys {
+        document: Document,
+        wanted: Vec<FileKey>,
+        is_whole: bool,
+    },
+}
+
+#[derive(Default)]
+pub struct Settings {
+    /// By their paths in the home, so each directory comes before what is in it.
+    pub items: BTreeMap<PathBuf, Item>,
+    /// Those that the manifest names and the user has.
+    pub found: Vec<PathBuf>,
+    /// Each with its reason.
+    pub left_out: Vec<String>,
+}
+
+struct Collector<'a> {
+    machine: &'a mut Machine,
+    policy: &'a Policy,
+    /// Credentials, which stay behind.
+    withheld: Vec<&'a HomePart>,
+    /// The real paths of those that are whole files.
+    real_logins: Vec<PathBuf>,
+    /// Whether what is being added is to come without secret files.
+    is_sifting: bool,
+    secret_files: PathRules,
+    caches: Vec<PathBuf>,
+    /// The directories that a box has been able to write, as a launch there would mask them.
+    examined: BTreeMap<PathBuf, Option<Project>>,
+    /// The real directories on the way down.
+    above: Vec<PathBuf>,
+    bytes: u64,
+    max_bytes: u64,
+    settings: Settings,
+}
+
+impl Settings {
+    pub fn collect(
+        machine: &mut Machine,
+        policy: &Policy,
+        extent: Extent,
+        max_bytes: u64,
+    ) -> Result<Self> {
+        let mut collector = Collector {
+            machine,
+            policy,
+            withheld: Vec::new(),
+            real_logins: Vec::new(),
+            is_sifting: false,
+            secret_files: PathRules::hidden(&[], &[])?,
+            caches: policy.cache_paths(),
+            examined: BTreeMap::new(),
+            above: Vec::new(),
+            bytes: 0,
+            max_bytes,
+            settings: Self::default(),
+        };
+        for path in policy.adopt.iter().filter(|_| extent != Extent::Settings) {
+            collector.add_named(path.as_path(), None)?;
+        }
+        if extent == Extent::WithLogin {
+            for part in &policy.login {
+                collector.add_part(part)?;
+            }
+        } else {
+            collector.withhold_credentials();
+        }
+        for entry in &policy.settings {
+            match entry {
+                SettingsPart::Part(part) => collector.add_part(part)?,
+                SettingsPart::Files { dir, pattern } => {
+                    collector.add_fitting(dir.as_path(), pattern, None)?
+                }
+            }
+        }
+        Ok(collector.settings)
+    }
+
+    /// The text of each file that is not a plain copy. `own` reads the app's file at a path, whose
+    /// credentials it keeps.
+    pub fn merged(
+        &self,
+        policy: &Policy,
+        own: impl Fn(&Path, Syntax) -> Option<Document>,
+    ) -> BTreeMap<&Path, String> {
+        let mut texts = BTreeMap::new();
+        for (path, item) in &self.items {
+            let credentials =
+                policy.login.iter().chain(&policy.no_export).filter_map(HomePart::key);
+            let credentials: Vec<&FileKey> =
+                credentials.filter(|key| key.names_file(path)).collect();
+            let Some(syntax) = Syntax::of(&path.to_string_lossy()) else { continue };
+            let apps = || own(path, syntax).unwrap_or(Document::empty(syntax));
+            let mut document = match item {
+                Item::Keys { document, is_whole: true, .. } => document.clone(),
+                Item::Keys { document, wanted, .. } => {
+                    let mut merged = apps();
+                    wanted.iter().flat_map(|key| document.find(key)).for_each(|it| merged.put(it));
+                    merged
+                }
+                Item::File { real, .. } if !credentials.is_empty() => {
+                    let bytes = read_real(real, DOCUMENT_LIMIT).unwrap_or_default();
+                    let Some(document) = Document::parse(syntax, &bytes) else { continue };
+                    document
+                }
+                _ => continue,
+            };
+            let (apps, mut has_kept_any) = (apps(), false);
+            for key in credentials {
+                let is_login = policy.login.iter().any(|part| part.key() == Some(key));
+                let users = document.find(key);
+                for member in apps.find(key) {
+                    // A server's variables are of no use without the server.
+                    if (is_login || document.has_table_for(&member))
+                        && !users.iter().any(|(place, _)| *place == member.0)
+                    {
+                        document.put(member);
+                        has_kept_any = true;
+                    }
+                }
+            }
+            // A plain copy keeps its comments.
+            if has_kept_any || matches!(item, Item::Keys { .. }) {
+                texts.extend(document.to_text().map(|text| (path.as_path(), text)));
+            }
+        }
+        texts
+    }
+
+    /// Whether some of `login` is among them.
+    pub fn has_any_of(&self, login: &[HomePart]) -> bool {
+        let is_part = |part: &HomePart, path: &Path, item: &Item| match (part.key(), item) {
+            (None, _) => path == part.file(),
+            (Some(key), Item::Keys { document, wanted, .. }) => {
+                key.names_file(path) && wanted.contains(key) && !document.find(key).is_empty()
+            }
+            _ => false,
+        };
+        login.iter().any(|part| self.items.iter().any(|(path, item)| is_part(part, path, item)))
+    }
+}
+
+/// Where the user keeps what the app has at `path` in its home.
+pub fn users_path(machine: &Machine, policy: &Policy, path: &Path) -> PathBuf {
+    let of_app = policy.elsewhere.iter().map(|(dir, other)| (dir.as_path(), Some(other.clone())));
+    let of_all = XDG_DIRECTORIES.map(|(dir, other)| (Path::new(dir), other.parse().ok()));
+    let moved = |(dir, other): (&Path, Option<UserPath>)| {
+        let rest = path.strip_prefix(dir).ok()?;
+        Some(machine.expansions().expand(&other?).ok()?.iter().chain(rest).collect())
+    };
+    of_app.chain(of_all).find_map(moved).unwrap_or(machine.dirs.home.join(path))
+}
+
+impl Collector<'_> {
+    fn withhold_credentials(&mut self) {
+        self.is_sifting = true;
+        self.withheld = self.policy.login.iter().chain(&self.policy.no_export).collect();
+        for part in self.withheld.iter().filter(|part| part.key().is_none()) {
+            let resolved = resolve_existing(&users_path(self.machine, self.policy, part.file()));
+            self.real_logins.extend(resolved.map(|resolved| resolved.real));
+        }
+    }
+
+    fn add_part(&mut self, part: &HomePart) -> Result<()> {
+        match part {
+            HomePart::Whole(path) => self.add_named(path.as_path(), None),
+            HomePart::InFile(key) => self.add_fitting(key.place().0, key.place().1, Some(key)),
+        }
+    }
+
+    fn add_fitting(&mut self, dir: &Path, pattern: &str, key: Option<&FileKey>) -> Result<()> {
+        if !pattern.contains('*') {
+            return self.add_named(&dir.join(pattern), key);
+        }
+        for name in names_in(&users_path(self.machine, self.policy, dir)) {
+            if fits_glob(pattern.as_bytes(), name.as_os_str().as_encoded_bytes()) {
+                self.add_named(&dir.join(name), key)?;
+            }
+        }
+        Ok(())
+    }
+
+    fn add_named(&mut self, path: &Path, key: Option<&FileKey>) -> Result<()> {
+        let source = users_path(self.machine, self.policy, path);
+        let resolved =
+            resolve(&source).with_context(|| format!("cannot locate {}", shown(&source)))?;
+        if self.holds_own_files(&resolved.real) {
+            let why = format!("~/{} holds appbox's own files, which no app may have", shown(path));
+            return Err(Error::new(why).hint("name the app's own directories"));
+        }
+        if !resolved.exists {
+            return Ok(());
+        }
+        if !self.has_harmless_links(&resolved) {
+            self.machine.resolve_trusted(&source)?;
+        }
+        if !self.settings.found.iter().any(|other| other == path) {
+            self.settings.found.push(path.into());
+        }
+        match key {
+            Some(key) => self.add_keys(path, &resolved.real, Some(key)),
+            None => self.add(path, &resolved.real, &resolved.real),
+        }
+    }
+
+    fn holds_own_files(&self, real: &Path) -> bool {
+        let Machine { own, home, .. } = &*self.machine;
+        own.is_private(real)
+            || own.private.iter().chain([&home.real]).any(|it| it.starts_with(real))
+    }
+
+    /// One that an app could have made may lead only to what that app could read.
+    fn has_harmless_links(&mut self, resolved: &Resolved) -> bool {
+        let tainted = self.machine.tainted.clone();
+        let mut roots =
+            resolved.symlinks.iter().filter_map(|link| tainted.writable_root(&link.path));
+        roots.all(|root| {
+            let examined = self.examined.entry(root.into()).or_insert_with(|| {
+                let dir = UserPath::abbreviating(root, &self.machine.dirs.home);
+                Project::beside(self.machine, &self.policy.project, dir, None).ok()
+            });
+            let inside = resolved.real.strip_prefix(root).ok();
+            examined.as_ref().zip(inside).is_some_and(|(project, path)| {
+                !project.hides(path) && !project.survey.hidden.keys().any(|it| it.starts_with(path))
+            })
+        })
+    }
+
+    fn leave_out(&mut self, path: &Path, why: &str) -> Result<()> {
+        self.settings.left_out.push(format!("~/{} ({why})", shown(path)));
+        Ok(())
+    }
+
+    fn is_secret(&self, real: &Path) -> bool {
+        let kind = if real.is_dir() { Kind::Directory } else { Kind::File };
+        let rule = self.secret_files.matched(real, kind, false);
+        rule.is_some_and(|(_, condition)| holds_secret(condition, real))
+            || self.real_logins.iter().any(|login| real.starts_with(login))
+    }
+
+    /// `top` is the directory that the last symlink led to.
+    fn add(&mut self, path: &Path, real: &Path, top: &Path) -> Result<()> {
+        let is_withheld = |part: &&HomePart| part.key().is_none() && path.starts_with(part.file());
+        if self.withheld.iter().any(is_withheld) {
+            return self.leave_out(path, "credentials");
+        }
+        let step = || format!("cannot read {}", shown(real));
+        let meta = real.symlink_metadata().with_context(step)?;
+        if meta.is_symlink() {
+            return self.follow(path, real, top);
+        }
+        let is_dependency = path.iter().any(|name| name == "node_modules");
+        if self.is_sifting && !is_dependency && self.is_secret(real) {
+            return self.leave_out(path, "a secret file");
+        }
+        self.bytes += if meta.is_file() { meta.len() } else { 0 };
+        self.check_limits(path)?;
+        if meta.is_dir() {
+            self.settings.items.insert(path.into(), Item::Directory);
+            self.above.push(real.into());
+            for name in names_in(real) {
+                let below = path.join(&name);
+                // A repository's config may hold a token, and its history old ones.
+                let is_history = name == Path::new(".git") && self.is_sifting;
+                if !is_history && !self.caches.contains(&below) {
+                    self.add(&below, &real.join(name), top)?;
+                }
+            }
+            self.above.pop();
+        } else if self.withheld_keys(path).next().is_some() {
+            self.add_keys(path, real, None)?;
+        } else if meta.is_file() {
+            let file = Item::File { real: real.into(), is_executable: meta.mode() & 0o100 != 0 };
+            self.settings.items.insert(path.into(), file);
+        }
+        Ok(())
+    }
+
+    fn check_limits(&self, path: &Path) -> Result<()> {
+        let limit = if self.bytes > self.max_bytes {
+            byte_size(self.max_bytes)
+        } else if self.settings.items.len() >= MAX_ENTRIES {
+            format!("{MAX_ENTRIES} entries")
+        } else if self.above.len() > MAX_DEPTH {
+            format!("{MAX_DEPTH} levels")
+        } else {
+            return Ok(());
+        };
+        let named = self.settings.found.last().map_or(path, PathBuf::as_path);
+        Err(Error::new(format!("with ~/{}, the settings have more than {limit}", shown(path)))
+            .hint(format!(
+                "take {} off `home.settings` or `home.adopt` with `!`, in an override",
+                shown(named)
+            )))
+    }
+
+    fn follow(&mut self, path: &Path, link: &Path, top: &Path) -> Result<()> {
+        let Some(resolved) = resolve_existing(link) else {
+            return self.leave_out(path, "a link to nothing");
+        };
+        let (target, real) = (&resolved.symlinks[0].target, &resolved.real);
+        let depth = link.strip_prefix(top).map_or(0, |rest| rest.iter().count());
+        let climbs = target.components().filter(|part| *part == Component::ParentDir).count();
+        if target.is_relative() && climbs < depth && real.starts_with(top) {
+            self.settings.items.insert(path.into(), Item::Symlink(target.clone()));
+            return Ok(());
+        }
+        if self.is_secret(real)
+            || real.ancestors().any(is_secret_directory)
+            || self.holds_own_files(real)
+        {
+            self.leave_out(path, "a link to secrets")
+        } else if self.above.iter().any(|dir| dir.starts_with(real)) {
+            self.leave_out(path, "a link that goes in a circle")
+        } else if !self.has_harmless_links(&resolved) {
+            self.leave_out(path, "a link that an app could have made")
+        } else {
+            self.add(path, real, real)
+        }
+    }
+
+    fn withheld_keys<'s>(&'s self, path: &'s Path) -> impl Iterator<Item = &'s FileKey> {
+        self.withheld.iter().filter_map(|part| part.key()).filter(|key| key.names_file(path))
+    }
+
+    /// Without a `key`, all but what is withheld.
+    fn add_keys(&mut self, path: &Path, real: &Path, key: Option<&FileKey>) -> Result<()> {
+        let syntax = Syntax::of(&path.to_string_lossy());
+        let bytes = read_real(real, DOCUMENT_LIMIT).ok();
+        let parsed = syntax.zip(bytes).and_then(|(syntax, bytes)| Document::parse(syntax, &bytes));
+        let Some(mut document) = parsed else {
+            return self.leave_out(path, "it is malformed, and may hold credentials");
+        };
+        let wanted = key.map(|key| document.find(key));
+        let taken: usize = self.withheld_keys(path).map(|key| document.take(key).len()).sum();
+        if taken > 0 && (key.is_none() || wanted != key.map(|key| document.find(key))) {
+            self.settings.left_out.push(format!("the credentials in ~/{}", shown(path)));
+        }
+        match self.settings.items.get_mut(path) {
+            Some(Item::Keys { wanted, is_whole, .. }) => {
+                wanted.extend(key.cloned());
+                *is_whole |= key.is_none();
+            }
+            Some(_) => {}
+            None if key.is_none() && taken == 0 => {
+                self.settings
+                    .items
+                    .insert(path.into(), Item::File { real: real.into(), is_executable: false });
+            }
+            None => {
+                let (wanted, is_whole) = (Vec::from_iter(key.cloned()), key.is_none());
+                self.settings.items.insert(path.into(), Item::Keys { document, wanted, is_whole });
+            }
+        }
+        Ok(())
+    }
+}
+
+fn names_in(dir: &Path) -> Vec<PathBuf> {
+    let entries = std::fs::read_dir(dir).into_iter().flatten().flatten();
+    entries.map(|entry| entry.file_name().into()).collect()
+}
