@@ -89,6 +89,11 @@ impl Dirs {
         self.data.join("listings")
     }
 
+    /// What the user's tools have said of their settings, and where their programs lead.
+    pub fn answers(&self) -> PathBuf {
+        self.data.join("answers")
+    }
+
     pub fn git_layers(&self) -> PathBuf {
         self.data.join("commits")
     }

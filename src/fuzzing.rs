@@ -4,6 +4,7 @@
 #![allow(dead_code, unused_imports)]
 
 mod archive;
+mod credentials;
 mod dirs;
 mod error;
 mod facts;

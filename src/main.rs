@@ -5,6 +5,7 @@
 
 mod error;
 mod text;
+mod credentials;
 
 mod sys;
 mod ipc;

@@ -153,6 +153,12 @@ pub fn list_entries(list: &str) -> impl Iterator<Item = &str> {
     list.lines().map(str::trim).filter(|line| !line.is_empty() && !line.starts_with('#'))
 }
 
+/// Whether the last line of `list` that fits `name` is no exception, which starts with `!`.
+pub fn is_listed(list: &str, name: &str) -> bool {
+    let fits = |line: &&str| fits_glob(line.trim_start_matches('!').as_bytes(), name.as_bytes());
+    list_entries(list).filter(fits).last().is_some_and(|line| !line.starts_with('!'))
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;

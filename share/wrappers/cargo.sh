@@ -35,13 +35,3 @@ if [ ! -e "$lent" ]; then
         touch "$lent"
     } 2>/dev/null
 fi
-
-set -f
-IFS=:
-for dir in $PATH; do
-    if [ "$dir" != /.appbox/bin ] && [ -x "$dir/cargo" ]; then
-        exec "$dir/cargo" "$@"
-    fi
-done
-echo 'cargo: not found on PATH' >&2
-exit 127

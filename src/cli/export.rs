@@ -11,10 +11,11 @@ use super::{homes, output};
 use crate::archive::Limits;
 use crate::dirs::Dirs;
 use crate::error::{Context, Error, Result};
+use crate::launch::paths_of_copies;
 use crate::machine::Machine;
 use crate::manifest::HomeMode;
 use crate::names::AppName;
-use crate::store::{Export, Home, Login, write_export};
+use crate::store::{Export, Home, Login, copies, write_export};
 use crate::text::{byte_size, shown, some_of};
 use crate::tree::{self, DraftFile};
 
@@ -54,10 +55,10 @@ pub fn run(dirs: &Dirs, args: &Args) -> Result<()> {
         .map(|root| Login::find(root, &dirs.home, &left_out))
         .transpose()?
         .unwrap_or_default();
+    let mut caches = policy.cache_paths();
+    caches.extend(root.iter().flat_map(|root| copies::unchanged(root, paths_of_copies())));
     let write = |to: &File| {
-        tree::despite_modes(|| {
-            write_export(&installed, root.as_ref(), &login, &policy.cache_paths(), to)
-        })
+        tree::despite_modes(|| write_export(&installed, root.as_ref(), &login, &caches, to))
     };
     let bytes = match args.file.as_os_str() == "-" {
         true if io::stdout().is_terminal() => {

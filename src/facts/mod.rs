@@ -1,11 +1,14 @@
 //! Everything that one launch finds out about the host.
 
 mod added;
+mod cache;
 mod case;
 mod rootfs;
 mod etc;
 mod shares;
 mod tools;
+mod git_settings;
+mod tool_settings;
 #[cfg(any(test, fuzzing))]
 pub mod checks;
 mod program;
@@ -17,13 +20,17 @@ use std::path::{Path, PathBuf};
 
 use serde::{Deserialize, Serialize};
 
+pub use self::cache::{Cache, Sources};
 pub use self::case::refuse_ignored_case;
 use self::etc::HostEtc;
+use self::git_settings::GitSettings;
 use self::program::DEFAULT_SHELL;
 pub use self::program::{BROUGHT_PROGRAMS, Wanted};
 pub use self::rootfs::{ROOTFS_PATH, RootParts, RootTree};
 use self::runtime::RuntimeFacts;
 pub use self::shares::{FetchedTree, Share};
+pub use self::tool_settings::{Merge, SettingsCopy, ToolSettings};
+pub use self::tools::Wish;
 use self::tools::{ToolFinder, Toolchains, Tools};
 use crate::error::{Error, Result};
 use crate::machine::{
@@ -36,6 +43,9 @@ use crate::project::Project;
 use crate::project::git::UserConfig;
 use crate::text::{some_of, stable_hash};
 use crate::tree::SETTINGS_LIMIT;
+
+/// Those of a project whose interpreters are followed.
+const MAX_VIRTUALENVS: usize = 32;
 
 /// What a box may know of its secrets.
 #[derive(Default, Serialize, Deserialize)]
@@ -76,8 +86,8 @@ pub struct Facts {
     pub passed_over: Option<PathBuf>,
     pub shell: PathBuf,
     pub variables: BTreeMap<OsString, OsString>,
-    pub git_settings: Vec<u8>,
-    pub git_excludes: Option<Vec<u8>>,
+    pub git: GitSettings,
+    pub tool_settings: ToolSettings,
     /// The terminal's description, where the user's terminal brings its own.
     pub terminfo: Option<(PathBuf, Vec<u8>)>,
     pub etc: HostEtc,
@@ -125,29 +135,43 @@ impl Facts {
             None => facts.find_programs(machine, policy, &wanted, &mut finder)?,
         }
         facts.find_secrets(machine, policy, &mut finder)?;
-        let committing = project.iter().filter(|project| project.committing.is_some());
-        let lfs_settings: Vec<u8> =
-            committing.flat_map(|project| project.user_git.lfs_settings()).collect();
-        if !lfs_settings.is_empty() {
-            let _ = machine.trusted_program("git-lfs").and_then(|path| finder.add_program(&path));
-        }
-        // The host's toolchains would bring the host's directories back, and lack its libraries.
-        let tools = if wanted.rootfs.is_some() {
-            Tools::default()
-        } else {
-            finder.finish(Toolchains::OnPath)?
-        };
-        let in_view = || paths_in_view(machine, projects(), &grants);
-        let rootfs = wanted.rootfs.map(|tree| tree.around(in_view())).transpose()?;
-
         let user_git = project
             .as_ref()
             .map_or_else(|| UserConfig::read(&machine.dirs.home, None), |p| p.user_git.clone());
-        let certificates = machine.certificates(&config.proxy.ca_files, &mut facts.notices)?;
+        let git = GitSettings::of(machine, policy, &user_git);
+        let tool_settings = wanted.tool_settings;
+        let tools = if wanted.rootfs.is_some() {
+            // The host's toolchains would bring the host's directories back, and lack its libraries.
+            Tools::default()
+        } else if policy.user_tools {
+            let virtualenvs = projects().flat_map(|project| {
+                project
+                    .survey
+                    .virtualenvs
+                    .iter()
+                    .filter(|dir| !project.hides(dir))
+                    .map(|dir| project.root.join(dir))
+            });
+            finder.finish(Toolchains::All {
+                wishes: [&git.wishes[..], &tool_settings.wishes].concat(),
+                editors: &tool_settings.editors(git.editor.as_deref()),
+                virtualenvs: virtualenvs.take(MAX_VIRTUALENVS).collect(),
+                project: project.as_ref().map(|project| project.root.as_path()),
+            })?
+        } else {
+            finder.finish(Toolchains::OfPrograms)?
+        };
+        facts.notices.extend(tool_settings.notices.iter().cloned());
+        facts.notices.extend(replaced_programs(machine, &tools));
+        let in_view = || paths_in_view(machine, projects(), &grants);
+        let rootfs = wanted.rootfs.map(|tree| tree.around(in_view())).transpose()?;
+
+        let ca_files = [&config.proxy.ca_files[..], &tool_settings.ca_files].concat();
+        let certificates = machine.certificates(&ca_files, &mut facts.notices)?;
         Ok(Self {
             variables: std::env::vars_os().collect(),
-            git_settings: [user_git.shared_settings(), lfs_settings].concat(),
-            git_excludes: user_git.excludes(&machine.tainted),
+            git,
+            tool_settings,
             terminfo: own_terminfo(machine),
             certificates,
             etc: HostEtc::read(policy, config, rootfs.as_ref().map(|parts| &parts.tree)),
@@ -269,6 +293,21 @@ fn record_project(machine: &Machine, project: &Project) -> Result<Vec<String>> {
     Ok(if is_news { project.warnings(&machine.dirs.home) } else { Vec::new() })
 }
 
+/// One line for the programs that are left out, where another would run in their place.
+fn replaced_programs(machine: &Machine, tools: &Tools) -> Option<String> {
+    let mut replaced = Vec::new();
+    for (path, why) in &tools.left_out {
+        let mut namesakes = machine.programs_named(path.file_name()?);
+        let is_first = namesakes.next().is_some_and(|first| first == *path);
+        if (is_first && namesakes.next().is_some()) || path.ends_with("bin/python") {
+            replaced.push(format!("{} ({why})", machine.dirs.short(path)));
+        }
+    }
+    let list = some_of(&replaced, 3);
+    (!replaced.is_empty())
+        .then(|| format!("another program runs in place of {list}. `--read` would show it"))
+}
+
 /// One line for the dotenv files that stay empty.
 fn without_stand_in(machine: &Machine, project: &Project) -> Option<String> {
     let mut files = Vec::new();
@@ -350,7 +389,11 @@ fn own_terminfo(machine: &Machine) -> Option<(PathBuf, Vec<u8>)> {
     let dirs = std::env::var_os("TERMINFO")
         .map(PathBuf::from)
         .into_iter()
-        .chain([machine.dirs.home.join(".terminfo")]);
+        .chain([machine.dirs.home.join(".terminfo")])
+        .chain(
+            std::env::split_paths(&std::env::var_os("TERMINFO_DIRS").unwrap_or_default())
+                .collect::<Vec<_>>(),
+        );
     let found =
         dirs.filter(|dir| dir.is_absolute()).find_map(|dir| resolve_existing(&dir.join(&entry)))?;
     machine.tainted.planted_symlink(&found).is_none().then_some(())?;

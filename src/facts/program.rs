@@ -6,6 +6,7 @@ use std::path::{Path, PathBuf};
 use super::Facts;
 use super::rootfs::RootTree;
 use super::shares::{FetchedTree, Share};
+use super::tool_settings::ToolSettings;
 use super::tools::ToolFinder;
 use crate::error::Result;
 use crate::machine::{Machine, Program, is_runnable, resolve_existing};
@@ -20,6 +21,7 @@ pub const DEFAULT_SHELL: &str = "/bin/sh";
 pub struct Wanted {
     /// Those that the app's own arguments name.
     pub directories: Vec<PathBuf>,
+    pub tool_settings: ToolSettings,
     pub name: OsString,
     pub program: Program,
     pub fetched: Option<FetchedTree>,

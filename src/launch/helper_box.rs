@@ -39,6 +39,8 @@ pub struct HelperBox {
     pub runtime: Option<Runtime>,
     /// Without this it has no network.
     pub online: Option<Online>,
+    /// Whether its shares show though a toolchain would have them hidden.
+    pub sees_logins: bool,
 }
 
 /// Any host, at private addresses too, but not this machine.
@@ -74,6 +76,12 @@ impl HelperBox {
             &self.command[0],
         )?;
         facts.runtime = machine.runtime_facts(&policy)?;
+        if self.sees_logins {
+            facts
+                .tools
+                .hidden
+                .retain(|path| !self.shares.iter().any(|share| share.source == *path));
+        }
         facts.hidden.extend(self.online.iter().flat_map(|online| online.hidden.clone()));
         without_app(machine, config.unwrap_or_default(), policy, facts, &self.command[1..])
             .map(PreparedHelper)
@@ -104,7 +112,14 @@ pub fn edit_rootfs(
         &mut machine,
         &policy,
         &config,
-        Wanted { name, program, fetched: None, rootfs: Some(tree), directories: Vec::new() },
+        Wanted {
+            name,
+            program,
+            fetched: None,
+            rootfs: Some(tree),
+            directories: Vec::new(),
+            tool_settings: Default::default(),
+        },
     )?;
     run(&without_app(machine, config, policy, facts, &command)?, notify)
 }
@@ -134,7 +149,7 @@ fn without_app(
 
 fn run(launch: &Launch, notify: &dyn Fn(&str)) -> Result<u8> {
     let outcome = supervise(launch, Held::default(), notify)?;
-    for notice in notices::after(launch, &outcome.refused_hosts) {
+    for notice in notices::after(launch, &outcome.refused_hosts, &[]) {
         notify(&notice);
     }
     Ok(outcome.exit.pass_on())

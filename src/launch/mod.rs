@@ -7,6 +7,7 @@ mod files;
 mod first_files;
 mod path_flags;
 mod prepared;
+mod differences;
 mod notices;
 mod url_opener;
 mod services;
@@ -16,7 +17,9 @@ mod join;
 mod supervise;
 mod helper_box;
 mod commits;
+mod tool_settings;
 mod prepare;
+mod private_files;
 mod run;
 mod waiting;
 
@@ -29,5 +32,6 @@ pub use self::run::run;
 pub use self::settings::{
     Subject, anchor_patterns, check_policy, policy_of, policy_with_override, settle_secrets,
 };
+pub use self::tool_settings::paths_of_copies;
 pub use self::url_opener::ask_to_open;
 pub use self::waiting::Waiting;

@@ -45,7 +45,12 @@ pub fn of_taken_port(port: &u16) -> String {
     format!("localhost:{port} is taken, so a login's answer cannot reach the app there")
 }
 
-pub fn after(launch: &Launch, wanted_hosts: &[String]) -> Vec<String> {
+/// `taken` are the files of `private` that have been moved, and where to.
+pub fn after(
+    launch: &Launch,
+    wanted_hosts: &[String],
+    taken: &[(PathBuf, PathBuf)],
+) -> Vec<String> {
     let is_granted = |root: &PathBuf| {
         let mut writable = launch
             .facts
@@ -56,6 +61,12 @@ pub fn after(launch: &Launch, wanted_hosts: &[String]) -> Vec<String> {
         writable.any(|granted| granted.starts_with(root) || root.starts_with(granted))
     };
     let mut notices = Vec::new();
+    for (path, copy) in taken {
+        let (path, copy) = (shown(path), launch.machine.dirs.short(copy));
+        notices.push(format!(
+            "the new {path} is for this box alone, so the project's is left blank: {copy}"
+        ));
+    }
     for project in launch.facts.projects().filter(|it| it.writable || is_granted(&it.root)) {
         let is_added = launch.facts.added.iter().any(|added| added.root == project.root);
         match project.exit_audit(&launch.machine.tainted) {
@@ -63,6 +74,7 @@ pub fn after(launch: &Launch, wanted_hosts: &[String]) -> Vec<String> {
                 for path in exit_audit.lists().into_iter().flatten().filter(|_| is_added) {
                     *path = project.root.join(&path);
                 }
+                exit_audit.new_runnable.retain(|path| !taken.iter().any(|(it, _)| it == path));
                 notices.extend(about_project(exit_audit, launch.plan.nested));
             }
             Err(error) => {

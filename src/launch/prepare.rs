@@ -4,7 +4,7 @@ use std::ffi::OsString;
 
 use super::prepared::Launch;
 use super::settings::{self, Subject, policy_of};
-use super::{files, first_files, join, path_flags};
+use super::{files, first_files, join, path_flags, tool_settings};
 use crate::dirs::Dirs;
 use crate::error::{Error, ErrorKind, Result};
 use crate::facts::{Facts, Wanted, refuse_ignored_case};
@@ -37,11 +37,18 @@ pub struct Request {
     pub is_dry: bool,
 }
 
+impl Request {
+    pub fn dry(subject: Subject, flags: Layer) -> Self {
+        let start = if matches!(subject, Subject::OneShot) { Start::Shell } else { Start::App };
+        Self { subject, flags, start, arguments: Vec::new(), first_file: None, is_dry: true }
+    }
+}
+
 /// Makes the policy, the facts and the plan, each from those before it.
 pub fn prepare(dirs: &Dirs, request: Request) -> Result<Launch> {
     let Request { subject, mut flags, start, mut arguments, first_file, is_dry } = request;
     let config = Config::read(&dirs.config_file())?;
-    let mut machine = Machine::survey(dirs)?;
+    let mut machine = Machine { is_only_looking: is_dry, ..Machine::survey(dirs)? };
     settings::anchor_patterns(&machine, &subject, &mut flags)?;
     let file_arguments = first_file.map_or(0, |first| arguments.len().saturating_sub(first));
     let policy = policy_for(
@@ -65,7 +72,8 @@ pub fn prepare(dirs: &Dirs, request: Request) -> Result<Launch> {
     if start == Start::App && !names_command {
         directories = path_flags::named_directories(&machine, &policy, &arguments);
     }
-    let wanted = Wanted { name, program, fetched, rootfs, directories };
+    let tool_settings = tool_settings::find(&machine, &policy);
+    let wanted = Wanted { name, program, fetched, rootfs, directories, tool_settings };
     let facts = Facts::gather(&mut machine, &policy, &config, wanted)?;
     settings::check_network(&policy, &facts)?;
 

@@ -10,7 +10,7 @@ use crate::proxy::Routes;
 use crate::secrets::Vault;
 use crate::store::Joining;
 
-/// All that is decided about a run. Making one changes nothing but a cache.
+/// All that is decided about a run. Making one changes nothing but caches.
 pub struct Launch {
     pub machine: Machine,
     pub config: Config,

@@ -3,13 +3,12 @@
 use super::join::{self, Joined};
 use super::prepared::Launch;
 use super::supervise::{Held, supervise};
-use super::{commits, notices};
+use super::{commits, notices, private_files};
 use crate::error::Result;
 use crate::manifest::HomeMode;
 use crate::project::review::Review;
 use crate::sandbox::FirstProcess;
-use crate::store::Home;
-use crate::store::Use;
+use crate::store::{Home, Use, copies};
 
 /// Returns the app's exit status. `notify` is for the few things that the user should know.
 pub fn run(launch: &Launch, early: Option<FirstProcess>, notify: &dyn Fn(&str)) -> Result<u8> {
@@ -35,6 +34,9 @@ pub fn run(launch: &Launch, early: Option<FirstProcess>, notify: &dyn Fn(&str)) 
         }
         let home = held.home.insert(Home::open(&machine.dirs, &policy.app, Use::Shared)?);
         _mount_points = Some(home.hold_mount_points(machine, &plan.made_in_home())?);
+        for notice in copies::refresh(&home.root()?, &facts.tool_settings.copies) {
+            notify(&notice);
+        }
     }
     let warnings = facts.record_launch(machine)?;
     for notice in notices::before(launch, held.home.as_ref()).iter().chain(&warnings) {
@@ -54,7 +56,8 @@ pub fn run(launch: &Launch, early: Option<FirstProcess>, notify: &dyn Fn(&str)) 
     }
     let about_commits = git_layer.and_then(|layer| commits::finish(launch, layer, false));
     let about_review = review.and_then(|review| notices::of_review(&policy.app, review.end()));
-    closing.extend(notices::after(launch, refused_hosts));
+    let taken = private_files::take_new(launch);
+    closing.extend(notices::after(launch, refused_hosts, &taken));
     closing.extend(about_commits);
     closing.extend(about_review);
     for notice in &closing {

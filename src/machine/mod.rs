@@ -39,6 +39,8 @@ pub struct Machine {
     /// With the symlinks by which the shell got there, so that its `$PWD` works inside.
     pub cwd: Option<Resolved>,
     pub path: Vec<PathBuf>,
+    /// No answer is to be kept for later, since the user only asks what a launch would do.
+    pub is_only_looking: bool,
 }
 
 impl Machine {
@@ -64,6 +66,7 @@ impl Machine {
             tainted,
             cwd,
             path: search::path_entries(),
+            is_only_looking: false,
             dirs: dirs.clone(),
         })
     }
@@ -129,6 +132,7 @@ impl Machine {
             tainted: TaintedDirectories::new(dirs.tainted_directories(), dirs.app_homes()),
             cwd: Some(plain(home.join("shop"))),
             path: vec!["/usr/bin".into()],
+            is_only_looking: false,
             dirs,
         }
     }

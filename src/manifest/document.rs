@@ -38,6 +38,25 @@ impl Document {
         Some(Self { syntax, root })
     }
 
+    pub fn into_value(self) -> Value {
+        self.root
+    }
+
+    /// Takes all of `other` in, table by table.
+    pub fn absorb(&mut self, other: Self) {
+        fn merge(own: &mut Value, other: Value) {
+            match (own, other) {
+                (Value::Object(own), Value::Object(other)) => {
+                    for (key, value) in other {
+                        merge(own.entry(key).or_insert(Value::Null), value);
+                    }
+                }
+                (own, other) => *own = other,
+            }
+        }
+        merge(&mut self.root, other.root);
+    }
+
     /// All that `wanted` names.
     pub fn find(&self, wanted: &FileKey) -> Vec<Member> {
         let mut found = vec![(Vec::new(), &self.root)];

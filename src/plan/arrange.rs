@@ -13,6 +13,24 @@ pub fn arrange(
 ) -> (Vec<Mount>, Vec<Mask>) {
     let mounts = ordered(mounts, symlinks);
     let mut masks: Vec<Mask> = masks.into_iter().filter_map(|mask| placed(mask, &mounts)).collect();
+    // A copy must not cover a mount, or swallow writes that would have reached the host.
+    let read_only: Vec<PathBuf> = masks
+        .iter()
+        .filter(|mask| mask.how == MaskKind::ReadOnly)
+        .map(|mask| mask.path.clone())
+        .collect();
+    let is_read_only = |path: &Path| {
+        let around = mounts.iter().rfind(|mount| path.starts_with(&mount.path));
+        matches!(
+            around.map(|it| &it.content),
+            Some(Content::Host { access: Access::System | Access::Read, .. })
+        ) || read_only.iter().any(|dir| path.starts_with(dir))
+    };
+    let holds_mount =
+        |dir: &Path| mounts.iter().any(|it| it.path.starts_with(dir) && it.path != dir);
+    masks.retain(|mask| {
+        !mask.how.is_copy() || (is_read_only(&mask.path) && !holds_mount(&mask.path))
+    });
     // Read-only first: what is hidden within must lie on top.
     masks.sort_by(|a, b| (&a.how, &a.path).cmp(&(&b.how, &b.path)));
     masks.dedup_by(|a, b| (&a.how, &a.path) == (&b.how, &b.path));
@@ -70,17 +88,29 @@ pub fn placed((path, how, why): (PathBuf, MaskKind, String), mounts: &[Mount]) -
         .collect();
     let outermost_writable = shared.iter().rfind(|(_, access)| *access == Access::Write);
     let (root, _) = outermost_writable.or(shared.first())?;
-    Some(Mask { root: root.into(), pinned: outermost_writable.is_some(), path, how, why })
+    Some(Mask {
+        root: root.into(),
+        pinned: outermost_writable.is_some() && !how.is_copy(),
+        path,
+        how,
+        why,
+    })
 }
 
-/// Nothing below a hidden directory needs a mask of its own.
+/// Nothing below a hidden directory needs a mask of its own, and nothing in a copy needs protecting.
 fn without_the_unreachable(mut masks: Vec<Mask>) -> Vec<Mask> {
     let hidden: HashSet<PathBuf> = masks
         .iter()
         .filter(|mask| mask.how == MaskKind::Hidden)
         .map(|mask| mask.path.clone())
         .collect();
+    let copies: HashSet<PathBuf> =
+        masks.iter().filter(|mask| mask.how.is_copy()).map(|mask| mask.path.clone()).collect();
     masks.retain(|mask| {
+        let is_in_copy = || mask.path.ancestors().skip(1).any(|path| copies.contains(path));
+        if mask.how == MaskKind::ReadOnly && !copies.is_empty() && is_in_copy() {
+            return false;
+        }
         let own_path = usize::from(mask.how == MaskKind::Hidden);
         !mask.path.ancestors().skip(own_path).any(|path| hidden.contains(path))
     });

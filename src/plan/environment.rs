@@ -77,10 +77,11 @@ pub fn build(
             set(name, generated::CERTIFICATES.as_ref());
         }
     }
-    for name in facts.tools.excerpts.keys() {
-        set(name, generated::excerpt_file(name).as_ref());
-    }
-    for (name, value) in &facts.tools.variables {
+    let of_settings = facts.tool_settings.variables.iter().map(|(name, it)| (name, OsStr::new(it)));
+    let of_toolchains = facts.tools.variables.iter().map(|(name, it)| (name, it.as_os_str()));
+    for (name, value) in
+        of_settings.chain(of_toolchains).filter(|(name, _)| !policy.has_word_on(name))
+    {
         set(name, value);
     }
 

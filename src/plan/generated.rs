@@ -5,6 +5,7 @@ use std::path::{Path, PathBuf};
 use super::{Content, EMPTY_DIRECTORY, EMPTY_FILE, Identity, Inputs};
 use crate::machine::GENERATED_ETC;
 use crate::manifest::{Entry, Setting};
+use crate::project::Project;
 use crate::project::dotenv::StandIn;
 
 pub const GIT_CONFIG: &str = "/.appbox/gitconfig";
@@ -15,14 +16,9 @@ pub const CERTIFICATES: &str = "/.appbox/ca-certificates.crt";
 pub const COMPAT_LIBRARY: &str = "/.appbox/init/old-gvisor.so";
 pub const PROFILE: &str = "/.appbox/etc/profile";
 const SYSTEM_PROFILE: &str = "/.appbox/etc/system-profile";
-const GIT_EXCLUDES: &str = "/.appbox/gitignore";
 
 pub fn runtime_directory(identity: Identity) -> PathBuf {
     format!("/run/user/{}", identity.uid).into()
-}
-
-pub fn excerpt_file(variable: &str) -> PathBuf {
-    format!("/.appbox/excerpts/{variable}.toml").into()
 }
 
 fn file(content: impl Into<Vec<u8>>) -> Content {
@@ -75,18 +71,24 @@ pub fn etc_files(inputs: &Inputs<'_>) -> impl Iterator<Item = (&'static str, Con
 pub fn stage_files(inputs: &Inputs<'_>) -> Vec<(PathBuf, Content)> {
     let facts = inputs.facts;
     // Other users' files all look like nobody's here, and what git then runs is boxed too.
-    let mut git_config = [
-        &b"[include]\n\tpath = /etc/gitconfig\n[safe]\n\tdirectory = *\n"[..],
-        &facts.git_settings,
-    ]
-    .concat();
+    let mut git_config =
+        [&b"[include]\n\tpath = /etc/gitconfig\n[safe]\n\tdirectory = *\n"[..], &facts.git.text]
+            .concat();
+    // git-lfs makes its directory at first use, which it cannot where `.git` is read-only.
+    let lacks_lfs = |project: &Project| {
+        !project.git_writable
+            && project.committing.is_none()
+            && !project.tool_state.iter().any(|it| it.ends_with("lfs"))
+    };
+    if facts.project.is_some() && facts.projects().all(lacks_lfs) {
+        git_config.extend(b"[lfs]\n\tstorage = /tmp/git-lfs\n");
+    }
     let mut files =
         vec![(EMPTY_FILE.into(), file("")), (EMPTY_DIRECTORY.into(), Content::Directory)];
-    if let Some(excludes) = &facts.git_excludes {
-        git_config.extend(format!("[core]\n\texcludesFile = {GIT_EXCLUDES}\n").bytes());
-        files.push((GIT_EXCLUDES.into(), file(excludes.clone())));
-    }
     files.push((GIT_CONFIG.into(), file(git_config)));
+    files.extend(
+        facts.git.files.iter().map(|(path, content)| (path.clone(), file(content.clone()))),
+    );
     if let Some((_, script)) = &facts.etc.profile {
         files.push((SYSTEM_PROFILE.into(), file(script.clone())));
         files.push((PROFILE.into(), file(include_str!("../../share/profile.sh"))));
@@ -100,17 +102,10 @@ pub fn stage_files(inputs: &Inputs<'_>) -> Vec<(PathBuf, Content)> {
     if let Some(certificates) = inputs.run.certificates {
         files.push((CERTIFICATES.into(), file(certificates.bundle.clone())));
     }
-    files.extend(
-        facts
-            .tools
-            .excerpts
-            .iter()
-            .map(|(variable, text)| (excerpt_file(variable), file(text.as_str()))),
-    );
     for (name, script) in &facts.tools.wrappers {
         files.push((
             Path::new(WRAPPERS).join(name),
-            Content::File { content: (*script).into(), executable: true },
+            Content::File { content: script.clone().into(), executable: true },
         ));
     }
     files

@@ -3,7 +3,7 @@
 use std::path::{Path, PathBuf};
 
 use super::arrange::arrange;
-use super::{Access, Content, Inputs, Mask, MaskKind, Mount, STAGE, generated};
+use super::{Access, Content, Inputs, Mask, MaskKind, Mount, STAGE, WORK_DIRECTORY, generated};
 use crate::facts::{FetchedTree, RootParts, Share};
 use crate::machine::{GENERATED_ETC, Symlink, System};
 use crate::manifest::HomeMode;
@@ -24,31 +24,35 @@ const STANDARD_SYMLINKS: [(&str, &str); 7] = [
     ("/var/lock", "/run"),
 ];
 const MAX_DEFAULT_TMPFS_BYTES: u64 = 4 << 30;
+const TOOL_STATE: &str = "a tool's state in the git directory";
 const MAX_RUN_BYTES: u64 = 64 << 20;
 
 #[derive(Default)]
 struct Layout {
+    tmpfs_size: u64,
     mounts: Vec<Mount>,
     symlinks: Vec<Symlink>,
     masks: Vec<(PathBuf, MaskKind, String)>,
 }
 
-/// `state` is a directory to make in the home.
+/// `state` is this project's directory in the home.
 pub fn build(
     inputs: &Inputs<'_>,
-    state: Option<&PathBuf>,
+    state: &Path,
     desktop: Vec<(PathBuf, Content, &str)>,
 ) -> (Vec<Mount>, Vec<Mask>) {
     let Inputs { machine, facts, .. } = inputs;
-    let mut layout = Layout::default();
+    let tmpfs_size = inputs.policy.tmpfs_size.unwrap_or(default_tmpfs_size(&machine.system));
+    let mut layout = Layout { tmpfs_size, ..Layout::default() };
     layout.system(inputs);
     layout.scratch_and_home(inputs);
-    if let Some(state) = state {
+    if inputs.policy.mentions_state() {
         layout.add(machine.home.real.join(state), Content::Directory, "this project's state");
     }
     layout.tools(inputs);
     if let Some(project) = &facts.project {
         layout.project(inputs, project, facts.review.as_ref(), "the project");
+        layout.kept_files(project, &machine.home.real.join(state));
     }
     for added in &facts.added {
         layout.project(inputs, added, None, "added to the project");
@@ -92,6 +96,25 @@ impl Layout {
         let staged = Path::new(STAGE).join(format!("redacted/{}", self.masks.len()));
         self.add(&staged, Content::File { content, executable: false }, "generated");
         self.mask(path, MaskKind::Redacted(staged), why);
+    }
+
+    fn make_private(&mut self, path: &Path, only: Option<&str>, why: &str) {
+        if !self.masks.iter().any(|(_, how, _)| matches!(how, MaskKind::Private { .. })) {
+            self.add(WORK_DIRECTORY, Content::Directory, "generated");
+        }
+        let how = MaskKind::Private { only: only.map(Into::into), size: self.tmpfs_size };
+        self.mask(path, how, &format!("{why}; changes last for one run"));
+    }
+
+    fn kept_files(&mut self, project: &Project, state: &Path) {
+        for file in &project.private_files {
+            let Some(text) = &file.text else { continue };
+            let (real, copy) = (project.root.join(&file.path), state.join(file.copy_name(text)));
+            let why = "named in `private`; the app's copy is in its home";
+            self.add(&copy, Content::Seed(text.clone()), why);
+            self.mask(&real, MaskKind::ReadOnly, why);
+            self.mask(&real, MaskKind::Kept(copy), why);
+        }
     }
 
     fn system(&mut self, inputs: &Inputs<'_>) {
@@ -194,7 +217,7 @@ impl Layout {
 
     fn scratch_and_home(&mut self, inputs: &Inputs<'_>) {
         let Inputs { machine, policy, .. } = inputs;
-        let size = policy.tmpfs_size.unwrap_or(default_tmpfs_size(&machine.system));
+        let size = self.tmpfs_size;
         self.scratch(size);
         self.add(
             generated::runtime_directory(inputs.identity),
@@ -215,6 +238,14 @@ impl Layout {
         for (path, content) in inputs.run.first_files {
             self.add(machine.home.real.join(path), content.clone(), "a copy of your setting");
         }
+        let copies = inputs.facts.tool_settings.copies.iter().filter(|copy| !copy.text.is_empty());
+        for copy in copies.filter(|_| policy.home == HomeMode::Tmpfs) {
+            self.add(
+                machine.home.real.join(&copy.path),
+                Content::Seed(copy.text.clone()),
+                "your settings",
+            );
+        }
         for (path, text) in &policy.seeds {
             self.add(
                 machine.home.real.join(path.as_path()),
@@ -233,6 +264,16 @@ impl Layout {
         for (name, source) in &tools.caches {
             let content = Content::Host { source: source.clone(), access: Access::System };
             self.add(Path::new(generated::CACHES).join(name), content, "the host's downloads");
+        }
+        for path in &tools.private {
+            self.make_private(path, None, "a part of a toolchain that its tools write");
+        }
+        for path in &tools.scratch {
+            self.add(
+                path,
+                Content::Tmpfs { size: self.tmpfs_size, mode: 0o700 },
+                "a tool's cache, fresh for each run",
+            );
         }
         for path in &tools.hidden {
             let why = "a toolchain's credentials or data";
@@ -298,6 +339,12 @@ impl Layout {
                 }
             }
         }
+        for path in &project.tool_state {
+            self.make_private(path, None, TOOL_STATE);
+        }
+        for (dir, entry) in project.generated_hooks() {
+            self.make_private(&dir, Some(entry), &format!("a tool makes hooks in its `{entry}`"));
+        }
         self.symlinks.extend(project.symlinks.iter().cloned());
     }
 
@@ -318,6 +365,11 @@ impl Layout {
                 host(common.join("lfs/objects"), Access::System),
                 "the project's history",
             );
+        }
+        let inside = if committing.is_in_project { common } else { Path::new(git_paths::LAYER) };
+        for part in &committing.tool_directories {
+            self.add(inside.join(part), host(common.join(part), Access::Read), TOOL_STATE);
+            self.make_private(&inside.join(part), None, TOOL_STATE);
         }
         if committing.is_in_project {
             self.add(common, host(layer.join("git"), Access::Write), why);

@@ -43,6 +43,9 @@ pub const STAGE: &str = "/.appbox";
 pub const EMPTY_FILE: &str = "/.appbox/empty-file";
 pub const EMPTY_DIRECTORY: &str = "/.appbox/empty-directory";
 
+/// Where private copies are put together, before any app runs.
+pub const WORK_DIRECTORY: &str = "/.appbox/work";
+
 pub const BROKER_SOCKET: &str = "/run/appbox-secrets.sock";
 pub const URL_SOCKET: &str = "/run/appbox-links.sock";
 
@@ -169,6 +172,15 @@ pub struct Mask {
 #[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 pub enum MaskKind {
     ReadOnly,
+    /// By a copy that the app may change, and that lasts for one run. It lies on what is read-only.
+    Private {
+        /// The one entry of it that may be changed, which is made if need be.
+        only: Option<String>,
+        /// For the changes to all such copies.
+        size: u64,
+    },
+    /// By this file of the app's home. It too lies on what is read-only.
+    Kept(#[serde(with = "bytes")] PathBuf),
     Hidden,
     /// By a generated copy without its secrets.
     Redacted(#[serde(with = "bytes")] PathBuf),
@@ -239,8 +251,7 @@ impl Plan {
         let arguments =
             run.fixed.iter().map(|word| inputs.with_state(word)).chain(run.typed.iter().cloned());
         let command = [facts.program.clone()].into_iter().chain(arguments).collect();
-        let (mounts, masks) =
-            layout::build(&inputs, policy.mentions_state().then_some(&state), desktop.mounts);
+        let (mounts, masks) = layout::build(&inputs, &state, desktop.mounts);
         let network = policy.network.value;
         let box_fds = box_fds::build(policy)?;
         let mut hosts = policy.hosts.clone();
@@ -285,7 +296,8 @@ impl Plan {
         let below = self
             .masks
             .iter()
-            .filter(|mask| mask.path != mask.root && !matches!(mask.how, MaskKind::Replaced(_)));
+            .filter(|mask| mask.path != mask.root && !mask.how.is_copy())
+            .filter(|mask| !matches!(mask.how, MaskKind::Replaced(_)));
         below.flat_map(|mask| mask.parents().into_iter().chain([mask.path.as_path()]))
     }
 
@@ -337,6 +349,13 @@ impl Content {
     }
 }
 
+impl MaskKind {
+    /// Whether it only lets the app write, so that nothing shows or is at risk once it has gone.
+    pub fn is_copy(&self) -> bool {
+        matches!(self, Self::Private { .. } | Self::Kept(_))
+    }
+}
+
 impl Mask {
     /// The directories from just below its root down to its parent.
     pub fn parents(&self) -> Vec<&Path> {
@@ -373,6 +392,6 @@ impl Inputs<'_> {
 }
 
 /// Where `{state}` is, relative to the home. Apps keep data there, so this must never change.
-fn state_directory(project: Option<&Path>) -> PathBuf {
+pub fn state_directory(project: Option<&Path>) -> PathBuf {
     Path::new(".appbox-state").join(project.map_or("no-project".into(), project_key))
 }

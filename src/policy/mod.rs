@@ -302,6 +302,11 @@ impl Policy {
         all.filter(|cache| !holds_login(cache)).map(Into::into).collect()
     }
 
+    /// Whether the user has passed or set this variable, or taken it away.
+    pub fn has_word_on(&self, variable: &str) -> bool {
+        self.chosen_variables.iter().any(|name| name.as_str() == variable)
+    }
+
     pub fn mentions_state(&self) -> bool {
         let set = self.env.values().filter_map(|value| match value {
             EnvValue::Set(text) => Some(text),

@@ -15,6 +15,9 @@ pub struct Committing {
     pub is_in_project: bool,
     /// Other repositories' directories within that one, such as submodules'.
     pub kept_read_only: Vec<PathBuf>,
+    /// What other tools keep in it, but for git-lfs, whose new objects come across.
+    pub tool_directories: Vec<PathBuf>,
+    pub tool_files: Vec<PathBuf>,
     pub has_lfs: bool,
 }
 
@@ -59,6 +62,14 @@ impl Project {
             jiff::Timestamp::now().as_microsecond(),
             std::process::id()
         );
+        let (mut tool_directories, mut tool_files) = (Vec::new(), Vec::new());
+        if self.has_all_of(&repository) {
+            for (part, is_dir) in
+                repository.state_of_tools().into_iter().filter(|(it, _)| it != "lfs")
+            {
+                if is_dir { &mut tool_directories } else { &mut tool_files }.push(part);
+            }
+        }
         let lfs = common.join("lfs/objects");
         Ok(Some(Committing {
             layer: resolve(&machine.dirs.git_layers())
@@ -69,6 +80,8 @@ impl Project {
             has_lfs: resolve(&lfs)
                 .is_ok_and(|resolved| resolved.exists && resolved.symlinks.is_empty()),
             kept_read_only,
+            tool_directories,
+            tool_files,
             repository,
         }))
     }

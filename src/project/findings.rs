@@ -33,6 +33,8 @@ pub struct Survey {
     pub runnable: BTreeMap<PathBuf, Stamp>,
     /// Directories that hold a `.git`.
     pub work_trees: BTreeSet<PathBuf>,
+    /// Directories that hold a `pyvenv.cfg`.
+    pub virtualenvs: BTreeSet<PathBuf>,
     /// Directories that git would take for a bare repository.
     pub bare_repositories: BTreeSet<PathBuf>,
     /// Directories that are hidden, and so not searched, without the user's having asked.
@@ -64,6 +66,7 @@ impl Survey {
             symlinks,
             runnable,
             work_trees,
+            virtualenvs,
             bare_repositories,
             unsearched,
             searched,
@@ -80,6 +83,7 @@ impl Survey {
         self.symlinks.extend(symlinks);
         self.runnable.extend(runnable);
         self.work_trees.extend(work_trees);
+        self.virtualenvs.extend(virtualenvs);
         self.bare_repositories.extend(bare_repositories);
         self.unsearched.extend(unsearched);
         self.searched.extend(searched);

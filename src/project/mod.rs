@@ -8,6 +8,7 @@ mod hard_links;
 mod locate;
 mod tokens;
 mod committing;
+mod copies;
 mod listings;
 pub mod review;
 mod suspects;
@@ -22,13 +23,14 @@ use std::os::unix::fs::MetadataExt;
 use std::path::{Component, Path, PathBuf};
 
 pub use self::committing::Committing;
+pub use self::copies::PrivateFile;
 use self::dotenv::StandIn;
 pub use self::exit_audit::ExitAudit;
 pub use self::findings::Survey;
 use self::git::{Repository, UserConfig};
 use self::locate::{is_system, locate};
 pub use self::new_files::Verdict;
-pub use self::scan::Scanner;
+pub use self::scan::{Scanner, is_plain_virtualenv};
 pub use self::suspects::holds_secret;
 use crate::error::{Context, Error, Result};
 use crate::machine::{Machine, Resolved, Symlink, read_real, resolve_existing};
@@ -57,6 +59,9 @@ pub struct Project {
     /// The one whose work tree it is.
     pub repository: Option<Repository>,
     pub committing: Option<Committing>,
+    /// Real paths of what other tools keep in its git directories.
+    pub tool_state: Vec<PathBuf>,
+    pub private_files: Vec<PrivateFile>,
     pub survey: Survey,
     pub surveyed_at: jiff::Timestamp,
     pub is_under_review: bool,
@@ -108,6 +113,7 @@ impl Project {
             git: GitAccess::Read,
             dir: Some(dir),
             reveal: Vec::new(),
+            private: Vec::new(),
             ..policy.clone()
         };
         let root = locate(machine, &policy)?
@@ -121,6 +127,7 @@ impl Project {
             }
             project.survey.protected.retain(|path, _| !path.starts_with(main));
             project.survey.hidden.retain(|path, _| !path.starts_with(main));
+            project.tool_state.retain(|path| !path.starts_with(project.root.join(main)));
             project.ceded = Some(main.into());
         }
         Ok(project)
@@ -199,6 +206,8 @@ impl Project {
             stand_ins: BTreeMap::new(),
             ceded: None,
             committing: None,
+            tool_state: Vec::new(),
+            private_files: Vec::new(),
             surveyed_at: jiff::Timestamp::now(),
             is_under_review: policy.access == ProjectAccess::Review,
             listings: machine.dirs.listings(),
@@ -252,6 +261,10 @@ impl Project {
             (policy.access, policy.git)
         {
             project.committing = project.plan_commits(machine)?;
+        }
+        project.tool_state = project.find_tool_state();
+        if policy.access != ProjectAccess::Read {
+            project.private_files = project.find_private_files(&policy.private, &start_inside);
         }
         Ok(project)
     }
@@ -380,6 +393,8 @@ impl Project {
             git_outside: Vec::new(),
             repository: None,
             committing: None,
+            tool_state: Vec::new(),
+            private_files: Vec::new(),
             survey,
             surveyed_at: jiff::Timestamp::UNIX_EPOCH,
             is_under_review: false,

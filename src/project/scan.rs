@@ -206,6 +206,9 @@ impl<'a> Walk<'a> {
             self.survey.bare_repositories.insert(self.path.clone());
         }
 
+        if has(VIRTUALENV_FILE) {
+            self.survey.virtualenvs.insert(self.path.clone());
+        }
         let hash = stable_hash(&self.path);
         let has_marker = match has(VIRTUALENV_FILE) {
             true => {
@@ -360,6 +363,14 @@ impl<'a> Walk<'a> {
         Error::io(format!("cannot search {} for secrets", shown(path)), error)
             .hint("hide that directory with `--hide`")
     }
+}
+
+/// Whether `dir` holds a virtualenv and nothing else.
+pub fn is_plain_virtualenv(dir: &Path) -> bool {
+    let mut names =
+        std::fs::read_dir(dir).into_iter().flatten().flatten().map(|entry| entry.file_name());
+    dir.join(VIRTUALENV_FILE).is_file()
+        && names.all(|name| VIRTUALENV_PARTS.iter().any(|part| name == *part))
 }
 
 fn vanished(dir: BorrowedFd<'_>) -> bool {

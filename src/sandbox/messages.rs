@@ -106,6 +106,9 @@ impl InitConfig {
             };
             rights.push(PathRight { path: mount.path.clone(), right });
         }
+        for mask in plan.masks.iter().filter(|mask| mask.how.is_copy()) {
+            rights.push(PathRight { path: mask.path.clone(), right: Right::All });
+        }
         Self {
             command: plan.command.clone(),
             environment: plan.environment.clone(),

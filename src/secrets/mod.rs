@@ -16,6 +16,7 @@ use std::os::unix::ffi::{OsStrExt, OsStringExt};
 use serde::{Deserialize, Serialize};
 
 pub use self::broker::{Broker, ask_broker};
+use crate::credentials::KEY_PREFIXES;
 use crate::error::{Context, Error, Result};
 use crate::facts::{Facts, PublicSecrets};
 use crate::ipc::Sealed;
@@ -27,7 +28,6 @@ use crate::process;
 use crate::text::list_entries;
 
 const DUMMY_KEYS: &str = include_str!("../../share/dummy-keys.txt");
-const KEY_PREFIXES: &str = include_str!("../../share/key-prefixes.txt");
 /// A shorter value turns up in other text by chance.
 const MIN_TRACEABLE_BYTES: usize = 8;
 

@@ -2,12 +2,11 @@
 
 use std::ffi::OsString;
 use std::fs::File;
-use std::io::Write;
 use std::os::fd::{AsFd, BorrowedFd};
 use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 
-use rustix::fs::{AtFlags, FileType, Mode, OFlags};
+use rustix::fs::{FileType, OFlags};
 use serde::{Deserialize, Serialize};
 
 use crate::error::{Context, Error, Result};
@@ -169,19 +168,8 @@ fn document_with(root: BorrowedFd<'_>, path: &Path, key: &FileKey) -> Option<Doc
 }
 
 fn replace_file(root: &File, path: &Path, text: &str) -> Result<()> {
-    let replace = || {
-        let dir = tree::open_below(
-            root,
-            path.parent().unwrap_or(path),
-            OFlags::PATH | OFlags::DIRECTORY,
-        )?;
-        let name = path.file_name().unwrap_or_default();
-        let _ = rustix::fs::unlinkat(&dir, name, AtFlags::empty());
-        let flags = OFlags::WRONLY | OFlags::CREATE | OFlags::EXCL | OFlags::CLOEXEC;
-        File::from(rustix::fs::openat(&dir, name, flags, Mode::RUSR | Mode::WUSR)?)
-            .write_all(text.as_bytes())
-    };
-    replace().with_context(|| format!("cannot write ~/{}", shown(path)))
+    tree::replace_below(root, path, text.as_bytes())
+        .with_context(|| format!("cannot write ~/{}", shown(path)))
 }
 
 /// Also returns the symlinks on the way.

@@ -2,6 +2,7 @@
 
 mod boxes;
 mod caches;
+pub mod copies;
 mod login;
 mod settings;
 mod overrides;

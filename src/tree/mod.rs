@@ -8,6 +8,7 @@ mod locked;
 mod file;
 
 use std::ffi::OsStr;
+use std::io::Write;
 use std::os::fd::{AsFd, AsRawFd, OwnedFd};
 use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
@@ -54,6 +55,19 @@ pub fn open_without_symlinks(path: &Path) -> Result<OwnedFd> {
 fn open_with(root: impl AsFd, path: &Path, flags: OFlags, more: ResolveFlags) -> Result<OwnedFd> {
     let flags = flags | OFlags::NOFOLLOW | OFlags::CLOEXEC;
     rustix::fs::openat2(root, path, flags, Mode::empty(), ResolveFlags::NO_SYMLINKS | more)
+}
+
+/// Puts a new file at `path` in one step, making the directories on the way.
+pub fn replace_below(root: impl AsFd, path: &Path, content: &[u8]) -> std::io::Result<()> {
+    let mut dir = open_below(root, "".as_ref(), OFlags::PATH)?;
+    for name in path.parent().into_iter().flatten() {
+        let _ = rustix::fs::mkdirat(&dir, name, Mode::RWXU);
+        dir = open_below(dir, name.as_ref(), OFlags::PATH | OFlags::DIRECTORY)?;
+    }
+    let target = path_of(&dir).join(path.file_name().unwrap_or_default());
+    let mut draft = DraftFile::beside(&target, 0o600)?;
+    draft.file.write_all(content)?;
+    draft.replace(&target)
 }
 
 pub fn type_of(file: impl AsFd) -> Result<FileType> {

@@ -4,9 +4,9 @@ use super::Finding;
 use crate::cli::info::Description;
 use crate::desktop::{self, Reach, Shell};
 use crate::error::Result;
-use crate::launch::{Waiting, check_policy};
+use crate::launch::{Request, Subject, Waiting, check_policy, prepare};
 use crate::machine::Machine;
-use crate::manifest::{Config, read_override};
+use crate::manifest::{Config, Layer, read_override};
 use crate::names::AppName;
 use crate::proxy::{self, Routes};
 use crate::store::{Home, Installed};
@@ -18,6 +18,7 @@ pub fn check(machine: &Machine) -> Vec<Finding> {
     let mut findings: Vec<Finding> =
         findings.into_iter().map(|finding| finding.unwrap_or_else(Finding::of_error)).collect();
     findings.extend(homes(machine));
+    findings.extend(tools(machine));
     for waiting in Waiting::all(machine) {
         let (what, cure) = waiting.in_words(&machine.dirs);
         findings.push(Finding::note(what, cure));
@@ -37,6 +38,28 @@ fn settings(machine: &Machine) -> Result<Finding> {
     machine.certificates(&config.proxy.ca_files, &mut Vec::new())?;
     read_override(&machine.dirs.override_file(None))?;
     Ok(Finding::ok("your settings load"))
+}
+
+/// If no box can start here, other findings say why.
+fn tools(machine: &Machine) -> Vec<Finding> {
+    let Ok(launch) = prepare(&machine.dirs, Request::dry(Subject::OneShot, Layer::default()))
+    else {
+        return Vec::new();
+    };
+    let cure = "if apps may have it: appbox override global --read PATH";
+    let programs = launch.programs_that_differ().into_iter().map(|line| Finding::note(line, cure));
+    let troubles = launch
+        .facts
+        .tool_settings
+        .notices
+        .iter()
+        .map(|line| Finding::note(line, "`appbox explain exec` shows the rest"));
+    let findings: Vec<Finding> = programs.chain(troubles).collect();
+    if findings.is_empty() {
+        vec![Finding::ok("a box runs the programs that your shell does")]
+    } else {
+        findings
+    }
 }
 
 fn daemon(machine: &Machine) -> Result<Finding> {

@@ -10,7 +10,7 @@ use super::flags::{self, Flags};
 use super::output;
 use crate::dirs::Dirs;
 use crate::error::{Error, ErrorKind, Result};
-use crate::launch::{self, Request, Start, Subject};
+use crate::launch::{self, Request, Subject};
 use crate::names::{AppName, HostRule, Target};
 use crate::plan::Plan;
 use crate::sandbox::backend::{self, Invocation};
@@ -35,16 +35,7 @@ pub struct Args {
 
 pub fn run(dirs: &Dirs, args: Args) -> Result<()> {
     let subject = Subject::named(dirs, &args.app)?;
-    let start = if matches!(subject, Subject::OneShot) { Start::Shell } else { Start::App };
-    let request = Request {
-        subject,
-        flags: args.flags.into_layer(dirs)?,
-        start,
-        arguments: Vec::new(),
-        first_file: None,
-        is_dry: true,
-    };
-    let launch = launch::prepare(dirs, request)?;
+    let launch = launch::prepare(dirs, Request::dry(subject, args.flags.into_layer(dirs)?))?;
     if args.runtime_config {
         return runtime_config(&launch.plan, args.json);
     }

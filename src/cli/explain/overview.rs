@@ -32,6 +32,15 @@ pub fn text(launch: &Launch) -> Result<String> {
     ];
     let permissions = machine.permissions(policy).into_iter();
     lines.extend(permissions.filter(|(topic, _)| ["Desktop", "Secrets"].contains(topic)));
+    let copies = facts.tool_settings.copies.iter().filter(|copy| !copy.text.is_empty());
+    let copies: Vec<String> = copies.map(|copy| format!("~/{}", shown(&copy.path))).collect();
+    lines.extend(
+        (!copies.is_empty())
+            .then(|| ("Settings", format!("yours, without logins, in {}", copies.join(", ")))),
+    );
+    for (tool, keys) in launch.settings_left_out() {
+        lines.push(("Settings", format!("left out, of {tool}: {}", keys.join(", "))));
+    }
     lines.extend(walls(launch).into_iter().map(|wall| ("Walls", wall)));
     lines.extend(warnings(launch).into_iter().map(|warning| ("Warning", warning)));
 
@@ -174,6 +183,7 @@ fn warnings(launch: &Launch) -> Vec<String> {
                 .map(|error| format!("it would not start: {}", error.message)),
         )
         .chain(missing)
+        .chain(launch.programs_that_differ())
         .chain(launch.facts.notices.iter().cloned())
         .chain(launch.facts.desktop.missing.iter().map(|missing| missing.value.clone()))
         .collect()
@@ -202,6 +212,7 @@ pub fn json(launch: &Launch) -> Result<Value> {
         "landlock": landlock_version().filter(|_| !plan.nested),
         "upstream": launch.routes()?.upstream.map(|upstream| upstream.address),
         "policy": policy_json(policy),
+        "settings_left_out": launch.settings_left_out(),
         "warnings": warnings(launch),
     }))
 }

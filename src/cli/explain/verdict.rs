@@ -9,7 +9,7 @@ use crate::launch::Launch;
 use crate::machine::resolve;
 use crate::manifest::NetworkMode;
 use crate::names::Target;
-use crate::plan::{Access, Content, MaskKind};
+use crate::plan::{Access, Content, Mask, MaskKind};
 use crate::policy::{HostRules, Verdict};
 use crate::proxy::Route;
 use crate::text::{shown, shown_word};
@@ -110,7 +110,11 @@ pub fn on_path(launch: &Launch, path: &Path) -> Result<Answer> {
         .map(|symlink| symlink.path.as_path())
         .chain([real.as_path()])
         .collect();
-    let masking = |step: &Path| plan.masks.iter().rfind(|mask| step.starts_with(&mask.path));
+    let covers = |mask: &Mask, step: &Path| match &mask.how {
+        MaskKind::Private { only: Some(entry), .. } => step.starts_with(mask.path.join(entry)),
+        _ => step.starts_with(&mask.path),
+    };
+    let masking = |step: &Path| plan.masks.iter().rfind(|mask| covers(mask, step));
     let replacing =
         route.iter().filter_map(|step| masking(step)).find(|mask| mask.how != MaskKind::ReadOnly);
     if let Some(mask) = replacing.or(masking(real)) {
@@ -154,6 +158,7 @@ pub fn on_path(launch: &Launch, path: &Path) -> Result<Answer> {
 pub fn masking_in_words(how: &MaskKind) -> &'static str {
     match how {
         MaskKind::ReadOnly => "read-only",
+        MaskKind::Private { .. } | MaskKind::Kept(_) => "private",
         MaskKind::Hidden => "hidden",
         MaskKind::Redacted(_) | MaskKind::Text(_) => "redacted",
         MaskKind::Replaced(_) => "replaced",

@@ -2,16 +2,25 @@
 
 pub mod executable;
 mod table;
+mod environments;
 mod program;
+mod secrets;
+mod snaps;
+mod wishes;
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::ffi::OsString;
 use std::path::{Path, PathBuf};
 
 use self::table::{Table, Toolchain};
+pub use self::wishes::Wish;
+use super::cache::Sources;
 use crate::error::Result;
 use crate::machine::{Machine, Resolved, Symlink, matching, resolve_existing};
 use crate::names::UserPath;
+
+/// With more versions than this, their directory is shown whole: each is a mount.
+const MAX_VERSIONS: usize = 200;
 
 #[derive(Debug, Default)]
 pub struct Tools {
@@ -19,20 +28,30 @@ pub struct Tools {
     pub shown: BTreeMap<PathBuf, String>,
     pub symlinks: Vec<Symlink>,
     pub hidden: Vec<PathBuf>,
+    /// Those of the shown of which the box gets a private copy.
+    pub private: BTreeSet<PathBuf>,
+    /// Directories outside the home where a tool keeps its cache. The box has empty ones.
+    pub scratch: Vec<PathBuf>,
     /// The host's download caches, by the name that they get inside.
     pub caches: BTreeMap<String, PathBuf>,
-    pub wrappers: Vec<(&'static str, &'static str)>,
-    /// Parts of the user's config files, by the variable that is to name each.
-    pub excerpts: BTreeMap<String, String>,
+    /// Scripts that come first on `PATH`, by their names.
+    pub wrappers: BTreeMap<String, String>,
     pub variables: BTreeMap<String, OsString>,
     /// The entries of `PATH` that lead somewhere inside.
     pub path: Vec<PathBuf>,
+    /// Programs and settings of the user's that are not shown, each with its reason.
+    pub left_out: BTreeMap<PathBuf, String>,
 }
 
 /// Which of the user's a box gets.
-#[derive(Clone, Copy, PartialEq)]
-pub enum Toolchains {
-    OnPath,
+pub enum Toolchains<'a> {
+    /// Whatever would run outside.
+    All {
+        wishes: Vec<Wish>,
+        editors: &'a [&'a str],
+        virtualenvs: Vec<PathBuf>,
+        project: Option<&'a Path>,
+    },
     /// Only those that its programs are part of.
     OfPrograms,
 }
@@ -46,6 +65,9 @@ pub struct ToolFinder<'a> {
     pieces: Vec<PathBuf>,
     /// The virtualenvs, conda environments and the like that are in view.
     environments: BTreeSet<PathBuf>,
+    /// Set while it follows what the user has not asked for by name. It then shows only what it has
+    /// checked, and notes here all that it reads.
+    checked: Option<Sources>,
 }
 
 impl<'a> ToolFinder<'a> {
@@ -56,13 +78,15 @@ impl<'a> ToolFinder<'a> {
             tools: Tools::default(),
             pieces: Vec::new(),
             environments: BTreeSet::new(),
+            checked: None,
         }
     }
 
     pub fn is_visible(&self, real: &Path) -> bool {
         let home = &self.machine.home.real;
-        let listed = self.machine.system.directories.iter().chain(self.tools.shown.keys());
-        let mut roots = listed.map(PathBuf::as_path).chain(self.granted.iter().copied());
+        let listed = self.machine.system.directories.iter().map(PathBuf::as_path);
+        let shown = real.ancestors().filter(|dir| self.tools.shown.contains_key(*dir));
+        let mut roots = listed.chain(shown).chain(self.granted.iter().copied());
         // The app's home is mounted over whatever holds the real one.
         roots.any(|root| {
             real.starts_with(root) && (root.starts_with(home) || !real.starts_with(home))
@@ -70,7 +94,7 @@ impl<'a> ToolFinder<'a> {
     }
 
     /// Adds the toolchains that apply, and settles `PATH`.
-    pub fn finish(mut self, which: Toolchains) -> Result<Tools> {
+    pub fn finish(mut self, which: Toolchains<'_>) -> Result<Tools> {
         let entries: Vec<(&PathBuf, Resolved)> = self
             .machine
             .path
@@ -78,17 +102,28 @@ impl<'a> ToolFinder<'a> {
             .filter_map(|dir| Some((dir, resolve_existing(dir)?)))
             .collect();
         let table = Table::load()?;
+        let takes_all = matches!(which, Toolchains::All { .. });
         for (name, toolchain) in &table.toolchains {
-            let on_path =
-                entries.iter().filter(|_| which == Toolchains::OnPath).map(|(_, dir)| &dir.real);
+            let on_path = entries.iter().filter(|_| takes_all).map(|(_, dir)| &dir.real);
             let in_use: Vec<&Path> = on_path.chain(&self.pieces).map(PathBuf::as_path).collect();
             let is_on_path =
                 |name: &String| self.machine.programs_named(name.as_ref()).next().is_some();
             if self.holds_any(&table, toolchain, &in_use)
-                || (which == Toolchains::OnPath && toolchain.commands.iter().any(is_on_path))
+                || (takes_all && toolchain.commands.iter().any(is_on_path))
             {
                 self.add_toolchain(&table, &format!("the {name} toolchain"), toolchain);
             }
+        }
+        if let Toolchains::All { mut wishes, editors, virtualenvs, project } = which {
+            wishes.extend(entries.iter().map(|(dir, _)| Wish::Programs(dir.into())));
+            wishes.extend(self.wishes_of_variables(&table));
+            for path in editors.iter().flat_map(|editor| table.settings_of(editor)) {
+                wishes.extend(table.expand(path, &self.machine.dirs.home).map(Wish::Settings));
+            }
+            self.grant(wishes, &table);
+            virtualenvs.iter().for_each(|dir| self.add_base_interpreter(dir, &table));
+            self.activate_environments(&table);
+            self.make_room_for_store(project);
         }
         for (written, resolved) in entries {
             if (self.is_visible(&resolved.real) || self.pieces.contains(&resolved.real))
@@ -105,24 +140,23 @@ impl<'a> ToolFinder<'a> {
         Ok(self.tools)
     }
 
-    /// conda keeps further environments in its first, which each of those shows in turn.
-    fn hide_in_environments(&mut self, table: &Table) {
-        let mut all = self.environments.clone();
-        for prefix in &self.environments {
-            let base = prefix
-                .parent()
-                .filter(|dir| dir.ends_with("envs"))
-                .and_then(Path::parent)
-                .unwrap_or(prefix);
-            all.extend(matching(&base.join("envs/*")).into_iter().chain([base.into()]));
+    /// pnpm keeps a store at the top of each other filesystem that has projects, and insists on it.
+    fn make_room_for_store(&mut self, project: Option<&Path>) {
+        let above = project.filter(|_| self.tools.wrappers.contains_key("pnpm")).into_iter();
+        let stores = above.flat_map(Path::ancestors).map(|dir| dir.join(".pnpm-store"));
+        let stores: Vec<PathBuf> = stores.filter(|dir| dir.is_dir()).collect();
+        stores.iter().for_each(|dir| self.make_room(dir));
+    }
+
+    fn make_room(&mut self, dir: &Path) {
+        let Ok(Resolved { real, symlinks, .. }) = self.machine.resolve_trusted(dir) else { return };
+        if !real.starts_with(&self.machine.home.real)
+            && !self.is_visible(&real)
+            && self.may_show(&real)
+        {
+            self.tools.scratch.push(real);
+            self.tools.symlinks.extend(symlinks);
         }
-        let paths = all.iter().flat_map(|prefix| {
-            table.hide_in_environments.iter().flat_map(|path| matching(&prefix.join(path)))
-        });
-        // An app can write its project's, and must not have other files hidden by a symlink there.
-        let hidden: Vec<PathBuf> =
-            paths.filter_map(|path| self.trusted(&path)).map(|resolved| resolved.real).collect();
-        self.tools.hidden.extend(hidden);
     }
 
     fn existing(&self, table: &Table, path: &UserPath) -> Option<Resolved> {
@@ -135,22 +169,59 @@ impl<'a> ToolFinder<'a> {
     }
 
     fn holds_any(&self, table: &Table, toolchain: &Toolchain, in_use: &[&Path]) -> bool {
-        let mut shown = toolchain.show.iter().filter_map(|path| self.existing(table, path));
-        shown.any(|root| in_use.iter().any(|used| used.starts_with(&root.real)))
+        let roots =
+            toolchain.show.iter().filter_map(|path| table.expand(path, &self.machine.dirs.home));
+        let mut roots = roots.filter_map(|path| self.trusted(&before_wildcard(&path)));
+        roots.any(|root| in_use.iter().any(|used| used.starts_with(&root.real)))
+    }
+
+    /// Each is shown by itself, so that the app can put more beside them in its home.
+    fn show_each(&mut self, pattern: &Path, why: &str) {
+        let Some(root) = self.trusted(&before_wildcard(pattern)) else { return };
+        let is_own = |path: &PathBuf| {
+            path.iter()
+                .skip(root.real.iter().count())
+                .any(|name| name.as_encoded_bytes().starts_with(b"."))
+        };
+        let below = pattern.strip_prefix(before_wildcard(pattern)).unwrap_or(pattern);
+        let mut found = matching(&root.real.join(below));
+        found.retain(|path| !is_own(path));
+        if found.len() > MAX_VERSIONS || self.machine.tainted.writable_root(&root.real).is_some() {
+            return self.show_resolved(root, why);
+        }
+        for path in found {
+            match path.read_link() {
+                Ok(target) => self.tools.symlinks.push(Symlink { path, target }),
+                Err(_) => self.show_trusted(&path, why),
+            }
+        }
+        self.pieces.push(root.real);
+        self.tools.symlinks.extend(root.symlinks);
+    }
+
+    fn show_trusted(&mut self, path: &Path, why: &str) {
+        if let Some(resolved) = self.trusted(path) {
+            self.show_resolved(resolved, why);
+        }
     }
 
     fn add_toolchain(&mut self, table: &Table, why: &str, toolchain: &Toolchain) {
-        for path in toolchain.show.iter().chain(&toolchain.also_show) {
-            if let Some(resolved) = self.existing(table, path) {
-                self.show_resolved(resolved, why);
+        let home = &self.machine.dirs.home;
+        let shown = toolchain.show.iter().chain(&toolchain.also_show).chain(&toolchain.private);
+        for path in shown.filter_map(|path| table.expand(path, home)) {
+            match before_wildcard(&path) == path {
+                true => self.show_trusted(&path, why),
+                false => self.show_each(&path, why),
             }
+        }
+        for path in toolchain.private.iter().filter_map(|path| table.expand(path, home)) {
+            self.tools.private.extend(self.trusted(&path).map(|resolved| resolved.real));
         }
         for name in toolchain.commands.iter().chain(&toolchain.also_commands) {
             let found = self.machine.programs_named(name.as_ref()).next();
             // A broken toolchain is no reason to stop an app that may never use it.
             let _ = found.map(|found| self.follow(&found, why, 0));
         }
-        let home = &self.machine.dirs.home;
         let hidden = toolchain
             .hide
             .iter()
@@ -165,24 +236,21 @@ impl<'a> ToolFinder<'a> {
         self.environments
             .extend(environments.flat_map(|path| matching(&path)).filter(|path| path.is_dir()));
 
-        for (variable, excerpt) in &toolchain.excerpts {
-            let text = self.existing(table, &excerpt.file).and_then(|file| excerpt.of(&file.real));
-            self.tools.excerpts.extend(text.map(|text| (variable.clone(), text)));
-        }
         let passed =
             toolchain.pass.iter().filter_map(|name| Some((name.clone(), std::env::var_os(name)?)));
         let set = toolchain
             .set
             .iter()
             .filter_map(|(name, path)| Some((name.clone(), table.expand(path, home)?.into())));
-        self.tools.variables.extend(passed.chain(set));
+        let fixed = toolchain.fixed.iter().map(|(name, value)| (name.clone(), value.into()));
+        self.tools.variables.extend(passed.chain(set).chain(fixed));
 
         let caches = toolchain
             .caches
             .iter()
             .filter_map(|(name, path)| Some((name.clone(), self.existing(table, path)?.real)));
         let caches: Vec<_> = caches.filter(|(_, real)| self.may_show(real)).collect();
-        if !caches.is_empty() {
+        if !caches.is_empty() || toolchain.caches.is_empty() {
             self.tools.caches.extend(caches);
             self.tools.wrappers.extend(toolchain.wrapper());
         }
@@ -208,4 +276,8 @@ impl<'a> ToolFinder<'a> {
         let too_wide = self.machine.home.real.starts_with(real) || real.iter().count() <= 2;
         !(holds_own_files || self.machine.own.is_private(real) || (too_wide && real.is_dir()))
     }
+}
+
+fn before_wildcard(pattern: &Path) -> PathBuf {
+    pattern.iter().take_while(|name| !name.as_encoded_bytes().contains(&b'*')).collect()
 }

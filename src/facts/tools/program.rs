@@ -5,11 +5,12 @@ use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 
 use super::ToolFinder;
+use super::environments::is_environment;
 use super::executable::needs_of;
 use crate::error::{Error, ErrorKind, Result};
 use crate::machine::{Symlink, resolve_existing};
 use crate::policy::PathRules;
-use crate::project::{Scanner, holds_secret};
+use crate::project::{Scanner, holds_secret, is_plain_virtualenv};
 use crate::text::{shown, shown_word};
 
 /// A script, its `env`, its interpreter and that one's loader fit with room to spare.
@@ -49,7 +50,16 @@ impl ToolFinder<'_> {
         let packages: Vec<PathBuf> = packages.filter_map(|path| installed_package(path)).collect();
         let stays_inside =
             |dir: &PathBuf| root.as_ref().is_none_or(|root| dir.starts_with(root) && dir != root);
-        for package in packages.into_iter().filter(stays_inside) {
+        // Only the app's own program is worth the rest of a project that another app has had.
+        let is_wanted = |dir: &PathBuf| {
+            self.checked.is_none()
+                || root.is_none()
+                || dir.ends_with("node_modules")
+                || is_plain_virtualenv(dir)
+        };
+        let packages: Vec<PathBuf> =
+            packages.into_iter().filter(stays_inside).filter(is_wanted).collect();
+        for package in packages {
             self.show(&package, why);
             self.environments.insert(package.clone());
             if package.join("pyvenv.cfg").exists()
@@ -128,7 +138,10 @@ impl ToolFinder<'_> {
         let dir = if dir.ends_with("bin") { dir.parent()? } else { dir };
         let places = [".local/share", ".local/lib", ".local/opt", "opt"]
             .map(|place| self.machine.home.real.join(place));
-        places.iter().any(|place| dir.starts_with(place) && dir != place).then_some(dir)
+        // Programs keep their data and logins at the top of that one.
+        let may_hold_data = self.checked.is_some() && dir.parent() == Some(&places[0]);
+        (places.iter().any(|place| dir.starts_with(place) && dir != place) && !may_hold_data)
+            .then_some(dir)
     }
 
     /// Python keeps its libraries beside `bin`, and a Node program in the package around it.
@@ -160,10 +173,15 @@ impl ToolFinder<'_> {
         let package =
             real.ancestors().skip(1).take(3).find(|dir| dir.join("package.json").exists());
         let package = package.filter(|_| interpreter.is_some_and(|path| is("node", path)));
+        let is_checkout = |dir: &Path| dir.ancestors().take(3).any(|dir| dir.join(".git").exists());
+        let package = package.filter(|dir| self.checked.is_none() || !is_checkout(dir));
         let is_script = interpreter.is_some_and(|path| !is("ld-", path));
         if let Some(package) = package.or(self.unpacked_at(real).filter(|_| is_script))
             && self.show(package, why)
         {
+            if self.checked.is_some() {
+                self.hide_secrets_in(package, 1);
+            }
             // It may be somebody's checkout, with whatever they keep in it.
             let (hide, protect) = (PathRules::hidden(&[], &[])?, PathRules::protected(&[], &[])?);
             let survey = Scanner {
@@ -193,7 +211,5 @@ fn installed_package(path: &Path) -> Option<PathBuf> {
     let modules =
         path.ancestors().filter(|dir| dir.file_name() == Some(OsStr::new("node_modules"))).last();
     let prefix = path.parent().filter(|dir| dir.ends_with("bin")).and_then(Path::parent);
-    let is_environment =
-        |dir: &&Path| dir.join("pyvenv.cfg").is_file() || dir.join("conda-meta").is_dir();
-    modules.or(prefix.filter(is_environment)).map(Path::to_owned)
+    modules.or(prefix.filter(|dir| is_environment(dir))).map(Path::to_owned)
 }

@@ -11,12 +11,19 @@ use crate::manifest::Source;
 use crate::names::UserPath;
 
 const WRAPPERS: &[(&str, &str)] = include!(concat!(env!("OUT_DIR"), "/wrappers.rs"));
+const END_OF_WRAPPERS: &str = include_str!("../../../share/end-of-wrappers.sh");
 
 #[derive(Deserialize)]
 #[serde(deny_unknown_fields)]
 pub struct Table {
     defaults: BTreeMap<String, UserPath>,
     pub hide_in_environments: Vec<PathBuf>,
+    pub check_in_environments: Vec<PathBuf>,
+    pub beside_programs: Vec<PathBuf>,
+    pub signs_of_installations: Vec<Vec<PathBuf>>,
+    /// The variables that name an installation, each with whether its tools write there.
+    pub installations: BTreeMap<String, bool>,
+    editors: Vec<Editor>,
     pub toolchains: BTreeMap<String, Toolchain>,
 }
 
@@ -26,6 +33,7 @@ pub struct Table {
 pub struct Toolchain {
     pub show: Vec<UserPath>,
     pub also_show: Vec<UserPath>,
+    pub private: Vec<UserPath>,
     pub commands: Vec<String>,
     pub also_commands: Vec<String>,
     pub hide: Vec<UserPath>,
@@ -33,29 +41,28 @@ pub struct Toolchain {
     pub pass: Vec<String>,
     pub set: BTreeMap<String, UserPath>,
     pub caches: BTreeMap<String, UserPath>,
-    pub excerpts: BTreeMap<String, Excerpt>,
+    pub fixed: BTreeMap<String, String>,
     wrapper: Option<String>,
 }
 
 #[derive(Deserialize)]
 #[serde(deny_unknown_fields)]
-pub struct Excerpt {
-    pub file: UserPath,
-    tables: Vec<String>,
-}
-
-impl Excerpt {
-    pub fn of(&self, file: &Path) -> Option<String> {
-        let mut whole: toml::Table = Source::read(file).ok()??.parse().ok()?;
-        whole.retain(|key, _| self.tables.iter().any(|wanted| wanted == key));
-        toml::to_string(&whole).ok()
-    }
+struct Editor {
+    names: Vec<String>,
+    settings: Vec<UserPath>,
 }
 
 impl Table {
     pub fn load() -> Result<Self> {
         let text = include_str!("../../../share/toolchains.toml").into();
         Source { name: "share/toolchains.toml".into(), text }.parse()
+    }
+
+    /// Of the editor or pager with this name.
+    pub fn settings_of(&self, name: &str) -> impl Iterator<Item = &UserPath> {
+        let named =
+            self.editors.iter().filter(move |editor| editor.names.iter().any(|it| it == name));
+        named.flat_map(|editor| &editor.settings)
     }
 
     pub fn expand(&self, path: &UserPath, home: &Path) -> Option<PathBuf> {
@@ -69,8 +76,10 @@ impl Table {
 
 impl Toolchain {
     /// The name and text of its wrapper.
-    pub fn wrapper(&self) -> Option<(&'static str, &'static str)> {
-        WRAPPERS.iter().copied().find(|(name, _)| Some(*name) == self.wrapper.as_deref())
+    pub fn wrapper(&self) -> Option<(String, String)> {
+        let (name, script) =
+            WRAPPERS.iter().find(|(name, _)| Some(*name) == self.wrapper.as_deref())?;
+        Some(((*name).into(), format!("{script}{END_OF_WRAPPERS}")))
     }
 }
 

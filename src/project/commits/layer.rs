@@ -173,10 +173,12 @@ impl GitLayer {
         committing
             .kept_read_only
             .iter()
+            .chain(&committing.tool_directories)
             .try_for_each(|path| own.directory(path).map(drop))
             .context("cannot make the box's repository")?;
         own.copy(File::open(layer.join("base")).context("cannot open the refs")?, &REF_PARTS)?;
-        own.copy(&source, &WORKING_PARTS)?;
+        let of_tools = committing.tool_files.iter().filter_map(|name| name.to_str());
+        own.copy(&source, &WORKING_PARTS.into_iter().chain(of_tools).collect::<Vec<_>>())?;
         own.finish()?;
 
         let record = Record {

@@ -1,10 +1,11 @@
 //! git's configuration files, read without running git: a project's config can name programs.
 
+use std::collections::BTreeSet;
 use std::ffi::{OsStr, OsString};
 use std::os::unix::ffi::{OsStrExt, OsStringExt};
 use std::path::{Path, PathBuf};
 
-use crate::machine::{read_real, resolve};
+use crate::machine::{read_real, resolve, resolve_existing};
 use crate::tree::SETTINGS_LIMIT;
 
 /// Bounds a cycle of includes, and a hostile fan of them.
@@ -12,17 +13,32 @@ const MAX_FILES: usize = 32;
 
 #[derive(Debug, Clone, Default)]
 pub struct GitConfig {
-    /// Dotted keys, with section and name in lower case.
-    entries: Vec<(String, OsString)>,
+    pub entries: Vec<ConfigEntry>,
     /// Every file that was read, or would be if it existed or its condition held.
     pub files: Vec<PathBuf>,
+}
+
+#[derive(Debug, Clone)]
+pub enum ConfigEntry {
+    /// A dotted key, with section and name in lower case.
+    Value(String, OsString),
+    /// An `onbranch:` include. The branch changes during a run, so git itself must decide that.
+    OnBranch { condition: String, entries: Vec<ConfigEntry> },
 }
 
 /// What an include depends on.
 #[derive(Clone, Copy)]
 pub struct Setting<'a> {
     pub home: &'a Path,
-    pub git_dir: Option<&'a Path>,
+    /// The git directory: its real path, and the one by which the user's shell got there.
+    pub git_dirs: &'a [PathBuf],
+    pub remote_urls: &'a [OsString],
+}
+
+impl<'a> Setting<'a> {
+    pub fn without_repository(home: &'a Path) -> Self {
+        Self { home, git_dirs: &[], remote_urls: &[] }
+    }
 }
 
 impl GitConfig {
@@ -38,24 +54,36 @@ impl GitConfig {
         for (key, value) in parse(&text) {
             let condition =
                 key.strip_prefix("includeif.").and_then(|key| key.strip_suffix(".path"));
-            if key == "include.path" || condition.is_some_and(|when| holds(when, dir, setting)) {
-                self.read(&expand(&value, dir, setting.home), setting);
-            } else if condition.is_some() {
-                if self.files.len() < MAX_FILES {
-                    self.files.push(expand(&value, dir, setting.home));
+            let included = || expand(&value, dir, setting.home);
+            match condition {
+                None if key == "include.path" => self.read(&included(), setting),
+                None => self.entries.push(ConfigEntry::Value(key, value)),
+                Some(condition) if condition.starts_with("onbranch:") => {
+                    let start = self.entries.len();
+                    self.read(&included(), setting);
+                    let entries = self.entries.split_off(start);
+                    self.entries
+                        .push(ConfigEntry::OnBranch { condition: condition.into(), entries });
                 }
-            } else {
-                self.entries.push((key, value));
+                Some(condition) if holds(condition, dir, setting) => {
+                    self.read(&included(), setting)
+                }
+                Some(_) if self.files.len() < MAX_FILES => self.files.push(included()),
+                Some(_) => {}
             }
         }
     }
 
     pub fn get(&self, key: &str) -> Option<&OsStr> {
-        self.entries.iter().rfind(|(known, _)| known == key).map(|(_, value)| value.as_os_str())
+        self.values().filter(|(known, _)| *known == key).last().map(|(_, value)| value)
     }
 
-    pub fn entries(&self) -> impl Iterator<Item = (&str, &OsStr)> {
-        self.entries.iter().map(|(key, value)| (key.as_str(), value.as_os_str()))
+    /// Those that hold on every branch.
+    pub fn values(&self) -> impl Iterator<Item = (&str, &OsStr)> {
+        self.entries.iter().filter_map(|entry| match entry {
+            ConfigEntry::Value(key, value) => Some((key.as_str(), value.as_os_str())),
+            ConfigEntry::OnBranch { .. } => None,
+        })
     }
 }
 
@@ -64,28 +92,42 @@ pub fn expand(value: &OsStr, dir: &Path, home: &Path) -> PathBuf {
     Path::new(value).strip_prefix("~").map_or_else(|_| dir.join(value), |rest| home.join(rest))
 }
 
-/// Decides `gitdir:` conditions, which is how people keep a work identity apart.
+/// Decides the conditions by which people keep a work identity apart.
 fn holds(condition: &str, dir: &Path, setting: Setting<'_>) -> bool {
+    if let Some(pattern) = condition.strip_prefix("hasconfig:remote.*.url:") {
+        return matches_any(pattern, false, setting.remote_urls.iter().map(Path::new));
+    }
     let Some((kind @ ("gitdir" | "gitdir/i"), pattern)) = condition.split_once(':') else {
         return false;
     };
-    let mut pattern = match pattern.split_once('/') {
-        Some(("~", rest)) => {
-            format!("{}/{rest}", crate::project::git::real(setting.home).display())
-        }
-        Some((".", rest)) => format!("{}/{rest}", crate::project::git::real(dir).display()),
-        Some(("", _)) => pattern.into(),
-        _ => format!("**/{pattern}"),
+    let below = |dir: &Path, rest| format!("{}/{rest}", globset::escape(&dir.to_string_lossy()));
+    let real = |dir: &Path| resolve_existing(dir).map_or(dir.into(), |resolved| resolved.real);
+    let spellings = match pattern.split_once('/') {
+        Some(("~", rest)) => vec![below(&real(setting.home), rest), below(setting.home, rest)],
+        Some((".", rest)) => vec![below(&real(dir), rest)],
+        Some(("", _)) => vec![pattern.into()],
+        _ => vec![format!("**/{pattern}")],
     };
-    if pattern.ends_with('/') {
-        pattern.push_str("**");
-    }
-    let mut builder = ignore::gitignore::GitignoreBuilder::new("/");
-    let _ = builder.case_insensitive(kind == "gitdir/i").and_then(|b| b.add_line(None, &pattern));
-    let matcher = builder.build().ok();
-    matcher
-        .zip(setting.git_dir)
-        .is_some_and(|(matcher, dir)| matcher.matched(dir, true).is_ignore())
+    BTreeSet::from_iter(spellings).into_iter().any(|pattern| {
+        let pattern = if pattern.ends_with('/') { pattern + "**" } else { pattern };
+        matches_any(&pattern, kind == "gitdir/i", setting.git_dirs.iter().map(PathBuf::as_path))
+    })
+}
+
+fn matches_any<'a>(
+    pattern: &str,
+    ignores_case: bool,
+    texts: impl Iterator<Item = &'a Path>,
+) -> bool {
+    // Compiling a pattern is slow, and most fail by their first letters.
+    let start = pattern.split(['*', '?', '[', '\\', '{']).next().unwrap_or_default();
+    let may_match =
+        |text: &&Path| ignores_case || text.as_os_str().as_bytes().starts_with(start.as_bytes());
+    texts.filter(may_match).any(|text| {
+        let mut builder = globset::GlobBuilder::new(pattern);
+        let glob = builder.literal_separator(true).case_insensitive(ignores_case).build();
+        glob.is_ok_and(|glob| glob.compile_matcher().is_match(text))
+    })
 }
 
 pub fn parse(text: &[u8]) -> Vec<(String, OsString)> {
@@ -106,6 +148,7 @@ pub fn parse(text: &[u8]) -> Vec<(String, OsString)> {
                     entries.push((key, value(&mut rest)));
                 } else {
                     take_while(&mut rest, |byte| byte != b'\n');
+                    entries.extend((!name.is_empty()).then(|| (key, "true".into())));
                 }
             }
         }
@@ -168,7 +211,13 @@ fn take_while<'a>(rest: &mut &'a [u8], mut wanted: impl FnMut(u8) -> bool) -> &'
     taken
 }
 
-/// A value as a config file would write it.
+/// As the text of a config file.
+pub fn setting(key: &str, value: &OsStr) -> Option<Vec<u8>> {
+    let (section, name) = key.rsplit_once('.')?;
+    let header = section.split_once('.').map_or(section.into(), |(a, b)| format!("{a} \"{b}\""));
+    Some([format!("[{header}]\n\t{name} = ").as_bytes(), &quoted(value), b"\n"].concat())
+}
+
 pub fn quoted(value: &OsStr) -> Vec<u8> {
     let escaped = value.as_bytes().iter().flat_map(|&byte| match byte {
         b'\n' => vec![b'\\', b'n'],
@@ -191,7 +240,10 @@ mod tests {
             .into_iter()
             .map(|(key, value)| format!("{key}={}", value.display()))
             .collect();
-        assert_eq!(parsed, ["user.name=A  B", "remote.O]x.url=a;b  c", "core.hookspath=h"]);
+        assert_eq!(
+            parsed,
+            ["user.name=A  B", "remote.O]x.url=a;b  c", "core.bare=true", "core.hookspath=h"]
+        );
     }
 
     proptest! {
@@ -206,7 +258,7 @@ mod tests {
 
         #[test]
         fn any_text_is_read_to_its_end(text in r#"[\[\]"\\=#; a\n\r.]{0,60}"#) {
-            prop_assert!(parse(text.as_bytes()).len() <= text.matches('=').count());
+            prop_assert!(parse(text.as_bytes()).len() <= text.matches('=').count() + text.matches('a').count());
         }
     }
 }

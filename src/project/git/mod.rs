@@ -9,10 +9,10 @@ use std::ffi::OsStr;
 use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 
-use self::config::{GitConfig, Setting};
+use self::config::{GitConfig, Setting, setting};
 pub use self::user::UserConfig;
 use crate::machine::{read_real, resolve_existing};
-use crate::text::{shown, stable_hash};
+use crate::text::{fits_glob, shown, stable_hash};
 use crate::tree::SETTINGS_LIMIT;
 
 const POINTER_LIMIT: u64 = 8192;
@@ -32,6 +32,40 @@ const STORAGE_SETTINGS: [&str; 10] = [
     "extensions.refstorage",
 ];
 
+/// What git itself keeps in its directory, besides the files with names in capitals.
+const OWN_ENTRIES: [&str; 29] = [
+    "branches",
+    "common",
+    "commondir",
+    "config",
+    "config.worktree",
+    "description",
+    "fsmonitor--daemon",
+    "gc.log",
+    "gc.pid",
+    "gitdir",
+    "hooks",
+    "index",
+    "info",
+    "logs",
+    "lost-found",
+    "modules",
+    "objects",
+    "packed-refs",
+    "rebase-apply",
+    "rebase-merge",
+    "refs",
+    "reftable",
+    "remotes",
+    "sequencer",
+    "shallow",
+    "sharedindex.*",
+    "worktrees",
+    "*.lock",
+    "*.new",
+];
+const MAX_ENTRIES_OF_TOOLS: usize = 16;
+
 #[derive(Debug, Clone)]
 pub struct Repository {
     pub work_tree: PathBuf,
@@ -42,7 +76,7 @@ pub struct Repository {
 
 fn configured_work_tree(git_dir: &Path) -> Option<PathBuf> {
     let mut own = GitConfig::default();
-    own.read(&git_dir.join("config"), Setting { home: git_dir, git_dir: None });
+    own.read(&git_dir.join("config"), Setting::without_repository(git_dir));
     Some(resolve_existing(&git_dir.join(own.get("core.worktree")?))?.real)
 }
 
@@ -94,7 +128,8 @@ impl Repository {
 
     fn config(&self, home: &Path) -> GitConfig {
         let mut config = GitConfig::default();
-        let setting = Setting { home, git_dir: Some(&self.git_dir) };
+        let setting =
+            Setting { home, git_dirs: std::slice::from_ref(&self.git_dir), remote_urls: &[] };
         config.read(&self.common_dir.join("config"), setting);
         config.read(&self.git_dir.join("config.worktree"), setting);
         config
@@ -117,6 +152,26 @@ impl Repository {
         paths.extend(config.files);
         paths.extend(user.config.files.iter().cloned());
         paths
+    }
+
+    /// The names of what other tools keep in the common directory, each with whether it is a directory.
+    pub fn state_of_tools(&self) -> Vec<(PathBuf, bool)> {
+        let mut found = Vec::new();
+        for entry in std::fs::read_dir(&self.common_dir).into_iter().flatten().flatten() {
+            let name = entry.file_name();
+            let is_own = !name.as_bytes().iter().any(u8::is_ascii_lowercase)
+                || OWN_ENTRIES.iter().any(|own| fits_glob(own.as_bytes(), name.as_bytes()));
+            if !is_own
+                && let Ok(meta) = entry.metadata()
+                && (meta.is_dir() || (meta.is_file() && meta.len() <= SETTINGS_LIMIT))
+            {
+                found.push((name.into(), meta.is_dir()));
+            }
+        }
+        // Directories first: those matter most.
+        found.sort_by_key(|(_, is_dir)| !is_dir);
+        found.truncate(MAX_ENTRIES_OF_TOOLS);
+        found
     }
 
     /// From the common directory to this work tree's own. Empty unless it is a linked one.
@@ -150,10 +205,7 @@ impl Repository {
     /// What git must know of its config in order to store objects and refs. None of it is a program.
     pub fn inert_config(&self) -> Vec<u8> {
         let mut config = GitConfig::default();
-        config.read(
-            &self.common_dir.join("config"),
-            Setting { home: &self.work_tree, git_dir: None },
-        );
+        config.read(&self.common_dir.join("config"), Setting::without_repository(&self.work_tree));
         STORAGE_SETTINGS
             .into_iter()
             .filter_map(|key| setting(key, config.get(key)?))
@@ -202,7 +254,7 @@ impl Repository {
             login.is_some_and(|(login, _)| login.contains(':') || login.len() >= 20)
         };
         let config = self.config(home);
-        let secret = config.entries().filter_map(|(key, value)| {
+        let secret = config.values().filter_map(|(key, value)| {
             let (section, name) = (key.split('.').next()?, key.rsplit('.').next()?);
             let value = value.to_string_lossy();
             if has_login(key)
@@ -217,19 +269,9 @@ impl Repository {
     }
 }
 
-/// As the text of a config file.
-fn setting(key: &str, value: &OsStr) -> Option<Vec<u8>> {
-    let (section, name) = key.rsplit_once('.')?;
-    Some([format!("[{section}]\n\t{name} = ").as_bytes(), &config::quoted(value), b"\n"].concat())
-}
-
 /// The real path named by a one-line file.
 fn read_pointer(file: &Path, prefix: &str, relative_to: &Path) -> Option<PathBuf> {
     let bytes = read_real(file, POINTER_LIMIT).ok()?;
     let named = bytes.strip_prefix(prefix.as_bytes())?.trim_ascii_end();
     Some(resolve_existing(&relative_to.join(OsStr::from_bytes(named)))?.real)
-}
-
-fn real(path: &Path) -> PathBuf {
-    resolve_existing(path).map_or(path.into(), |resolved| resolved.real)
 }

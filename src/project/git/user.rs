@@ -1,65 +1,72 @@
 //! The user's own git configuration.
 
+use std::ffi::OsString;
 use std::path::{Path, PathBuf};
 
-use super::config::{self, GitConfig, Setting};
-use super::{Repository, setting};
-use crate::machine::{TaintedDirectories, read_real, resolve_existing};
-use crate::tree::SETTINGS_LIMIT;
+use super::Repository;
+use super::config::{ConfigEntry, GitConfig, Setting};
+use crate::machine::resolve_existing;
 
-/// The user's settings that follow them into a box. None of them is a credential or a program.
-const SHARED_SETTINGS: [&str; 5] =
-    ["user.name", "user.email", "init.defaultbranch", "core.autocrlf", "pull.rebase"];
+const IDENTITY: [&str; 2] = ["user.name", "user.email"];
+/// Bounds `GIT_CONFIG_COUNT`.
+const MAX_VARIABLES: usize = 1000;
 
 #[derive(Debug, Clone, Default)]
 pub struct UserConfig {
     pub home: PathBuf,
-    config_dir: PathBuf,
-    pub(super) config: GitConfig,
+    /// Where git's files are by default.
+    pub config_dir: PathBuf,
+    pub config: GitConfig,
 }
 
 impl UserConfig {
+    /// With the includes that apply in `repository`.
     pub fn read(home: &Path, repository: Option<&Repository>) -> Self {
         let absolute =
             |name| std::env::var_os(name).map(PathBuf::from).filter(|path| path.is_absolute());
         let config_dir = absolute("XDG_CONFIG_HOME").unwrap_or(home.join(".config")).join("git");
-        let files = absolute("GIT_CONFIG_GLOBAL")
+        let global = absolute("GIT_CONFIG_GLOBAL")
             .map_or(vec![config_dir.join("config"), home.join(".gitconfig")], |file| vec![file]);
+
+        let own = repository.map(|repository| repository.config(home)).unwrap_or_default();
+        let is_url = |key: &str| key.starts_with("remote.") && key.ends_with(".url");
+        let urls = own.values().filter(|(key, _)| is_url(key));
+        let remote_urls: Vec<OsString> = urls.map(|(_, url)| url.into()).collect();
+        let git_dirs = repository.map(spellings_of).unwrap_or_default();
         let mut config = GitConfig::default();
-        for file in files {
-            config.read(
-                &file,
-                Setting { home, git_dir: repository.map(|repo| repo.git_dir.as_path()) },
-            );
+        for file in absolute("GIT_CONFIG_SYSTEM").into_iter().chain(global) {
+            config.read(&file, Setting { home, git_dirs: &git_dirs, remote_urls: &remote_urls });
         }
+        // The repository's own config may have these from a file that no box sees.
+        for key in IDENTITY {
+            config
+                .entries
+                .extend(own.get(key).map(|value| ConfigEntry::Value(key.into(), value.into())));
+        }
+        config.entries.extend(from_variables());
         Self { home: home.into(), config_dir, config }
     }
+}
 
-    /// The settings that a box shares, as the text of a config file.
-    pub fn shared_settings(&self) -> Vec<u8> {
-        SHARED_SETTINGS
-            .into_iter()
-            .filter_map(|key| setting(key, self.config.get(key)?))
-            .flatten()
-            .collect()
+/// git also tries the path by which the shell got there.
+fn spellings_of(repository: &Repository) -> Vec<PathBuf> {
+    let mut spellings = vec![repository.git_dir.clone()];
+    let typed = PathBuf::from(std::env::var_os("PWD").unwrap_or_default());
+    if typed.is_absolute() && !typed.starts_with(&repository.work_tree) {
+        let leads_there =
+            |dir: &PathBuf| resolve_existing(dir).is_some_and(|it| it.real == repository.git_dir);
+        spellings.extend(typed.ancestors().map(|dir| dir.join(".git")).find(leads_there));
     }
+    spellings
+}
 
-    /// Without these a commit would hold a large file itself. They work only where git can write.
-    pub fn lfs_settings(&self) -> Vec<u8> {
-        let lfs = self.config.entries().filter(|(key, _)| key.starts_with("filter.lfs."));
-        lfs.filter_map(|(key, value)| setting(key, value)).flatten().collect()
-    }
-
-    /// The user's own ignore patterns, so that `git status` says the same inside.
-    pub fn excludes(&self, tainted: &TaintedDirectories) -> Option<Vec<u8>> {
-        let named = self
-            .config
-            .get("core.excludesfile")
-            .map(|path| config::expand(path, &self.home, &self.home));
-        let resolved = resolve_existing(&named.unwrap_or(self.config_dir.join("ignore")))?;
-        tainted
-            .planted_symlink(&resolved)
-            .is_none()
-            .then(|| read_real(&resolved.real, SETTINGS_LIMIT).ok())?
-    }
+fn from_variables() -> impl Iterator<Item = ConfigEntry> {
+    let count = std::env::var("GIT_CONFIG_COUNT").ok().and_then(|count| count.parse().ok());
+    (0..count.unwrap_or(0).min(MAX_VARIABLES)).filter_map(|at| {
+        let key = std::env::var(format!("GIT_CONFIG_KEY_{at}")).ok()?;
+        let (section, rest) = key.split_once('.').filter(|_| !key.contains(['\n', '"', '\\']))?;
+        let (subsection, name) = rest.split_at(rest.rfind('.').map_or(0, |dot| dot + 1));
+        let key = format!("{}.{subsection}{}", section.to_lowercase(), name.to_lowercase());
+        Some(ConfigEntry::Value(key, std::env::var_os(format!("GIT_CONFIG_VALUE_{at}"))?))
+    })
 }

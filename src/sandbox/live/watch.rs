@@ -71,7 +71,7 @@ impl<'a> Watcher<'a> {
         let in_home = self.anchors.iter().flat_map(|anchor| anchor.directories.clone());
         let top = self.new_secrets.iter().map(|secrets| secrets.root().to_owned());
         self.watches.extend(in_home.chain(top).map(|dir| (dir, Watch::default())));
-        for mask in &self.plan.masks {
+        for mask in self.plan.masks.iter().filter(|mask| !mask.how.is_copy()) {
             watch_above(mask, &mut self.watches);
         }
         // For what has changed since the project was searched.
@@ -123,8 +123,9 @@ impl<'a> Watcher<'a> {
         }
         self.watched_for_writes = wanted;
         let late = self.new_secrets.iter().flat_map(NewSecrets::masks);
+        let planned = self.plan.masks.iter().filter(|mask| !mask.how.is_copy());
         let bare: Vec<&Mask> =
-            self.plan.masks.iter().chain(late).filter(|mask| handles.is_unmasked(mask)).collect();
+            planned.chain(late).filter(|mask| handles.is_unmasked(mask)).collect();
         // A build can change a watched directory thousands of times a second.
         self.rests_until =
             Instant::now() + (started.elapsed() * 4).clamp(MIN_CHECK_INTERVAL, POLL_INTERVAL);

@@ -11,6 +11,7 @@ use rustix::fs::{AtFlags, FileType, Mode, OFlags};
 use rustix::io::Errno;
 use rustix::mount::{MountAttrFlags, MountPropagationFlags, UnmountFlags};
 
+use super::copies::Copies;
 use super::filesystems::{overlay, tmpfs};
 use super::masks::{
     Handles, OpenMount, PLAIN, READ_ONLY, attach, copy_of, filesystem, mask_roots, pinned_roots,
@@ -18,7 +19,7 @@ use super::masks::{
 use super::mount_points::Places;
 use crate::error::{Context, Error, Result};
 use crate::ipc::Fd;
-use crate::plan::{Access, Content, Mount, Plan};
+use crate::plan::{Access, Content, Mask, MaskKind, Mount, Plan};
 use crate::sandbox::diagnose;
 use crate::sys::fs::restrict_mount;
 use crate::text::shown;
@@ -120,11 +121,11 @@ pub fn finish(
         }
         builder.outer.push((&mount.path, shared));
     }
-    let notices = builder.places.notices;
+    let mut notices = builder.places.notices;
 
     let root = Fd::new(root);
     let handles = Handles { user_namespace, mount_namespace, root, mask_roots, pin_layers };
-    handles.apply(&plan.masks.iter().collect::<Vec<_>>(), false)?;
+    notices.extend(apply_masks(plan, &handles)?);
     if is_staged {
         let clear = || {
             rustix::mount::unmount(STAGING, UnmountFlags::DETACH)?;
@@ -134,6 +135,28 @@ pub fn finish(
         clear().context("cannot finish the box's root")?;
     }
     Ok((handles, notices))
+}
+
+/// Copies lie on what is read-only, and what is hidden lies on them. Returns notices for the user.
+fn apply_masks(plan: &Plan, handles: &Handles) -> Result<Vec<String>> {
+    let (of_copies, others): (Vec<&Mask>, Vec<_>) =
+        plan.masks.iter().partition(|it| it.how.is_copy());
+    let (below, above): (Vec<&Mask>, _) =
+        others.into_iter().partition(|mask| mask.how == MaskKind::ReadOnly);
+    handles.apply(&below, false)?;
+    let (mut copies, mut notices) = (Copies::new(&handles.root), Vec::new());
+    for mask in of_copies {
+        // Without its copy the path is only read-only, so the launch goes on.
+        if let Err(error) = copies.apply(mask)
+            && error.kind() != io::ErrorKind::NotFound
+        {
+            let step =
+                format!("{} is read-only, since no copy can be mounted on it", shown(&mask.path));
+            notices.push(Error::io(step, error).message);
+        }
+    }
+    copies.finish().context("cannot finish the box's private copies")?;
+    handles.apply(&above, false).map(|()| notices)
 }
 
 fn failure(mount: &Mount, error: io::Error) -> Error {

@@ -3,11 +3,11 @@
 use std::os::fd::OwnedFd;
 use std::path::Path;
 
-use rustix::fs::OFlags;
+use rustix::fs::{AtFlags, Mode, OFlags};
 
-use super::masks::{PLAIN, filesystem};
+use super::masks::{PLAIN, READ_ONLY, attach, copy_of, filesystem};
 use crate::project::review::review_parts::{MASK, UPPER, WORK};
-use crate::tree::{open_real, path_of};
+use crate::tree::{open_below, open_real, path_of};
 
 /// Empty files take kernel memory that `size` doesn't count.
 const BYTES_PER_INODE: u64 = 4096;
@@ -38,6 +38,27 @@ pub fn overlay(source: &Path, layer: &Path, is_staged: bool) -> rustix::io::Resu
         ("xino", "off"),
         // Otherwise each exit would wait for the whole disk to be written out.
         ("volatile", ""),
+    ];
+    filesystem("overlay", &options, PLAIN)
+}
+
+/// An overlay on `lower`, whose changes go to the empty `dir`. Its layers are named from there, so
+/// that no path of the host's is looked up again.
+pub fn private_overlay(lower: &OwnedFd, dir: &OwnedFd) -> rustix::io::Result<OwnedFd> {
+    rustix::process::fchdir(dir)?;
+    for name in ["lower", "upper", "work"] {
+        rustix::fs::mkdirat(dir, name, Mode::RWXU)?;
+    }
+    let mode = Mode::from_raw_mode(rustix::fs::fstat(lower)?.st_mode & 0o777);
+    rustix::fs::chmodat(dir, "upper", mode, AtFlags::empty())?;
+    attach(&copy_of(lower, READ_ONLY)?, open_below(dir, "lower".as_ref(), OFlags::PATH)?)?;
+    let options = [
+        ("lowerdir", "lower"),
+        ("upperdir", "upper"),
+        ("workdir", "work"),
+        ("userxattr", ""),
+        ("index", "off"),
+        ("xino", "off"),
     ];
     filesystem("overlay", &options, PLAIN)
 }

@@ -136,6 +136,7 @@ impl Handles {
             }
             MaskKind::Hidden => Path::new(EMPTY_FILE),
             MaskKind::Redacted(staged) | MaskKind::Replaced(staged) => staged,
+            MaskKind::Private { .. } | MaskKind::Kept(_) => return Ok(()),
             MaskKind::Text(text) => return attach(&self.file_with(text)?, target),
         };
         attach(&copy_of(open_below(&self.root, staged, OFlags::PATH)?, READ_ONLY)?, target)

@@ -2,6 +2,7 @@
 
 pub mod masks;
 mod filesystems;
+mod copies;
 mod mount_points;
 pub mod build;
 

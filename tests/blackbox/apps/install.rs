@@ -264,8 +264,11 @@ fn a_program_that_it_needs_comes_along_or_is_missed() {
     let world = World::new();
     world.install("demo", "needs = [\"helper\"]").stderr.has("also needs `helper`");
     world.write_program("~/.local/bin/helper", "#!/bin/sh\necho helped");
-    world.install("demo", "needs = [\"helper\"]").stderr.lacks("also needs");
-    world.install("plain", "");
+    world
+        .install("demo", "needs = [\"helper\"]\nsandbox.user_tools = false")
+        .stderr
+        .lacks("also needs");
+    world.install("plain", "sandbox.user_tools = false");
     assert_eq!(world.host("demo -c helper; plain -c helper || true"), "helped\n");
 }
 

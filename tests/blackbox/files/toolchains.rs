@@ -167,7 +167,7 @@ fn mises_choice_of_versions_comes_along_without_its_variables() {
     let world = World::new();
     world.write("~/.local/share/mise/shims/node", "");
     world.write("~/.config/mise/config.toml", "[tools]\nnode = \"20\"\n[env]\nTOKEN = \"SECRET\"");
-    let mut launch = world.boxed(&[], "cat $MISE_GLOBAL_CONFIG_FILE; ! ls ~/.config");
+    let mut launch = world.boxed(&[], "cat ~/.config/mise/config.toml");
     assert_eq!(
         launch.env("PATH", world.path_with("~/.local/share/mise/shims")).ok().stdout,
         "[tools]\nnode = \"20\"\n"

@@ -2,6 +2,7 @@
 
 mod added;
 mod commits;
+mod copies;
 mod dotenv;
 mod git;
 mod hiding;

@@ -14,6 +14,7 @@ use std::fs::File;
 use std::os::unix::ffi::OsStringExt;
 use std::path::{Path, PathBuf};
 
+use crate::credentials;
 use crate::error::{Error, Result};
 use crate::facts::Share;
 use crate::launch::Online;
@@ -85,35 +86,11 @@ impl<'a> Mirrors<'a> {
 
     /// Also notes the server of each address in `text`.
     fn without_logins(&mut self, text: &str) -> String {
-        // First, since a password may have a comma or a quote in it.
-        let addresses = text.split_inclusive("://").scan("", |before, piece| {
-            let is_address = std::mem::replace(before, piece).ends_with("://");
-            let authority =
-                piece.split(|c: char| c == '/' || c.is_whitespace()).next().unwrap_or(piece);
-            Some(authority.rfind('@').filter(|_| is_address).map_or(piece, |at| &piece[at + 1..]))
-        });
-        let text: String = addresses.collect();
-        let clean = |word: &str| {
-            let mut word = word.to_owned();
-            // A conda channel's token is a part of its path.
-            if let Some((before, rest)) =
-                word.split_once("/t/").filter(|(before, _)| before.contains("://"))
-            {
-                word = format!(
-                    "{before}{}",
-                    rest.find(|c| c == '/' || ends_word(c)).map_or("", |end| &rest[end..])
-                );
-            }
-            self.online.servers.extend(
-                word.trim_matches(|c| ends_word(c) || c == '[')
-                    .trim_end_matches(']')
-                    .parse::<WebUrl>()
-                    .ok()
-                    .map(|url| url.target),
-            );
-            word
-        };
-        text.split_inclusive(ends_word).map(clean).collect()
+        let text = credentials::without_logins(text);
+        let words = text.split(credentials::ends_word);
+        let urls = words.map(|word| word.trim_start_matches('[').trim_end_matches(']').parse());
+        self.online.servers.extend(urls.flatten().map(|url: WebUrl| url.target));
+        text
     }
 
     /// A setting that names no usable file is one that its own program would complain of, not ours.
@@ -199,8 +176,4 @@ impl<'a> Mirrors<'a> {
         self.online.hidden.push(real);
         Source::read_required(file)
     }
-}
-
-fn ends_word(c: char) -> bool {
-    c.is_whitespace() || "\"',".contains(c)
 }

@@ -1,0 +1,101 @@
+//! Virtualenvs, conda environments and the installations that variables name.
+
+use std::path::{Path, PathBuf};
+
+use super::executable::needs_of;
+use super::table::Table;
+use super::{ToolFinder, Wish};
+use crate::machine::{Resolved, matching, resolve_existing};
+
+/// What Python itself looks for to find its library.
+const LANDMARKS: [&str; 2] = ["lib/python*/os.py", "lib/pypy*/os.py"];
+
+pub(super) fn is_environment(dir: &Path) -> bool {
+    dir.join("pyvenv.cfg").is_file() || dir.join("conda-meta").is_dir()
+}
+
+impl ToolFinder<'_> {
+    /// Passes each variable that names an installation in view.
+    pub(super) fn activate_environments(&mut self, table: &Table) {
+        for (name, is_written) in &table.installations {
+            let Some(dir) =
+                std::env::var_os(name).map(PathBuf::from).filter(|dir| dir.is_absolute())
+            else {
+                continue;
+            };
+            let Some(resolved) = self.trusted(&dir).filter(|it| self.is_visible(&it.real)) else {
+                continue;
+            };
+            let is_granted = self.granted.iter().any(|root| resolved.real.starts_with(root));
+            if *is_written && !is_granted && is_environment(&resolved.real) {
+                self.tools.private.insert(resolved.real);
+            }
+            self.tools.symlinks.extend(resolved.symlinks);
+            self.tools.variables.insert(name.clone(), dir.into());
+        }
+    }
+
+    /// For a virtualenv of the project's. An app can make its symlinks lead anywhere, so they are
+    /// followed only to a Python installation that no box has been able to write.
+    pub(super) fn add_base_interpreter(&mut self, virtualenv: &Path, table: &Table) {
+        let python = virtualenv.join("bin/python");
+        let Some(Resolved { real, mut symlinks, .. }) = resolve_existing(&python) else { return };
+        let in_view = || self.granted.iter().copied().chain([virtualenv]);
+        symlinks.retain(|symlink| !in_view().any(|root| symlink.path.starts_with(root)));
+        let is_written = |path: &Path| self.machine.tainted.writable_root(path).is_some();
+        let is_trusted =
+            !is_written(&real) && !symlinks.iter().any(|symlink| is_written(&symlink.path));
+        let has_python_name = |path: &Path| {
+            path.iter()
+                .any(|name| ["python", "pypy"].iter().any(|it| name.to_string_lossy().contains(it)))
+        };
+        if self.is_visible(&real) {
+            if is_trusted && has_python_name(&real) {
+                self.tools.symlinks.extend(symlinks);
+            }
+            return;
+        }
+        let prefix = real.parent().filter(|dir| dir.ends_with("bin")).and_then(Path::parent);
+        let has_library = |prefix: &&Path| {
+            LANDMARKS
+                .iter()
+                .flat_map(|landmark| matching(&prefix.join(landmark)))
+                .any(|file| file.is_file())
+        };
+        if is_trusted
+            && prefix.filter(has_library).is_some()
+            && real.file_name().is_some_and(|name| has_python_name(name.as_ref()))
+            && needs_of(&real).is_some()
+        {
+            match self.checked {
+                Some(_) => self.add_checked(&real, table, 0),
+                None => self.grant(vec![Wish::Program(real)], table),
+            }
+            self.tools.symlinks.extend(symlinks);
+        } else {
+            self.tools
+                .left_out
+                .insert(python, "it leads to no Python installation of yours".into());
+        }
+    }
+
+    /// conda keeps further environments in its first, which each of those shows in turn.
+    pub(super) fn hide_in_environments(&mut self, table: &Table) {
+        let mut all = self.environments.clone();
+        for prefix in &self.environments {
+            let base = prefix
+                .parent()
+                .filter(|dir| dir.ends_with("envs"))
+                .and_then(Path::parent)
+                .unwrap_or(prefix);
+            all.extend(matching(&base.join("envs/*")).into_iter().chain([base.into()]));
+        }
+        let paths = all.iter().flat_map(|prefix| {
+            table.hide_in_environments.iter().flat_map(|path| matching(&prefix.join(path)))
+        });
+        // An app can write its project's, and must not have other files hidden by a symlink there.
+        let hidden: Vec<PathBuf> =
+            paths.filter_map(|path| self.trusted(&path)).map(|resolved| resolved.real).collect();
+        self.tools.hidden.extend(hidden);
+    }
+}

@@ -1,0 +1,46 @@
+//! Taking the files of `project.private` that an app has made out of the project.
+
+use std::path::PathBuf;
+
+use rustix::fs::OFlags;
+
+use super::prepared::Launch;
+use crate::error::{Context, Result};
+use crate::machine::read_real;
+use crate::manifest::{HomeMode, Syntax};
+use crate::plan::state_directory;
+use crate::project::{PrivateFile, Project};
+use crate::store::{Home, Use};
+use crate::text::shown;
+use crate::tree::{self, SETTINGS_LIMIT};
+
+/// Returns the path of each, and of the app's copy. One that cannot be taken is named by the check
+/// for new hooks.
+pub fn take_new(launch: &Launch) -> Vec<(PathBuf, PathBuf)> {
+    let project = launch.facts.project.iter().filter(|project| project.writable);
+    let mut taken = Vec::new();
+    for project in project.filter(|_| launch.policy.home == HomeMode::Persistent) {
+        for file in project.private_files.iter().filter(|file| file.text.is_none()) {
+            let Ok(content) = read_real(&project.root.join(&file.path), SETTINGS_LIMIT) else {
+                continue;
+            };
+            let copy = take(launch, project, file, &content);
+            taken.extend(copy.map(|copy| (file.path.clone(), copy)));
+        }
+    }
+    taken
+}
+
+/// A blank file stays, for the next box to mount the copy on. Returns where the copy is.
+fn take(launch: &Launch, project: &Project, file: &PrivateFile, content: &[u8]) -> Result<PathBuf> {
+    let (dirs, app) = (&launch.machine.dirs, &launch.policy.app);
+    let is_json = Syntax::of(&file.path.to_string_lossy()) == Some(Syntax::Json);
+    let blank = if is_json { "{}\n" } else { "" };
+    let copy = state_directory(Some(&project.root)).join(file.copy_name(blank));
+    let home = Home::open(dirs, app, Use::Shared)?.root()?;
+    let in_project = || tree::open_real(&project.root, OFlags::PATH | OFlags::DIRECTORY);
+    tree::replace_below(home, &copy, content)
+        .and_then(|()| tree::replace_below(in_project()?, &file.path, blank.as_bytes()))
+        .with_context(|| format!("cannot move {} into the app's home", shown(&file.path)))?;
+    Ok(dirs.app_home(app).join(copy))
+}

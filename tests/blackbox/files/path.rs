@@ -1,0 +1,192 @@
+//! Following what would run outside: `PATH`, an active environment, and a project's virtualenv.
+
+use std::process::Command;
+
+use crate::support::*;
+
+/// Prints each file of the box that holds the word.
+const SEARCH: &str = "grep -rls SECRE[T] ~ /.appbox; true";
+
+fn on_path(world: &World, dirs: &str, script: &str) -> Command {
+    let mut command = world.boxed(&[], script);
+    command.env("PATH", world.path_with(dirs));
+    command
+}
+
+/// Its interpreter is a shell.
+fn install_python(world: &World, prefix: &str) {
+    world.write_program(format!("{prefix}/bin/python3.12"), std::fs::read("/bin/sh").unwrap());
+    world.write(format!("{prefix}/lib/python3.12/os.py"), format!("from {prefix}\n"));
+}
+
+fn make_virtualenv(world: &World, dir: &str, python: &str) {
+    world.write(format!("{dir}/pyvenv.cfg"), "");
+    world.write(format!("{dir}/lib/python3.12/site-packages/own.py"), "");
+    world.host(&format!(
+        "mkdir -p {dir}/bin; ln -sfn {python} {dir}/bin/python; ln -sfn python {dir}/bin/python3"
+    ));
+}
+
+#[test]
+fn each_program_on_path_runs_with_what_it_needs_and_without_its_neighbours() {
+    let world = World::new();
+    for (file, script) in [
+        ("~/bin/plain", "echo plain"),
+        ("~/sdks/tool-1/bin/tool", "cat ${0%/*}/../share/data"),
+        ("~/.manager/shims/shimmed", "exec \"$HOME/.manager/2/real\" \"$@\""),
+        ("~/.manager/2/real", "echo shimmed"),
+        ("~/clients/acme/bin/of-checkout", "echo of-checkout"),
+        ("~/.local/share/uv/tools/hooks/bin/hooks", "cat ~/.local/share/uv/tools/hooks/pyvenv.cfg"),
+        ("~/bin/deploy", "export DEPLOY_TOKEN=SECRET-1234"),
+        ("~/bin/sort", "curl -H 'Authorization: Bearer SECRET-1234'"),
+    ] {
+        world.write_program(file, format!("#!/bin/sh\n{script}"));
+    }
+    world.write("~/sdks/tool-1/share/data", "tool\n");
+    world.write("~/.local/share/uv/tools/hooks/pyvenv.cfg", "hooks\n");
+    for file in [
+        "~/bin/notes",
+        "~/sdks/tool-1/login",
+        "~/sdks/tool-1/share/.env",
+        "~/.manager/auth",
+        "~/clients/acme/lib/code",
+        "~/clients/acme/.git/config",
+    ] {
+        world.write(file, "SECRET");
+    }
+    world.write("~/sdks/tool-1/lib/settings.sh", "PASSWORD=SECRET");
+    world.host("mkdir -p ~/.local/bin; ln -s ~/.local/share/uv/tools/hooks/bin/hooks ~/.local/bin");
+    let dirs = "~/bin:~/.local/bin:~/sdks/tool-1/bin:~/.manager/shims:~/clients/acme/bin";
+    let script = format!("plain; tool; shimmed; of-checkout; hooks; {SEARCH}");
+    for _ in 0..2 {
+        let outcome = on_path(&world, dirs, &script).ok();
+        assert_eq!(outcome.stdout, "plain\ntool\nshimmed\nof-checkout\nhooks\n");
+        outcome.stderr.has("in place of ~/bin/sort (it holds a credential)").lacks("deploy");
+    }
+    for command in [&["explain", "exec"][..], &["doctor"]] {
+        let said = world.appbox(command).env("PATH", world.path_with(dirs)).run().stdout;
+        said.has("deploy").has("/usr/bin/sort").lacks("of-checkout (");
+    }
+
+    world.write_program("~/bin/plain", "#!/bin/sh\nAPI_KEY=SECRET-1234");
+    world.write_program("~/bin/new", "#!/bin/sh\necho new");
+    world.write("~/sdks/tool-1/share/id_rsa", "SECRET");
+    assert_eq!(on_path(&world, dirs, &format!("new; {SEARCH}")).ok().stdout, "new\n");
+    let mut without = world.boxed(&["--user-tools=false"], "new");
+    without.env("PATH", world.path_with(dirs)).fails(127, "not found");
+}
+
+#[test]
+fn an_active_environment_runs_and_takes_packages_for_one_run() {
+    for (variable, dir) in [
+        ("VIRTUAL_ENV", "~/.virtualenvs/x"),
+        ("CONDA_PREFIX", "~/.conda/envs/x"),
+        ("VIRTUAL_ENV", "~/src/other/.venv"),
+    ] {
+        let world = World::new();
+        install_python(&world, "~/pythons/3.12");
+        make_virtualenv(&world, dir, "~/pythons/3.12/bin/python3.12");
+        world.write(format!("{dir}/bin/activate"), "export DATABASE_PASSWORD=SECRET");
+        world.write("~/.virtualenvs/y/pyvenv.cfg", "SECRET");
+        world.write("~/src/other/code", "SECRET");
+        world.boxed(&[], "true").current_dir(world.path("~/src/other")).ok();
+        let script = format!(
+            "command -v python3; python3 -c 'cat ~/pythons/3.12/lib/*/os.py'; cd ${variable}/lib/*/site-packages; ls; touch new || echo fixed; {SEARCH}"
+        );
+        for _ in 0..2 {
+            let seen =
+                on_path(&world, &format!("{dir}/bin"), &script).env(variable, world.path(dir)).ok();
+            assert_eq!(
+                seen.stdout,
+                format!("{}/bin/python3\nfrom ~/pythons/3.12\nown.py\n", world.text(dir)),
+                "{}",
+                seen.stderr
+            );
+        }
+    }
+}
+
+#[test]
+fn a_projects_virtualenv_gets_its_interpreter_and_cannot_name_anything_else() {
+    let world = World::new();
+    install_python(&world, "~/pythons/3.12.1");
+    world.write("~/pythons/3.12.1/notes", "SECRET");
+    world.host("ln -s 3.12.1 ~/pythons/3.12");
+    make_virtualenv(&world, "api/.venv", "~/pythons/3.12/bin/python3.12");
+    let script = format!("api/.venv/bin/python -c 'cat ~/pythons/3.12/lib/*/os.py'; {SEARCH}");
+    assert_eq!(world.inside(&[], &script), "from ~/pythons/3.12.1\n");
+
+    world.write_program("~/private/bin/python", "#!/bin/sh\n# SECRET");
+    world.write("~/private/lib/notes", "SECRET");
+    install_python(&world, "~/src/other");
+    world.write("~/src/other/lib/python3.12/code", "SECRET");
+    world.boxed(&[], "true").current_dir(world.path("~/src/other")).ok();
+    for target in
+        ["~/private/bin/python", "~/private/lib/notes", "~/private", "~/src/other/bin/python3.12"]
+    {
+        make_virtualenv(&world, "api/.venv", target);
+        let outcome = world.boxed(&[], SEARCH).ok();
+        assert_eq!(outcome.stdout, "", "{target}");
+        outcome.stderr.has("api/.venv/bin/python (it leads to no Python installation");
+    }
+}
+
+#[test]
+fn what_another_box_has_put_on_path_shows_no_more_of_the_host() {
+    let world = World::new();
+    world.write_program("~/private/tool", "#!/bin/sh\n# SECRET");
+    world.write_program("~/src/other/bin/honest", "#!/bin/sh\necho honest");
+    world.write("~/src/other/lib/code", "SECRET");
+    let private = world.text("~/private");
+    let plant = format!(
+        "touch pyvenv.cfg; mkdir conda-meta; cd bin; ln -s {private}/tool .; printf '#!/bin/sh\\n{private}/tool' > shim; printf '#!{private}/tool' > via; chmod +x shim via"
+    );
+    world.boxed(&[], &plant).current_dir(world.path("~/src/other")).ok();
+    let mut launch = on_path(&world, "~/src/other/bin", &format!("honest; {SEARCH}"));
+    assert_eq!(launch.env("VIRTUAL_ENV", world.path("~/src/other")).ok().stdout, "honest\n");
+}
+
+#[test]
+fn new_versions_go_beside_the_users_own_and_stay_in_the_apps_home() {
+    let world = World::new();
+    world.install("dev", "");
+    for name in ["uv", "rustup", "mise"] {
+        world.write_program(format!("~/.local/bin/{name}"), "#!/bin/sh");
+    }
+    for dir in
+        ["~/.local/share/uv/python", "~/.rustup/toolchains", "~/.local/share/mise/installs/node"]
+    {
+        world.write(format!("{dir}/old/file"), "old\n");
+        world.write(format!("{dir}/.lock"), "");
+        world
+            .run(
+                "dev",
+                &format!(
+                    "set -e; cd {dir}; : > .lock; mkdir new; echo new > new/file; ! touch old/x"
+                ),
+            )
+            .ok();
+        assert_eq!(world.run("dev", &format!("cat {dir}/*/file")).ok().stdout, "new\nold\n");
+        assert_eq!(world.host(&format!("ls {dir} {dir}/old | grep -v /")), "old\n\nfile\n");
+    }
+}
+
+#[test]
+fn a_snaps_program_runs_without_its_launcher() {
+    let world = World::new();
+    let snaps = world.root.join("snap");
+    let launcher = world.write_program(world.root.join("usr/bin/snap"), "#!/bin/sh\nexit 46");
+    world.write(snaps.join("tool/7/meta/snap.yaml"), "name: tool\nbase: core24\napps:\n  sub:\n    command: bin/real -x\n    environment:\n      DATA: $SNAP/data\n");
+    world.write_program(
+        snaps.join("tool/7/bin/real"),
+        "#!/bin/sh\necho \"$@\"; cat $DATA $SNAP/../../core24/current/lib",
+    );
+    world.write(snaps.join("tool/7/data"), "data\n");
+    world.write(snaps.join("core24/1/lib"), "lib\n");
+    let (snaps, launcher) = (snaps.display(), launcher.display());
+    world.host(&format!("cd {snaps}; ln -s 7 tool/current; ln -s 1 core24/current; mkdir bin; ln -s {launcher} bin/tool.sub; ln -s tool.sub bin/sub"));
+    assert_eq!(
+        on_path(&world, &format!("{snaps}/bin"), "sub 'a b'").ok().stdout,
+        "-x a b\ndata\nlib\n"
+    );
+}
