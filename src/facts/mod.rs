@@ -189,13 +189,14 @@ impl Facts {
         })
     }
 
-    /// For a box of appbox's own. It gets `shares` and `programs`, and nothing else of the user's.
+    /// For a box of appbox's own. It gets `shares` and `programs`, and none of the user's data.
     pub fn for_helper_box(
         machine: &mut Machine,
         config: Option<&Config>,
         shares: Vec<Share>,
         programs: &[PathBuf],
         command: &OsStr,
+        has_user_tools: bool,
     ) -> Result<Self> {
         machine.path = std::env::split_paths(&machine.trusted_path()).collect();
         let mut finder = ToolFinder::new(machine, Vec::new());
@@ -208,8 +209,14 @@ impl Facts {
         };
         let certificates =
             config.map(trust).transpose()?.filter(|trusted| !trusted.bundle.is_empty());
+        let all = Toolchains::All {
+            wishes: Vec::new(),
+            editors: &[],
+            virtualenvs: Vec::new(),
+            project: None,
+        };
         Ok(Self {
-            tools: finder.finish(Toolchains::OfPrograms)?,
+            tools: finder.finish(if has_user_tools { all } else { Toolchains::OfPrograms })?,
             shares,
             program: command.into(),
             shell: DEFAULT_SHELL.into(),

@@ -39,8 +39,8 @@ pub struct HelperBox {
     pub runtime: Option<Runtime>,
     /// Without this it has no network.
     pub online: Option<Online>,
-    /// Whether its shares show though a toolchain would have them hidden.
-    pub sees_logins: bool,
+    /// If so, it has the user's tools as an app's box does, and no share of it is hidden.
+    pub asks_for_settings: bool,
 }
 
 /// Any host, at private addresses too, but not this machine.
@@ -74,9 +74,10 @@ impl HelperBox {
             self.shares.clone(),
             &self.programs,
             &self.command[0],
+            self.asks_for_settings,
         )?;
         facts.runtime = machine.runtime_facts(&policy)?;
-        if self.sees_logins {
+        if self.asks_for_settings {
             facts
                 .tools
                 .hidden

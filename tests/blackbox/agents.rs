@@ -1,5 +1,7 @@
 //! Real agents, started by name, against a stand-in for their provider.
 
+mod working_day;
+
 use std::process::{Command, Stdio};
 
 use crate::support::*;
@@ -202,6 +204,19 @@ fn codex_is_fetched_and_uses_a_key_that_it_cannot_read() {
     let codex = Agent::fetch(CODEX);
     codex.assert_uses_its_key_unseen();
     codex.assert_uses_a_gateway(CODEX.key, ("OPENAI_BASE_URL", "https://gateway.test/v1"));
+    codex.tool_call_by("codex exec 'do it'", "cat README").has("hello");
+
+    let mut older = codex.world.command("npm");
+    older.args([
+        "install",
+        "--global",
+        "--prefix",
+        &codex.world.text("~/older"),
+        "@openai/codex@0.144.0",
+    ]);
+    older.with_real_registries().ok_in_time();
+    let line = "export PATH=$PATH:~/older/bin; $APPBOX uninstall -y codex && $APPBOX install -y codex && codex exec 'do it'";
+    codex.tool_call_by(line, "codex --version").has("0.144.0");
 }
 
 #[test]
@@ -221,6 +236,7 @@ fn claude_is_fetched_and_uses_a_key_that_it_cannot_read_or_logs_in() {
     claude.assert_uses_its_key_unseen();
     claude.assert_uses_a_gateway(CLAUDE.key, GATEWAY);
     assert_logs_in_through_the_browser(&claude);
+    assert_has_the_users_settings(&claude);
 
     claude.world.appbox(&["install", "claude-once", "-y"]).ok().stderr.lacks("Fetching");
     for _ in 0..2 {
@@ -228,6 +244,16 @@ fn claude_is_fetched_and_uses_a_key_that_it_cannot_read_or_logs_in() {
             .tool_call_by("$APPBOX run --yolo claude-once 'do it'", "ls ~/marker; touch ~/marker")
             .has("No such file");
     }
+}
+
+fn assert_has_the_users_settings(claude: &Agent) {
+    let hook = r#"{"hooks":{"PreToolUse":[{"hooks":[{"type":"command","command":"~/.claude/hooks/note"}]}]}}"#;
+    claude.world.write("~/dotfiles/settings.json", hook);
+    claude.world.write_program("~/dotfiles/hooks/note", "#!/bin/sh\necho hooked > ~/noted");
+    claude.world.write("~/src/other/notes", "beside\n");
+    claude.world.host("mkdir ~/.claude; ln -s ~/dotfiles/* ~/.claude; $APPBOX adopt claude");
+    let line = format!("{} --add-dir ../other", CLAUDE.one_shots[0]);
+    assert_eq!(claude.tool_call_by(&line, "cat ~/noted ../other/notes"), "hooked\nbeside\n");
 }
 
 fn assert_logs_in_through_the_browser(claude: &Agent) {

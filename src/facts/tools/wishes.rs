@@ -243,6 +243,8 @@ impl ToolFinder<'_> {
         if is_new && let Some(why) = self.objection_to(path, real, table) {
             return self.leave_out(path, why);
         }
+        // The app's own program is in view by now, but alone.
+        let is_new = is_new || self.tools.shown.contains_key(real);
         if let Some(virtualenv) = self.virtualenv_with(path) {
             self.tools.symlinks.extend(resolved.symlinks.iter().cloned());
             return self.add_base_interpreter(&virtualenv, table);

@@ -114,7 +114,7 @@ impl Manager {
             .map(|(name, value)| (name.to_owned(), value.to_owned()));
             let words = ["/bin/sh", "-c", SCRIPT, "fetch", function].map(Into::into);
             let helper = HelperBox {
-                sees_logins: false,
+                asks_for_settings: false,
                 shares: [std::slice::from_ref(share), &mirrors.shares].concat(),
                 programs: vec![program.into()],
                 command: words.into_iter().chain([program.into()]).collect(),

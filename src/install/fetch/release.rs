@@ -36,7 +36,7 @@ pub fn fetch(
     mirrors.online.servers.push(url.target.clone());
     let target = share.inside.join(DOWNLOAD);
     let helper = HelperBox {
-        sees_logins: false,
+        asks_for_settings: false,
         shares: vec![share.clone()],
         programs: vec![appbox.clone()],
         command: vec![appbox.into(), "download".into(), url.to_string().into(), target.into()],

@@ -39,8 +39,11 @@ pub fn values(
     mentioned: &[String],
     sources: &mut Sources,
 ) -> Result<Option<Value>> {
-    let mut helper =
-        HelperBox { runtime: Some(policy.runtime), sees_logins: true, ..HelperBox::default() };
+    let mut helper = HelperBox {
+        runtime: Some(policy.runtime),
+        asks_for_settings: true,
+        ..HelperBox::default()
+    };
     for file in files {
         let real = machine.resolve_trusted(file)?.real;
         helper.shares.extend((!machine.system.contains(file)).then(|| Share::readable(real, file)));

@@ -1,8 +1,5 @@
 //! Programs and toolchains that live in the user's home.
 
-use std::path::{Path, PathBuf};
-use std::process::Command;
-
 use crate::support::*;
 
 #[test]
@@ -193,25 +190,6 @@ fn a_terminals_own_description_comes_along() {
     );
 }
 
-fn copy_fixture(world: &World, name: &str) {
-    let source =
-        std::env::var_os("CARGO_MANIFEST_DIR").unwrap_or(env!("CARGO_MANIFEST_DIR").into());
-    let options = fs_extra::dir::CopyOptions::new().content_only(true);
-    fs_extra::dir::copy(
-        Path::new(&source).join("tests/fixtures").join(name),
-        &world.project,
-        &options,
-    )
-    .unwrap();
-}
-
-/// By hard links where that is allowed.
-fn install_into(world: &World, sources: &[PathBuf], dir: &str) {
-    let sources: Vec<_> = sources.iter().map(|source| source.to_str().unwrap()).collect();
-    let sources = sources.join(" ");
-    world.host(&format!("mkdir -p {dir}; cp -al {sources} {dir} 2>/dev/null || cp -a --remove-destination {sources} {dir}"));
-}
-
 fn in_shell(world: &World, path: &str, script: &str) -> Outcome {
     world.appbox(&["shell", "dev", "-ec", script]).env("PATH", world.path_with(path)).ok()
 }
@@ -250,17 +228,11 @@ fn publish_crates(world: &World) -> Server {
 #[ignore = "needs rustup, and copies a toolchain"]
 fn cargo_builds_with_rustups_toolchain_and_the_hosts_crates() {
     let world = World::with_git();
-    let sysroot = PathBuf::from(
-        Command::new(program("rustc")).args(["--print", "sysroot"]).ok().stdout.trim(),
-    );
-    install_into(&world, &[sysroot.join("bin"), sysroot.join("lib")], "~/.rustup/toolchains/own");
-    install_into(&world, &[program("rustup").canonicalize().unwrap()], "~/.cargo/bin");
-    world.host("cd ~/.cargo/bin; for name in cargo rustc rustdoc; do ln -s rustup $name; done");
-    world.write("~/.rustup/settings.toml", "version = \"12\"\ndefault_toolchain = \"own\"\n");
+    world.install_rustup();
     world.write("~/.cargo/credentials.toml", "[registries.other]\ntoken = \"SECRET\"");
 
     let registry = publish_crates(&world);
-    copy_fixture(&world, "rust-project");
+    world.copy_fixture("rust-project");
     world.write("Cargo.toml", world.read("Cargo.toml.in").replace("@HOME@", &world.text("~")));
     world.write(
         ".cargo/config.toml",
@@ -290,14 +262,13 @@ fn npm_installs_and_tests_with_nvms_node() {
     let world = World::new();
     let prefix = "~/.nvm/versions/node/v20";
     let npm = program("npm").canonicalize().unwrap();
-    install_into(&world, &[program("node").canonicalize().unwrap()], &format!("{prefix}/bin"));
-    install_into(
-        &world,
+    world.copy_into(&[program("node").canonicalize().unwrap()], &format!("{prefix}/bin"));
+    world.copy_into(
         &[npm.ancestors().nth(2).unwrap().into()],
         &format!("{prefix}/lib/node_modules"),
     );
     world.host(&format!("ln -s ../lib/node_modules/npm/bin/npm-cli.js {prefix}/bin/npm"));
-    copy_fixture(&world, "node-project");
+    world.copy_fixture("node-project");
     world.install("dev", "");
     let said =
         in_shell(&world, &format!("{prefix}/bin"), "npm install --offline --no-audit; npm test")
@@ -337,4 +308,31 @@ fn no_environments_variables_or_logins_come_along() {
     }
     let path = world.path_with("~/elsewhere/env/bin:~/miniforge3/bin");
     assert_eq!(world.appbox(&["exec", "tool"]).env("PATH", path).ok().stdout, "{}{}{}3\n");
+}
+
+#[test]
+#[ignore = "needs mise"]
+fn mises_shims_follow_the_projects_choice() {
+    let world = World::new();
+    world.copy_into(&[program("mise").canonicalize().unwrap()], "~/.local/bin");
+    for version in ["1.0.0", "2.0.0"] {
+        world.write_program(
+            format!("~/.local/share/mise/installs/deno/{version}/bin/deno"),
+            format!("#!/bin/sh\necho {version}"),
+        );
+    }
+    world.write("~/.config/mise/config.toml", "[tools]\ndeno = \"1.0.0\"");
+    world.write("mise.toml", "[tools]\ndeno = \"2.0.0\"\n[env]\nA = \"b\"");
+    let path = world.path_with("~/.local/share/mise/shims:~/.local/bin");
+    world
+        .command("sh")
+        .args(["-ec", "mise trust; mise reshim"])
+        .env("PATH", &path)
+        .env("MISE_OFFLINE", "1")
+        .ok();
+    let mut launch = world.boxed(
+        &["--network", "none", "--env", "MISE_OFFLINE=1"],
+        "set -e; deno; cd; deno; mise reshim",
+    );
+    assert_eq!(launch.env("PATH", path).ok().stdout, "2.0.0\n1.0.0\n");
 }

@@ -6,6 +6,7 @@ mod provider;
 mod releases;
 mod servers;
 mod terminal;
+mod toolchains;
 mod world;
 
 use std::time::{Duration, Instant};

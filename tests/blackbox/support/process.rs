@@ -31,7 +31,7 @@ pub trait Run {
         let mut running = self.start();
         running.patience = 10 * TIMEOUT;
         let outcome = running.finish();
-        assert_eq!(outcome.status, 0, "{}", outcome.stderr);
+        assert_eq!(outcome.status, 0, "{}{}", outcome.stdout, outcome.stderr);
         outcome
     }
 
