@@ -37,6 +37,14 @@ pub fn are_in(text: &str) -> bool {
     })
 }
 
+/// For prose and code, which are full of examples: only a key that looks real counts.
+pub fn are_surely_in(text: &str) -> bool {
+    let words = text.split(|c| !is_in_name(c));
+    words
+        .filter(|word| word.len() >= MIN_RANDOM_BYTES)
+        .any(|word| has_known_key(word) && looks_random(word))
+}
+
 fn is_in_name(c: char) -> bool {
     c.is_ascii_alphanumeric() || "_-.".contains(c)
 }
@@ -79,18 +87,18 @@ fn assigns_one(line: &str) -> bool {
         let (name, after) = rest.split_at(rest.find(|c| !is_in_name(c)).unwrap_or(rest.len()));
         rest = after;
         let (gap, value) =
-            after.split_at(after.find(|c| !"\"' \t=:,]".contains(c)).unwrap_or(after.len()));
+            after.split_at(after.find(|c| !"\"' \t=:,]>".contains(c)).unwrap_or(after.len()));
         // A default, as in `${TOKEN:-x}`.
         let value = value.strip_prefix('-').filter(|_| is_variable).unwrap_or(value);
         let value = value
-            .split(|c: char| c.is_whitespace() || "\"';,}".contains(c))
+            .split(|c: char| c.is_whitespace() || "\"';,}<&".contains(c))
             .next()
             .unwrap_or(value);
         let is_quoted = gap.ends_with(['"', '\'']);
         let is_word = value.chars().all(|c| c.is_ascii_alphabetic() || "_.:".contains(c));
         let is_given = match gap {
             "" => false,
-            "=" | ":" => true,
+            "=" | ":" | ">" => true,
             // In code and in prose, another word follows such a name.
             _ if gap.contains(['=', ':']) => is_quoted || !is_word,
             _ => {
@@ -114,12 +122,17 @@ fn assigns_one(line: &str) -> bool {
 }
 
 fn looks_random(word: &str) -> bool {
+    let is_uuid = word.split('-').map(str::len).eq([8, 4, 4, 4, 12])
+        && word.chars().all(|c| c.is_ascii_hexdigit() || c == '-');
     let mut runs = word.split(['-', '_', '.']).filter(|run| run.len() >= MIN_RANDOM_BYTES - 4);
-    runs.any(|run| {
-        run.chars().all(|c| c.is_ascii_alphanumeric())
-            && run.contains(|c: char| c.is_ascii_digit())
-            && run.contains(|c: char| c.is_ascii_alphabetic())
-    })
+    is_uuid
+        || runs.any(|run| {
+            let count = |test: fn(&u8) -> bool| run.bytes().filter(test).count();
+            let (digits, capitals) = (count(u8::is_ascii_digit), count(u8::is_ascii_uppercase));
+            let is_mixed = capitals * 3 >= run.len() && count(u8::is_ascii_lowercase) > 0;
+            count(u8::is_ascii_alphanumeric) == run.len()
+                && (is_mixed || (1..run.len()).contains(&digits))
+        })
 }
 
 /// Whether `c` parts the addresses of a list.
@@ -175,6 +188,8 @@ mod tests {
             "let g:openai_api_key = 'abcdefgh'",
             "{\"client_secret\": \"abcdefgh\"}",
             "password: hunter22",
+            "<password>hunter</password>",
+            "https://mcp.test/sse?api_key=abcdefgh&a=b",
             "exec tool --token abc-123-def",
             "set -gx NPM_TOKEN abc123def",
             "os.environ[\"MY_SECRET\"] = \"abcdefgh\"",
@@ -203,6 +218,18 @@ mod tests {
         ] {
             assert!(!are_in(line), "{line}");
         }
+    }
+
+    #[test]
+    fn only_what_looks_random_is_taken_from_a_path() {
+        for part in ["3f2504e0-4f89-11d3-9a0c-0305e82c3301", "aBcDEfGhiJKlmNoP"] {
+            assert_eq!(
+                without_tokens(&format!("https://x.test/{part}/")),
+                "https://x.test/withheld/"
+            );
+        }
+        let plain = "https://x.test/MyCompanyInternalFeed/python3-packages-2024/";
+        assert_eq!(without_tokens(plain), plain);
     }
 
     #[test]

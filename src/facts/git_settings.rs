@@ -23,6 +23,8 @@ const FILES: [(&str, Option<&str>); 3] = [
     ("core.attributesfile", Some("attributes")),
     ("commit.template", None),
 ];
+const USUAL_NAMES: [&str; 7] =
+    ["attributes", "excludes", "githooks", "git-hooks", "git_hooks", "gitmessage", "ignore"];
 const HOOKS: &str = "core.hookspath";
 /// The last parts of the keys whose values are commands.
 const COMMANDS: [&str; 9] =
@@ -42,12 +44,19 @@ pub struct GitSettings {
 struct Writer<'a> {
     machine: &'a Machine,
     policy: &'a Policy,
+    /// No box has been able to write any of the config's files.
+    is_trusted: bool,
     settings: GitSettings,
 }
 
 impl GitSettings {
     pub fn of(machine: &Machine, policy: &Policy, user: &UserConfig) -> Self {
-        let mut writer = Writer { machine, policy, settings: Self::default() };
+        let is_trusted = user
+            .config
+            .files
+            .iter()
+            .all(|file| !file.exists() || machine.is_out_of_boxes_reach(file));
+        let mut writer = Writer { machine, policy, is_trusted, settings: Self::default() };
         let mut text = Vec::new();
         for (key, name) in FILES.into_iter().filter(|(key, _)| user.config.get(key).is_none()) {
             let copy = name.and_then(|name| writer.copy(&user.config_dir.join(name)));
@@ -88,7 +97,9 @@ impl Writer<'_> {
         }
         if key == HOOKS && self.policy.user_tools {
             let dir = expand(value, "".as_ref(), home);
-            self.settings.wishes.extend(dir.is_absolute().then(|| Wish::Settings(dir.clone())));
+            if dir.is_absolute() {
+                self.settings.wishes.push(Wish::Settings(self.may_name(&dir)?.into()));
+            }
             return setting(key, dir.as_ref());
         }
         let has_login = key.contains("://")
@@ -101,7 +112,7 @@ impl Writer<'_> {
         {
             return None;
         }
-        if COMMANDS.iter().any(|last| key.rsplit('.').next() == Some(last)) {
+        if self.is_trusted && COMMANDS.iter().any(|last| key.rsplit('.').next() == Some(last)) {
             self.settings.wishes.extend(Wish::for_command(&text, home));
         }
         if key == "core.editor" {
@@ -122,9 +133,17 @@ impl Writer<'_> {
         })
     }
 
+    /// A config that an app may have written gets only what is called like one of git's files.
+    fn may_name<'p>(&self, path: &'p Path) -> Option<&'p Path> {
+        let name = path.file_name()?.to_string_lossy().to_lowercase();
+        (self.is_trusted || name == "hooks" || USUAL_NAMES.iter().any(|usual| name.contains(usual)))
+            .then_some(path)
+    }
+
     /// Returns where the box has it.
     fn copy(&mut self, file: &Path) -> Option<PathBuf> {
-        let real = self.machine.resolve_trusted(file).ok().filter(|it| it.exists)?.real;
+        let real =
+            self.machine.resolve_trusted(self.may_name(file)?).ok().filter(|it| it.exists)?.real;
         let is_secret =
             PathRules::hidden(&[], &[]).ok()?.matched(&real, Kind::File, false).is_some()
                 || real.ancestors().any(is_secret_directory)

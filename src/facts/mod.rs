@@ -128,8 +128,7 @@ impl Facts {
         let roots = projects().map(|project| project.root.as_path());
         let granted = grants.iter().map(|grant| grant.resolved.real.as_path());
         let mut finder = ToolFinder::new(machine, granted.chain(roots).collect());
-        let [hidden, protected] = masked_in_grants(machine, policy, project.as_ref(), &grants)?;
-        let mut facts = Self { hidden, protected, notices, ..Self::default() };
+        let mut facts = Self { notices, ..Self::default() };
         match &wanted.rootfs {
             Some(tree) => facts.find_program_in(tree, machine, &wanted)?,
             None => facts.find_programs(machine, policy, &wanted, &mut finder)?,
@@ -161,6 +160,11 @@ impl Facts {
         } else {
             finder.finish(Toolchains::OfPrograms)?
         };
+        let granted = grants.iter().map(|grant| &grant.resolved.real);
+        let shared: Vec<&PathBuf> = granted.chain(tools.shown.keys()).collect();
+        let [hidden, protected] = masked_in_grants(machine, policy, project.as_ref(), &shared)?;
+        facts.hidden.extend(hidden);
+        facts.protected.extend(protected);
         facts.notices.extend(tool_settings.notices.iter().cloned());
         facts.notices.extend(replaced_programs(machine, &tools));
         let in_view = || paths_in_view(machine, projects(), &grants);
@@ -361,12 +365,12 @@ fn paths_in_view<'a>(
         .map(PathBuf::as_path)
 }
 
-/// What `hide` and `protect` name in granted directories.
+/// What `hide` and `protect` name in granted directories and among the tools.
 fn masked_in_grants(
     machine: &Machine,
     policy: &Policy,
     project: Option<&Project>,
-    grants: &[GrantedPath],
+    grants: &[&PathBuf],
 ) -> Result<[Vec<PathBuf>; 2]> {
     let limits =
         || project.into_iter().flat_map(|project| &project.files).map(|file| &file.value.project);

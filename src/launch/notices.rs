@@ -49,7 +49,7 @@ pub fn of_taken_port(port: &u16) -> String {
 pub fn after(
     launch: &Launch,
     wanted_hosts: &[String],
-    taken: &[(PathBuf, PathBuf)],
+    taken: &[(PathBuf, Option<PathBuf>)],
 ) -> Vec<String> {
     let is_granted = |root: &PathBuf| {
         let mut writable = launch
@@ -62,6 +62,7 @@ pub fn after(
     };
     let mut notices = Vec::new();
     for (path, copy) in taken {
+        let Some(copy) = copy else { continue };
         let (path, copy) = (shown(path), launch.machine.dirs.short(copy));
         notices.push(format!(
             "the new {path} is for this box alone, so the project's is left blank: {copy}"

@@ -16,7 +16,7 @@ use crate::tree::{self, SETTINGS_LIMIT};
 
 /// Returns the path of each, and of the app's copy. One that cannot be taken is named by the check
 /// for new hooks.
-pub fn take_new(launch: &Launch) -> Vec<(PathBuf, PathBuf)> {
+pub fn take_new(launch: &Launch) -> Vec<(PathBuf, Option<PathBuf>)> {
     let project = launch.facts.project.iter().filter(|project| project.writable);
     let mut taken = Vec::new();
     for project in project.filter(|_| launch.policy.home == HomeMode::Persistent) {
@@ -24,8 +24,13 @@ pub fn take_new(launch: &Launch) -> Vec<(PathBuf, PathBuf)> {
             let Ok(content) = read_real(&project.root.join(&file.path), SETTINGS_LIMIT) else {
                 continue;
             };
+            // Another box of the app has been quicker.
+            if content == blank(file).as_bytes() {
+                taken.push((file.path.clone(), None));
+                continue;
+            }
             let copy = take(launch, project, file, &content);
-            taken.extend(copy.map(|copy| (file.path.clone(), copy)));
+            taken.extend(copy.map(|copy| (file.path.clone(), Some(copy))));
         }
     }
     taken
@@ -34,8 +39,7 @@ pub fn take_new(launch: &Launch) -> Vec<(PathBuf, PathBuf)> {
 /// A blank file stays, for the next box to mount the copy on. Returns where the copy is.
 fn take(launch: &Launch, project: &Project, file: &PrivateFile, content: &[u8]) -> Result<PathBuf> {
     let (dirs, app) = (&launch.machine.dirs, &launch.policy.app);
-    let is_json = Syntax::of(&file.path.to_string_lossy()) == Some(Syntax::Json);
-    let blank = if is_json { "{}\n" } else { "" };
+    let blank = blank(file);
     let copy = state_directory(Some(&project.root)).join(file.copy_name(blank));
     let home = Home::open(dirs, app, Use::Shared)?.root()?;
     let in_project = || tree::open_real(&project.root, OFlags::PATH | OFlags::DIRECTORY);
@@ -43,4 +47,8 @@ fn take(launch: &Launch, project: &Project, file: &PrivateFile, content: &[u8]) 
         .and_then(|()| tree::replace_below(in_project()?, &file.path, blank.as_bytes()))
         .with_context(|| format!("cannot move {} into the app's home", shown(&file.path)))?;
     Ok(dirs.app_home(app).join(copy))
+}
+
+fn blank(file: &PrivateFile) -> &'static str {
+    if Syntax::of(&file.path.to_string_lossy()) == Some(Syntax::Json) { "{}\n" } else { "" }
 }

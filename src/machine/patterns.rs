@@ -4,7 +4,6 @@ use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 
 use super::Machine;
-use super::grants::GrantedPath;
 use super::resolve::resolve;
 use crate::error::{Error, Result};
 use crate::manifest::{Entry, PathPattern};
@@ -60,11 +59,10 @@ impl Machine {
     pub fn named_in_grants(
         &self,
         entries: impl Iterator<Item = Entry<PathPattern>>,
-        grants: &[GrantedPath],
+        grants: &[&PathBuf],
         project: Option<&Path>,
     ) -> Result<Vec<PathBuf>> {
-        let is_granted =
-            |real: &Path| grants.iter().any(|grant| real.starts_with(&grant.resolved.real));
+        let is_granted = |real: &Path| grants.iter().any(|grant| real.starts_with(grant));
         let mut named = Vec::new();
         for entry in entries.filter(|_| !grants.is_empty()) {
             let Some((dir, rest)) = self.split_whole_path(entry.value()) else { continue };

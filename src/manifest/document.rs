@@ -4,6 +4,7 @@ use serde_json::{Map, Value};
 
 use super::setting::{FileKey, Syntax};
 use super::source::Source;
+use crate::credentials;
 use crate::text::fits_glob;
 
 /// Some apps keep their history in the file with their settings.
@@ -36,6 +37,36 @@ impl Document {
             }
         };
         Some(Self { syntax, root })
+    }
+
+    /// Replaces each text that holds a credential, or is one by its key. Returns how many there were.
+    pub fn withhold_credentials(&mut self) -> usize {
+        fn withhold(key: &str, value: &mut Value) -> usize {
+            match value {
+                Value::Object(table) => table.iter_mut().map(|(key, it)| withhold(key, it)).sum(),
+                Value::Array(list) => {
+                    // As in `["--token", "x"]`.
+                    let mut before = key.to_owned();
+                    let each = list.iter_mut().map(|it| {
+                        let flag = it
+                            .as_str()
+                            .filter(|it| it.starts_with('-') && !it.contains('='))
+                            .unwrap_or_default()
+                            .to_owned();
+                        withhold(&std::mem::replace(&mut before, flag), it)
+                    });
+                    each.sum()
+                }
+                Value::String(text) if credentials::are_in(&format!("{key}=\"{text}\"")) => {
+                    let address = credentials::without_tokens(text);
+                    let is_clean = address != *text && !credentials::are_in(&address);
+                    *text = if is_clean { address } else { credentials::WITHHELD.into() };
+                    1
+                }
+                _ => 0,
+            }
+        }
+        withhold("", &mut self.root)
     }
 
     pub fn into_value(self) -> Value {

@@ -277,9 +277,11 @@ impl Layout {
         }
         for path in &tools.hidden {
             let why = "a toolchain's credentials or data";
-            // conda fails on an empty one.
+            // conda and Maven fail on an empty one.
             if path.ends_with("conda-meta/state") {
                 self.redact(path, b"{}".into(), why);
+            } else if path.ends_with("conf/settings.xml") {
+                self.redact(path, b"<settings/>".into(), why);
             } else {
                 self.mask(path, MaskKind::Hidden, why);
             }

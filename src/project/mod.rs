@@ -30,7 +30,7 @@ pub use self::findings::Survey;
 use self::git::{Repository, UserConfig};
 use self::locate::{is_system, locate};
 pub use self::new_files::Verdict;
-pub use self::scan::{Scanner, is_plain_virtualenv};
+pub use self::scan::{Scanner, VIRTUALENV_PARTS, is_plain_virtualenv};
 pub use self::suspects::holds_secret;
 use crate::error::{Context, Error, Result};
 use crate::machine::{Machine, Resolved, Symlink, read_real, resolve_existing};

@@ -29,7 +29,7 @@ const SIGNS_OF_GIT: [&str; 5] = [".git", "HEAD", "commondir", "objects", "refs"]
 const PACKAGES: [&str; 2] = ["node_modules", "site-packages"];
 const VIRTUALENV_FILE: &str = "pyvenv.cfg";
 /// A directory with anything else in it was something else before it was a virtualenv.
-const VIRTUALENV_PARTS: [&str; 11] = [
+pub const VIRTUALENV_PARTS: [&str; 11] = [
     VIRTUALENV_FILE,
     CACHE_FILE,
     ".gitignore",

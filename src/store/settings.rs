@@ -4,6 +4,7 @@ use std::collections::BTreeMap;
 use std::os::unix::fs::MetadataExt;
 use std::path::{Component, Path, PathBuf};
 
+use crate::credentials;
 use crate::error::{Context, Error, Result};
 use crate::machine::{Machine, Resolved, read_real, resolve, resolve_existing};
 use crate::manifest::{DOCUMENT_LIMIT, Document, FileKey, HomePart, SettingsPart, Syntax};
@@ -11,6 +12,7 @@ use crate::names::UserPath;
 use crate::policy::{Kind, PathRules, Policy, is_secret_directory};
 use crate::project::{Project, holds_secret};
 use crate::text::{byte_size, fits_glob, shown};
+use crate::tree::SETTINGS_LIMIT;
 
 const MAX_DEPTH: usize = 32;
 const MAX_ENTRIES: usize = 100_000;
@@ -311,8 +313,16 @@ impl Collector<'_> {
         } else if self.withheld_keys(path).next().is_some() {
             self.add_keys(path, real, None)?;
         } else if meta.is_file() {
-            let file = Item::File { real: real.into(), is_executable: meta.mode() & 0o100 != 0 };
-            self.settings.items.insert(path.into(), file);
+            let is_executable = meta.mode() & 0o100 != 0;
+            if self.is_sifting && !is_dependency && holds_credential(path, real, is_executable) {
+                return match Syntax::of(&path.to_string_lossy()) {
+                    Some(Syntax::Json | Syntax::Toml) => self.add_keys(path, real, None),
+                    _ => self.leave_out(path, "it holds a credential"),
+                };
+            }
+            self.settings
+                .items
+                .insert(path.into(), Item::File { real: real.into(), is_executable });
         }
         Ok(())
     }
@@ -373,7 +383,10 @@ impl Collector<'_> {
             return self.leave_out(path, "it is malformed, and may hold credentials");
         };
         let wanted = key.map(|key| document.find(key));
-        let taken: usize = self.withheld_keys(path).map(|key| document.take(key).len()).sum();
+        let mut taken: usize = self.withheld_keys(path).map(|key| document.take(key).len()).sum();
+        if self.is_sifting {
+            taken += document.withhold_credentials();
+        }
         if taken > 0 && (key.is_none() || wanted != key.map(|key| document.find(key))) {
             self.settings.left_out.push(format!("the credentials in ~/{}", shown(path)));
         }
@@ -383,7 +396,8 @@ impl Collector<'_> {
                 *is_whole |= key.is_none();
             }
             Some(_) => {}
-            None if key.is_none() && taken == 0 => {
+            // A comment may hold one too.
+            None if key.is_none() && taken == 0 && !holds_credential(path, real, false) => {
                 self.settings
                     .items
                     .insert(path.into(), Item::File { real: real.into(), is_executable: false });
@@ -400,4 +414,14 @@ impl Collector<'_> {
 fn names_in(dir: &Path) -> Vec<PathBuf> {
     let entries = std::fs::read_dir(dir).into_iter().flatten().flatten();
     entries.map(|entry| entry.file_name().into()).collect()
+}
+
+fn holds_credential(path: &Path, real: &Path, is_executable: bool) -> bool {
+    let bytes = read_real(real, SETTINGS_LIMIT).unwrap_or_default();
+    let Ok(text) = str::from_utf8(&bytes) else { return false };
+    let is_script = is_executable || path.extension().is_some_and(|ending| ending == "sh");
+    match is_script || Syntax::of(&path.to_string_lossy()).is_some() {
+        true => credentials::are_in(text),
+        false => credentials::are_surely_in(text),
+    }
 }

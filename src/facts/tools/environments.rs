@@ -2,10 +2,13 @@
 
 use std::path::{Path, PathBuf};
 
+use super::ToolFinder;
 use super::executable::needs_of;
 use super::table::Table;
-use super::{ToolFinder, Wish};
-use crate::machine::{Resolved, matching, resolve_existing};
+use super::wish::Wish;
+use crate::machine::{Resolved, Symlink, matching, resolve_existing};
+use crate::project::{VIRTUALENV_PARTS, is_plain_virtualenv};
+use crate::text::stable_hash;
 
 /// What Python itself looks for to find its library.
 const LANDMARKS: [&str; 2] = ["lib/python*/os.py", "lib/pypy*/os.py"];
@@ -15,6 +18,47 @@ pub(super) fn is_environment(dir: &Path) -> bool {
 }
 
 impl ToolFinder<'_> {
+    pub(super) fn is_written(&self, real: &Path) -> bool {
+        self.machine.tainted.writable_root(real).is_some()
+    }
+
+    /// An app can dress any directory of its project up as one, to have its hidden files shown.
+    pub(super) fn is_believable_environment(&self, dir: &Path) -> bool {
+        let tainted = &self.machine.tainted;
+        let Some(root) = tainted.writable_root(dir) else { return is_environment(dir) };
+        let has_masks_in = |project: &Path| {
+            let hash = stable_hash(dir.strip_prefix(project).unwrap_or(dir));
+            tainted
+                .load(project)
+                .map_or(true, |record| record.is_some_and(|it| it.searched.contains(&hash)))
+        };
+        root != dir && is_plain_virtualenv(dir) && !dir.ancestors().skip(1).any(has_masks_in)
+    }
+
+    /// People also make a virtualenv at the top of a project, whose other directories stay out.
+    pub(super) fn show_environment(&mut self, dir: &Path, why: &str) {
+        self.environments.insert(dir.into());
+        self.note(dir);
+        let entries = std::fs::read_dir(dir).into_iter().flatten().flatten();
+        let (parts, others): (Vec<PathBuf>, Vec<PathBuf>) = entries
+            .map(|entry| entry.path())
+            .partition(|path| VIRTUALENV_PARTS.iter().any(|it| path.ends_with(it)));
+        let is_project = match dir.join("pyvenv.cfg").exists() {
+            true => others.iter().any(|path| path.is_dir() && !path.ends_with("src")),
+            false => dir.join("conda-meta").exists() && dir.join(".git").exists(),
+        };
+        if !is_project {
+            self.show(dir, why);
+            return;
+        }
+        for part in parts {
+            match part.read_link() {
+                Ok(target) => self.tools.symlinks.push(Symlink { path: part, target }),
+                Err(_) => self.show_trusted(&part, why),
+            }
+        }
+    }
+
     /// Passes each variable that names an installation in view.
     pub(super) fn activate_environments(&mut self, table: &Table) {
         for (name, is_written) in &table.installations {
@@ -42,9 +86,8 @@ impl ToolFinder<'_> {
         let Some(Resolved { real, mut symlinks, .. }) = resolve_existing(&python) else { return };
         let in_view = || self.granted.iter().copied().chain([virtualenv]);
         symlinks.retain(|symlink| !in_view().any(|root| symlink.path.starts_with(root)));
-        let is_written = |path: &Path| self.machine.tainted.writable_root(path).is_some();
-        let is_trusted =
-            !is_written(&real) && !symlinks.iter().any(|symlink| is_written(&symlink.path));
+        let is_trusted = !self.is_written(&real)
+            && !symlinks.iter().any(|symlink| self.is_written(&symlink.path));
         let has_python_name = |path: &Path| {
             path.iter()
                 .any(|name| ["python", "pypy"].iter().any(|it| name.to_string_lossy().contains(it)))

@@ -2,18 +2,19 @@
 
 pub mod executable;
 mod table;
+mod wish;
 mod environments;
 mod program;
 mod secrets;
 mod snaps;
-mod wishes;
+mod path;
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::ffi::OsString;
 use std::path::{Path, PathBuf};
 
 use self::table::{Table, Toolchain};
-pub use self::wishes::Wish;
+pub use self::wish::Wish;
 use super::cache::Sources;
 use crate::error::Result;
 use crate::machine::{Machine, Resolved, Symlink, matching, resolve_existing};

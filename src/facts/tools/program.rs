@@ -8,10 +8,11 @@ use super::ToolFinder;
 use super::environments::is_environment;
 use super::executable::needs_of;
 use crate::error::{Error, ErrorKind, Result};
-use crate::machine::{Symlink, resolve_existing};
+use crate::machine::{Symlink, read_real, resolve_existing};
 use crate::policy::PathRules;
-use crate::project::{Scanner, holds_secret, is_plain_virtualenv};
+use crate::project::{Scanner, holds_secret};
 use crate::text::{shown, shown_word};
+use crate::tree::SETTINGS_LIMIT;
 
 /// A script, its `env`, its interpreter and that one's loader fit with room to spare.
 const DEEPEST_CHAIN: usize = 6;
@@ -55,13 +56,17 @@ impl ToolFinder<'_> {
             self.checked.is_none()
                 || root.is_none()
                 || dir.ends_with("node_modules")
-                || is_plain_virtualenv(dir)
+                || self.is_believable_environment(dir)
         };
         let packages: Vec<PathBuf> =
             packages.into_iter().filter(stays_inside).filter(is_wanted).collect();
         for package in packages {
-            self.show(&package, why);
-            self.environments.insert(package.clone());
+            if self.checked.is_some() && !self.is_visible(&package) {
+                self.show_environment(&package, why);
+            } else {
+                self.show(&package, why);
+                self.environments.insert(package.clone());
+            }
             if package.join("pyvenv.cfg").exists()
                 && root.is_none()
                 && !self.pieces.contains(&package)
@@ -126,9 +131,7 @@ impl ToolFinder<'_> {
         let entries =
             std::fs::read_dir(dir).into_iter().flatten().flatten().map(|entry| entry.path());
         for library in entries.filter(is_library).take(MAX_LIBRARIES) {
-            if let Some(resolved) = self.trusted(&library) {
-                self.show_resolved(resolved, why);
-            }
+            self.show_trusted(&library, why);
         }
     }
 
@@ -165,23 +168,27 @@ impl ToolFinder<'_> {
             for entry in
                 lib.into_iter().flatten().flatten().filter(|entry| is("python", &entry.path()))
             {
-                if let Some(resolved) = self.trusted(&entry.path()) {
-                    self.show_resolved(resolved, why);
-                }
+                self.show_trusted(&entry.path(), why);
             }
         }
         let package =
             real.ancestors().skip(1).take(3).find(|dir| dir.join("package.json").exists());
         let package = package.filter(|_| interpreter.is_some_and(|path| is("node", path)));
         let is_checkout = |dir: &Path| dir.ancestors().take(3).any(|dir| dir.join(".git").exists());
-        let package = package.filter(|dir| self.checked.is_none() || !is_checkout(dir));
+        let names_it = |dir: &Path| {
+            let text = read_real(&dir.join("package.json"), SETTINGS_LIMIT).unwrap_or_default();
+            let package: serde_json::Value = serde_json::from_slice(&text).unwrap_or_default();
+            package["bin"]
+                .to_string()
+                .contains(&*real.file_name().unwrap_or_default().to_string_lossy())
+        };
+        let package =
+            package.filter(|dir| self.checked.is_none() || (!is_checkout(dir) && names_it(dir)));
         let is_script = interpreter.is_some_and(|path| !is("ld-", path));
         if let Some(package) = package.or(self.unpacked_at(real).filter(|_| is_script))
             && self.show(package, why)
+            && self.checked.is_none()
         {
-            if self.checked.is_some() {
-                self.hide_secrets_in(package, 1);
-            }
             // It may be somebody's checkout, with whatever they keep in it.
             let (hide, protect) = (PathRules::hidden(&[], &[])?, PathRules::protected(&[], &[])?);
             let survey = Scanner {

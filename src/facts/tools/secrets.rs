@@ -1,5 +1,6 @@
 //! Checking what a box gets without the user's having named it.
 
+use std::collections::VecDeque;
 use std::io::Read;
 use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
@@ -14,11 +15,42 @@ use crate::tree::{self, SETTINGS_LIMIT};
 
 /// A search goes no further in one directory that is shown.
 const MAX_ENTRIES: usize = 5000;
+/// Each launch asks whether this many of its directories have changed, the topmost first.
+const MAX_WATCHED: usize = 48;
+/// They only have the names of secret files.
+const PARTS_OF_TOOLCHAINS: [&str; 1] = ["go.env"];
 /// Of the files in which people write settings. Those without any ending count too.
-const ENDINGS: [&str; 16] = [
-    "bash", "cfg", "conf", "el", "env", "fish", "ini", "json", "local", "lua", "rc", "sh", "toml",
-    "vim", "yaml", "yml",
+const ENDINGS: [&str; 18] = [
+    "bash",
+    "cfg",
+    "conf",
+    "el",
+    "env",
+    "fish",
+    "ini",
+    "json",
+    "local",
+    "lua",
+    "properties",
+    "rc",
+    "sh",
+    "toml",
+    "vim",
+    "xml",
+    "yaml",
+    "yml",
 ];
+
+/// How a directory is searched.
+#[derive(Clone, Copy, PartialEq)]
+pub(super) enum Search {
+    /// An installation that its makers have laid out.
+    TopAlone,
+    /// Every text is read, and a checkout in it is a plugin or a package.
+    Settings,
+    /// What merely lies beside a program. A checkout in it is somebody's project.
+    Neighbours,
+}
 
 /// Of a text file, the first MiB counts.
 pub(super) fn holds_credentials(real: &Path) -> bool {
@@ -53,23 +85,36 @@ impl ToolFinder<'_> {
         }
     }
 
-    /// Hides the secret files, repositories and texts with credentials in `dir`, down to `depth` more levels.
-    pub(super) fn hide_secrets_in(&mut self, dir: &Path, depth: usize) {
-        let (mut pending, mut count) =
-            (std::collections::VecDeque::from([(dir.to_owned(), depth)]), 0);
-        while let Some((dir, depth)) = pending.pop_front().filter(|_| count < MAX_ENTRIES) {
-            self.note(&dir);
+    /// Hides the secret files, repositories and texts with credentials in `top`.
+    pub(super) fn hide_secrets_in(&mut self, top: &Path, search: Search) {
+        let mut pending = VecDeque::from([(top.to_owned(), 0)]);
+        let (mut directories, mut entries) = (0, 0);
+        while let Some((dir, depth)) = pending.pop_front().filter(|_| entries < MAX_ENTRIES) {
+            directories += 1;
+            if directories <= MAX_WATCHED {
+                self.note(&dir);
+            }
             for entry in std::fs::read_dir(&dir).into_iter().flatten().flatten() {
                 let (path, Ok(meta)) = (entry.path(), entry.metadata()) else { continue };
-                count += 1;
-                if meta.is_symlink() {
+                entries += 1;
+                if meta.is_symlink() || PARTS_OF_TOOLCHAINS.iter().any(|name| path.ends_with(name))
+                {
                     continue;
                 }
-                if path.ends_with(".git") || is_secret_file(&path, meta.file_type().into()) {
+                let is_project = search == Search::Neighbours && path.join(".git").exists();
+                if is_project
+                    || path.ends_with(".git")
+                    || is_secret_file(&path, meta.file_type().into())
+                {
                     self.tools.hidden.push(path);
                 } else if meta.is_dir() {
-                    pending.extend(depth.checked_sub(1).map(|depth| (path, depth)));
-                } else if meta.is_file() && is_written_by_people(&path, meta.permissions().mode()) {
+                    if search != Search::TopAlone && !holds_packages(&path) {
+                        pending.push_back((path, depth + 1));
+                    }
+                } else if meta.is_file()
+                    && (depth <= 1 || search == Search::Settings)
+                    && is_written_by_people(&path, meta.permissions().mode())
+                {
                     self.hide_if_it_holds_credentials(path);
                 }
             }
@@ -90,4 +135,9 @@ fn is_written_by_people(path: &Path, mode: u32) -> bool {
         Some(ending) if mode & 0o100 == 0 => ENDINGS.iter().any(|known| ending == *known),
         _ => !path.to_string_lossy().contains(".so"),
     }
+}
+
+pub(super) fn holds_packages(dir: &Path) -> bool {
+    let name = dir.file_name().unwrap_or_default().to_string_lossy();
+    ["node_modules", "site-packages"].contains(&&*name) || name.starts_with("python3.")
 }

@@ -10,6 +10,8 @@ use crate::machine::{read_real, resolve_existing};
 use crate::text::shown_word;
 use crate::tree::SETTINGS_LIMIT;
 
+pub(super) const WHY: &str = "for a snap on your PATH";
+
 type Variables = BTreeMap<String, serde_json::Value>;
 
 /// `meta/snap.yaml`.
@@ -52,10 +54,10 @@ impl ToolFinder<'_> {
             return Some(());
         }
 
-        self.show_trusted(&current, "a snap on your PATH");
+        self.show_trusted(&current, WHY);
         let base = snaps.join(base.as_deref().unwrap_or("core"));
         self.note(&base);
-        self.show_trusted(&base.join("current"), "a snap's libraries");
+        self.show_trusted(&base.join("current"), WHY);
         let (dir, snap) = (shown_word(&dir), shown_word(snap));
         let mut script = format!(
             "#!/bin/sh\nexport SNAP={dir} SNAP_NAME={snap} SNAP_INSTANCE_NAME={snap}\n\

@@ -19,7 +19,7 @@ pub struct Table {
     defaults: BTreeMap<String, UserPath>,
     pub hide_in_environments: Vec<PathBuf>,
     pub check_in_environments: Vec<PathBuf>,
-    pub beside_programs: Vec<PathBuf>,
+    pub beside_programs: Vec<String>,
     pub signs_of_installations: Vec<Vec<PathBuf>>,
     /// The variables that name an installation, each with whether its tools write there.
     pub installations: BTreeMap<String, bool>,

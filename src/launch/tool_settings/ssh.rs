@@ -3,11 +3,12 @@
 use std::collections::BTreeSet;
 use std::path::Path;
 
-use super::text_of;
-use crate::error::Result;
+use crate::credentials;
+use crate::error::{Context, Result};
 use crate::facts::Sources;
-use crate::machine::{Machine, matching};
-use crate::text::is_listed;
+use crate::machine::{Machine, matching, read_real};
+use crate::text::{is_listed, shown};
+use crate::tree::SETTINGS_LIMIT;
 
 const ALLOWED: &str = include_str!("../../../share/settings/ssh.txt");
 /// Bounds a cycle of includes.
@@ -45,7 +46,11 @@ impl Sifter<'_> {
     fn add(&mut self, file: &Path, outer: &str) -> Result<()> {
         self.files += 1;
         self.sources.note(file);
-        let text = text_of(&self.machine.resolve_trusted(file)?.real)?;
+        let real = self.machine.resolve_trusted(file)?.real;
+        let bytes = read_real(&real, SETTINGS_LIMIT)
+            .with_context(|| format!("cannot read {}", shown(file)))?;
+        let (text, is_trusted) =
+            (String::from_utf8_lossy(&bytes), self.machine.is_out_of_boxes_reach(file));
         // `None` under a `Match` that runs a command.
         let mut heading = Some(outer.to_owned());
         for line in
@@ -61,8 +66,10 @@ impl Sifter<'_> {
                     heading = None;
                 }
                 ("host" | "match", _) => heading = Some(line.into()),
-                ("include", Some(heading)) => self.include(value, &heading.clone())?,
-                (_, Some(heading)) if is_listed(ALLOWED, &keyword) => {
+                ("include", Some(heading)) => self.include(value, &heading.clone(), is_trusted)?,
+                (_, Some(heading))
+                    if is_listed(ALLOWED, &keyword) && !credentials::are_in(line) =>
+                {
                     if self.written_under != *heading {
                         self.text += &format!("{heading}\n");
                         self.written_under.clone_from(heading);
@@ -75,12 +82,19 @@ impl Sifter<'_> {
         Ok(())
     }
 
-    fn include(&mut self, patterns: &str, heading: &str) -> Result<()> {
+    /// A file that an app may have written can include only ssh's own.
+    fn include(&mut self, patterns: &str, heading: &str, is_trusted: bool) -> Result<()> {
         let home = &self.machine.dirs.home;
         for pattern in shlex::split(patterns).unwrap_or_default() {
             let pattern = pattern
                 .strip_prefix("~/")
                 .map_or(home.join(".ssh").join(&pattern), |rest| home.join(rest));
+            if !is_trusted
+                && (!pattern.starts_with(home.join(".ssh")) || pattern.iter().any(|it| it == ".."))
+            {
+                self.left_out.insert("include".into());
+                continue;
+            }
             self.sources.note(pattern.parent().unwrap_or(&pattern));
             let mut files = matching(&pattern);
             files.sort();

@@ -121,7 +121,13 @@ pub const TOOLS: &[Tool] = &[
     // pip and conda read these places too, and write others, so the app's own settings stay apart.
     Tool {
         name: "pip",
-        files: &["$PIP_CONFIG_FILE", "$XDG_CONFIG_HOME/pip/pip.conf", "~/.pip/pip.conf"],
+        files: &[
+            "$PIP_CONFIG_FILE",
+            "$VIRTUAL_ENV/pip.conf",
+            "$CONDA_PREFIX/pip.conf",
+            "$XDG_CONFIG_HOME/pip/pip.conf",
+            "~/.pip/pip.conf",
+        ],
         reading: Reading::Ask(&[
             &["python3", "-Im", "pip", "config", "list"],
             &["python3", "-Ic", READ_INI, FILES],
@@ -136,6 +142,7 @@ pub const TOOLS: &[Tool] = &[
         files: &[
             "$CONDARC",
             "$MAMBARC",
+            "$CONDA_PREFIX/.condarc",
             "~/.mambarc",
             "~/.condarc",
             "~/.conda/.condarc",
@@ -245,7 +252,7 @@ impl Tool {
             Ok(path) => path.expand(home, variable).ok(),
             Err(_) => self.beside_program(machine, file).filter(|file| !is_the_systems(file)),
         };
-        let is_there = |file: &PathBuf| file.exists() && !file.starts_with("/dev");
+        let is_there = |file: &PathBuf| file.is_file() || file.is_dir();
         let mut files: Vec<PathBuf> =
             self.files.iter().filter_map(locate).filter(is_there).collect();
         files.dedup();

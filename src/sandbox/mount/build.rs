@@ -89,6 +89,7 @@ pub fn finish(
         started;
     let is_staged = staged.is_some();
     let (masked, pinned) = (mask_roots(plan), pinned_roots(plan));
+    let inner: Vec<&Mount> = plan.mounts.iter().filter(|mount| mount.on_host).collect();
     let mut builder = Builder::new(&root, staged, has_own_proc);
     let (mut mask_roots, mut pin_layers) = (Vec::new(), Vec::new());
     for (at, mount) in plan.mounts.iter().enumerate() {
@@ -119,7 +120,9 @@ pub fn finish(
         if masked.contains(mount.path.as_path()) {
             mask_roots.push(OpenMount { path: mount.path.clone(), mount: shared.clone() });
         }
-        builder.outer.push((&mount.path, shared));
+        if inner.iter().any(|inner| inner.path.starts_with(&mount.path)) {
+            builder.outer.push((&mount.path, shared));
+        }
     }
     let mut notices = builder.places.notices;
 
@@ -189,7 +192,7 @@ struct Builder<'a> {
     /// Where each source is, if the host's tree is out of view.
     staged: Option<Vec<(&'a Path, PathBuf)>>,
     has_own_proc: bool,
-    /// The mounts of the host's files so far. They are reached by descriptor, since another box may
+    /// The mounts of the host's files that others lie in. They are reached by descriptor, since another box may
     /// rename a directory above one in the app's home.
     outer: Vec<(&'a Path, Fd)>,
     places: Places<'a>,

@@ -74,19 +74,20 @@ fn with_dotfiles() -> World {
     world.write_program("~/.local/bin/claude", "#!/bin/sh\nexec sh \"$@\"");
     world.write(
         "~/dotfiles/settings.json",
-        r#"{"permissions":{"deny":["Bash(rm:*)"]},"env":{"A":"1","GH_TOKEN":"SECRET"}}"#,
+        r#"{"permissions":{"deny":["Bash(rm:*)"]},"env":{"A":"1","GH_TOKEN":"SECRET","DB":"postgres://me:SECRET@db"}}"#,
     );
     world.write("~/dotfiles/AGENTS.md", "be brief\n");
-    world.write("~/dotfiles/skills/one/SKILL.md", "a skill\n");
+    world.write("~/dotfiles/skills/one/SKILL.md", "a skill\nAPI_KEY=\"your-key-here\"\n");
     world.write("~/dotfiles/skills/one/.env", "SECRET");
     world.write("~/dotfiles/skills/.git/config", "SECRET");
     world.write_program("~/dotfiles/hook", "#!/bin/sh\necho hooked");
     world.write("~/.claude/.credentials.json", "SECRET");
     world.write("~/.claude/projects/client/1.jsonl", "SECRET history");
+    world.write_program("~/.claude/scripts/notify", "#!/bin/sh\nCHAT_TOKEN=SECRET-1 notify");
     world.write("~/.claude/history.jsonl", "SECRET history");
     world.write(
         "~/.claude.json",
-        r#"{"theme":"light","primaryApiKey":"SECRET","projects":{"/SECRET":{}},"mcpServers":{"db":{"command":"db-mcp","env":{"K":"SECRET"}}}}"#,
+        r#"{"theme":"light","primaryApiKey":"SECRET","projects":{"/SECRET":{}},"mcpServers":{"db":{"command":"db-mcp","args":["--token","SECRET-1","https://mcp.test/?api_key=SECRET"],"env":{"K":"SECRET"}}}}"#,
     );
     world.host(
         "cd ~/.claude; mkdir hooks; ln -s ../dotfiles/settings.json ../dotfiles/skills .

@@ -190,3 +190,70 @@ fn a_snaps_program_runs_without_its_launcher() {
         "-x a b\ndata\nlib\n"
     );
 }
+
+#[test]
+fn no_project_comes_along_because_it_lies_beside_a_program() {
+    let world = World::new();
+    world.write_program("~/work/bin/script", "#!/bin/sh\ncat ~/work/lib/shared");
+    world.write_program("~/work/scripts/of-node", "#!/usr/bin/env node\necho of-node");
+    world.write_program("~/node/node", std::fs::read("/bin/sh").unwrap());
+    world.write("~/work/package.json", "{}");
+    world.write("~/work/lib/shared", "shared\n");
+    world.write_program("~/mixed/bin/tool", "#!/bin/sh\ncat ~/mixed/lib/own");
+    world.write("~/mixed/pyvenv.cfg", "");
+    world.write("~/mixed/lib/own", "own\n");
+    world.write_program("~/toolchains/go/bin/go", "#!/bin/sh\ncat ~/toolchains/go/go.env");
+    world.write("~/toolchains/go/go.env", "defaults\n");
+    world.host(
+        "mkdir -p ~/toolchains/go/pkg/tool ~/work/lib/checkout/.git; touch ~/toolchains/go/VERSION",
+    );
+    for file in [
+        "~/work/share/staff",
+        "~/work/lib/checkout/code",
+        "~/work/lib/had/code",
+        "~/work/lib/a/b/c/.env",
+        "~/work/lib/notes",
+        "~/mixed/app/code",
+    ] {
+        world.write(file, "SECRET");
+    }
+    world.boxed(&[], "true").current_dir(world.path("~/work/lib/had")).ok();
+    let mut launch = world
+        .boxed(&["--hide", "~/work/lib/notes"], &format!("script; of-node; tool; go; {SEARCH}"));
+    launch.env(
+        "PATH",
+        world.path_with("~/work/bin:~/work/scripts:~/node:~/mixed/bin:~/toolchains/go/bin"),
+    );
+    assert_eq!(launch.ok().stdout, "shared\nof-node\nown\ndefaults\n");
+    world.write("~/work/lib/a/b/id_rsa", "SECRET");
+    assert_eq!(launch.ok().stdout, "shared\nof-node\nown\ndefaults\n");
+}
+
+#[test]
+fn an_app_cannot_dress_a_directory_with_hidden_files_up_as_a_virtualenv() {
+    let world = World::new();
+    world.write_program("~/src/other/tools/bin/tool", "#!/bin/sh\necho ran");
+    world.write("~/src/other/tools/etc/private", "SECRET");
+    world
+        .boxed(&["--hide", "private"], "touch tools/pyvenv.cfg")
+        .current_dir(world.path("~/src/other"))
+        .ok();
+    assert_eq!(
+        on_path(&world, "~/src/other/tools/bin", &format!("tool; {SEARCH}")).ok().stdout,
+        "ran\n"
+    );
+}
+
+#[test]
+fn too_many_programs_cost_their_directory_and_not_the_launch() {
+    let world = World::new();
+    world.host("for dir in a b; do mkdir ~/$dir; for n in $(seq 300); do printf '#!/bin/sh\\necho ran' > ~/$dir/$dir$n; done; chmod +x ~/$dir/*; done");
+    let script = "ulimit -n 200; $APPBOX exec sh -c 'a300; ! b1'; $APPBOX explain exec";
+    let said = world
+        .command("sh")
+        .args(["-ec", script])
+        .env("PATH", world.path_with("~/a:~/b"))
+        .ok()
+        .stdout;
+    said.has("ran\n").has("from ~/b").has("at most 400");
+}

@@ -255,3 +255,22 @@ fn the_real_tools_say_inside_what_they_say_outside() {
         .ok();
     assert_eq!((inside.stdout, inside.stderr), (outside, String::new()));
 }
+
+#[test]
+fn settings_that_an_app_has_written_name_nothing_more_of_the_home() {
+    let world = World::new();
+    world.write("~/other/notes", "User SECRET");
+    world.write("~/.ssh/more", "Host db\nHostName db.test");
+    world.write("~/.gitignore_global", "ignored");
+    world.write("~/.gitconfig", "[include]\npath = ~/src/shop/git");
+    world.host("mkdir -p ~/.config/uv; for file in .ssh/config .config/uv/uv.toml; do ln -s ~/src/shop/${file##*/} ~/$file; done");
+    let plant = format!(
+        "echo 'Include ~/other/* ../other/* more' > config; echo 'find-links = [\"{}\"]' > uv.toml
+         printf '[core]\\nhooksPath = ~/other\\nattributesFile = ~/other/notes\\nexcludesFile = ~/.gitignore_global' > git",
+        world.text("~/other")
+    );
+    world.inside(&[], &plant);
+    let script =
+        format!("grep -o db.test ~/.ssh/config; cat $(git config core.excludesFile); {SEARCH}");
+    assert_eq!(world.inside(&[], &script), "db.test\nignored");
+}

@@ -87,7 +87,7 @@ fn with_name_server(world: &World, command: &str) -> (Inside, std::net::UdpSocke
     let launch = format!("{stage} $APPBOX exec --allow-host '*.allowed.test' sh -c '{command}'");
     staged.args(["--user", "--map-root-user", "--mount", "--net", "sh", "-ec", &launch]);
     let mut inside = Inside::start(world, staged);
-    let name_server = inside.name_server.take().unwrap().into();
+    let name_server = inside.name_server.take().unwrap();
     (inside, name_server)
 }
 

@@ -83,7 +83,11 @@ fn a_private_file_is_saved_for_the_box_and_never_for_the_host() {
     let save = |text: &str| {
         world.run("demo", &format!("mkdir -p .claude; cat {file}; echo {text} > {file}")).ok()
     };
+    let mut beside = Live::start(world.run("demo", "exec sh"));
+    beside.ask("true");
     save("one").stderr.has("for this box alone").lacks("would run");
+    beside.0.signal(rustix::process::Signal::HUP);
+    beside.0.finish().stderr.lacks("appbox");
     assert_eq!(world.read(file), "{}\n");
     let again = save("two");
     assert_eq!((&*again.stdout, &*again.stderr), ("one\n", ""));

@@ -7,35 +7,26 @@ use std::path::{Path, PathBuf};
 
 use serde::{Deserialize, Serialize};
 
-use super::environments::is_environment;
-use super::secrets::{holds_credentials, is_secret_file, lies_among_secrets};
+use super::secrets::{
+    Search, holds_credentials, holds_packages, is_secret_file, lies_among_secrets,
+};
 use super::table::Table;
+use super::wish::Wish;
 use super::{ToolFinder, snaps};
 use crate::facts::cache::{Cache, Sources};
 use crate::machine::{Symlink, is_runnable, matching, read_real, resolve_existing};
 use crate::policy::Kind;
-use crate::project::is_plain_virtualenv;
+use crate::tree::SETTINGS_LIMIT;
 
-/// In one directory that is no installation's. Each is a mount.
+/// Outside installations. Each is a mount.
 const MAX_PROGRAMS: usize = 400;
 const MAX_SHIM_BYTES: u64 = 16 << 10;
 /// An answer from fewer files is found as quickly as it is read.
 const FEW_SOURCES: usize = 6;
-const DEPTH_OF_SETTINGS: usize = 4;
 /// WSL has Windows' programs on `PATH`, on a filesystem that is slow and cannot hold masks.
 const PLAN_9: u64 = 0x0102_1997;
 const WHY: &str = "a program on your PATH";
-
-#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
-pub enum Wish {
-    /// All the programs in a directory.
-    Programs(PathBuf),
-    Program(PathBuf),
-    /// A file or a directory that a tool reads.
-    Settings(PathBuf),
-    /// Where a tool keeps its cache.
-    Room(PathBuf),
-}
+const FOR_SETTINGS: &str = "your settings for a tool";
 
 /// What following some wishes adds.
 #[derive(Serialize, Deserialize)]
@@ -47,22 +38,6 @@ struct Answer {
     left_out: BTreeMap<PathBuf, String>,
     pieces: Vec<PathBuf>,
     environments: Vec<PathBuf>,
-}
-
-impl Wish {
-    /// For a shell command whose program goes by a path. Any other is found on `PATH`.
-    pub fn for_command(command: &str, home: &Path) -> Option<Self> {
-        let program = shlex::Shlex::new(command.trim_start_matches('!')).next()?;
-        let in_home = ["~/", "$HOME/"].iter().find_map(|start| program.strip_prefix(start));
-        let path = in_home.map_or(PathBuf::from(&program), |rest| home.join(rest));
-        path.is_absolute().then_some(Self::Program(path))
-    }
-
-    fn path(&self) -> &Path {
-        let (Self::Programs(path) | Self::Program(path) | Self::Settings(path) | Self::Room(path)) =
-            self;
-        path
-    }
 }
 
 impl ToolFinder<'_> {
@@ -103,7 +78,10 @@ impl ToolFinder<'_> {
             }
         }
         let is_granted = |path: &Path| self.granted.iter().any(|root| path.starts_with(root));
-        self.tools.hidden.extend(answer.hidden.into_iter().filter(|path| !is_granted(path)));
+        let holds_grant = |path: &Path| self.granted.iter().any(|root| root.starts_with(path));
+        self.tools.hidden.extend(
+            answer.hidden.into_iter().filter(|path| !is_granted(path) && !holds_grant(path)),
+        );
         self.tools
             .left_out
             .extend(answer.left_out.into_iter().filter(|(path, _)| !is_granted(path)));
@@ -133,6 +111,9 @@ impl ToolFinder<'_> {
         for prefix in finder.environments.clone() {
             finder.check_environment(&prefix, table);
         }
+        let mut new = finder.tools.shown.clone();
+        new.retain(|real, _| !self.tools.shown.contains_key(real) && real.is_dir());
+        finder.search_all(&new);
         let ToolFinder { tools, mut pieces, environments, checked, .. } = finder;
         pieces.retain(|path| path.is_dir());
         pieces.sort();
@@ -186,8 +167,8 @@ impl ToolFinder<'_> {
             programs
                 .retain(|link| resolve_existing(link).is_some_and(|it| !self.is_visible(&it.real)));
         }
-        if programs.len() > MAX_PROGRAMS {
-            return self.leave_out(dir, &format!("it has more than {MAX_PROGRAMS} entries"));
+        if programs.len() + self.tools.shown.len() > MAX_PROGRAMS {
+            return self.leave_out(dir, &format!("a box gets at most {MAX_PROGRAMS} programs"));
         }
         for program in &programs {
             self.add_checked(program, table, 0);
@@ -197,23 +178,20 @@ impl ToolFinder<'_> {
     fn is_installation(&self, prefix: &Path, table: &Table) -> bool {
         let has_all = |signs: &Vec<PathBuf>| signs.iter().all(|sign| prefix.join(sign).exists());
         let is_shared = self.machine.home.real.join(".local").starts_with(prefix);
-        match self.machine.tainted.writable_root(prefix) {
-            _ if is_shared || lies_among_secrets(prefix) => false,
-            // An app can dress any directory of its project up as one.
-            Some(root) => root != prefix && is_plain_virtualenv(prefix),
-            None => is_environment(prefix) || table.signs_of_installations.iter().any(has_all),
-        }
+        let has_signs =
+            || !self.is_written(prefix) && table.signs_of_installations.iter().any(has_all);
+        !is_shared
+            && !lies_among_secrets(prefix)
+            && (self.is_believable_environment(prefix) || has_signs())
     }
 
     fn add_installation(&mut self, prefix: &Path) {
-        if self.show(prefix, "an installation on your PATH") {
-            self.environments.insert(prefix.into());
+        if !self.is_visible(prefix) {
+            self.show_environment(prefix, "an installation on your PATH");
         }
     }
 
     fn check_environment(&mut self, prefix: &Path, table: &Table) {
-        let is_written = self.machine.tainted.writable_root(prefix).is_some();
-        self.hide_secrets_in(prefix, if is_written { 2 } else { 0 });
         for pattern in table.check_in_environments.iter().map(|pattern| prefix.join(pattern)) {
             self.note(pattern.parent().unwrap_or(prefix));
             for file in
@@ -222,6 +200,34 @@ impl ToolFinder<'_> {
                 self.hide_if_it_holds_credentials(file);
             }
         }
+    }
+
+    /// `shown` are directories, each with its reason.
+    fn search_all(&mut self, shown: &BTreeMap<PathBuf, String>) {
+        for (dir, why) in shown {
+            let search = if why == FOR_SETTINGS {
+                Search::Settings
+            } else if self.environments.contains(dir) && !self.is_written(dir)
+                || why == snaps::WHY
+                || holds_packages(dir)
+            {
+                Search::TopAlone
+            } else {
+                Search::Neighbours
+            };
+            self.hide_secrets_in(dir, search);
+            // pip checks packages out there.
+            if search == Search::TopAlone && dir.join("pyvenv.cfg").exists() {
+                self.hide_secrets_in(&dir.join("src"), Search::Settings);
+            }
+        }
+        let is_within = |project: &PathBuf| {
+            project
+                .ancestors()
+                .skip(1)
+                .any(|dir| shown.get(dir).is_some_and(|why| why != FOR_SETTINGS))
+        };
+        self.tools.hidden.extend(self.machine.tainted.paths().into_values().filter(is_within));
     }
 
     pub(super) fn add_checked(&mut self, path: &Path, table: &Table, depth: usize) {
@@ -312,12 +318,17 @@ impl ToolFinder<'_> {
             return;
         }
         self.note(prefix);
-        for part in table.beside_programs.iter().map(|part| prefix.join(part)) {
-            if !part.is_symlink()
-                && part.is_dir()
-                && self.show(&part, "beside a program on your PATH")
-            {
-                self.hide_secrets_in(&part, 1);
+        // A script says which of them it needs.
+        let script = read_real(real, SETTINGS_LIMIT).ok().filter(|text| text.starts_with(b"#!"));
+        let script = script.map(|text| String::from_utf8_lossy(&text).into_owned());
+        let is_needed = |part: &&String| {
+            let mut words =
+                script.iter().flat_map(|text| text.split(|c: char| !c.is_ascii_alphanumeric()));
+            script.is_none() || words.any(|word| word == *part)
+        };
+        for part in table.beside_programs.iter().filter(is_needed).map(|part| prefix.join(part)) {
+            if !part.is_symlink() && part.is_dir() {
+                self.show(&part, "beside a program on your PATH");
             }
         }
     }
@@ -347,10 +358,7 @@ impl ToolFinder<'_> {
         if real.is_file() && holds_credentials(&real) {
             return self.leave_out(path, "it holds a credential");
         }
-        if self.show(&real, "your settings for a tool") && real.is_dir() {
-            self.hide_secrets_in(&real, DEPTH_OF_SETTINGS);
-        }
-        self.tools.symlinks.extend(resolved.symlinks);
+        self.show_resolved(resolved, FOR_SETTINGS);
     }
 }
 
