@@ -12,6 +12,16 @@ touch .env config/.env src/file{1..50}
 git init -q .
 write_srt_settings
 
+# A home with 30 programs of the user's own, and settings for git, npm, cargo and ssh.
+lived_in=$HOME/lived-in
+mkdir -p "$lived_in"/{bin,.cargo,.ssh}
+for n in {1..30}; do cp /bin/true "$lived_in/bin/tool$n"; done
+printf '[user]\nname = A\nemail = a@bench.test\n[alias]\nst = status\n' >"$lived_in/.gitconfig"
+echo 'registry=https://bench.test/' >"$lived_in/.npmrc"
+printf '[net]\nretry = 5\n' >"$lived_in/.cargo/config.toml"
+printf 'Host a\nHostName bench.test\n' >"$lived_in/.ssh/config"
+HOME=$lived_in install_app demo /bin/true "$allows"
+
 # The recipe's proxy is outside and already running, so only its bridge is waited for.
 cat >bridge <<'END'
 trap 'exit 0' USR1
@@ -28,12 +38,13 @@ for _ in {1..10}; do
     time_it "appbox run" 30 "${quick[@]}" "$appbox run demo"
     time_it "appbox, by its shim" 30 "${quick[@]}" "$HOME/.local/bin/demo"
     time_it "appbox, with a secret" 30 "${quick[@]}" "$appbox run keyed"
+    HOME=$lived_in PATH=$lived_in/bin:$PATH time_it "appbox, in a lived-in home" 30 "${quick[@]}" "$appbox run demo"
     time_it "appbox, starting the daemon" 10 "${quick[@]}" --prepare "$appbox daemon stop" "$appbox run demo"
     time_it "the recipe" 10 "${quick[@]}" "$bwrap sh bridge"
     time_it firejail 10 "${quick[@]}" "firejail --quiet --noprofile --net=none /bin/true"
     time_it sandbox-runtime 3 --shell=none --warmup 1 "srt /bin/true"
 done
 compare "bubblewrap alone" "appbox run" "appbox, by its shim" "appbox, with a secret" \
-    "appbox, starting the daemon" "the recipe" firejail sandbox-runtime
+    "appbox, in a lived-in home" "appbox, starting the daemon" "the recipe" firejail sandbox-runtime
 target "launch" "$(ms "appbox run") / $(ms "bubblewrap alone")" "<=" 1.15 "x bubblewrap alone"
 target "first launch" "$(ms "appbox, starting the daemon") / $(ms "the recipe")" "<=" 1.0 "x the recipe"

@@ -8,10 +8,6 @@ caches=/.appbox/caches
 cargo_home=${CARGO_HOME:-$HOME/.cargo}
 lent=/run/appbox-cargo-lent
 
-link_files() {
-    [ -d "$1" ] && mkdir -p "$2" && cp -Rsn "$1/." "$2"
-}
-
 # git wants real files, but has a way of its own to borrow the objects, which are the bulk.
 lend_repositories() {
     for repository in "$caches"/cargo-git/*; do
@@ -27,10 +23,8 @@ lend_repositories() {
 
 if [ ! -e "$lent" ]; then
     {
-        # A link dangles once the host has cleaned its cache, and cargo cannot write through it.
-        find -L "$cargo_home/registry/cache" "$cargo_home/registry/index" -type l -exec rm -f {} +
-        link_files "$caches/cargo-archives" "$cargo_home/registry/cache"
-        link_files "$caches/cargo-index" "$cargo_home/registry/index"
+        lend_files "$caches/cargo-archives" "$cargo_home/registry/cache"
+        lend_files "$caches/cargo-index" "$cargo_home/registry/index"
         lend_repositories
         touch "$lent"
     } 2>/dev/null

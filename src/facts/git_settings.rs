@@ -112,7 +112,8 @@ impl Writer<'_> {
         {
             return None;
         }
-        if self.is_trusted && COMMANDS.iter().any(|last| key.rsplit('.').next() == Some(last)) {
+        let is_command = COMMANDS.iter().any(|last| key.rsplit('.').next() == Some(last));
+        if self.is_trusted && (is_command || text.starts_with('!')) {
             self.settings.wishes.extend(Wish::for_command(&text, home));
         }
         if key == "core.editor" {

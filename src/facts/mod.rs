@@ -7,6 +7,7 @@ mod rootfs;
 mod etc;
 mod shares;
 mod tools;
+mod notices;
 mod git_settings;
 mod tool_settings;
 #[cfg(any(test, fuzzing))]
@@ -24,6 +25,7 @@ pub use self::cache::{Cache, Sources};
 pub use self::case::refuse_ignored_case;
 use self::etc::HostEtc;
 use self::git_settings::GitSettings;
+use self::notices::{replaced_programs, without_stand_in};
 use self::program::DEFAULT_SHELL;
 pub use self::program::{BROUGHT_PROGRAMS, Wanted};
 pub use self::rootfs::{ROOTFS_PATH, RootParts, RootTree};
@@ -34,14 +36,14 @@ pub use self::tools::Wish;
 use self::tools::{ToolFinder, Toolchains, Tools};
 use crate::error::{Error, Result};
 use crate::machine::{
-    Certificates, DesktopFacts, GrantedPath, Machine, read_real, resolve_existing,
+    Certificates, DesktopFacts, GrantedPath, Machine, Program, read_real, resolve_existing,
 };
 use crate::manifest::{Config, Entry, PathPattern, ProjectAccess, SecretSource};
 use crate::names::{EnvName, UserPath};
 use crate::policy::{Policy, Sourced};
 use crate::project::Project;
 use crate::project::git::UserConfig;
-use crate::text::{some_of, stable_hash};
+use crate::text::stable_hash;
 use crate::tree::SETTINGS_LIMIT;
 
 /// Those of a project whose interpreters are followed.
@@ -160,6 +162,10 @@ impl Facts {
         } else {
             finder.finish(Toolchains::OfPrograms)?
         };
+        let name = wanted.name.to_string_lossy();
+        if matches!(wanted.program, Program::Named) && tools.wrappers.contains_key(&*name) {
+            facts.program = Path::new(BROUGHT_PROGRAMS).join(&*name).into();
+        }
         let granted = grants.iter().map(|grant| &grant.resolved.real);
         let shared: Vec<&PathBuf> = granted.chain(tools.shown.keys()).collect();
         let [hidden, protected] = masked_in_grants(machine, policy, project.as_ref(), &shared)?;
@@ -302,33 +308,6 @@ fn record_project(machine: &Machine, project: &Project) -> Result<Vec<String>> {
         );
     })?;
     Ok(if is_news { project.warnings(&machine.dirs.home) } else { Vec::new() })
-}
-
-/// One line for the programs that are left out, where another would run in their place.
-fn replaced_programs(machine: &Machine, tools: &Tools) -> Option<String> {
-    let mut replaced = Vec::new();
-    for (path, why) in &tools.left_out {
-        let mut namesakes = machine.programs_named(path.file_name()?);
-        let is_first = namesakes.next().is_some_and(|first| first == *path);
-        if (is_first && namesakes.next().is_some()) || path.ends_with("bin/python") {
-            replaced.push(format!("{} ({why})", machine.dirs.short(path)));
-        }
-    }
-    let list = some_of(&replaced, 3);
-    (!replaced.is_empty())
-        .then(|| format!("another program runs in place of {list}. `--read` would show it"))
-}
-
-/// One line for the dotenv files that stay empty.
-fn without_stand_in(machine: &Machine, project: &Project) -> Option<String> {
-    let mut files = Vec::new();
-    for (path, stand_in) in &project.stand_ins {
-        if let Err(why) = stand_in {
-            files.push(format!("{} ({why})", machine.dirs.short(&project.root.join(path))));
-        }
-    }
-    (!files.is_empty())
-        .then(|| format!("empty in the box, with no stand-in: {}", some_of(&files, 3)))
 }
 
 /// Those that exist. From here on, symlinks in the writable ones are not trusted.

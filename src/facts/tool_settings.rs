@@ -34,7 +34,7 @@ pub struct SettingsCopy {
 pub enum Merge {
     Lines,
     Keys(Syntax),
-    /// They cannot.
+    /// They cannot, and its comments are XML's.
     Xml,
     Never,
 }

@@ -20,6 +20,14 @@ pub const LOADED_BY_DEFAULT: [&str; 2] = [".env.local", ".env"];
 /// A stand-in is in memory for as long as its box runs.
 const MAX_STAND_INS: usize = 256;
 const HEADER: &str = "# A stand-in from appbox. The names are real, and most values are not.\n";
+/// Programs take only certain values for these.
+const USUAL_VALUES: [(&str, &str); 5] = [
+    ("*_ENV", "development"),
+    ("ENVIRONMENT", "development"),
+    ("*LOG_LEVEL", "info"),
+    ("PORT", "8080"),
+    ("*_PORT", "8080"),
+];
 const BOOLEANS: [&str; 6] = ["true", "false", "yes", "no", "on", "off"];
 
 /// A file's variables, in order.
@@ -29,7 +37,14 @@ impl StandIn {
     fn new(variables: Vec<(String, String)>, revealed: &[EnvName]) -> Self {
         let keep_or_replace = |(name, value): (String, String)| {
             let is_revealed = revealed.iter().any(|other| other.as_str() == name);
-            (name, if is_revealed { value } else { harmless(&value) })
+            let usual = USUAL_VALUES
+                .iter()
+                .find(|(pattern, _)| fits_glob(pattern.as_bytes(), name.as_bytes()));
+            match usual {
+                _ if is_revealed || value.is_empty() => (name, value),
+                Some((_, usual)) => (name, (*usual).into()),
+                None => (name, harmless(&value)),
+            }
         };
         Self(variables.into_iter().map(keep_or_replace).collect())
     }
@@ -52,9 +67,7 @@ fn harmless(value: &str) -> String {
                 .chars()
                 .all(|c| c.is_ascii_lowercase() || c.is_ascii_digit() || "+:".contains(c))
     };
-    if value.is_empty() {
-        String::new()
-    } else if BOOLEANS.contains(&&*value.to_lowercase()) {
+    if BOOLEANS.contains(&&*value.to_lowercase()) {
         "false".into()
     } else if value.bytes().all(|byte| byte.is_ascii_digit() || byte == b'.')
         && value.parse::<f64>().is_ok()

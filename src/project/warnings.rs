@@ -24,7 +24,15 @@ impl Project {
             .chain(unchecked)
             .chain(settings)
             .chain(mode)
+            .chain(self.has_git_crypt_key().then_some(1))
             .collect()
+    }
+
+    /// git cannot even tell what has changed without it.
+    fn has_git_crypt_key(&self) -> bool {
+        self.repository
+            .as_ref()
+            .is_some_and(|it| it.git_dir.join("git-crypt/keys/default").exists())
     }
 
     pub fn warnings(&self, home: &Path) -> Vec<String> {
@@ -35,6 +43,9 @@ impl Project {
                 "a hard link from elsewhere in the project to a file in these would show it, as they have more than {MAX_ENTRIES} entries: {}",
                 some_of(&names, 5)
             ));
+        }
+        if self.has_git_crypt_key() {
+            warnings.push("the app can read git-crypt's key in .git, and so all that it has ever encrypted. `git-crypt lock` takes it away".into());
         }
         for repository in &self.repositories {
             let prefix = repository.work_tree.strip_prefix(&self.root).unwrap_or(&self.root);

@@ -66,6 +66,7 @@ pub struct ToolFinder<'a> {
     pieces: Vec<PathBuf>,
     /// The virtualenvs, conda environments and the like that are in view.
     environments: BTreeSet<PathBuf>,
+    linked: Vec<Wish>,
     /// Set while it follows what the user has not asked for by name. It then shows only what it has
     /// checked, and notes here all that it reads.
     checked: Option<Sources>,
@@ -79,6 +80,7 @@ impl<'a> ToolFinder<'a> {
             tools: Tools::default(),
             pieces: Vec::new(),
             environments: BTreeSet::new(),
+            linked: Vec::new(),
             checked: None,
         }
     }
@@ -118,6 +120,8 @@ impl<'a> ToolFinder<'a> {
         if let Toolchains::All { mut wishes, editors, virtualenvs, project } = which {
             wishes.extend(entries.iter().map(|(dir, _)| Wish::Programs(dir.into())));
             wishes.extend(self.wishes_of_variables(&table));
+            self.linked.dedup();
+            wishes.append(&mut self.linked);
             for path in editors.iter().flat_map(|editor| table.settings_of(editor)) {
                 wishes.extend(table.expand(path, &self.machine.dirs.home).map(Wish::Settings));
             }
@@ -192,7 +196,13 @@ impl<'a> ToolFinder<'a> {
         }
         for path in found {
             match path.read_link() {
-                Ok(target) => self.tools.symlinks.push(Symlink { path, target }),
+                Ok(target) => {
+                    // A version may be a link to an installation elsewhere.
+                    if target.is_absolute() {
+                        self.linked.push(Wish::Programs(target.join("bin")));
+                    }
+                    self.tools.symlinks.push(Symlink { path, target });
+                }
                 Err(_) => self.show_trusted(&path, why),
             }
         }

@@ -11,7 +11,7 @@ use crate::manifest::Source;
 use crate::names::UserPath;
 
 const WRAPPERS: &[(&str, &str)] = include!(concat!(env!("OUT_DIR"), "/wrappers.rs"));
-const END_OF_WRAPPERS: &str = include_str!("../../../share/end-of-wrappers.sh");
+const START_OF_WRAPPERS: &str = include_str!("../../../share/start-of-wrappers.sh");
 
 #[derive(Deserialize)]
 #[serde(deny_unknown_fields)]
@@ -79,7 +79,7 @@ impl Toolchain {
     pub fn wrapper(&self) -> Option<(String, String)> {
         let (name, script) =
             WRAPPERS.iter().find(|(name, _)| Some(*name) == self.wrapper.as_deref())?;
-        Some(((*name).into(), format!("{script}{END_OF_WRAPPERS}")))
+        Some(((*name).into(), format!("{START_OF_WRAPPERS}\n{script}\nrun_real \"$@\"\n")))
     }
 }
 

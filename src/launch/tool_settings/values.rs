@@ -15,8 +15,8 @@ const PLACES: [&str; 4] = ["findlinks", "constraint", "buildconstraint", "localr
 const CA_FILES: [&str; 5] = ["cafile", "cert", "cainfo", "sslverify", "httpscafilepath"];
 const STORES: [&str; 1] = ["storedir"];
 /// Tools print these of their own accord.
-const NOT_SETTINGS: [&str; 7] =
-    ["json", "loghistory", "useragent", "userconfig", "env", "lastupdatecheck", "goenv"];
+const NOT_SETTINGS: [&str; 6] =
+    ["json", "loghistory", "useragent", "userconfig", "lastupdatecheck", "goenv"];
 
 #[derive(Clone, Copy)]
 pub enum Format {
@@ -53,7 +53,7 @@ pub fn of_answer(text: &str) -> Option<Value> {
         return serde_json::from_str(text).ok().map(with_files_merged);
     }
     let mut table = Map::new();
-    for line in text.lines().filter(|line| !line.starts_with(';')) {
+    for line in text.lines().filter(|line| !line.starts_with([';', ':'])) {
         if let Some((key, value)) = line.split_once(" = ").filter(|(key, _)| !key.contains('=')) {
             table.insert(key.into(), serde_json::from_str(value).unwrap_or(Value::Null));
         } else if let Some((section, (key, value))) =

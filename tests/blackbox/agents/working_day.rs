@@ -153,13 +153,14 @@ fn four_languages_build_and_pass_their_tests_inside_and_then_outside() {
         .ok_in_time()
         .stdout;
     assert_tests_pass(&said);
-    said.has("Lockfile is up to date")
+    said.has("Already up to date")
         .lacks("Packages: +")
         .has("Fresh core-of-shop")
         .lacks("Compiling")
         .lacks("Installed");
     // pnpm takes turns with the box, whose own global packages stay in its home.
     on_host(world, "cd web; pnpm --filter cart add @shop/tax").env("HTTP_PROXY", &proxy).ok();
+    inside("--network none", "cd web; pnpm install; pnpm -r test").has("Already up to date");
     inside(
         "",
         "cd web; pnpm --filter cart remove @shop/tax; pnpm add --global husky; npm install --global @shop/tax",

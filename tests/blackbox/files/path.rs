@@ -169,6 +169,9 @@ fn new_versions_go_beside_the_users_own_and_stay_in_the_apps_home() {
         assert_eq!(world.run("dev", &format!("cat {dir}/*/file")).ok().stdout, "new\nold\n");
         assert_eq!(world.host(&format!("ls {dir} {dir}/old | grep -v /")), "old\n\nfile\n");
     }
+    world.write_program("~/built/bin/rustc", "#!/bin/sh\necho linked");
+    world.host("ln -s ~/built ~/.rustup/toolchains/local");
+    assert_eq!(world.run("dev", "~/.rustup/toolchains/local/bin/rustc").ok().stdout, "linked\n");
 }
 
 #[test]
@@ -256,4 +259,16 @@ fn too_many_programs_cost_their_directory_and_not_the_launch() {
         .ok()
         .stdout;
     said.has("ran\n").has("from ~/b").has("at most 400");
+}
+
+#[test]
+fn yarn_borrows_the_users_archives_also_as_the_command_itself() {
+    let world = World::new();
+    world.write_program(
+        "~/.local/bin/yarn",
+        "#!/bin/sh\ncd ~/.yarn/berry/cache; cat *; echo new > b.zip; echo x > a.zip; true",
+    );
+    world.write("~/.yarn/berry/cache/a.zip", "archive\n");
+    assert_eq!(world.appbox(&["exec", "yarn"]).ok().stdout, "archive\n");
+    assert_eq!(world.host("cat ~/.yarn/berry/cache/*"), "archive\n");
 }

@@ -104,3 +104,12 @@ fn a_private_file_is_saved_for_the_box_and_never_for_the_host() {
     assert_eq!((&*outcome.stdout, &*world.read("~/precious")), ("the user's\n", "PRECIOUS"));
     outcome.stderr.has("is read-only, since");
 }
+
+#[test]
+fn a_key_of_git_crypts_is_named_once() {
+    let world = World::with_git();
+    assert_eq!(world.boxed(&[], "true").ok().stderr, "");
+    world.write(".git/git-crypt/keys/default", "key");
+    world.boxed(&[], "true").ok().stderr.has("git-crypt's key");
+    assert_eq!(world.boxed(&[], "true").ok().stderr, "");
+}

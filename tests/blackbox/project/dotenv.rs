@@ -21,7 +21,7 @@ fn a_stand_in_keeps_each_name_and_only_revealed_values() {
     world.write(".env", AS_PEOPLE_WRITE);
     assert_eq!(world.inside(&[], "cat .env"), "");
     let print = ". ./.env; printf '%s|' \"$DATABASE_URL\" $STRIPE_KEY $PORT $DEBUG \"${EMPTY-unset}\" $REDIS_URL $SIGNING_KEY";
-    let rest = "appbox-stand-in|0|false||redis://stand-in.invalid/stand-in|appbox-stand-in|";
+    let rest = "appbox-stand-in|8080|false||redis://stand-in.invalid/stand-in|appbox-stand-in|";
     assert_eq!(
         world.inside(&["--dotenv", "standin"], print),
         format!("postgres://stand-in.invalid/stand-in|{rest}")
@@ -36,7 +36,7 @@ fn a_stand_in_keeps_each_name_and_only_revealed_values() {
 
     world.appbox(&["override", "exec", "--reveal", "PORT"]).ok();
     world.inside(&[], "cat .env").has("PORT=3000");
-    world.inside(&["--reveal", "!PORT"], "cat .env").has("PORT=0");
+    world.inside(&["--reveal", "!PORT"], "cat .env").has("PORT=8080");
     assert_eq!(world.json(&["explain", "exec"])["policy"]["project"]["reveal"][0], "PORT");
 }
 
