@@ -5,6 +5,7 @@ set -euo pipefail
 appbox=${APPBOX:?run this through run.sh}
 PATH=$PATH:/usr/sbin
 HOME=$(mktemp -d)
+results=$HOME
 unset XDG_CONFIG_HOME XDG_DATA_HOME XDG_STATE_HOME HTTPS_PROXY https_proxy HTTP_PROXY http_proxy
 export HOME XDG_RUNTIME_DIR=$HOME/run
 mkdir -m 700 "$XDG_RUNTIME_DIR" "$HOME/project"
@@ -44,19 +45,19 @@ install_app() {
 
 # time_it NAME RUNS HYPERFINE'S ARGUMENTS...: adds to the times under that name.
 time_it() {
-    hyperfine --runs "$2" --style none --export-json "$HOME/times.json" "${@:3}" 2>"$HOME/errors" ||
-        { cat "$HOME/errors" >&2 && return 1; }
-    add_times "$1" "$HOME/times.json"
+    hyperfine --runs "$2" --style none --export-json "$results/times.json" "${@:3}" 2>"$results/errors" ||
+        { cat "$results/errors" >&2 && return 1; }
+    add_times "$1" "$results/times.json"
 }
 
 # add_times NAME HYPERFINE'S EXPORT
 add_times() {
-    sed -n '/"times"/,/]/ s/^ *\([0-9][0-9.e-]*\),*$/\1/p' "$2" >>"$HOME/times-$1"
+    sed -n '/"times"/,/]/ s/^ *\([0-9][0-9.e-]*\),*$/\1/p' "$2" >>"$results/times-$1"
 }
 
 # The median of those times, in milliseconds.
 ms() {
-    median <"$HOME/times-$1" | awk '{ print $1 * 1000 }'
+    median <"$results/times-$1" | awk '{ print $1 * 1000 }'
 }
 
 # compare NAME...: prints each beside the first.

@@ -53,10 +53,6 @@ impl Sources {
         }
         self.stamps.push((path.into(), stamp));
     }
-
-    pub fn count(&self) -> usize {
-        self.stamps.len()
-    }
 }
 
 impl Cache {

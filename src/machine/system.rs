@@ -1,6 +1,7 @@
 //! The system directories, and who the user is.
 
 use std::path::{Path, PathBuf};
+use std::sync::LazyLock;
 
 use super::resolve::{Symlink, resolve_existing};
 use crate::error::{Context, Result};
@@ -45,6 +46,7 @@ const ROOT_SECRETS: &[&str] = &[
 /// The files in `/etc` that a box gets its own version of.
 pub const GENERATED_ETC: [&str; 5] = ["passwd", "group", "hosts", "resolv.conf", "nsswitch.conf"];
 
+#[derive(Clone)]
 pub struct System {
     pub directories: Vec<PathBuf>,
     pub symlinks: Vec<Symlink>,
@@ -55,7 +57,13 @@ pub struct System {
 }
 
 impl System {
+    /// A launch asks twice, and must get the same answer.
     pub fn survey() -> Result<Self> {
+        static SURVEYED: LazyLock<Result<System>> = LazyLock::new(System::look);
+        SURVEYED.clone()
+    }
+
+    fn look() -> Result<Self> {
         let info = rustix::system::sysinfo();
         let mut system = Self {
             directories: Vec::new(),

@@ -109,8 +109,7 @@ impl<'a> ToolFinder<'a> {
         for (name, toolchain) in &table.toolchains {
             let on_path = entries.iter().filter(|_| takes_all).map(|(_, dir)| &dir.real);
             let in_use: Vec<&Path> = on_path.chain(&self.pieces).map(PathBuf::as_path).collect();
-            let is_on_path =
-                |name: &String| self.machine.programs_named(name.as_ref()).next().is_some();
+            let is_on_path = |name: &String| self.machine.on_path(name.as_ref()).next().is_some();
             if self.holds_any(&table, toolchain, &in_use)
                 || (takes_all && toolchain.commands.iter().any(is_on_path))
             {
@@ -118,7 +117,8 @@ impl<'a> ToolFinder<'a> {
             }
         }
         if let Toolchains::All { mut wishes, editors, virtualenvs, project } = which {
-            wishes.extend(entries.iter().map(|(dir, _)| Wish::Programs(dir.into())));
+            let own = entries.iter().filter(|(_, dir)| !self.machine.system.contains(&dir.real));
+            wishes.extend(own.map(|(dir, _)| Wish::Programs(dir.into())));
             wishes.extend(self.wishes_of_variables(&table));
             self.linked.dedup();
             wishes.append(&mut self.linked);
@@ -229,6 +229,12 @@ impl<'a> ToolFinder<'a> {
             self.tools.private.extend(self.trusted(&path).map(|resolved| resolved.real));
         }
         for name in toolchain.commands.iter().chain(&toolchain.also_commands) {
+            let is_the_systems = |path: &PathBuf| {
+                path.canonicalize().is_ok_and(|real| self.machine.system.contains(&real))
+            };
+            if self.machine.on_path(name.as_ref()).next().as_ref().is_none_or(is_the_systems) {
+                continue;
+            }
             let found = self.machine.programs_named(name.as_ref()).next();
             // A broken toolchain is no reason to stop an app that may never use it.
             let _ = found.map(|found| self.follow(&found, why, 0));

@@ -21,8 +21,6 @@ use crate::tree::SETTINGS_LIMIT;
 /// Outside installations. Each is a mount.
 const MAX_PROGRAMS: usize = 400;
 const MAX_SHIM_BYTES: u64 = 16 << 10;
-/// An answer from fewer files is found as quickly as it is read.
-const FEW_SOURCES: usize = 6;
 /// WSL has Windows' programs on `PATH`, on a filesystem that is slow and cannot hold masks.
 const PLAN_9: u64 = 0x0102_1997;
 const WHY: &str = "a program on your PATH";
@@ -66,9 +64,7 @@ impl ToolFinder<'_> {
         let cache = Cache::of(self.machine, &format!("{:?}", (&wishes, shown, &self.machine.path)));
         let answer = cache.answer().unwrap_or_else(|| {
             let (answer, sources) = self.follow_all(&wishes, table);
-            if sources.count() > FEW_SOURCES {
-                cache.keep(&sources, &answer);
-            }
+            cache.keep(&sources, &answer);
             answer
         });
         for (real, why) in &answer.shown {
@@ -227,7 +223,9 @@ impl ToolFinder<'_> {
                 .skip(1)
                 .any(|dir| shown.get(dir).is_some_and(|why| why != FOR_SETTINGS))
         };
-        self.tools.hidden.extend(self.machine.tainted.paths().into_values().filter(is_within));
+        if !shown.is_empty() {
+            self.tools.hidden.extend(self.machine.tainted.paths().into_values().filter(is_within));
+        }
     }
 
     pub(super) fn add_checked(&mut self, path: &Path, table: &Table, depth: usize) {

@@ -77,7 +77,7 @@ fn answer_of(machine: &Machine, policy: &Policy, tool: &Tool) -> Answer {
     if files.is_empty() {
         return Answer::default();
     }
-    let programs: Vec<_> = tool.programs(machine).map(|(path, _)| path.is_file()).collect();
+    let programs: Vec<_> = tool.programs(machine).map(|(_, words)| words[0]).collect();
     let cache = Cache::of(machine, &format!("{:?}", (tool.copy, &files, programs)));
     let is_current = |answer: &Answer| answer.variables.1 == hash_of_values(&answer.variables.0);
     if let Some(answer) = cache.answer().filter(is_current) {

@@ -252,7 +252,7 @@ impl Tool {
             Ok(path) => path.expand(home, variable).ok(),
             Err(_) => self.beside_program(machine, file).filter(|file| !is_the_systems(file)),
         };
-        let is_there = |file: &PathBuf| file.is_file() || file.is_dir();
+        let is_there = |file: &PathBuf| file.metadata().is_ok_and(|it| it.is_file() || it.is_dir());
         let mut files: Vec<PathBuf> =
             self.files.iter().filter_map(locate).filter(is_there).collect();
         files.dedup();
@@ -270,9 +270,9 @@ impl Tool {
         machine: &'a Machine,
     ) -> impl Iterator<Item = (PathBuf, &'static [&'static str])> + 'a {
         let commands = if let Reading::Ask(commands) = self.reading { commands } else { &[] };
-        commands.iter().filter_map(|words| {
-            Some((machine.programs_named(Path::new(words[0]).as_os_str()).next()?, *words))
-        })
+        commands
+            .iter()
+            .filter_map(|words| Some((machine.on_path(words[0].as_ref()).next()?, *words)))
     }
 
     /// The variables that name its files.
