@@ -5,7 +5,7 @@ use std::process::Command;
 use crate::support::*;
 
 /// Prints each file of the box that holds the word.
-const SEARCH: &str = "grep -rls SECRE[T] ~ /.appbox; true";
+const SEARCH: &str = "grep -rIls SECRE[T] ~ /.appbox; true";
 
 fn on_path(world: &World, dirs: &str, script: &str) -> Command {
     let mut command = world.boxed(&[], script);

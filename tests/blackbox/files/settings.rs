@@ -3,7 +3,7 @@
 use crate::support::*;
 
 /// Prints each file and variable of the box that holds the word.
-const SEARCH: &str = "grep -rls SECRE[T] ~ /.appbox; env | grep SECRE[T]; true";
+const SEARCH: &str = "grep -rIls SECRE[T] ~ /.appbox; env | grep SECRE[T]; true";
 
 #[test]
 fn git_has_the_identity_that_it_has_outside() {
