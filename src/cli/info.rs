@@ -15,9 +15,7 @@ use crate::launch::{Subject, Waiting, policy_of};
 use crate::machine::{Machine, Program};
 use crate::manifest::{Entry, HomeMode, Layer, Manifest, PathPattern};
 use crate::names::AppName;
-use crate::policy::{
-    EnvValue, HostRules, ListedRule, Origin, Policy, Secret, Sourced, SummaryLine,
-};
+use crate::policy::{EnvValue, HostRules, ListedRule, Policy, Secret, Sourced, SummaryLine};
 use crate::store::{Fetched, Installed};
 use crate::text::{shown, shown_word};
 
@@ -164,7 +162,7 @@ pub fn policy_json(policy: &Policy) -> Value {
         "command": policy.command,
         "yolo": policy.yolo,
         "always_yolo": policy.yolo_is_on,
-        "path_flags": policy.path_flags.value.iter().filter(|_| policy.path_flags.origin != Origin::BuiltIn).collect::<Vec<_>>(),
+        "path_flags": policy.granted_path_flags(),
         "needs": policy.needs,
         "source": policy.sources.iter().map(ToString::to_string).collect::<Vec<_>>(),
         "home": {

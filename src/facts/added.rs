@@ -39,7 +39,7 @@ pub fn examine(
         }
     }
     for path in named.iter().filter(|path| !is_in(root, path)) {
-        if policy.path_flags.origin == Origin::BuiltIn {
+        if policy.granted_path_flags().is_empty() {
             let flags = format!("--add-dir {}", shown_word(path));
             notices.push(format!(
                 "{} is not in the box. To have it, set APPBOX_FLAGS={}; or for good: appbox update {}",

@@ -11,7 +11,8 @@ use crate::project::git::{config, index};
 /// What an app can leave in a project costs no more to read than its size.
 pub fn git_files_and_program(bytes: &[u8]) {
     let settings = config::parse(bytes);
-    assert!(settings.len() <= bytes.len());
+    // Each setting runs to the end of its line.
+    assert!(settings.len() <= bytes.split(|byte| *byte == b'\n').count());
     for (_, value) in settings {
         let written = [b"[a]\nb = ", &config::quoted(&value)[..], b"\n"].concat();
         assert_eq!(config::parse(&written), [("a.b".into(), value)]);

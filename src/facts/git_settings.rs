@@ -8,7 +8,7 @@ use super::tools::Wish;
 use crate::credentials;
 use crate::machine::{Machine, read_real};
 use crate::manifest::Socket;
-use crate::policy::{Kind, PathRules, Policy, is_secret_directory};
+use crate::policy::{Kind, PathRules, Policy, lies_among_secrets};
 use crate::project::git::UserConfig;
 use crate::project::git::config::{ConfigEntry, expand, setting};
 use crate::text::is_listed;
@@ -147,7 +147,7 @@ impl Writer<'_> {
             self.machine.resolve_trusted(self.may_name(file)?).ok().filter(|it| it.exists)?.real;
         let is_secret =
             PathRules::hidden(&[], &[]).ok()?.matched(&real, Kind::File, false).is_some()
-                || real.ancestors().any(is_secret_directory)
+                || lies_among_secrets(&real)
                 || self.machine.own.is_private(&real);
         let content = read_real(&real, SETTINGS_LIMIT).ok()?;
         (!is_secret && !credentials::are_in(&String::from_utf8_lossy(&content)))

@@ -32,6 +32,6 @@ pub use self::run::run;
 pub use self::settings::{
     Subject, anchor_patterns, check_policy, policy_of, policy_with_override, settle_secrets,
 };
-pub use self::tool_settings::paths_of_copies;
+pub use self::tool_settings::{merge_as_conda, paths_of_copies};
 pub use self::url_opener::ask_to_open;
 pub use self::waiting::Waiting;

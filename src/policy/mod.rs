@@ -25,7 +25,7 @@ use self::gateways::Gateway;
 pub use self::gateways::Lookup;
 pub use self::hosts::{ClosedHost, HostLayer, HostRules, ListedRule, Verdict};
 pub use self::origin::{Origin, Sourced};
-pub use self::paths::{PROJECT_FILE, PathRules, is_secret_directory};
+pub use self::paths::{PROJECT_FILE, PathRules, lies_among_secrets};
 pub use self::secret::{Secret, ValueSource};
 pub use self::summary::SummaryLine;
 use crate::error::{Error, Result};
@@ -305,6 +305,11 @@ impl Policy {
     /// Whether the user has passed or set this variable, or taken it away.
     pub fn has_word_on(&self, variable: &str) -> bool {
         self.chosen_variables.iter().any(|name| name.as_str() == variable)
+    }
+
+    /// Those that bring a directory. An older install knows its flags only to tell the user of them.
+    pub fn granted_path_flags(&self) -> &[PathFlag] {
+        if self.path_flags.origin == Origin::BuiltIn { &[] } else { &self.path_flags.value }
     }
 
     pub fn mentions_state(&self) -> bool {

@@ -20,8 +20,9 @@ static HIDDEN: LazyLock<BuiltIn> =
 static PROTECTED: LazyLock<BuiltIn> =
     LazyLock::new(|| BuiltIn::parse(include_str!("../../share/protect.txt")));
 
-pub fn is_secret_directory(path: &Path) -> bool {
-    HIDDEN.matched(path, Kind::Directory).is_some()
+/// Whether it is a directory that the built-in list hides, or in one.
+pub fn lies_among_secrets(path: &Path) -> bool {
+    path.ancestors().any(|dir| HIDDEN.matched(dir, Kind::Directory).is_some())
 }
 
 /// One list, hide or protect, with all its layers. Paths are relative to the project.

@@ -5,7 +5,7 @@ use std::fmt;
 
 use serde::Serialize;
 
-use super::origin::{Origin, Sourced};
+use super::origin::Sourced;
 use super::{DesktopPolicy, EnvValue, Policy, ProjectPolicy};
 use crate::manifest::{
     DotenvMode, Entry, FileAccess, GitAccess, HomeMode, NetworkMode, PathPattern, Place,
@@ -111,7 +111,7 @@ impl Permissions {
             yolo,
             yolo_after,
             yolo_is_on: _,
-            path_flags,
+            path_flags: _,
             sources,
             needs,
             home,
@@ -161,9 +161,8 @@ impl Permissions {
         granted.extend(adopt.iter().map(|path| Adopt(path.to_string())));
         granted.extend(own_settings.iter().map(|part| Adopt(part.to_string())));
         granted.extend(elsewhere.iter().map(|(dir, other)| Adopt(format!("{dir} (at {other})"))));
-        if path_flags.origin != Origin::BuiltIn {
-            granted.extend(path_flags.value.iter().map(|flag| GetDirectoryOf(flag.name().into())));
-        }
+        let path_flags = policy.granted_path_flags().iter();
+        granted.extend(path_flags.map(|flag| GetDirectoryOf(flag.name().into())));
         granted.extend(host_ports.iter().copied().map(ReachHostPort));
         granted.extend(publish.iter().copied().map(Publish));
         for Sourced { value: grant, .. } in grants {

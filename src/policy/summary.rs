@@ -3,7 +3,7 @@
 use std::collections::BTreeSet;
 
 use super::hosts::{HostRules, ListedRule};
-use super::origin::{Origin, Sourced};
+use super::origin::Sourced;
 use super::{EnvValue, Policy};
 use crate::manifest::{
     DotenvMode, Entry, GitAccess, HomeMode, HomePart, NetworkMode, PathPattern, ProjectAccess,
@@ -124,8 +124,7 @@ impl Policy {
 
     fn more_directories_in_words(&self) -> impl Iterator<Item = String> {
         let dirs = self.project.add_dirs.iter().map(|dir| shown(dir.value.to_string()));
-        let flags = self.path_flags.value.iter().map(|flag| flag.name().to_owned());
-        let flags = flags.filter(|_| self.path_flags.origin != Origin::BuiltIn);
+        let flags = self.granted_path_flags().iter().map(|flag| flag.name().to_owned());
         let named = listed("also, under the same rules, directories that you name with ", flags);
         listed("also, under the same rules: ", dirs).into_iter().chain(named)
     }

@@ -5,7 +5,7 @@ use std::path::Path;
 
 use crate::error::{Error, Result};
 use crate::machine::{Machine, Resolved, Symlink, is_system_directory};
-use crate::policy::{ProjectPolicy, is_secret_directory};
+use crate::policy::{ProjectPolicy, lies_among_secrets};
 use crate::text::shown;
 
 /// The project's root, or why there is none.
@@ -58,7 +58,7 @@ pub fn locate(machine: &Machine, policy: &ProjectPolicy) -> Result<Result<Resolv
         "is a system directory"
     } else if machine.own.endangered_by(root).is_some() {
         "holds appbox's own files"
-    } else if root.ancestors().any(is_secret_directory) {
+    } else if lies_among_secrets(root) {
         "holds secrets"
     } else {
         return Ok(Ok(chosen));

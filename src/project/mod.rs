@@ -30,8 +30,8 @@ pub use self::findings::Survey;
 use self::git::{Repository, UserConfig};
 use self::locate::{is_system, locate};
 pub use self::new_files::Verdict;
-pub use self::scan::{Scanner, VIRTUALENV_PARTS, is_plain_virtualenv};
-pub use self::suspects::holds_secret;
+pub use self::scan::{PACKAGES, Scanner, VIRTUALENV_PARTS, is_plain_virtualenv};
+pub use self::suspects::{holds_secret, is_secret_file};
 use crate::error::{Context, Error, Result};
 use crate::machine::{Machine, Resolved, Symlink, read_real, resolve_existing};
 use crate::manifest::{

@@ -26,7 +26,7 @@ const MAX_PATH_BYTES: usize = 3800;
 const FEW_DIRECTORIES: usize = 200;
 const SIGNS_OF_GIT: [&str; 5] = [".git", "HEAD", "commondir", "objects", "refs"];
 /// What makes a directory a dependency tree: its own name, or one of two files in it.
-const PACKAGES: [&str; 2] = ["node_modules", "site-packages"];
+pub const PACKAGES: [&str; 2] = ["node_modules", "site-packages"];
 const VIRTUALENV_FILE: &str = "pyvenv.cfg";
 /// A directory with anything else in it was something else before it was a virtualenv.
 pub const VIRTUALENV_PARTS: [&str; 11] = [

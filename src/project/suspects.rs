@@ -9,7 +9,7 @@ use super::findings::Survey;
 use super::git::Repository;
 use super::{Project, tokens};
 use crate::machine::{read_real, resolve};
-use crate::policy::Condition;
+use crate::policy::{Condition, Kind, PathRules};
 use crate::text::stable_hash;
 use crate::tree::SETTINGS_LIMIT;
 
@@ -26,6 +26,12 @@ pub fn holds_secret(condition: Condition, path: &Path) -> bool {
         Condition::PrivateKey => text().is_none_or(|text| text.contains("PRIVATE KEY")),
         Condition::Tokens => text().is_none_or(|text| tokens::has_tokens(path, &text)),
     }
+}
+
+/// By the built-in list alone, for what is in no project.
+pub fn is_secret_file(real: &Path, kind: Kind) -> bool {
+    let rule = PathRules::hidden(&[], &[]).map(|rules| rules.matched(real, kind, false));
+    rule.is_ok_and(|rule| rule.is_some_and(|(_, condition)| holds_secret(condition, real)))
 }
 
 /// `None` if no useful copy can be made.

@@ -67,7 +67,10 @@ fn refresh_one(
         Err(_) => None,
     };
     match own {
-        Some(own) if text.is_empty() && is_unchanged(&own, *merge) => remove(home, path),
+        Some(own) if text.is_empty() && is_unchanged(&own, *merge) => {
+            remove(home, path);
+            Ok(())
+        }
         _ if text.is_empty() => Ok(()),
         None => Err("it is no plain file of text".into()),
         Some(own) if own == whole() => Ok(()),
@@ -102,10 +105,9 @@ fn merged(own: &str, users: &str, merge: Merge) -> Option<String> {
     }
 }
 
-fn remove(home: impl AsFd, path: &Path) -> Result<(), String> {
+fn remove(home: impl AsFd, path: &Path) {
     let dir = tree::open_below(home, path.parent().unwrap_or(path), OFlags::PATH);
     let _ = dir.and_then(|dir| {
         rustix::fs::unlinkat(dir, path.file_name().unwrap_or_default(), AtFlags::empty())
     });
-    Ok(())
 }

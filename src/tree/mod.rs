@@ -57,13 +57,19 @@ fn open_with(root: impl AsFd, path: &Path, flags: OFlags, more: ResolveFlags) ->
     rustix::fs::openat2(root, path, flags, Mode::empty(), ResolveFlags::NO_SYMLINKS | more)
 }
 
-/// Puts a new file at `path` in one step, making the directories on the way.
-pub fn replace_below(root: impl AsFd, path: &Path, content: &[u8]) -> std::io::Result<()> {
+/// Opens the directory that is to hold `path`, making those that are missing.
+pub fn make_parent_below(root: impl AsFd, path: &Path) -> Result<OwnedFd> {
     let mut dir = open_below(root, "".as_ref(), OFlags::PATH)?;
     for name in path.parent().into_iter().flatten() {
         let _ = rustix::fs::mkdirat(&dir, name, Mode::RWXU);
         dir = open_below(dir, name.as_ref(), OFlags::PATH | OFlags::DIRECTORY)?;
     }
+    Ok(dir)
+}
+
+/// Puts a new file at `path` in one step, making the directories on the way.
+pub fn replace_below(root: impl AsFd, path: &Path, content: &[u8]) -> std::io::Result<()> {
+    let dir = make_parent_below(root, path)?;
     let target = path_of(&dir).join(path.file_name().unwrap_or_default());
     let mut draft = DraftFile::beside(&target, 0o600)?;
     draft.file.write_all(content)?;

@@ -17,11 +17,12 @@ pub(super) fn is_environment(dir: &Path) -> bool {
     dir.join("pyvenv.cfg").is_file() || dir.join("conda-meta").is_dir()
 }
 
-impl ToolFinder<'_> {
-    pub(super) fn is_written(&self, real: &Path) -> bool {
-        self.machine.tainted.writable_root(real).is_some()
-    }
+/// The directory that holds the `bin` that `program` is in.
+pub(super) fn prefix_of(program: &Path) -> Option<&Path> {
+    program.parent().filter(|dir| dir.ends_with("bin"))?.parent()
+}
 
+impl ToolFinder<'_> {
     /// An app can dress any directory of its project up as one, to have its hidden files shown.
     pub(super) fn is_believable_environment(&self, dir: &Path) -> bool {
         let tainted = &self.machine.tainted;
@@ -70,8 +71,7 @@ impl ToolFinder<'_> {
             let Some(resolved) = self.trusted(&dir).filter(|it| self.is_visible(&it.real)) else {
                 continue;
             };
-            let is_granted = self.granted.iter().any(|root| resolved.real.starts_with(root));
-            if *is_written && !is_granted && is_environment(&resolved.real) {
+            if *is_written && !self.is_granted(&resolved.real) && is_environment(&resolved.real) {
                 self.tools.private.insert(resolved.real);
             }
             self.tools.symlinks.extend(resolved.symlinks);
@@ -98,7 +98,7 @@ impl ToolFinder<'_> {
             }
             return;
         }
-        let prefix = real.parent().filter(|dir| dir.ends_with("bin")).and_then(Path::parent);
+        let prefix = prefix_of(&real);
         let has_library = |prefix: &&Path| {
             LANDMARKS
                 .iter()

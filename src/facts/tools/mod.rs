@@ -96,6 +96,15 @@ impl<'a> ToolFinder<'a> {
         }) && !self.machine.own.is_private(real)
     }
 
+    fn is_granted(&self, path: &Path) -> bool {
+        self.granted.iter().any(|root| path.starts_with(root))
+    }
+
+    /// Whether a box has been able to write it.
+    fn is_written(&self, real: &Path) -> bool {
+        self.machine.tainted.writable_root(real).is_some()
+    }
+
     /// Adds the toolchains that apply, and settles `PATH`.
     pub fn finish(mut self, which: Toolchains<'_>) -> Result<Tools> {
         let entries: Vec<(&PathBuf, Resolved)> = self
@@ -191,7 +200,7 @@ impl<'a> ToolFinder<'a> {
         let below = pattern.strip_prefix(before_wildcard(pattern)).unwrap_or(pattern);
         let mut found = matching(&root.real.join(below));
         found.retain(|path| !is_own(path));
-        if found.len() > MAX_VERSIONS || self.machine.tainted.writable_root(&root.real).is_some() {
+        if found.len() > MAX_VERSIONS || self.is_written(&root.real) {
             return self.show_resolved(root, why);
         }
         for path in found {

@@ -7,15 +7,15 @@ use std::path::{Path, PathBuf};
 
 use serde::{Deserialize, Serialize};
 
-use super::secrets::{
-    Search, holds_credentials, holds_packages, is_secret_file, lies_among_secrets,
-};
+use super::environments::prefix_of;
+use super::secrets::{Search, holds_credentials, holds_packages};
 use super::table::Table;
 use super::wish::Wish;
 use super::{ToolFinder, snaps};
 use crate::facts::cache::{Cache, Sources};
 use crate::machine::{Symlink, is_runnable, matching, read_real, resolve_existing};
-use crate::policy::Kind;
+use crate::policy::{Kind, lies_among_secrets};
+use crate::project::is_secret_file;
 use crate::tree::SETTINGS_LIMIT;
 
 /// Outside installations. Each is a mount.
@@ -53,7 +53,7 @@ impl ToolFinder<'_> {
         wishes.retain(|wish| {
             let machine = self.machine;
             !machine.system.contains(wish.path())
-                && !self.granted.iter().any(|root| wish.path().starts_with(root))
+                && !self.is_granted(wish.path())
                 && wish.path() != machine.dirs.shims()
                 && wish.path().exists()
         });
@@ -259,7 +259,7 @@ impl ToolFinder<'_> {
         if let Err(error) = self.follow(path, WHY, 0) {
             return self.leave_out(path, &error.message);
         }
-        if is_new && self.machine.tainted.writable_root(real).is_none() {
+        if is_new && !self.is_written(real) {
             self.add_what_lies_beside(real, table);
             for target in
                 targets_of_shim(real, &self.machine.dirs.home).iter().filter(|_| depth < 2)
@@ -276,11 +276,11 @@ impl ToolFinder<'_> {
             .ancestors()
             .nth(2)
             .filter(|prefix| is_python && self.environments.contains(*prefix))?;
-        self.machine.tainted.writable_root(prefix).map(|_| prefix.into())
+        self.is_written(prefix).then(|| prefix.into())
     }
 
-    fn objection_to(&mut self, path: &Path, real: &Path, table: &Table) -> Option<&'static str> {
-        let prefix = real.parent().filter(|dir| dir.ends_with("bin")).and_then(Path::parent);
+    fn objection_to(&self, path: &Path, real: &Path, table: &Table) -> Option<&'static str> {
+        let prefix = prefix_of(real);
         if lies_among_secrets(real) || is_secret_file(real, Kind::File) {
             Some("it is a secret file")
         } else if prefix.is_some_and(|prefix| self.is_installation(prefix, table))
@@ -336,7 +336,7 @@ impl ToolFinder<'_> {
         let packages = resolved.real.ancestors().filter(|dir| dir.ends_with("node_modules")).last();
         match packages {
             _ if self.machine.system.contains(&resolved.real) => {}
-            Some(packages) if self.machine.tainted.writable_root(packages).is_none() => {
+            Some(packages) if !self.is_written(packages) => {
                 self.show(packages, WHY);
                 self.tools.symlinks.extend(resolved.symlinks);
             }

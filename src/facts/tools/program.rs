@@ -5,7 +5,7 @@ use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 
 use super::ToolFinder;
-use super::environments::is_environment;
+use super::environments::{is_environment, prefix_of};
 use super::executable::needs_of;
 use crate::error::{Error, ErrorKind, Result};
 use crate::machine::{Symlink, read_real, resolve_existing};
@@ -217,6 +217,5 @@ impl ToolFinder<'_> {
 fn installed_package(path: &Path) -> Option<PathBuf> {
     let modules =
         path.ancestors().filter(|dir| dir.file_name() == Some(OsStr::new("node_modules"))).last();
-    let prefix = path.parent().filter(|dir| dir.ends_with("bin")).and_then(Path::parent);
-    modules.or(prefix.filter(|dir| is_environment(dir))).map(Path::to_owned)
+    modules.or(prefix_of(path).filter(|dir| is_environment(dir))).map(Path::to_owned)
 }

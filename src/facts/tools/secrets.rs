@@ -9,8 +9,7 @@ use rustix::fs::OFlags;
 
 use super::ToolFinder;
 use crate::credentials;
-use crate::policy::{Kind, PathRules, is_secret_directory};
-use crate::project::holds_secret;
+use crate::project::{PACKAGES, is_secret_file};
 use crate::tree::{self, SETTINGS_LIMIT};
 
 /// A search goes no further in one directory that is shown.
@@ -66,16 +65,6 @@ pub(super) fn holds_credentials(real: &Path) -> bool {
         Some(false)
     };
     read().unwrap_or(true)
-}
-
-/// By the list for projects.
-pub(super) fn is_secret_file(real: &Path, kind: Kind) -> bool {
-    let rule = PathRules::hidden(&[], &[]).map(|rules| rules.matched(real, kind, false));
-    rule.is_ok_and(|rule| rule.is_some_and(|(_, condition)| holds_secret(condition, real)))
-}
-
-pub(super) fn lies_among_secrets(real: &Path) -> bool {
-    real.ancestors().any(is_secret_directory)
 }
 
 impl ToolFinder<'_> {
@@ -139,5 +128,5 @@ fn is_written_by_people(path: &Path, mode: u32) -> bool {
 
 pub(super) fn holds_packages(dir: &Path) -> bool {
     let name = dir.file_name().unwrap_or_default().to_string_lossy();
-    ["node_modules", "site-packages"].contains(&&*name) || name.starts_with("python3.")
+    PACKAGES.contains(&&*name) || name.starts_with("python3.")
 }

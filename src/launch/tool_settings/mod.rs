@@ -13,6 +13,7 @@ use std::path::{Path, PathBuf};
 use serde::{Deserialize, Serialize};
 
 use self::tools::{Reading, TOOLS, Tool};
+pub use self::values::merge_as_conda;
 use crate::error::{Error, Result};
 use crate::facts::{Cache, SettingsCopy, Sources, ToolSettings, Wish};
 use crate::machine::{Certificates, Machine, read_real};

@@ -79,16 +79,23 @@ fn with_files_merged(answer: Map<String, Value>) -> Value {
         (Path::new(file).parent() == Some(&home), Path::new(file).starts_with(&home))
     });
     let mut merged = Map::new();
-    for (key, value) in
-        files.into_iter().filter_map(|(_, file)| file.as_object().cloned()).flatten()
-    {
-        match (merged.entry(key).or_insert(Value::Null), value) {
+    for (_, file) in files {
+        if let Value::Object(later) = file {
+            merge_as_conda(&mut merged, later);
+        }
+    }
+    merged.into()
+}
+
+/// A later file's list goes before an earlier one's, and tables are joined.
+pub fn merge_as_conda(settings: &mut Map<String, Value>, later: Map<String, Value>) {
+    for (key, value) in later {
+        match (settings.entry(key).or_insert(Value::Null), value) {
             (Value::Array(earlier), Value::Array(later)) => drop(earlier.splice(..0, later)),
             (Value::Object(earlier), Value::Object(later)) => earlier.extend(later),
             (earlier, later) => *earlier = later,
         }
     }
-    merged.into()
 }
 
 /// yarn 1 has a word and a value on each line.

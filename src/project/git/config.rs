@@ -258,7 +258,7 @@ mod tests {
 
         #[test]
         fn any_text_is_read_to_its_end(text in r#"[\[\]"\\=#; a\n\r.]{0,60}"#) {
-            prop_assert!(parse(text.as_bytes()).len() <= text.matches('=').count() + text.matches('a').count());
+            prop_assert!(parse(text.as_bytes()).len() <= text.lines().filter(|line| line.contains(['=', 'a'])).count());
         }
     }
 }

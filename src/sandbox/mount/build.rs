@@ -23,7 +23,7 @@ use crate::plan::{Access, Content, Mask, MaskKind, Mount, Plan};
 use crate::sandbox::diagnose;
 use crate::sys::fs::restrict_mount;
 use crate::text::shown;
-use crate::tree::{open_below, open_real, type_of};
+use crate::tree::{make_parent_below, open_below, open_real, type_of};
 
 const ROOT_SIZE: u64 = 16 << 20;
 const DEVICES: MountAttrFlags =
@@ -331,13 +331,9 @@ fn protect_sysctls(plan: &Plan, root: &OwnedFd, path: &Path) -> io::Result<()> {
 
 fn seed(plan: &Plan, root: &OwnedFd, path: &Path, text: &str) -> io::Result<()> {
     let home = plan.mount_at(path).ok_or(Errno::NOENT)?;
-    let mut names = path.strip_prefix(&home.path).unwrap_or(path).iter();
-    let name = names.next_back().ok_or(Errno::INVAL)?;
-    let mut dir = open_below(root, &home.path, OFlags::PATH)?;
-    for name in names {
-        let _ = rustix::fs::mkdirat(&dir, name, Mode::RWXU);
-        dir = open_below(dir, name.as_ref(), OFlags::PATH | OFlags::DIRECTORY)?;
-    }
+    let path = path.strip_prefix(&home.path).unwrap_or(path);
+    let name = path.file_name().ok_or(Errno::INVAL)?;
+    let dir = make_parent_below(open_below(root, &home.path, OFlags::PATH)?, path)?;
     let flags = OFlags::WRONLY | OFlags::CREATE | OFlags::EXCL | OFlags::CLOEXEC;
     let mut file = File::from(rustix::fs::openat(&dir, name, flags, Mode::RUSR | Mode::WUSR)?);
     file.write_all(text.as_bytes()).inspect_err(|_| {

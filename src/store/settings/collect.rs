@@ -10,8 +10,8 @@ use crate::error::{Context, Error, Result};
 use crate::machine::{Machine, Resolved, read_real, resolve, resolve_existing};
 use crate::manifest::{DOCUMENT_LIMIT, Document, FileKey, HomePart, SettingsPart, Syntax};
 use crate::names::UserPath;
-use crate::policy::{Kind, PathRules, Policy, is_secret_directory};
-use crate::project::{Project, holds_secret};
+use crate::policy::{Kind, Policy, lies_among_secrets};
+use crate::project::{Project, is_secret_file};
 use crate::text::{byte_size, fits_glob, shown};
 use crate::tree::SETTINGS_LIMIT;
 
@@ -30,7 +30,6 @@ struct Collector<'a> {
     real_logins: Vec<PathBuf>,
     /// Whether what is being added is to come without secret files.
     is_sifting: bool,
-    secret_files: PathRules,
     caches: Vec<PathBuf>,
     /// The directories that a box has been able to write, as a launch there would mask them.
     examined: BTreeMap<PathBuf, Option<Project>>,
@@ -54,7 +53,6 @@ impl Settings {
             withheld: Vec::new(),
             real_logins: Vec::new(),
             is_sifting: false,
-            secret_files: PathRules::hidden(&[], &[])?,
             caches: policy.cache_paths(),
             examined: BTreeMap::new(),
             above: Vec::new(),
@@ -177,9 +175,7 @@ impl Collector<'_> {
 
     fn is_secret(&self, real: &Path) -> bool {
         let kind = if real.is_dir() { Kind::Directory } else { Kind::File };
-        let rule = self.secret_files.matched(real, kind, false);
-        rule.is_some_and(|(_, condition)| holds_secret(condition, real))
-            || self.real_logins.iter().any(|login| real.starts_with(login))
+        is_secret_file(real, kind) || self.real_logins.iter().any(|login| real.starts_with(login))
     }
 
     /// `top` is the directory that the last symlink led to.
@@ -257,10 +253,7 @@ impl Collector<'_> {
             self.settings.items.insert(path.into(), Item::Symlink(target.clone()));
             return Ok(());
         }
-        if self.is_secret(real)
-            || real.ancestors().any(is_secret_directory)
-            || self.holds_own_files(real)
-        {
+        if self.is_secret(real) || lies_among_secrets(real) || self.holds_own_files(real) {
             self.leave_out(path, "a link to secrets")
         } else if self.above.iter().any(|dir| dir.starts_with(real)) {
             self.leave_out(path, "a link that goes in a circle")

@@ -6,6 +6,7 @@ use serde_json::{Map, Value};
 
 use super::{Mirrors, variable};
 use crate::error::{Error, Result};
+use crate::launch::merge_as_conda;
 use crate::machine::Machine;
 
 const CHANNEL: &str = "conda-forge";
@@ -45,9 +46,7 @@ impl<'a> Mirrors<'a> {
             // The parser's own message might quote a token.
             let more: Option<Map<String, Value>> = serde_saphyr::from_str(&source.text)
                 .map_err(|_| Error::new(format!("{} is not a YAML mapping", source.name)))?;
-            for (key, value) in more.into_iter().flatten() {
-                merge(settings.entry(key).or_insert(Value::Null), value);
-            }
+            merge_as_conda(&mut settings, more.unwrap_or_default());
         }
 
         let mut channels = vec![settings.remove("channels").unwrap_or_default()];
@@ -89,14 +88,5 @@ impl<'a> Mirrors<'a> {
             mirrors.variables.insert(name.into(), value);
         }
         Ok(mirrors)
-    }
-}
-
-/// As conda does: a later file's list goes before an earlier one's, and tables are joined.
-fn merge(earlier: &mut Value, later: Value) {
-    match (earlier, later) {
-        (Value::Array(earlier), Value::Array(later)) => drop(earlier.splice(..0, later)),
-        (Value::Object(earlier), Value::Object(later)) => earlier.extend(later),
-        (earlier, later) => *earlier = later,
     }
 }
