@@ -176,8 +176,11 @@ impl Facts {
         let in_view = || paths_in_view(machine, projects(), &grants);
         let rootfs = wanted.rootfs.map(|tree| tree.around(in_view())).transpose()?;
 
-        let ca_files = [&config.proxy.ca_files[..], &tool_settings.ca_files].concat();
-        let certificates = machine.certificates(&ca_files, &mut facts.notices)?;
+        let certificates = machine.certificates(
+            &config.proxy.ca_files,
+            &tool_settings.ca_files,
+            &mut facts.notices,
+        )?;
         Ok(Self {
             variables: std::env::vars_os().collect(),
             git,
@@ -214,7 +217,7 @@ impl Facts {
         // Also if they are only the system's, which npm and pip would not otherwise consult.
         let trust = |config: &Config| {
             machine
-                .certificates(&config.proxy.ca_files, &mut Vec::new())?
+                .certificates(&config.proxy.ca_files, &[], &mut Vec::new())?
                 .map_or_else(|| Certificates::read(Vec::new()), Ok)
         };
         let certificates =

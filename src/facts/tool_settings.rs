@@ -5,7 +5,6 @@ use std::path::{Path, PathBuf};
 
 use super::tools::Wish;
 use crate::manifest::Syntax;
-use crate::names::UserPath;
 
 const EDITOR_VARIABLES: [&str; 5] = ["EDITOR", "VISUAL", "GIT_EDITOR", "PAGER", "GIT_PAGER"];
 
@@ -15,7 +14,7 @@ pub struct ToolSettings {
     pub variables: BTreeMap<String, String>,
     /// The files, directories and programs that they name.
     pub wishes: Vec<Wish>,
-    pub ca_files: Vec<UserPath>,
+    pub ca_files: Vec<PathBuf>,
     /// The keys and variables that a box does not get, by their tools.
     pub left_out: BTreeMap<&'static str, BTreeSet<String>>,
     pub notices: Vec<String>,

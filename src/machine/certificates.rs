@@ -48,22 +48,23 @@ pub struct Certificates {
 
 impl Machine {
     /// `None` if the system's roots are all that there is to trust. A fault in `ca_files` is an
-    /// error. One in a variable, which was not set for appbox, is added to `notices`.
+    /// error. One in a variable or in `of_tools`, which were not set for appbox, is added to `notices`.
     pub fn certificates(
         &self,
         ca_files: &[UserPath],
+        of_tools: &[PathBuf],
         notices: &mut Vec<String>,
     ) -> Result<Option<Certificates>> {
-        let named = files_in_variables();
+        let named = files_named(of_tools);
         if ca_files.is_empty() && named.is_empty() {
             return Ok(None);
         }
         let locate = |file| Ok(self.resolve_trusted(&self.expansions().expand(file)?)?.real);
         let read = || Certificates::read(ca_files.iter().map(locate).collect::<Result<_>>()?);
         let mut trusted = read().map_err(|error| error.within("`ca_files` in config.toml"))?;
-        for (variable, path) in named {
+        for (source, path) in named {
             if let Err(error) = self.add_certificates(&mut trusted, &path) {
-                notices.push(format!("not following ${variable}: {}", error.message));
+                notices.push(format!("not following {source}: {}", error.message));
             }
         }
         Ok(Some(trusted).filter(|trusted| !trusted.files.is_empty()))
@@ -89,29 +90,30 @@ fn system_bundle() -> Option<PathBuf> {
     SYSTEM_BUNDLES.iter().find_map(|path| resolve_existing(path.as_ref())).map(|found| found.real)
 }
 
-/// What [`VARIABLES`] name, apart from the system's own roots.
-fn files_in_variables() -> Vec<(&'static str, PathBuf)> {
-    let mut files: Vec<(&str, PathBuf)> = Vec::new();
+/// What [`VARIABLES`] and tools name, apart from the system's own roots. Each comes with its source.
+fn files_named(of_tools: &[PathBuf]) -> Vec<(String, PathBuf)> {
+    let mut named = Vec::new();
     for variable in VARIABLES {
         let Some(value) = std::env::var_os(variable) else { continue };
-        for path in std::env::split_paths(&value).filter(|path| path.is_absolute()) {
-            let is_systems = SYSTEM_BUNDLES
-                .iter()
-                .any(|bundle| Path::new(bundle).starts_with(&path))
-                || resolve_existing(&path).is_some_and(|found| Some(found.real) == system_bundle());
-            if is_systems || files.iter().any(|(_, known)| *known == path) {
-                continue;
+        named.extend(std::env::split_paths(&value).map(|path| (format!("${variable}"), path)));
+    }
+    named.extend(of_tools.iter().map(|path| ("a CA in your tools' settings".into(), path.clone())));
+
+    let mut files: Vec<(String, PathBuf)> = Vec::new();
+    for (source, path) in named.into_iter().filter(|(_, path)| path.is_absolute()) {
+        let is_systems = SYSTEM_BUNDLES.iter().any(|bundle| Path::new(bundle).starts_with(&path))
+            || resolve_existing(&path).is_some_and(|found| Some(found.real) == system_bundle());
+        if is_systems || files.iter().any(|(_, known)| *known == path) {
+            continue;
+        }
+        match std::fs::read_dir(&path) {
+            Ok(entries) => {
+                // OpenSSL reads only the links that `openssl rehash` makes.
+                let paths = entries.flatten().map(|entry| entry.path());
+                let hashed = paths.filter(|path| path.extension().is_some_and(|end| end == "0"));
+                files.extend(hashed.take(MAX_FILES + 1).map(|path| (source.clone(), path)));
             }
-            match std::fs::read_dir(&path) {
-                Ok(entries) => {
-                    // OpenSSL reads only the links that `openssl rehash` makes.
-                    let paths = entries.flatten().map(|entry| entry.path());
-                    let hashed =
-                        paths.filter(|path| path.extension().is_some_and(|end| end == "0"));
-                    files.extend(hashed.take(MAX_FILES + 1).map(|path| (variable, path)));
-                }
-                Err(_) => files.push((variable, path)),
-            }
+            Err(_) => files.push((source, path)),
         }
     }
     files

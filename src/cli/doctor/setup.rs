@@ -35,7 +35,7 @@ pub fn check(machine: &Machine) -> Vec<Finding> {
 fn settings(machine: &Machine) -> Result<Finding> {
     let config = Config::read(&machine.dirs.config_file())?;
     Routes::from_settings(&config, |name| std::env::var(name).ok())?;
-    machine.certificates(&config.proxy.ca_files, &mut Vec::new())?;
+    machine.certificates(&config.proxy.ca_files, &[], &mut Vec::new())?;
     read_override(&machine.dirs.override_file(None))?;
     Ok(Finding::ok("your settings load"))
 }

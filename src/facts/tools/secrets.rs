@@ -122,7 +122,7 @@ impl ToolFinder<'_> {
 fn is_written_by_people(path: &Path, mode: u32) -> bool {
     match path.extension() {
         Some(ending) if mode & 0o100 == 0 => ENDINGS.iter().any(|known| ending == *known),
-        _ => !path.to_string_lossy().contains(".so"),
+        _ => !path.file_name().unwrap_or_default().to_string_lossy().contains(".so"),
     }
 }
 

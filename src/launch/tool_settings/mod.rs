@@ -16,9 +16,8 @@ use self::tools::{Reading, TOOLS, Tool};
 pub use self::values::merge_as_conda;
 use crate::error::{Error, Result};
 use crate::facts::{Cache, SettingsCopy, Sources, ToolSettings, Wish};
-use crate::machine::{Certificates, Machine, read_real};
+use crate::machine::{Machine, read_real};
 use crate::manifest::{Document, Source};
-use crate::names::UserPath;
 use crate::policy::Policy;
 use crate::text::{hash_of_data, shown};
 use crate::tree::SETTINGS_LIMIT;
@@ -52,9 +51,7 @@ pub fn find(machine: &Machine, policy: &Policy) -> ToolSettings {
             merge: tool.format.merge(),
         });
         settings.wishes.extend(wishes);
-        settings
-            .ca_files
-            .extend(ca_files.iter().map(|file| UserPath::abbreviating(file, &machine.dirs.home)));
+        settings.ca_files.extend(ca_files);
         if !left_out.is_empty() {
             settings.left_out.entry(tool.name).or_default().extend(left_out);
         }
@@ -142,7 +139,6 @@ fn read(
     };
     if is_trusted {
         (answer.wishes, answer.ca_files) = values::places_in(&values, &machine.dirs.home);
-        answer.ca_files.retain(|file| adds_trust(machine, file));
     }
     answer.text = tool.format.text_of(&values::allowed(values, tool.keys, &mut answer.left_out));
     Ok(())
@@ -152,12 +148,4 @@ fn text_of(real: &Path) -> Result<String> {
     let bytes = read_real(real, 16 * SETTINGS_LIMIT)
         .map_err(|error| Error::io(format!("cannot read {}", shown(real)), error))?;
     Ok(Source::decode(shown(real), &bytes)?.text)
-}
-
-/// A setting that names no usable file is one for its own program to complain of.
-fn adds_trust(machine: &Machine, file: &Path) -> bool {
-    let Ok(resolved) = machine.resolve_trusted(file) else { return false };
-    machine.is_out_of_boxes_reach(file)
-        && Certificates::read(vec![resolved.real.clone()])
-            .is_ok_and(|read| read.system_file != Some(resolved.real))
 }

@@ -4,12 +4,10 @@ use std::path::Path;
 
 use serde_json::{Value, json};
 
-use super::adds_trust;
 use super::tools::{TOOLS, npmrc_of_system};
 use super::values::{allows_variable, places_in, without_credentials};
 use crate::facts::ToolSettings;
 use crate::machine::Machine;
-use crate::names::UserPath;
 use crate::text::is_listed;
 
 const ALLOWED: &str = include_str!("../../../share/settings/variables.txt");
@@ -43,12 +41,7 @@ pub fn add(machine: &Machine, settings: &mut ToolSettings) {
         if let Some((_, key)) = owner {
             let (wishes, ca_files) = places_in(&json!({ key: value }), &machine.dirs.home);
             settings.wishes.extend(wishes);
-            // A box gets these from the variables for CAs.
-            let ca_files =
-                ca_files.iter().filter(|file| name != "PIP_CERT" && adds_trust(machine, file));
-            settings
-                .ca_files
-                .extend(ca_files.map(|file| UserPath::abbreviating(file, &machine.dirs.home)));
+            settings.ca_files.extend(ca_files);
         }
         let is_usable = is_allowed && !is_editor_outside(name, value);
         match is_usable.then(|| without_credentials(name, value.into())).flatten() {

@@ -233,6 +233,16 @@ fn no_project_comes_along_because_it_lies_beside_a_program() {
 }
 
 #[test]
+fn a_directorys_name_does_not_make_a_script_pass_for_a_library() {
+    let world = World::new();
+    world.write_program("~/tool.source/bin/tool", "#!/bin/sh\n~/tool.source/libexec/helper");
+    world.write_program("~/tool.source/libexec/helper", "#!/bin/sh\necho ran");
+    world.write_program("~/tool.source/libexec/deploy", "#!/bin/sh\nAPI_KEY=SECRET-1234");
+    let outcome = on_path(&world, "~/tool.source/bin", &format!("tool; {SEARCH}")).ok();
+    assert_eq!(outcome.stdout, "ran\n");
+}
+
+#[test]
 fn an_app_cannot_dress_a_directory_with_hidden_files_up_as_a_virtualenv() {
     let world = World::new();
     world.write_program("~/src/other/tools/bin/tool", "#!/bin/sh\necho ran");

@@ -106,6 +106,24 @@ fn a_ca_that_the_shell_names_is_trusted_unless_a_box_could_have_written_it() {
 }
 
 #[test]
+fn a_ca_that_a_tool_names_is_trusted_until_a_box_could_have_written_it() {
+    let world = World::new();
+    let authority = Authority::new(&world);
+    let server = Server::saying(authority.serving(&["a.test"]), "trusted");
+    world.resolve(&[("a.test:443", &server)], "");
+    world.host("mkdir ~/src/certs; cp ~/ca.pem ~/src/certs");
+    let name = |file: &str| world.write("~/.yarnrc", format!("cafile \"{}\"", world.text(file)));
+    let fetch = || world.boxed(&["--allow-host", "a.test"], "curl -sS https://a.test/");
+    name("/etc/ssl/certs/ca-certificates.crt");
+    fetch().fails(60, "certificate").lacks("not following");
+    name("~/src/certs/ca.pem");
+    let fetched = fetch().ok();
+    assert_eq!((&*fetched.stdout, &*fetched.stderr), ("trusted", ""));
+    world.boxed(&[], "true").current_dir(world.path("~/src/certs")).ok();
+    fetch().fails(60, "a box has been able to write");
+}
+
+#[test]
 fn a_bad_upstream_stops_the_launch_without_quoting_the_password() {
     let world = World::new();
     world
