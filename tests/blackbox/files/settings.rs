@@ -203,6 +203,16 @@ fn variables_come_by_a_list_and_without_logins() {
 }
 
 #[test]
+fn the_time_zone_and_the_terminals_own_description_come_along() {
+    let world = World::new();
+    world.write("~/.terminfo/o/own", "described");
+    world.write("~/.terminfo/o/other", "");
+    let mut launch = world.boxed(&[], "date +%z; ls $TERMINFO/o; cat $TERMINFO/o/own");
+    launch.envs([("TZ", "NPT-5:45"), ("TERM", "own")]);
+    assert_eq!(launch.ok().stdout, "+0545\nown\ndescribed");
+}
+
+#[test]
 fn the_editor_comes_with_its_settings_and_without_its_history() {
     let world = World::new();
     world.write_program("~/apps/nvim", "#!/bin/sh\ncat ~/.config/nvim/init.lua > $1");
