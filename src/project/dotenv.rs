@@ -104,6 +104,7 @@ fn read(real: &Path) -> Result<Vec<(String, String)>, String> {
     let bytes = read_real(real, SETTINGS_LIMIT).map_err(|error| error.to_string())?;
     let text = Source::decode(String::new(), &bytes).map_err(|_| "it is not text")?.text;
     let malformed = |line| format!("line {line} is not NAME=VALUE");
+    // dotenvy, which reads an app's settings, would fill references in from appbox's own variables.
     let entries = dotenvor::parse_str(&text).map_err(|error| match error {
         dotenvor::Error::Parse(error) => malformed(error.line),
         _ => "it is not text".into(),
