@@ -16,7 +16,7 @@ use crate::text::shown_word;
 pub struct Args {
     /// An installed app, `global` for all, or `exec` for one-shot boxes
     app: AppName,
-    /// example.com, *.example.com, example.com:22, @llm or *; with ! in front, takes that rule away
+    /// example.com, *.example.com, example.com:22, 'GET example.com/docs/**', @llm or *; with ! in front, takes that rule away
     #[arg(required = true, value_name = "HOST")]
     hosts: Vec<Entry<HostEntry>>,
 }
@@ -113,6 +113,18 @@ fn surprises(policy: &Policy, entries: &[Entry<HostEntry>], allowing: bool) -> V
     let surprise = |entry: &Entry<HostEntry>, rule: &HostRule| {
         let target = rule.example()?;
         let verdict = rules.verdict(&target);
+        if rule.is_about_requests() {
+            // It may have been meant to narrow a rule for the whole host.
+            let whole = rules.verdict_on_tunnel(&target);
+            let listed = whole
+                .rule()
+                .filter(|_| whole.is_allowed() && allowing && matches!(entry, Entry::Add(_)))?;
+            return Some(format!(
+                "all of {} stays allowed by `{listed}`, from {}",
+                rule.whole_host(),
+                listed.origin
+            ));
+        }
         if !allowing
             && target.host.to_string() == "localhost"
             && policy.host_ports.contains(&target.port)

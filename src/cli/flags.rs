@@ -17,7 +17,7 @@ const VARIABLE: &str = "APPBOX_FLAGS";
 #[derive(clap::Args, Default, PartialEq)]
 #[command(next_help_heading = "Permissions (a value that starts with ! takes an entry away)")]
 pub struct Flags {
-    /// Allow a host: example.com, *.example.com, example.com:22, @llm or *
+    /// Allow a host: example.com, *.example.com, example.com:22, 'GET example.com/docs/**', @llm or *
     #[arg(long, value_name = "HOST")]
     pub allow_host: Vec<String>,
     /// Deny a host, whatever allows it

@@ -102,6 +102,8 @@ impl Table {
 
     fn row(&self, record: &Record) -> [String; 7] {
         let mut notes = vec![record.rule.clone().unwrap_or("no rule".into())];
+        let request = record.method.as_ref().zip(record.path.as_ref());
+        notes.extend(request.map(|(method, path)| format!("({method} {path})")));
         notes.extend(match record.via {
             Via::Dns => Some("(look-up)".into()),
             Via::Secret => Some("(a secret)".into()),

@@ -38,9 +38,9 @@ use crate::error::{Error, Result};
 use crate::machine::{
     Certificates, DesktopFacts, GrantedPath, Machine, Program, read_real, resolve_existing,
 };
-use crate::manifest::{Config, Entry, PathPattern, ProjectAccess, SecretSource};
-use crate::names::{EnvName, UserPath};
-use crate::policy::{Policy, Sourced};
+use crate::manifest::{Config, Entry, NetworkMode, PathPattern, ProjectAccess, SecretSource};
+use crate::names::{EnvName, HostRule, UserPath};
+use crate::policy::{HostLayer, HostRules, Policy, Sourced};
 use crate::project::Project;
 use crate::project::git::UserConfig;
 use crate::text::stable_hash;
@@ -288,6 +288,28 @@ impl Facts {
             warnings.extend(record_project(machine, project)?);
         }
         Ok(warnings)
+    }
+
+    /// The policy's host rules, and then the projects' own denials, which nothing can take away.
+    pub fn host_layers(&self, policy: &Policy) -> Vec<HostLayer> {
+        let mut layers = policy.hosts.clone();
+        for file in self.projects().flat_map(|project| &project.files) {
+            layers.push(HostLayer::of_project(&file.value, file.origin.clone()));
+        }
+        layers
+    }
+
+    /// The hosts whose TLS the daemon may have to answer.
+    pub fn hosts_to_intercept(&self, policy: &Policy) -> Vec<HostRule> {
+        if policy.network.value != NetworkMode::Proxy {
+            return Vec::new();
+        }
+        let mut hosts = HostRules::from_layers(&self.host_layers(policy)).hosts_to_intercept();
+        hosts.extend(
+            policy.secrets_with_values().flat_map(|(name, ..)| policy.hosts_of_secret(name)),
+        );
+        hosts.dedup();
+        hosts
     }
 
     /// The project, and then the directories that are added to it.

@@ -83,13 +83,16 @@ pub fn prepare(dirs: &Dirs, request: Request) -> Result<Launch> {
         (vault, secrets) = (Some(filled), Some(public));
     }
     let first_files = first_files::of(&mut machine, &policy)?;
+    let certificates = with_ca.as_ref().or(facts.certificates.as_ref());
+    let java_stores = certificates.map(|trusted| machine.java_stores(trusted)).unwrap_or_default();
     let run = Run {
         first_files: &first_files,
         fixed: &fixed,
         typed: &arguments,
         forwarded_files: &[],
         secrets: secrets.as_ref(),
-        certificates: with_ca.as_ref().or(facts.certificates.as_ref()),
+        certificates,
+        java_stores: &java_stores,
     };
     let mut plan = Plan::new(&machine, &policy, &facts, run)?;
     refuse_ignored_case(plan.masked_names())?;

@@ -195,7 +195,7 @@ impl<'a> UrlOpener<'a> {
                 read_host_lists(&HostLayer::override_files(&self.launch.plan.hosts))
                     .and_then(|lists| HostRules::with_overrides(&self.launch.plan.hosts, lists))
                     .ok_or_else(|| Error::new("an override cannot be read"))?
-                    .verdict(&url.target)
+                    .verdict_on_request(&url.target, &url.request())
             }
         };
         let wanted = url.target.as_rule();

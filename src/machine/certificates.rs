@@ -44,6 +44,8 @@ pub struct Certificates {
     pub system_file: Option<PathBuf>,
     /// The real paths of the user's.
     pub files: Vec<PathBuf>,
+    /// All that `bundle` has beyond the system's roots, in DER.
+    pub added: Vec<Vec<u8>>,
 }
 
 impl Machine {
@@ -122,12 +124,13 @@ fn files_named(of_tools: &[PathBuf]) -> Vec<(String, PathBuf)> {
 impl Certificates {
     pub fn add(&mut self, der: &[u8]) {
         self.bundle.extend(pem(der).into_bytes());
+        self.added.push(der.into());
     }
 
     pub fn read(files: Vec<PathBuf>) -> Result<Self> {
         let system_file = system_bundle();
         let bundle = system_file.as_deref().map(read_file).transpose()?.unwrap_or_default();
-        let mut trusted = Self { bundle, system_file, files: Vec::new() };
+        let mut trusted = Self { bundle, system_file, files: Vec::new(), added: Vec::new() };
         for file in files {
             trusted.add_file(file)?;
         }

@@ -2,6 +2,7 @@
 
 mod resolve;
 mod certificates;
+mod java;
 mod own;
 mod search;
 mod system;
@@ -15,6 +16,7 @@ use std::path::{Path, PathBuf};
 pub use self::certificates::Certificates;
 pub use self::desktop::{Bus, Compositor, DesktopFacts, Wayland};
 pub use self::grants::GrantedPath;
+pub use self::java::JavaStore;
 pub use self::patterns::matching;
 pub use self::resolve::{Resolved, Symlink, read_real, resolve, resolve_existing};
 pub use self::search::{Program, is_runnable};

@@ -16,7 +16,7 @@ use super::secret::SecretTable;
 use super::setting::{HomePart, Setting, SettingsPart};
 use super::values::{CommandLine, Format, Port, ProgramName, Rootfs, Size, Text};
 use crate::error::{Error, Result};
-use crate::names::{AppName, EnvName, UserPath};
+use crate::names::{AppName, EnvName, HostRule, UserPath};
 
 /// What one source has to say. Whatever it leaves out stays as the layers below had it.
 #[derive(Debug, Clone, Default, Serialize, Deserialize)]
@@ -66,7 +66,10 @@ impl Layer {
                 || !secret.base_url.is_empty()
                 || secret.base_url_args.is_some()
         };
+        let Network { allow, deny, fallback, .. } = &self.network;
+        let mut rules = allow.iter().chain(deny).chain(fallback).flat_map(|it| it.value().rules());
         self.secrets.values().any(is_newer)
+            || rules.any(HostRule::is_about_requests)
             || !self.env.stop_if_set.is_empty()
             || self.path_flags.is_some()
             || !self.home.no_export.is_empty()

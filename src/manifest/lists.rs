@@ -101,7 +101,7 @@ impl FromStr for HostEntry {
 
     fn from_str(text: &str) -> Result<Self> {
         let Some(wanted) = text.trim().strip_prefix('@') else {
-            return text.parse().map(Self::Rule);
+            return HostRule::with_requests(text).map(Self::Rule);
         };
         let Some((name, list)) =
             HOST_GROUPS.iter().find(|(name, _)| name.eq_ignore_ascii_case(wanted))

@@ -6,6 +6,7 @@ use std::str::FromStr;
 use url::{Position, Url};
 
 use super::host::{Target, parse_port};
+use super::request::RequestLine;
 use super::serde_as_text;
 use crate::error::{Error, Result};
 use crate::text::shown;
@@ -37,6 +38,11 @@ impl WebUrl {
         } else {
             self.target.to_string()
         }
+    }
+
+    /// What a browser would ask for.
+    pub fn request(&self) -> RequestLine {
+        RequestLine::new("GET", self.path.split('?').next().unwrap_or_default(), false)
     }
 
     /// The local port to which a login page is asked to send the browser with its answer.

@@ -37,11 +37,13 @@ pub const TERMINAL_AND_LOCALE: &[&str] = &[
 ];
 
 /// OpenSSL and Go read the first. The others' owners bring their own roots, or don't ask OpenSSL.
-const TRUST_STORE_VARIABLES: [&str; 7] = [
+const TRUST_STORE_VARIABLES: [&str; 9] = [
     "SSL_CERT_FILE",
     "AWS_CA_BUNDLE",
     "CURL_CA_BUNDLE",
+    "DENO_CERT",
     "GIT_SSL_CAINFO",
+    "GRPC_DEFAULT_SSL_ROOTS_FILE_PATH",
     "NODE_EXTRA_CA_CERTS",
     "PIP_CERT",
     "REQUESTS_CA_BUNDLE",

@@ -21,6 +21,10 @@ pub fn runtime_directory(identity: Identity) -> PathBuf {
     format!("/run/user/{}", identity.uid).into()
 }
 
+pub fn java_store(number: usize) -> PathBuf {
+    format!("/.appbox/java-cacerts-{number}").into()
+}
+
 fn file(content: impl Into<Vec<u8>>) -> Content {
     Content::File { content: content.into(), executable: false }
 }
@@ -101,6 +105,9 @@ pub fn stage_files(inputs: &Inputs<'_>) -> Vec<(PathBuf, Content)> {
     }
     if let Some(certificates) = inputs.run.certificates {
         files.push((CERTIFICATES.into(), file(certificates.bundle.clone())));
+    }
+    for (number, store) in inputs.run.java_stores.iter().enumerate() {
+        files.push((java_store(number), file(store.content.clone())));
     }
     for (name, script) in &facts.tools.wrappers {
         files.push((

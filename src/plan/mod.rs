@@ -30,8 +30,7 @@ use crate::error::Result;
 use crate::facts::Facts;
 use crate::facts::PublicSecrets;
 use crate::ipc::{bytes, file_content};
-use crate::machine::Certificates;
-use crate::machine::Machine;
+use crate::machine::{Certificates, JavaStore, Machine};
 use crate::manifest::{NetworkMode, Runtime};
 use crate::policy::HostLayer;
 use crate::policy::Policy;
@@ -74,7 +73,6 @@ pub struct Plan {
     /// The sockets in the box on which something outside answers.
     pub services: Vec<Service>,
     pub network: NetworkMode,
-    /// The policy's host rules, and then the project's own denials, which nothing can take away.
     pub hosts: Vec<HostLayer>,
     pub box_fds: Vec<BoxFd>,
     pub nested: bool,
@@ -213,6 +211,8 @@ pub struct Run<'a> {
     pub secrets: Option<&'a PublicSecrets>,
     /// What the box trusts, if that is more than the system does.
     pub certificates: Option<&'a Certificates>,
+    /// The same, as Java wants it.
+    pub java_stores: &'a [JavaStore],
 }
 
 impl Plan {
@@ -254,10 +254,6 @@ impl Plan {
         let (mounts, masks) = layout::build(&inputs, &state, desktop.mounts);
         let network = policy.network.value;
         let box_fds = box_fds::build(policy)?;
-        let mut hosts = policy.hosts.clone();
-        for file in facts.projects().flat_map(|project| &project.files) {
-            hosts.push(HostLayer::of_project(&file.value, file.origin.clone()));
-        }
         Ok(Self {
             runtime: policy.runtime,
             runtime_program: facts.runtime.program.clone(),
@@ -269,7 +265,7 @@ impl Plan {
             forwarded_files: run.forwarded_files.to_vec(),
             services: services::build(&inputs),
             network,
-            hosts,
+            hosts: facts.host_layers(policy),
             box_fds,
             nested: policy.nested,
             environment,

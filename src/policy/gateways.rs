@@ -209,7 +209,7 @@ impl Policy {
             found.iter().filter_map(|(setting, _)| switch_of(setting)).collect();
         Ok(Some(Gateway {
             key: key.clone(),
-            rule: url.target.to_string().parse()?,
+            rule: (&url.target).into(),
             is_elsewhere: !(url.is_secure
                 && secret.hosts.iter().any(|rule| rule.allows(&url.target))),
             named_by: (*named_by).clone(),

@@ -9,7 +9,7 @@ use serde::{Deserialize, Serialize};
 use super::origin::Origin;
 use crate::manifest::ProjectFile;
 use crate::manifest::{Entry, HostEntry, HostLists, Layer};
-use crate::names::{Host, HostRule, Target};
+use crate::names::{Host, HostRule, RequestLine, Target};
 
 /// One source's host lists. The daemon gets these unfolded, so that an override's can be replaced.
 #[derive(Debug, Clone, Serialize, Deserialize)]
@@ -109,16 +109,51 @@ impl HostRules {
         Some(Self::from_layers(&layers))
     }
 
+    /// For a connection. If that is allowed, its requests may still have to be judged.
     pub fn verdict(&self, target: &Target) -> Verdict {
-        if let Some(listed) = self.deny.iter().find(|listed| listed.rule.denies(target)) {
+        self.decide(
+            |rule| !rule.is_about_requests() && rule.denies(target),
+            |rule| rule.allows(target),
+        )
+    }
+
+    pub fn verdict_on_request(&self, target: &Target, request: &RequestLine) -> Verdict {
+        self.decide(
+            |rule| rule.denies_request(target, request),
+            |rule| rule.allows_request(target, request),
+        )
+    }
+
+    /// For a connection that may carry anything.
+    pub fn verdict_on_tunnel(&self, target: &Target) -> Verdict {
+        self.decide(
+            |rule| rule.denies(target),
+            |rule| !rule.is_about_requests() && rule.allows(target),
+        )
+    }
+
+    fn decide(
+        &self,
+        denies: impl Fn(&HostRule) -> bool,
+        allows: impl Fn(&HostRule) -> bool,
+    ) -> Verdict {
+        if let Some(listed) = self.deny.iter().find(|listed| denies(&listed.rule)) {
             return Verdict::Denied(listed.clone());
         }
-        // `*` is the least telling rule, so any other that matches is the one to name.
-        let matching = self.allow.iter().filter(|listed| listed.rule.allows(target));
-        match matching.min_by_key(|listed| listed.rule.is_catch_all()) {
+        // Of those that match, the one to name is for the whole host, and is not `*`.
+        let matching = self.allow.iter().filter(|listed| allows(&listed.rule));
+        match matching
+            .min_by_key(|listed| (listed.rule.is_about_requests(), listed.rule.is_catch_all()))
+        {
             Some(listed) => Verdict::Allowed(listed.clone()),
             None => Verdict::Unlisted,
         }
+    }
+
+    /// The hosts of the rules that name methods or a path.
+    pub fn hosts_to_intercept(&self) -> Vec<HostRule> {
+        let rules = self.allow.iter().chain(&self.deny).map(|listed| &listed.rule);
+        rules.filter(|rule| rule.is_about_requests()).map(HostRule::whole_host).collect()
     }
 
     /// For a host whose port is not known yet: allowed if it is on any port.

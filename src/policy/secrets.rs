@@ -121,7 +121,7 @@ impl Policy {
                 None => format!("set `provider = false` under [secrets.{name}]"),
             };
             closed.extend(fallback.iter().map(|listed| ClosedHost {
-                rule: listed.rule.clone(),
+                rule: listed.rule.whole_host(),
                 cause: format!(
                     "it is a fallback host, closed because the secret {name} has a value"
                 ),

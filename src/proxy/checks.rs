@@ -9,6 +9,7 @@ use hyper::http::request::Parts;
 use super::ingress::{dns, socks};
 use super::relay::websocket;
 use super::state::injector::Injector;
+use super::wire::GrpcMessages;
 use super::wire::sniff::{Sniffed, sniff};
 use crate::secrets::{Unlocked, Value};
 
@@ -63,10 +64,14 @@ pub fn secret_in_request_and_reply(input: &[u8]) {
 
     let (whole, mut scrubber) = (injector.scrubber().feed(bytes, true), injector.scrubber());
     let pieces = bytes.chunks(usize::from(size) + 1).chain([&[][..]]);
-    let streamed: Vec<u8> =
-        pieces.flat_map(|piece| scrubber.feed(piece, piece.is_empty())).collect();
+    let streamed: Vec<u8> = pieces
+        .flat_map(|piece| scrubber.feed_bytes(piece.to_vec().into(), piece.is_empty()))
+        .collect();
     assert!(!leaks(&whole));
     assert_eq!(streamed, whole);
+
+    let messages = GrpcMessages::default().scrub(bytes, &mut injector.scrubber());
+    assert!(messages.len() <= bytes.len());
 
     let mut frames = Vec::new();
     let _ = at_once(websocket::scrub_frames(bytes, &mut frames, injector.scrubber(), drop));

@@ -34,6 +34,11 @@ pub struct Record {
     pub host: String,
     /// A look-up has none.
     pub port: Option<u16>,
+    /// Only where the rules name methods or paths. The path has no query.
+    #[serde(default)]
+    pub method: Option<String>,
+    #[serde(default)]
+    pub path: Option<String>,
     pub via: Via,
     pub verdict: Outcome,
     pub rule: Option<String>,
@@ -85,6 +90,8 @@ impl Record {
             app: app.clone(),
             host: host.into(),
             port: None,
+            method: None,
+            path: None,
             via,
             verdict: if verdict.is_ok() { Outcome::Allowed } else { Outcome::Denied },
             rule: verdict.clone().ok(),

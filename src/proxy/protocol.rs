@@ -17,7 +17,7 @@ use crate::plan::BoxFd;
 use crate::policy::{ClosedHost, HostLayer};
 use crate::secrets::HostSecrets;
 
-pub const VERSION: u32 = 5;
+pub const VERSION: u32 = 6;
 /// The first release's. Such a daemon cuts a box off if its override has a key that it doesn't know.
 pub const STRICT_VERSION: u32 = 2;
 

@@ -1,12 +1,16 @@
 //! Why a connection was not made, in words for the app and for the log.
 
-use crate::names::{AddressClass, AppName, EnvName, Target};
+use crate::names::{AddressClass, AppName, EnvName, RequestLine, Target};
 use crate::policy::{ClosedHost, ListedRule, Origin};
 use crate::text::shown_word;
 
 #[derive(Debug, Clone)]
 pub enum Refusal {
     Unlisted,
+    /// The host is allowed only for other methods or paths.
+    UnlistedRequest(Box<RequestLine>),
+    /// A rule by method or path has come since the box's CA was made.
+    CannotIntercept,
     Closed(Box<ClosedHost>),
     Denied(ListedRule),
     UnreadableOverride,
@@ -38,6 +42,8 @@ impl Refusal {
     pub fn cause(&self) -> String {
         match self {
             Self::Unlisted => "no rule allows it".into(),
+            Self::UnlistedRequest(request) => format!("no rule allows {request}"),
+            Self::CannotIntercept => "its rule by method or path is newer than the box".into(),
             Self::Closed(closed) => closed.cause.clone(),
             Self::Denied(listed) => {
                 format!("the rule `{listed}` in {} denies it", listed.origin.without_path())
@@ -61,6 +67,11 @@ impl Refusal {
         let allow = format!("appbox allow {app} {}", shown_word(target.as_rule()));
         let cure = match self {
             Self::Unlisted => format!(" To allow it, run outside the box: {allow}"),
+            Self::UnlistedRequest(request) => format!(
+                " To allow it, run outside the box: appbox allow {app} {}",
+                shown_word(request.as_rule(&target.as_rule()))
+            ),
+            Self::CannotIntercept => format!(" Start {app} again."),
             Self::Closed(closed) => format!(
                 " To change that, outside the box: {}; or, for this host alone: {allow}",
                 closed.cure

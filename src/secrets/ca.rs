@@ -1,4 +1,4 @@
-//! The certificate authority of one box, which can vouch only for its secrets' hosts.
+//! The certificate authority of one box, which can vouch only for the hosts that are intercepted.
 
 use rcgen::{
     BasicConstraints, CertificateParams, CidrSubnet, DistinguishedName, DnType, Error,
@@ -30,9 +30,21 @@ fn own_params() -> CertificateParams {
 }
 
 /// Its key and its certificate, both in DER.
-pub fn create(hosts: &[&HostRule]) -> Result<(Vec<u8>, Vec<u8>), Error> {
+pub fn create(hosts: &[HostRule]) -> Result<(Vec<u8>, Vec<u8>), Error> {
     let key = new_key()?;
     let mut params = own_params();
+    if !hosts.iter().any(HostRule::is_catch_all) {
+        params.name_constraints = Some(constraints(hosts));
+    }
+    Ok((key.serialize_der(), params.self_signed(&key)?.der().to_vec()))
+}
+
+/// Whether the CA that was made for `hosts` can vouch for all that `wanted` names.
+pub fn can_vouch(hosts: &[HostRule], wanted: &HostRule) -> bool {
+    hosts.iter().any(|rule| rule.covers_hosts_of(wanted))
+}
+
+fn constraints(hosts: &[HostRule]) -> NameConstraints {
     let mut permitted_subtrees = Vec::new();
     let mut has_address = false;
     for rule in hosts {
@@ -52,8 +64,7 @@ pub fn create(hosts: &[&HostRule]) -> Result<(Vec<u8>, Vec<u8>), Error> {
     let all_addresses = [CidrSubnet::V4([0; 4], [0; 4]), CidrSubnet::V6([0; 16], [0; 16])];
     let excluded_subtrees =
         if has_address { Vec::new() } else { all_addresses.map(GeneralSubtree::IpAddress).into() };
-    params.name_constraints = Some(NameConstraints { permitted_subtrees, excluded_subtrees });
-    Ok((key.serialize_der(), params.self_signed(&key)?.der().to_vec()))
+    NameConstraints { permitted_subtrees, excluded_subtrees }
 }
 
 /// A certificate for `host`, with all that strict verifiers ask for, and its key.
@@ -64,7 +75,7 @@ pub fn issue(
     let issuer = Issuer::new(own_params(), KeyPair::try_from(ca_key)?);
     let key = new_key()?;
     let mut params = CertificateParams::new([host.to_owned()])?;
-    params.distinguished_name = named("appbox on behalf of a secret's host");
+    params.distinguished_name = named("appbox on behalf of an intercepted host");
     params.is_ca = IsCa::ExplicitNoCa;
     params.key_usages = vec![KeyUsagePurpose::DigitalSignature];
     params.extended_key_usages = vec![ExtendedKeyUsagePurpose::ServerAuth];

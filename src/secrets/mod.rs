@@ -21,7 +21,6 @@ use crate::error::{Context, Error, Result};
 use crate::facts::{Facts, PublicSecrets};
 use crate::ipc::Sealed;
 use crate::machine::Machine;
-use crate::manifest::NetworkMode;
 use crate::names::{AppName, EnvName, HostRule};
 use crate::policy::{EnvValue, Policy};
 use crate::process;
@@ -67,6 +66,8 @@ pub struct HostSecrets {
     pub secrets: Vec<Unlocked>,
     /// In PKCS #8. It exists for one box, and nowhere but here.
     pub ca_key: Vec<u8>,
+    /// Those that the CA can vouch for.
+    pub ca_hosts: Vec<HostRule>,
 }
 
 #[derive(Clone, Serialize, Deserialize)]
@@ -86,13 +87,14 @@ pub struct Vault {
 }
 
 impl Vault {
-    /// Fetches every secret that has a source. `None` if there is none.
+    /// Fetches every secret that has a source, and makes the box's CA. `None` if it needs neither.
     pub fn fill(
         machine: &Machine,
         policy: &Policy,
         facts: &Facts,
     ) -> Result<Option<(Self, PublicSecrets)>> {
-        if policy.secrets_with_values().next().is_none() {
+        let ca_hosts = facts.hosts_to_intercept(policy);
+        if policy.secrets_with_values().next().is_none() && ca_hosts.is_empty() {
             return Ok(None);
         }
         let step = "cannot keep the secrets in memory";
@@ -101,7 +103,7 @@ impl Vault {
             for_programs: Sealed::empty().context(step)?,
         };
         let fetch = || {
-            let (for_hosts, for_programs, public) = unlock(machine, policy, facts)?;
+            let (for_hosts, for_programs, public) = unlock(machine, policy, facts, ca_hosts)?;
             vault.for_hosts.fill(&for_hosts).context(step)?;
             vault.for_programs.fill(&for_programs).context(step)?;
             Ok::<_, Error>(public)
@@ -116,6 +118,7 @@ fn unlock(
     machine: &Machine,
     policy: &Policy,
     facts: &Facts,
+    ca_hosts: Vec<HostRule>,
 ) -> Result<(HostSecrets, Vec<Unlocked>, PublicSecrets)> {
     let (mut all, mut for_programs) = (Vec::new(), Vec::new());
     let mut public = PublicSecrets::default();
@@ -154,10 +157,9 @@ fn unlock(
     public.cleaned = cleaned(&variables, &all);
 
     all.retain(|secret| !secret.hosts.is_empty());
-    let mut for_hosts = HostSecrets { secrets: all, ca_key: Vec::new() };
-    let hosts: Vec<&HostRule> = for_hosts.secrets.iter().flat_map(|secret| &secret.hosts).collect();
-    if !hosts.is_empty() && policy.network.value == NetworkMode::Proxy {
-        let (key, certificate) = ca::create(&hosts).map_err(|error| {
+    let mut for_hosts = HostSecrets { secrets: all, ca_key: Vec::new(), ca_hosts };
+    if !for_hosts.ca_hosts.is_empty() {
+        let (key, certificate) = ca::create(&for_hosts.ca_hosts).map_err(|error| {
             Error::new(format!("cannot make the box's certificate authority: {error}"))
         })?;
         (for_hosts.ca_key, public.ca_certificate) = (key, Some(certificate));

@@ -11,7 +11,7 @@ use super::output;
 use crate::dirs::Dirs;
 use crate::error::{Error, ErrorKind, Result};
 use crate::launch::{self, Request, Subject};
-use crate::names::{AppName, HostRule, Target};
+use crate::names::{AppName, HostRule, RequestLine, Target};
 use crate::plan::Plan;
 use crate::sandbox::backend::{self, Invocation};
 use crate::text::{shown, shown_word};
@@ -20,7 +20,7 @@ use crate::text::{shown, shown_word};
 pub struct Args {
     /// An installed app, or `exec` for a one-shot box
     app: AppName,
-    /// A path, or a host with an optional port; write ./NAME for a file that does not exist
+    /// A path, a host with an optional port, or a request like 'PUT https://HOST/PATH'; write ./NAME for a file that does not exist
     #[arg(value_name = "PATH|HOST")]
     question: Option<OsString>,
     /// Print JSON
@@ -49,7 +49,7 @@ pub fn run(dirs: &Dirs, args: Args) -> Result<()> {
 
     let answer =
         match as_host(&question).transpose().map_err(|error| error.kind(ErrorKind::Usage))? {
-            Some(target) => verdict::on_host(&launch, &target)?,
+            Some((target, request)) => verdict::on_host(&launch, &target, request.as_ref())?,
             None => verdict::on_path(
                 &launch,
                 &launch.machine.expansions().expand(&flags::path(dirs, &question)?)?,
@@ -75,21 +75,33 @@ fn runtime_config(plan: &Plan, as_json: bool) -> Result<()> {
 }
 
 /// `None` if it looks like a path, or is one.
-fn as_host(question: &OsString) -> Option<Result<Target>> {
+fn as_host(question: &OsString) -> Option<Result<(Target, Option<RequestLine>)>> {
     let text = question.to_str()?;
-    if text.contains("://") {
-        return Some(target_of_url(text));
+    let is_method = |word: &str| word.bytes().all(|byte| byte.is_ascii_uppercase());
+    let exists = Path::new(text).symlink_metadata().is_ok();
+    match text.split_once(' ').filter(|(method, _)| is_method(method) && !exists) {
+        Some((method, url)) if url.contains("://") => return Some(request_in(method, url)),
+        Some((method, place)) if HostRule::with_requests(text).is_ok() => {
+            return Some(request_in(method, &format!("https://{place}")));
+        }
+        _ if text.contains("://") => return Some(request_in("", text)),
+        _ => {}
     }
-    let is_path = text.contains('/')
-        || text.starts_with(['.', '~', '$'])
-        || Path::new(text).symlink_metadata().is_ok();
-    (!is_path && text.parse::<HostRule>().is_ok()).then(|| Target::with_default_port(text, 443))
+    let is_path = text.contains('/') || text.starts_with(['.', '~', '$']) || exists;
+    let target = || Ok((Target::with_default_port(text, 443)?, None));
+    (!is_path && text.parse::<HostRule>().is_ok()).then(target)
 }
 
-fn target_of_url(text: &str) -> Result<Target> {
+/// An address with neither a method nor a path is a question about its host.
+fn request_in(method: &str, text: &str) -> Result<(Target, Option<RequestLine>)> {
     let url = url::Url::parse(text)
         .map_err(|why| Error::new(format!("`{}` is not a URL: {why}", shown(text))))?;
     let usual_port = if url.scheme() == "ssh" { 22 } else { 443 };
     let port = url.port_or_known_default().unwrap_or(usual_port);
-    format!("{}:{port}", url.host_str().unwrap_or_default()).parse()
+    let request = match method {
+        "" if url.path().len() <= 1 || url.scheme() == "ssh" => None,
+        "" => Some(RequestLine::new("GET", url.path(), false)),
+        _ => Some(RequestLine::new(method, url.path(), false)),
+    };
+    Ok((format!("{}:{port}", url.host_str().unwrap_or_default()).parse()?, request))
 }

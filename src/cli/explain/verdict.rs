@@ -8,7 +8,7 @@ use crate::error::{Context, Result};
 use crate::launch::Launch;
 use crate::machine::resolve;
 use crate::manifest::NetworkMode;
-use crate::names::Target;
+use crate::names::{RequestLine, Target};
 use crate::plan::{Access, Content, Mask, MaskKind};
 use crate::policy::{HostRules, Verdict};
 use crate::proxy::Route;
@@ -30,18 +30,26 @@ impl Answer {
     }
 }
 
-pub fn on_host(launch: &Launch, target: &Target) -> Result<Answer> {
+pub fn on_host(launch: &Launch, target: &Target, request: Option<&RequestLine>) -> Result<Answer> {
     let policy = &launch.policy;
     let answer = |verdict, reason: String, hint| {
         Ok(Answer { subject: target.to_string(), verdict, reason, hint })
     };
     let mode = format!("the network is `{}`, from {}", policy.network.value, policy.network.origin);
     let routes = launch.routes()?;
-    match (policy.network.value, HostRules::from_layers(&launch.plan.hosts).verdict(target)) {
+    let rules = HostRules::from_layers(&launch.plan.hosts);
+    let verdict = request.map_or(rules.verdict(target), |it| rules.verdict_on_request(target, it));
+    match (policy.network.value, verdict) {
         (NetworkMode::None, _) => answer("denied", mode, None),
         (NetworkMode::Host, _) => answer("allowed", mode, None),
         _ if target.host.is_loopback() && policy.host_ports.contains(&target.port) => {
             answer("allowed", "it is in `host_ports`".into(), None)
+        }
+        (_, Verdict::Unlisted) if rules.verdict(target).is_allowed() => {
+            let rule =
+                request.map(|request| request.as_rule(&target.as_rule())).unwrap_or_default();
+            let hint = format!("to allow it: appbox allow {} {}", policy.app, shown_word(rule));
+            answer("denied", "the host's rules allow only other requests".into(), Some(hint))
         }
         (_, Verdict::Unlisted) if target.host.is_loopback() => {
             let hint = format!(
@@ -75,11 +83,14 @@ pub fn on_host(launch: &Launch, target: &Target) -> Result<Answer> {
                 let reason = format!("`{rule}`, from {}, names a {class} address", rule.origin);
                 return answer("denied", reason, Some(hint));
             }
-            let route = match routes.route(target) {
+            let mut route = match routes.route(target) {
                 Route::Redirected(to) => format!("; config.toml sends it to {to}"),
                 Route::Through(upstream) => format!("; through the proxy at {}", upstream.address),
                 Route::Direct => String::new(),
             };
+            if request.is_none() && !rules.verdict_on_tunnel(target).is_allowed() {
+                route += "; each request is judged by its method and path";
+            }
             answer("allowed", format!("`{rule}`, from {}{route}", rule.origin), None)
         }
     }

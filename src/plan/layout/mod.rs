@@ -147,6 +147,10 @@ impl Layout {
                 "the roots that the box trusts",
             );
         }
+        for (number, store) in inputs.run.java_stores.iter().enumerate() {
+            let how = MaskKind::Replaced(generated::java_store(number));
+            self.mask(&store.path, how, "the roots that Java trusts in the box");
+        }
 
         self.proc_and_dev();
     }

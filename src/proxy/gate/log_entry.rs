@@ -6,11 +6,11 @@ use std::rc::Rc;
 use jiff::Timestamp;
 
 use crate::manifest::Format;
-use crate::names::{Host, Target};
-use crate::policy::{ListedRule, Verdict};
+use crate::names::{Host, RequestLine, Target};
+use crate::policy::{HostRules, ListedRule, Verdict};
 use crate::proxy::log::{Outcome, Record, Via};
 use crate::proxy::refusal::Refusal;
-use crate::proxy::state::Session;
+use crate::proxy::state::{Presence, Session};
 
 /// So much is logged of a target that cannot be parsed.
 const MAX_MALFORMED_BYTES: usize = 100;
@@ -22,6 +22,12 @@ pub struct LogEntry {
     pub sent: Cell<u64>,
     pub received: Cell<u64>,
     pub via: Via,
+    /// What the permission is for. Without this it is for a tunnel.
+    pub request: Option<RequestLine>,
+    /// Whether the rules go by the request, which is then logged.
+    pub is_judged_by_request: bool,
+    /// A stream of HTTP/2 counts as a connection of its own.
+    pub stream: Option<Presence>,
     is_discarded: Cell<bool>,
     began: Timestamp,
     rule: RefCell<Option<String>>,
@@ -36,6 +42,9 @@ impl LogEntry {
             sent: Cell::new(0),
             received: Cell::new(0),
             via,
+            request: None,
+            is_judged_by_request: false,
+            stream: None,
             is_discarded: Cell::new(false),
             began: Timestamp::now(),
             rule: RefCell::default(),
@@ -71,14 +80,12 @@ impl LogEntry {
         refusal
     }
 
-    pub fn refuse_denied(&self, rule: ListedRule) -> Refusal {
-        self.note_rule(&rule);
-        self.refuse(Refusal::Denied(rule))
-    }
-
     /// Where a secret or a gateway is why the app's own host has no rule, the refusal says so.
-    pub fn refuse_unlisted(&self) -> Refusal {
+    fn refuse_unlisted(&self) -> Refusal {
         self.rule.take();
+        if let Some(request) = self.request.as_ref().filter(|_| self.is_judged_by_request) {
+            return self.refuse(Refusal::UnlistedRequest(request.clone().into()));
+        }
         self.session.note_unlisted(&self.target);
         for closed in &self.session.closed_hosts {
             if closed.rule.allows(&self.target) {
@@ -88,17 +95,34 @@ impl LogEntry {
         self.refuse(Refusal::Unlisted)
     }
 
+    /// Records the rule that allows it, or else the refusal.
+    pub fn allowed_by(&self, verdict: Verdict) -> Result<ListedRule, Refusal> {
+        let Verdict::Allowed(rule) = verdict else { return Err(self.refuse_by(verdict)) };
+        self.note_rule(&rule);
+        Ok(rule)
+    }
+
     /// For a verdict that does not allow the target.
     pub fn refuse_by(&self, verdict: Verdict) -> Refusal {
         match verdict {
-            Verdict::Denied(rule) => self.refuse_denied(rule),
+            Verdict::Denied(rule) => {
+                self.note_rule(&rule);
+                self.refuse(Refusal::Denied(rule))
+            }
             _ => self.refuse_unlisted(),
+        }
+    }
+
+    fn judge(&self, rules: &HostRules) -> Verdict {
+        match &self.request {
+            Some(request) => rules.verdict_on_request(&self.target, request),
+            None => rules.verdict_on_tunnel(&self.target),
         }
     }
 
     /// For when a transfer has broken off, which is how a `deny` shows from the other end.
     pub fn note_if_revoked(&self) {
-        let verdict = self.session.rules.current().verdict(&self.target);
+        let verdict = self.judge(&self.session.rules.current());
         if !verdict.is_allowed() {
             self.refuse_by(verdict);
         }
@@ -106,7 +130,7 @@ impl LogEntry {
 
     /// Waits until the user takes the permission away.
     pub async fn revocation(&self) -> Refusal {
-        self.refuse_by(self.session.rules.revocation(&self.target).await)
+        self.refuse_by(self.session.rules.revocation(|rules| self.judge(rules)).await)
     }
 }
 
@@ -122,16 +146,21 @@ impl Drop for LogEntry {
             Some(Refusal::Unlisted | Refusal::Denied(_)) if was_open => {
                 (Outcome::Denied, Some("cut while open".into()))
             }
-            Some(Refusal::Unlisted | Refusal::Denied(_)) => (Outcome::Denied, None),
+            Some(Refusal::Unlisted | Refusal::UnlistedRequest(_) | Refusal::Denied(_)) => {
+                (Outcome::Denied, None)
+            }
             Some(refusal) => (Outcome::Denied, Some(refusal.cause())),
         };
         let has_port = self.target.port > 0 && self.via != Via::Dns;
+        let request = self.request.as_ref().filter(|_| self.is_judged_by_request);
         self.session.log(Record {
             format: Format,
             time: self.began,
             app: self.session.app.clone(),
             host: self.target.host.to_string(),
             port: has_port.then_some(self.target.port),
+            method: request.map(|request| request.method.clone()),
+            path: request.map(|request| request.path.clone()),
             via: self.via,
             verdict,
             rule: self.rule.take(),

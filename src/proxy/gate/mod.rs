@@ -2,8 +2,8 @@
 //!
 //! A box has no network but its listeners, unless the user has put it on the host's, which nothing
 //! judges. Whether a connection comes by `CONNECT`, plain HTTP, SOCKS5 or the transparent listener,
-//! it gets here with a target: a host and a port. It goes through [`Client::admit`],
-//! [`Admitted::dial`] and [`Opened`]. Only that and [`Client::open_host_port`] connect to the outside,
+//! it gets here with a target: a host and a port. It goes through [`Client::open`] or
+//! [`Client::admit_request`], and then [`Admitted::dial`]. Only that and [`Client::open_host_port`] connect to the outside,
 //! and each attempt has a [`LogEntry`], which writes its line in the app's log.
 
 mod log_entry;
@@ -11,6 +11,7 @@ mod dial;
 
 use std::rc::Rc;
 
+use hyper::http::request::Parts;
 use tokio::net::TcpStream;
 
 use self::dial::System;
@@ -19,8 +20,18 @@ pub use self::log_entry::LogEntry;
 use super::log::Via;
 use super::refusal::Refusal;
 use super::state::{LOOPBACKS, Session};
-use crate::names::{Host, Target};
+use crate::names::{Host, RequestLine, Target};
 use crate::policy::{ListedRule, Verdict};
+
+/// Servers and their frameworks take the method or the path from these, if a request has them.
+const OVERRIDING_HEADERS: [&str; 6] = [
+    "x-http-method",
+    "x-http-method-override",
+    "x-method-override",
+    "x-original-url",
+    "x-original-uri",
+    "x-rewrite-url",
+];
 
 /// One connection from a box. The listener that it came to tells which box, so it cannot lie.
 #[derive(Clone)]
@@ -30,7 +41,7 @@ pub struct Client {
     pub over_limit: bool,
 }
 
-/// A target that the rules allow. Only [`Client::admit`] makes one.
+/// A target that the rules allow. Only a [`Client`] makes one.
 pub struct Admitted {
     pub entry: Rc<LogEntry>,
     rule: ListedRule,
@@ -44,17 +55,15 @@ pub enum Opened {
     Tunnel { entry: Rc<LogEntry>, server: TcpStream },
     /// The daemon answers the TLS handshake itself. Each request must name the target, is admitted
     /// anew, and has its placeholders replaced by the real keys.
-    Intercepted { entry: Rc<LogEntry> },
+    Intercepted(Admitted),
 }
 
 impl Client {
-    /// Judges `target` by its name and port. Nothing is looked up or dialled before it passes, so a
-    /// refused name does not even reach a name server.
-    pub async fn admit(&self, target: &Target, via: Via) -> Result<Admitted, Refusal> {
-        let entry = LogEntry::new(&self.session, target.clone(), via);
-
+    /// Judges the target of `entry` by its name and port. Nothing is looked up or dialled before it
+    /// passes, so a refused name does not even reach a name server.
+    async fn admit(&self, entry: &LogEntry) -> Result<ListedRule, Refusal> {
         // 1. The app's limit on open connections, so that one app cannot starve the others.
-        self.check_limit(&entry)?;
+        self.check_limit(entry)?;
 
         // 2. While one of the user's overrides cannot be read, all is refused: it may deny anything.
         if !self.session.rules.are_readable().await {
@@ -63,37 +72,84 @@ impl Client {
 
         // 3. The host lists as they are now. A `deny` rule beats any `allow` rule, and a target
         // that no rule names is refused.
-        let verdict = self.session.rules.current().verdict(target);
-        match verdict {
-            Verdict::Allowed(rule) => {
-                entry.note_rule(&rule);
-                Ok(Admitted { entry: Rc::new(entry), rule })
-            }
-            Verdict::Denied(rule) => Err(entry.refuse_denied(rule)),
-            Verdict::Unlisted => Err(entry.refuse_unlisted()),
-        }
+        let verdict = self.session.rules.current().verdict(&entry.target);
+        entry.allowed_by(verdict)
     }
 
-    /// Admits `target` for a whole connection. Plain requests to the proxy are each admitted and
-    /// dialled instead, and get no secret unless they are for a gateway.
+    /// Admits `target` for a whole connection.
     pub async fn open(&self, target: &Target, via: Via) -> Result<Opened, Refusal> {
-        let admitted = self.admit(target, via).await?;
+        let entry = LogEntry::new(&self.session, target.clone(), via);
+        let admitted = Admitted { rule: self.admit(&entry).await?, entry: entry.into() };
 
-        // 4. A host that a secret is bound to is intercepted. Any other gets a tunnel.
-        if self.session.injector(target).has_secrets() {
-            return Ok(Opened::Intercepted { entry: admitted.entry });
+        // 4. A host is intercepted if a secret is bound to it, or if its rules name methods or paths.
+        // Any other gets a tunnel.
+        if self.session.injector(target).has_secrets() || self.judges_requests_to(target) {
+            if target.port == 443 && !self.session.tls.can_vouch_for(target) {
+                return Err(admitted.entry.refuse(Refusal::CannotIntercept));
+            }
+            return Ok(Opened::Intercepted(admitted));
         }
         let server = admitted.dial(Mode::Tunnel).await?;
         Ok(Opened::Tunnel { entry: admitted.entry, server })
     }
 
+    /// Admits one request, to the proxy or on an intercepted connection.
+    pub async fn admit_request(
+        &self,
+        target: &Target,
+        via: Via,
+        head: &Parts,
+    ) -> Result<Admitted, Refusal> {
+        let mut entry = LogEntry::new(&self.session, target.clone(), via);
+        if head.version == hyper::Version::HTTP_2 {
+            entry.stream = Some(self.session.count_connection());
+        }
+        let mut rule = self.admit(&entry).await?;
+        let is_upgrade = head.headers.get(hyper::header::UPGRADE).is_some_and(|to| to != "h2c");
+        let request = RequestLine::new(head.method.as_str(), head.uri.path(), is_upgrade);
+        entry.is_judged_by_request = self.judges_requests_to(target);
+        // What follows an upgrade is judged as a tunnel is, where the whole host is allowed.
+        if entry.is_judged_by_request || !head.headers.contains_key(hyper::header::UPGRADE) {
+            entry.request = Some(request.clone());
+        }
+
+        // 5. Where rules name methods or paths, they judge the request as the server will read it.
+        // One that servers differ on fits every `deny` rule's path, and no `allow` rule's.
+        if entry.is_judged_by_request {
+            if overrides_its_method_or_path(head) {
+                return Err(entry.refuse(Refusal::Malformed(
+                    "the request names another method or path besides its own",
+                )));
+            }
+            let verdict = self.session.rules.current().verdict_on_request(target, &request);
+            if let Some(why) = request.ambiguity().filter(|_| !verdict.is_allowed()) {
+                return Err(entry.refuse(Refusal::Malformed(why)));
+            }
+            rule = entry.allowed_by(verdict)?;
+        }
+        Ok(Admitted { entry: entry.into(), rule })
+    }
+
+    fn judges_requests_to(&self, target: &Target) -> bool {
+        !self.session.rules.current().verdict_on_tunnel(target).is_allowed()
+    }
+
     fn check_limit(&self, entry: &LogEntry) -> Result<(), Refusal> {
-        if self.over_limit {
-            let limit = self.session.quota.connection_limit.get();
+        let quota = &self.session.quota;
+        let limit = quota.connection_limit.get();
+        if self.over_limit || (entry.stream.is_some() && quota.connections.get() > limit) {
             return Err(entry.refuse(Refusal::TooManyConnections(limit)));
         }
         Ok(())
     }
+}
+
+fn overrides_its_method_or_path(head: &Parts) -> bool {
+    let is_overriding = |name: &str| OVERRIDING_HEADERS.contains(&&*name.replace('_', "-"));
+    let mut parameters =
+        url::form_urlencoded::parse(head.uri.query().unwrap_or_default().as_bytes());
+    head.headers.keys().any(|name| is_overriding(name.as_str()))
+        || parameters.any(|(name, _)| name.eq_ignore_ascii_case("_method"))
 }
 
 impl Admitted {
@@ -101,7 +157,7 @@ impl Admitted {
         let LogEntry { session, target, .. } = &*self.entry;
         let network = System(&session.quota);
 
-        // 5. Look the name up once, and connect only to addresses that pass, so that no second
+        // 6. Look the name up once, and connect only to addresses that pass, so that no second
         // answer can change them. A public address passes. One of this machine or of a private or
         // link-local network passes only if the user has listed the host in `private_hosts`, or has
         // typed that address into a rule: see `Routes::sort_addresses`. The user's config may send
@@ -109,11 +165,11 @@ impl Admitted {
         // may name an upstream proxy, which does its own look-up: see `Routes::checks_addresses`.
         let dialled = dial::reach(&network, &session.routes, target, &self.rule, mode);
 
-        // 6. The permission lasts only while the rules give it. A later `appbox deny` ends this
+        // 7. The permission lasts only while the rules give it. A later `appbox deny` ends this
         // attempt, and `relay` waits for the same event to cut an open connection.
         tokio::select! {
             biased;
-            refusal = self.entry.revocation() => Err(refusal),
+            verdict = session.rules.revocation(|rules| rules.verdict(target)) => Err(self.entry.refuse_by(verdict)),
             dialled = dialled => dialled.map_err(|refusal| self.entry.refuse(refusal)),
         }
     }

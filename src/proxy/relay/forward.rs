@@ -1,28 +1,26 @@
 //! Sending an allowed request on, and bringing its reply back.
 
-use std::cell::RefCell;
 use std::rc::Rc;
 
 use hyper::body::{Body, Incoming};
-use hyper::client::conn::http1::SendRequest;
-use hyper::header::{self, HeaderMap, HeaderName, HeaderValue};
+use hyper::header::{self, HeaderMap, HeaderValue};
 use hyper::http::{request, response};
 use hyper::upgrade::{self, OnUpgrade};
 use hyper::{Method, Request, Response, StatusCode, Uri, Version};
 use hyper_util::rt::TokioIo;
+use tokio::sync::Mutex;
 
-use super::body::{Relayed, await_continue};
+use super::body::{Relayed, await_continue, scrubbed_headers};
 use super::closing::Answers;
-
+use super::sender::Sender;
 use super::splice::send_all;
 use super::{tunnel, websocket};
 use crate::names::{Target, Upstream};
-use crate::proxy::gate::{Admitted, LogEntry, Mode, WANTS_LOGIN};
+use crate::proxy::gate::{Admitted, LogEntry, WANTS_LOGIN};
 use crate::proxy::log::Via;
 use crate::proxy::refusal::Refusal;
 use crate::proxy::routes::Route;
-use crate::proxy::state::{ask_for_plain_reply, is_plain_reply};
-use crate::proxy::wire::sniff::{MAX_HEAD_BYTES, MAX_HEADERS};
+use crate::proxy::state::{Offer, ask_for_plain_reply, is_plain_reply};
 use crate::proxy::wire::{Scrubber, Stream, Transport, rewound};
 
 const HOP_BY_HOP: [&str; 6] = [
@@ -52,7 +50,7 @@ impl Site {
 #[derive(Default)]
 pub struct Forwarder {
     /// The last request's connection, for the next to the same target, and whether it has TLS.
-    kept: RefCell<Option<(Target, bool, SendRequest<Relayed>)>>,
+    kept: Mutex<Option<(Target, bool, Sender)>>,
 }
 
 pub enum Failure {
@@ -75,9 +73,15 @@ pub struct Switch {
 }
 
 impl Forwarder {
+    /// With a connection for the first request to `site`.
+    pub fn with(site: &Site, sender: Option<Sender>) -> Self {
+        Self { kept: sender.map(|sender| (site.target.clone(), site.is_secure, sender)).into() }
+    }
+
+    /// The server is spoken to in the client's own version of HTTP.
     pub async fn forward(
         &self,
-        request: Request<Incoming>,
+        (mut head, body): (request::Parts, Incoming),
         admitted: &Admitted,
         is_secure: bool,
         answering: Answers,
@@ -86,40 +90,28 @@ impl Forwarder {
         let refuse = |refusal| Failure::Refused(entry.refuse(refusal));
         let injector = entry.session.injector(&entry.target);
         let mut scrubber = injector.scrubber();
+        let is_http2 = head.version == Version::HTTP_2;
         let upstream = match entry.session.routes.route(&entry.target) {
-            Route::Through(upstream) if !is_secure && !upstream.is_socks => Some(upstream),
+            Route::Through(upstream) if !is_secure && !is_http2 && !upstream.is_socks => {
+                Some(upstream)
+            }
             _ => None,
         };
 
-        let (mut head, body) = request.into_parts();
-        let can_splice = !is_secure && !injector.has_secrets();
+        let can_splice = !is_secure && !injector.has_secrets() && !entry.is_judged_by_request;
         let upgrades = head
             .headers
             .get(header::UPGRADE)
             .is_some_and(|to| can_splice || to.as_bytes().eq_ignore_ascii_case(b"websocket"));
         drop_hop_by_hop(&mut head.headers, upgrades);
         injector.check(&head).map_err(refuse)?;
-        readdress(&mut head, &entry.target, is_secure, upstream);
         let has_secret = injector.fit_for(is_secure).insert(&mut head, &mut scrubber);
+        readdress(&mut head, &entry.target, is_secure, upstream);
         if !scrubber.is_idle() {
             ask_for_plain_reply(&mut head.headers);
         }
 
-        let (mut sender, is_reused) = self.sender(admitted, is_secure).await?;
-        let mut request = Request::from_parts(head, Relayed::request(body, entry));
-        await_continue(&mut request);
-        let answered = tokio::select! {
-            biased;
-            refusal = entry.revocation() => return Err(refusal.into()),
-            answered = sender.send_request(request) => answered,
-        };
-        let mut response = answered.map_err(|error| {
-            if is_reused {
-                Failure::Stale(error)
-            } else {
-                refuse(Refusal::Unreachable(error.to_string()))
-            }
-        })?;
+        let (sender, mut response) = self.send(head, body, admitted, is_secure).await?;
         if upstream.is_some() && response.status() == StatusCode::PROXY_AUTHENTICATION_REQUIRED {
             return Err(refuse(Refusal::Unreachable(format!("the upstream proxy: {WANTS_LOGIN}"))));
         }
@@ -137,61 +129,77 @@ impl Forwarder {
         if switches {
             let server = upgrade::on(&mut response);
             switch = Some(Switch { entry: Rc::clone(entry), server, scrubber: scrubber.clone() });
-        } else {
-            self.kept.replace(Some((entry.target.clone(), is_secure, sender)));
+        } else if !is_http2 {
+            *self.kept.lock().await = Some((entry.target.clone(), is_secure, sender));
         }
         let (mut head, body) = response.into_parts();
         drop_hop_by_hop(&mut head.headers, switches);
-        head.version = Version::HTTP_11;
+        if !is_http2 {
+            head.version = Version::HTTP_11;
+        }
         if !scrubber.is_idle() {
             scrub_head(&mut head, &mut scrubber, !body.is_end_stream(), injector.is_exclusive());
         }
-        Ok((Response::from_parts(head, Relayed::reply(body, entry, answering, scrubber)), switch))
+        let body = Relayed::reply(body, &head.headers, entry, answering, scrubber);
+        Ok((Response::from_parts(head, body), switch))
     }
 
-    /// Also says whether it has been used before.
+    async fn send(
+        &self,
+        head: request::Parts,
+        body: Incoming,
+        admitted: &Admitted,
+        is_secure: bool,
+    ) -> Result<(Sender, Response<Incoming>), Failure> {
+        let entry = &admitted.entry;
+        let offer = if head.version == Version::HTTP_2 { Offer::Http2 } else { Offer::Http1 };
+        // A server ends an HTTP/2 connection after so many requests, and leaves the last ones undone.
+        let is_repeatable = offer == Offer::Http2 && head.method.is_safe() && body.is_end_stream();
+        let mut spare =
+            is_repeatable.then(|| Request::from_parts(head.clone(), Relayed::request(None, entry)));
+        let mut request = Request::from_parts(head, Relayed::request(Some(body), entry));
+        await_continue(&mut request);
+        loop {
+            let (mut sender, is_reused) = self.sender(admitted, is_secure, offer).await?;
+            let answered = tokio::select! {
+                biased;
+                refusal = entry.revocation() => return Err(refusal.into()),
+                answered = sender.send(request) => answered,
+            };
+            request = match (answered, spare.take()) {
+                (Ok(response), _) => return Ok((sender, response)),
+                (Err(error), _) if !is_reused => {
+                    return Err(entry.refuse(Refusal::Unreachable(error.to_string())).into());
+                }
+                (Err(error), None) => return Err(Failure::Stale(error)),
+                (Err(_), Some(again)) => again,
+            };
+        }
+    }
+
+    /// Also says whether it was open before.
     async fn sender(
         &self,
         admitted: &Admitted,
         is_secure: bool,
-    ) -> Result<(SendRequest<Relayed>, bool), Refusal> {
-        if let Some((target, has_tls, mut sender)) = self.kept.take()
-            && (&target, has_tls) == (&admitted.entry.target, is_secure)
-            && sender.ready().await.is_ok()
-        {
-            return Ok((sender, true));
-        }
-        connect(admitted, is_secure).await.map(|sender| (sender, false))
+        offer: Offer,
+    ) -> Result<(Sender, bool), Refusal> {
+        // The other streams of an HTTP/2 connection wait here, and then share what this one finds.
+        let mut kept = self.kept.lock().await;
+        let wanted = &admitted.entry.target;
+        let mut open =
+            kept.take().filter(|(target, has_tls, _)| (target, *has_tls) == (wanted, is_secure));
+        let is_reused = match &mut open {
+            Some((.., sender)) => sender.is_usable().await,
+            None => false,
+        };
+        let sender = match open.filter(|_| is_reused) {
+            Some((.., sender)) => sender,
+            None => Sender::connect(admitted, is_secure, offer).await?,
+        };
+        *kept = sender.share().map(|shared| (wanted.clone(), is_secure, shared));
+        Ok((sender, is_reused))
     }
-}
-
-async fn connect(admitted: &Admitted, is_secure: bool) -> Result<SendRequest<Relayed>, Refusal> {
-    let entry = &admitted.entry;
-    let (session, target) = (Rc::clone(&entry.session), entry.target.clone());
-    let server = if is_secure {
-        let stream = admitted.dial(Mode::Tunnel).await?;
-        session.tls.connect(&target.host, stream).await.map_err(|refusal| entry.refuse(refusal))?
-    } else {
-        Transport::Bare(admitted.dial(Mode::Requests).await?)
-    };
-    let mut client = hyper::client::conn::http1::Builder::new();
-    client.max_buf_size(MAX_HEAD_BYTES).max_headers(MAX_HEADERS);
-    client.preserve_header_case(true).title_case_headers(true);
-    client
-        .allow_spaces_after_header_name_in_responses(true)
-        .allow_obsolete_multiline_headers_in_responses(true);
-    let handshake = client.handshake(TokioIo::new(Stream::to_server(server))).await;
-    let (sender, connection) =
-        handshake.map_err(|error| Refusal::Unreachable(error.to_string()))?;
-    tokio::task::spawn_local(async move {
-        tokio::select! {
-            biased;
-            _ = session.rules.revocation(&target) => {}
-            () = session.over() => {}
-            _ = connection.with_upgrades() => {}
-        }
-    });
-    Ok(sender)
 }
 
 impl Switch {
@@ -230,10 +238,15 @@ fn readdress(
         target.to_string()
     };
     request.headers.remove(header::HOST);
-    request.headers.extend(HeaderValue::try_from(&authority).map(|value| (header::HOST, value)));
-
     let query = request.uri.query().map(|query| format!("?{query}")).unwrap_or_default();
     let mut uri = format!("{}{query}", request.uri.path());
+    if request.version == Version::HTTP_2 {
+        uri = format!("{}://{authority}{uri}", if is_secure { "https" } else { "http" });
+    } else {
+        request
+            .headers
+            .extend(HeaderValue::try_from(&authority).map(|value| (header::HOST, value)));
+    }
     if let Some(upstream) = upstream {
         uri = format!("http://{authority}{uri}");
         // A TRACE would echo the password back into the box.
@@ -250,21 +263,17 @@ fn scrub_head(
     has_body: bool,
     is_exclusive: bool,
 ) {
-    let mut scrubbed = |bytes: &[u8]| scrubber.feed(bytes, true);
     // These hold the status line's own words, and the names as the server spelled them.
     head.extensions.clear();
-    let headers = std::mem::take(&mut head.headers);
-    // The length is about to change. A cookie, sent back, would be another credential.
-    let is_dropped = |name: &HeaderName| {
-        (has_body && name == header::CONTENT_LENGTH) || (is_exclusive && name == header::SET_COOKIE)
-    };
-    for (name, value) in headers.iter().filter(|(name, _)| !is_dropped(name)) {
-        let name = HeaderName::from_bytes(&scrubbed(name.as_ref()));
-        if let (Ok(name), Ok(value)) = (name, HeaderValue::from_bytes(&scrubbed(value.as_bytes())))
-        {
-            head.headers.append(name, value);
-        }
+    // The length is about to change.
+    if has_body {
+        head.headers.remove(header::CONTENT_LENGTH);
     }
+    // A cookie, sent back, would be another credential.
+    if is_exclusive {
+        head.headers.remove(header::SET_COOKIE);
+    }
+    head.headers = scrubbed_headers(&head.headers, scrubber);
 }
 
 fn drop_hop_by_hop(headers: &mut HeaderMap, keeps_upgrade: bool) {

@@ -16,7 +16,7 @@ use hyper_util::rt::{TokioIo, TokioTimer};
 use super::body::Relayed;
 use super::closing::{Answers, ClientStream};
 use super::forward::{Failure, Forwarder, Site, Switch};
-
+use super::sender::{LocalExecutor, Sender};
 use crate::names::Target;
 use crate::proxy::gate::{Client, LogEntry, Opened};
 use crate::proxy::log::Via;
@@ -27,10 +27,21 @@ use crate::proxy::wire::{Stream, Transport};
 
 type Reply = Response<Either<Relayed, Full<Bytes>>>;
 
+/// At once, on one HTTP/2 connection.
+const MAX_STREAMS: u32 = 128;
+/// What waits for a client that does not read, in each stream.
+const STREAM_BUFFER_BYTES: usize = 128 << 10;
+
+/// A connection on which the client believes that it is talking to a site, rather than to a proxy.
+pub struct Interception {
+    pub site: Site,
+    /// The connection's own line in the log. It is dropped once a request has a line.
+    pub entry: Rc<LogEntry>,
+}
+
 struct Connection {
     client: Client,
-    /// If the client believes that it is talking to that site, rather than to a proxy.
-    fixed_site: Option<Site>,
+    interception: Option<Interception>,
     forwarder: Forwarder,
     /// What the connection becomes once hyper has let go of it.
     sequel: RefCell<Option<(OnUpgrade, Sequel)>>,
@@ -48,18 +59,32 @@ pub struct Connected {
     pub early: Vec<u8>,
 }
 
+/// Answers the streams of an intercepted connection. `server` is for the first of them.
+pub async fn serve_http2(
+    client: &Client,
+    stream: Transport,
+    interception: Interception,
+    server: Option<Sender>,
+) {
+    let connection = Connection::new(client, Some(interception), server);
+    let service = hyper::service::service_fn(|request| {
+        let connection = Rc::clone(&connection);
+        Box::pin(async move { connection.answer(request, Answers::default()).await })
+    });
+    let mut server = hyper::server::conn::http2::Builder::new(LocalExecutor);
+    server.timer(TokioTimer::new()).auto_date_header(false).max_send_buf_size(STREAM_BUFFER_BYTES);
+    server.max_concurrent_streams(MAX_STREAMS).max_header_list_size(MAX_HEAD_BYTES as u32);
+    let _ = server.serve_connection(TokioIo::new(Stream::to_client(stream)), service).await;
+}
+
 /// Answers requests until the connection ends, or until a `CONNECT` makes a tunnel of it.
 pub async fn serve(
     client: &Client,
     stream: Transport,
-    fixed_site: Option<Site>,
+    interception: Option<Interception>,
+    server: Option<Sender>,
 ) -> Option<Connected> {
-    let connection = Rc::new(Connection {
-        client: client.clone(),
-        fixed_site,
-        forwarder: Forwarder::default(),
-        sequel: None.into(),
-    });
+    let connection = Connection::new(client, interception, server);
     let answers = Answers::default();
     let stream = ClientStream::new(Stream::to_client(stream), answers.clone());
     let service = hyper::service::service_fn(|request| {
@@ -90,13 +115,28 @@ pub async fn serve(
 }
 
 impl Connection {
+    fn new(
+        client: &Client,
+        interception: Option<Interception>,
+        server: Option<Sender>,
+    ) -> Rc<Self> {
+        let forwarder = interception.as_ref().map(|it| Forwarder::with(&it.site, server));
+        Rc::new(Self {
+            client: client.clone(),
+            interception,
+            forwarder: forwarder.unwrap_or_default(),
+            sequel: None.into(),
+        })
+    }
+
     /// An error closes the connection unanswered.
     async fn answer(
         &self,
         mut request: Request<Incoming>,
         answering: Answers,
     ) -> hyper::Result<Reply> {
-        let site = match self.fixed_site.clone().map_or_else(|| site_of(&request), Ok) {
+        let intercepted = self.interception.as_ref().inspect(|it| it.entry.discard());
+        let site = match intercepted.map_or_else(|| site_of(&request), |it| Ok(it.site.clone())) {
             Ok(site) => site,
             Err(why) => {
                 let asked_for = request
@@ -130,7 +170,8 @@ impl Connection {
                     Some(Sequel::Connect(opened)),
                 ));
             }
-            let admitted = self.client.admit(&site.target, site.via).await?;
+            let request = request.into_parts();
+            let admitted = self.client.admit_request(&site.target, site.via, &request.0).await?;
             let (response, switch) =
                 self.forwarder.forward(request, &admitted, site.is_secure, answering).await?;
             Ok((response.map(Either::Left), switch.map(Sequel::Switch)))
@@ -160,9 +201,9 @@ impl Connection {
             [coding] if coding.as_bytes().eq_ignore_ascii_case(b"chunked") => {}
             _ => return Err(Refusal::Malformed(AMBIGUOUS)),
         }
-        let Some(site) = &self.fixed_site else { return Ok(()) };
+        let Some(Interception { site, .. }) = &self.interception else { return Ok(()) };
         if request.method() == Method::CONNECT {
-            return Err(Refusal::Malformed("a secret's host is no proxy"));
+            return Err(Refusal::Malformed("an intercepted host is no proxy"));
         }
         let in_headers = request
             .headers()
@@ -173,7 +214,8 @@ impl Connection {
         {
             let named = Target::with_default_port(named, site.target.port)
                 .map_err(|_| Refusal::Malformed("the request names a malformed host"))?;
-            if named.host != site.target.host {
+            let are_both_local = named.host.is_loopback() && site.target.host.is_loopback();
+            if named.host != site.target.host && !are_both_local {
                 return Err(Refusal::OtherHost(named.host.to_string()));
             }
         }

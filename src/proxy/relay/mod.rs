@@ -5,6 +5,7 @@ mod splice;
 pub mod websocket;
 mod body;
 pub mod tunnel;
+mod sender;
 mod forward;
 mod http;
 mod intercept;

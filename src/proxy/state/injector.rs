@@ -143,7 +143,15 @@ impl Injector<'_> {
 /// A value cannot be found in what is compressed.
 pub fn ask_for_plain_reply(headers: &mut HeaderMap) {
     headers.insert(header::ACCEPT_ENCODING, HeaderValue::from_static("identity"));
-    headers.remove(header::TE);
+    // gRPC needs this one value.
+    if headers.get(header::TE).is_some_and(|value| value != "trailers") {
+        headers.remove(header::TE);
+    }
+    for name in ["grpc-accept-encoding", "connect-accept-encoding"] {
+        if let Some(value) = headers.get_mut(name) {
+            *value = HeaderValue::from_static("identity");
+        }
+    }
     headers.remove(header::SEC_WEBSOCKET_EXTENSIONS);
 }
 
@@ -154,6 +162,8 @@ pub fn is_plain_reply(headers: &HeaderMap) -> bool {
         })
     };
     only(header::CONTENT_ENCODING, "identity")
+        && only(HeaderName::from_static("grpc-encoding"), "identity")
+        && only(HeaderName::from_static("connect-content-encoding"), "identity")
         && only(header::TRANSFER_ENCODING, "chunked")
         && only(header::SEC_WEBSOCKET_EXTENSIONS, "")
 }

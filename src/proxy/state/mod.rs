@@ -10,5 +10,6 @@ mod session;
 
 pub use self::injector::{ask_for_plain_reply, is_plain_reply};
 pub use self::quota::{Quota, Quotas};
-pub use self::session::Session;
+pub use self::session::{Presence, Session};
 pub use self::socket_source::LOOPBACKS;
+pub use self::tls::{Hello, Offer};

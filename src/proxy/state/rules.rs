@@ -12,7 +12,6 @@ use tokio::time::{Instant, timeout_at};
 
 use crate::ipc::Sealed;
 use crate::ipc::channel::Channel;
-use crate::names::Target;
 use crate::policy::{HostLayer, HostRules, Verdict};
 use crate::proxy::protocol::{Event, Files, Overrides, Reply};
 use crate::sys::readable::Readable;
@@ -105,10 +104,10 @@ impl Rules {
         self.unreadable_since.get().is_none()
     }
 
-    /// Waits until the rules no longer allow `target`.
-    pub async fn revocation(&self, target: &Target) -> Verdict {
+    /// Waits until `judge` no longer finds that the rules allow something.
+    pub async fn revocation(&self, judge: impl Fn(&HostRules) -> Verdict) -> Verdict {
         let mut rules = self.current.subscribe();
-        let changed = rules.wait_for(|rules| !rules.verdict(target).is_allowed()).await;
-        changed.map_or(Verdict::Unlisted, |rules| rules.verdict(target))
+        let changed = rules.wait_for(|rules| !judge(rules).is_allowed()).await;
+        changed.map_or(Verdict::Unlisted, |rules| judge(&rules))
     }
 }

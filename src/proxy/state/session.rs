@@ -70,7 +70,7 @@ impl Session {
             Some(box_fds.swap_remove(box_fds.iter().position(|(role, _)| *role == wanted)?).1)
         };
         let secrets = registration.secrets.as_ref().map(Sealed::read).transpose();
-        let HostSecrets { secrets, ca_key } =
+        let HostSecrets { secrets, ca_key, ca_hosts } =
             secrets.context("cannot read the secrets")?.unwrap_or_default();
         let sockets = take(BoxFd::SocketSource).map(SocketSource::new).transpose();
         let fake_ips = FakeIps::new(take(BoxFd::Routes), take(BoxFd::Filter), take(BoxFd::Names));
@@ -79,7 +79,7 @@ impl Session {
             routes: registration.routes,
             closed_hosts: registration.closed_hosts,
             fake_ips: fake_ips.context("cannot read the box's names")?,
-            tls: Tls::new(registration.files.clone(), ca_key, Rc::clone(&quota.helper)),
+            tls: Tls::new(registration.files.clone(), ca_key, ca_hosts, Rc::clone(&quota.helper)),
             quota,
             sockets: sockets.context("cannot serve the box's sockets")?,
             secrets,

@@ -1,4 +1,4 @@
-//! TLS: towards real servers, which are verified, and towards a box, for its secrets' hosts.
+//! TLS: towards real servers, which are verified, and towards a box, for the hosts that are intercepted.
 
 use std::cell::RefCell;
 use std::collections::HashMap;
@@ -13,10 +13,10 @@ use rustls::{ClientConfig, RootCertStore, ServerConfig};
 use tokio::net::TcpStream;
 use tokio::sync::OnceCell;
 use tokio::time::timeout;
-use tokio_rustls::{TlsAcceptor, TlsConnector};
+use tokio_rustls::{LazyConfigAcceptor, StartHandshake, TlsConnector};
 
 use crate::ipc::Sealed;
-use crate::names::Host;
+use crate::names::{Host, HostRule, Target};
 use crate::proxy::helper::Helper;
 use crate::proxy::protocol::Files;
 use crate::proxy::refusal::Refusal;
@@ -26,14 +26,63 @@ use crate::secrets::ca;
 
 /// A wildcard has no end of names.
 const MAX_KEPT_CERTIFICATES: usize = 64;
+const HTTP_2: &[u8] = b"h2";
+const HTTP_1: [&[u8]; 2] = [b"http/1.1", b"http/1.0"];
+
+/// The versions of HTTP that one side of a connection offers.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Offer {
+    Http1,
+    Http2,
+    Either,
+}
+
+/// A box's ClientHello, yet to be answered.
+pub struct Hello<S>(StartHandshake<S>);
+
+impl<S: Duplex> Hello<S> {
+    /// Fails if it is for another host than `host`.
+    pub async fn read(host: &Host, stream: S) -> Result<Self, Refusal> {
+        let reading = LazyConfigAcceptor::new(Default::default(), stream);
+        let start = async { Ok(timeout(HANDSHAKE_TIMEOUT, reading).await??) }
+            .await
+            .map_err(apps_failure)?;
+        match start
+            .client_hello()
+            .server_name()
+            .filter(|name| name.parse().ok().as_ref() != Some(host))
+        {
+            Some(other) => Err(Refusal::OtherHost(other.into())),
+            None => Ok(Self(start)),
+        }
+    }
+
+    pub fn offer(&self) -> Offer {
+        let has =
+            |wanted| self.0.client_hello().alpn().into_iter().flatten().any(|it| it == wanted);
+        match (has(HTTP_2), has(HTTP_1[0])) {
+            (true, true) => Offer::Either,
+            (true, false) => Offer::Http2,
+            (false, _) => Offer::Http1,
+        }
+    }
+}
+
+fn apps_failure(why: Box<dyn Error>) -> Refusal {
+    Refusal::Unreachable(format!(
+        "the app's TLS failed, perhaps for not trusting the box's certificates: {why}"
+    ))
+}
 
 /// One box's. All of it is made when first needed.
 pub struct Tls {
     files: Sealed<Files>,
     ca_key: Vec<u8>,
+    ca_hosts: Vec<HostRule>,
     helper: Rc<Helper>,
     towards_servers: OnceCell<Arc<ClientConfig>>,
-    towards_box: RefCell<HashMap<Host, Arc<ServerConfig>>>,
+    /// By host, and by whether it is for HTTP/2.
+    towards_box: RefCell<HashMap<(Host, bool), Arc<ServerConfig>>>,
 }
 
 #[allow(deprecated, reason = "ring lacks post-quantum key exchange, but builds in seconds")]
@@ -42,10 +91,16 @@ fn provider() -> Arc<CryptoProvider> {
 }
 
 impl Tls {
-    pub fn new(files: Sealed<Files>, ca_key: Vec<u8>, helper: Rc<Helper>) -> Self {
+    pub fn new(
+        files: Sealed<Files>,
+        ca_key: Vec<u8>,
+        ca_hosts: Vec<HostRule>,
+        helper: Rc<Helper>,
+    ) -> Self {
         Self {
             files,
             ca_key,
+            ca_hosts,
             helper,
             towards_servers: OnceCell::new(),
             towards_box: RefCell::default(),
@@ -67,7 +122,13 @@ impl Tls {
             .into())
     }
 
-    pub async fn connect(&self, host: &Host, stream: TcpStream) -> Result<Transport, Refusal> {
+    /// Also returns whether the server has chosen HTTP/2.
+    pub async fn connect(
+        &self,
+        host: &Host,
+        stream: TcpStream,
+        offer: Offer,
+    ) -> Result<(Transport, bool), Refusal> {
         let attempt = async {
             let config =
                 self.towards_servers.get_or_try_init(|| self.client_config()).await?.clone();
@@ -75,20 +136,33 @@ impl Tls {
                 Host::Name(name) => ServerName::try_from(name.clone())?,
                 Host::Address(address) => (*address).into(),
             };
-            Ok::<_, Box<dyn Error>>(
-                timeout(HANDSHAKE_TIMEOUT, TlsConnector::from(config).connect(name, stream))
-                    .await??,
-            )
+            let protocols = match offer {
+                Offer::Http1 => Vec::new(),
+                Offer::Http2 => vec![HTTP_2.into()],
+                Offer::Either => vec![HTTP_2.into(), HTTP_1[0].into()],
+            };
+            let connecting = TlsConnector::from(config).with_alpn(protocols).connect(name, stream);
+            Ok::<_, Box<dyn Error>>(timeout(HANDSHAKE_TIMEOUT, connecting).await??)
         };
         let failed = |why: Box<dyn Error>| {
             Refusal::Unreachable(format!("TLS failed: {}", why.to_string().escape_default()))
         };
-        attempt.await.map(|stream| Transport::Wrapped(Box::new(stream))).map_err(failed)
+        let stream = attempt.await.map_err(failed)?;
+        let is_http2 = stream.get_ref().1.alpn_protocol() == Some(HTTP_2);
+        Ok((Transport::Wrapped(Box::new(stream)), is_http2))
     }
 
-    fn server_config(&self, host: &Host) -> Result<Arc<ServerConfig>, Box<dyn Error>> {
-        let mut kept = self.towards_box.borrow_mut();
-        if let Some(config) = kept.get(host) {
+    pub fn can_vouch_for(&self, target: &Target) -> bool {
+        ca::can_vouch(&self.ca_hosts, &target.into())
+    }
+
+    fn server_config(
+        &self,
+        host: &Host,
+        is_http2: bool,
+    ) -> Result<Arc<ServerConfig>, Box<dyn Error>> {
+        let (mut kept, key_in_kept) = (self.towards_box.borrow_mut(), (host.clone(), is_http2));
+        if let Some(config) = kept.get(&key_in_kept) {
             return Ok(config.clone());
         }
         let (certificate, key) =
@@ -96,42 +170,28 @@ impl Tls {
         let builder = ServerConfig::builder_with_provider(provider())
             .with_safe_default_protocol_versions()?;
         let mut config = builder.with_no_client_auth().with_single_cert(vec![certificate], key)?;
-        config.alpn_protocols = vec![b"http/1.1".into(), b"http/1.0".into()];
+        config.alpn_protocols =
+            if is_http2 { vec![HTTP_2.into()] } else { HTTP_1.map(Vec::from).into() };
         if kept.len() == MAX_KEPT_CERTIFICATES {
             kept.clear();
         }
-        Ok(kept.entry(host.clone()).or_insert(config.into()).clone())
+        Ok(kept.entry(key_in_kept).or_insert(config.into()).clone())
     }
 
-    /// Answers a box's ClientHello as `host`.
+    /// Answers a box's ClientHello as `target`.
     pub async fn accept(
         &self,
-        host: &Host,
-        stream: impl Duplex + 'static,
+        target: &Target,
+        hello: Hello<impl Duplex + 'static>,
+        is_http2: bool,
     ) -> Result<Transport, Refusal> {
-        let attempt = async {
-            Ok::<_, Box<dyn Error>>(
-                timeout(
-                    HANDSHAKE_TIMEOUT,
-                    TlsAcceptor::from(self.server_config(host)?).accept(stream),
-                )
-                .await??,
-            )
-        };
-        let failed = |why: Box<dyn Error>| {
-            Refusal::Unreachable(format!(
-                "the app's TLS failed, perhaps for not trusting the box's certificates: {why}"
-            ))
-        };
-        let stream = attempt.await.map_err(failed)?;
-        match stream
-            .get_ref()
-            .1
-            .server_name()
-            .filter(|name| name.parse().ok().as_ref() != Some(host))
-        {
-            Some(other) => Err(Refusal::OtherHost(other.into())),
-            None => Ok(Transport::Wrapped(Box::new(stream))),
+        if !self.can_vouch_for(target) {
+            return Err(Refusal::CannotIntercept);
         }
+        let attempt = async {
+            let answering = hello.0.into_stream(self.server_config(&target.host, is_http2)?);
+            Ok(timeout(HANDSHAKE_TIMEOUT, answering).await??)
+        };
+        Ok(Transport::Wrapped(Box::new(attempt.await.map_err(apps_failure)?)))
     }
 }

@@ -1,9 +1,11 @@
 //! Parsers and filters for a box's bytes. None of them knows a rule or opens a socket.
 
 mod scrub;
+mod grpc;
 pub mod sniff;
 mod stream;
 
+pub use self::grpc::GrpcMessages;
 pub use self::scrub::Scrubber;
 pub use self::stream::{Duplex, Stream, Transport, rewound};
 

@@ -1,5 +1,10 @@
 //! Putting placeholders back where a reply has the real values.
 
+use hyper::body::Bytes;
+
+/// The longest way to write one byte is `\u00XX`.
+const MAX_ESCAPE_BYTES: usize = 6;
+
 /// Replaces in a stream. It holds back only an end that could be the start of a value, so whole
 /// events and lines are never delayed.
 #[derive(Clone, Default)]
@@ -24,6 +29,31 @@ impl Scrubber {
 
     /// `is_last`: nothing follows, so nothing is held back.
     pub fn feed(&mut self, bytes: &[u8], is_last: bool) -> Vec<u8> {
+        self.replace(bytes, is_last, false)
+    }
+
+    /// What stands for a value is cut or padded to its length.
+    pub fn feed_keeping_length(&mut self, bytes: &[u8], is_last: bool) -> Vec<u8> {
+        self.replace(bytes, is_last, true)
+    }
+
+    /// As [`Self::feed`], but much faster for a piece of a download that has no value in it.
+    pub fn feed_bytes(&mut self, bytes: Bytes, is_last: bool) -> Bytes {
+        // Letters and digits are never escaped, so a value cannot be there without its longest word.
+        let may_hold = |(real, _): &(Vec<u8>, Vec<u8>)| {
+            let word =
+                real.split(|byte| !byte.is_ascii_alphanumeric()).max_by_key(|word| word.len());
+            memchr::memmem::find(&bytes, word.unwrap_or_default()).is_some()
+        };
+        if !self.held.is_empty() || self.swaps.iter().any(may_hold) {
+            return self.feed(&bytes, is_last).into();
+        }
+        let longest = self.swaps.first().map_or(0, |(real, _)| real.len() * MAX_ESCAPE_BYTES);
+        self.feed(&bytes[bytes.len().saturating_sub(longest)..], is_last);
+        bytes.slice(..bytes.len() - self.held.len())
+    }
+
+    fn replace(&mut self, bytes: &[u8], is_last: bool, keeps_length: bool) -> Vec<u8> {
         let input = [&std::mem::take(&mut self.held)[..], bytes].concat();
         let mut starts = [false; 256];
         for first in self.swaps.iter().flat_map(|(real, _)| {
@@ -46,7 +76,9 @@ impl Scrubber {
                     return output;
                 }
                 Some((Found::Whole(length), shown)) => {
+                    let end = output.len() + if keeps_length { length } else { shown.len() };
                     output.extend(shown);
+                    output.resize(end, b'x');
                     rest = &rest[length..];
                 }
                 None => output.extend(rest.split_off_first()),
@@ -120,7 +152,7 @@ mod tests {
             let text = format!("<{}|{real}>", real.chars().zip(choices).map(spell).collect::<String>());
             let mut scrubber = Scrubber::default();
             scrubber.add(real.as_str(), "X");
-            let output: Vec<u8> = text.as_bytes().chunks(piece_size).flat_map(|piece| scrubber.feed(piece, false)).collect();
+            let output: Vec<u8> = text.as_bytes().chunks(piece_size).flat_map(|piece| scrubber.feed_bytes(piece.to_vec().into(), false)).collect();
             prop_assert_eq!(output, b"<X|X>");
         }
 
@@ -130,7 +162,7 @@ mod tests {
             scrubber.add(real.as_str(), "X");
             let mut output = Vec::new();
             for piece in text.as_bytes().chunks(piece_size) {
-                output.extend(scrubber.feed(piece, false));
+                output.extend(scrubber.feed_bytes(piece.to_vec().into(), false));
                 prop_assert!(!piece.ends_with(b"\n") || scrubber.held.is_empty());
             }
             output.extend(scrubber.feed(b"", true));

@@ -18,7 +18,7 @@ fn a_bad_manifest_gets_file_line_cause_and_hint_and_changes_nothing() {
             "not a host rule",
             "*.example.com",
         ),
-        ("[network]\nallow = [\"https://a.test/v1\"]", 4, "has a path", "write `a.test`"),
+        ("[network]\nallow = [\"https://a.test/v1?x\"]", 4, "is not a host rule", "with no query"),
         ("[network]\nallow = [\"a..test\"]", 4, "has an empty part", "example.com"),
         ("[network]\nallow = [\"@lmm\"]", 4, "no host group", "@llm"),
         ("[network]\npublish = [70000]", 4, "not a port", "65535"),

@@ -3,8 +3,10 @@
 mod clients;
 mod company;
 mod daemon;
+mod intercepted;
 mod log;
 mod proxy;
+mod requests;
 mod soak;
 mod transparent;
 mod tunnels;
