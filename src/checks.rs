@@ -12,7 +12,7 @@ pub const CHECKS: [(&str, Check); 7] = [
     ("urls", names::checks::host_and_url),
     ("project_files", facts::checks::git_files_and_program),
     ("secrets", proxy::checks::secret_in_request_and_reply),
-    ("terminal", tty::checks::display_modes),
+    ("terminal", tty::checks::output_and_input),
 ];
 
 #[cfg(test)]

@@ -10,7 +10,7 @@ use rustix::fs::{Mode, OFlags};
 
 use crate::error::{Context, Error, Result};
 use crate::names::AppName;
-use crate::text::{shown, stable_hash};
+use crate::text::{project_key, shown, stable_hash};
 
 #[derive(Debug, Clone)]
 pub struct Dirs {
@@ -76,6 +76,26 @@ impl Dirs {
     /// The app's override, or with `None` the one for all apps.
     pub fn override_file(&self, app: Option<&AppName>) -> PathBuf {
         self.config.join(format!("overrides/{}.toml", app.map_or("global", AppName::as_str)))
+    }
+
+    /// The same for one project alone.
+    pub fn project_override_file(&self, project: &Path, app: Option<&AppName>) -> PathBuf {
+        let name = format!("{}.toml", app.map_or("global", AppName::as_str));
+        self.project_overrides().join(project_key(project)).join(name)
+    }
+
+    pub fn project_overrides(&self) -> PathBuf {
+        self.config.join("overrides/projects")
+    }
+
+    /// The two that apply to `app`, of which the second wins. They need not exist.
+    pub fn override_files(&self, app: &AppName) -> [PathBuf; 2] {
+        [None, Some(app)].map(|app| self.override_file(app))
+    }
+
+    /// The two more that apply in `project`, and that win over those.
+    pub fn project_override_files(&self, app: &AppName, project: &Path) -> [PathBuf; 2] {
+        [None, Some(app)].map(|app| self.project_override_file(project, app))
     }
 
     /// One file for each directory that a box has been given to write.

@@ -31,6 +31,18 @@ pub fn add_local_address(
     request(routes, &message(libc::RTM_NEWADDR, CREATE, &body))
 }
 
+/// Makes every address local, as `ip route add local default dev lo src SOURCE table main` does.
+pub fn route_everything_locally(routes: BorrowedFd<'_>, source: Ipv4Addr) -> io::Result<()> {
+    // rtmsg: family, two prefix lengths and the type of service; table, protocol, scope and type; flags.
+    let kind = [libc::RT_TABLE_MAIN, libc::RTPROT_BOOT, libc::RT_SCOPE_HOST, libc::RTN_LOCAL];
+    let body = [
+        [[libc::AF_INET as u8, 0, 0, 0], kind, [0; 4]].concat(),
+        attribute(libc::RTA_OIF, &LOOPBACK_INDEX.to_ne_bytes()),
+        attribute(libc::RTA_PREFSRC, &source.octets()),
+    ];
+    request(routes, &message(libc::RTM_NEWROUTE, CREATE, &body.concat()))
+}
+
 /// The nftables rule `ip daddr != 127.0.0.0/8 ip daddr != OWN meta l4proto tcp redirect to :PORT`,
 /// in an output chain. The numbers are those of `linux/netfilter/nf_tables.h`.
 pub fn redirect_tcp(filter: BorrowedFd<'_>, own: Ipv4Addr, port: u16) -> io::Result<()> {

@@ -1,9 +1,9 @@
 //! `adopt`, and what `install` offers of it.
 
-use super::r#override::Override;
 use super::{homes, output};
 use crate::dirs::Dirs;
 use crate::error::{Error, Result};
+use crate::launch::Override;
 use crate::machine::Machine;
 use crate::manifest::{HomeMode, Layer};
 use crate::names::AppName;
@@ -79,7 +79,9 @@ pub fn offer(dirs: &Dirs, policy: &Policy, is_wanted: bool, asks: bool) -> Resul
         }
         let mut changes = Layer::default();
         changes.home.with_settings = Some(true);
-        Override::of(dirs, app)?.change(&machine, &changes, false)?;
+        if !policy.with_settings {
+            Override::of(dirs, app, None)?.save(&machine, &changes, false)?;
+        }
         output::say(&format!("Each run of {app} now starts with copies of {}.", listed(&settings)));
         return Ok(());
     }

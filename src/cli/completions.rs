@@ -116,7 +116,7 @@ fn values(dirs: &Dirs, command: &Command, argument: &Arg, operands: &[&str]) -> 
         }
         ("install", "source", _) => catalogue().collect(),
         ("info", _, "APP") => installed().chain(catalogue()).collect(),
-        ("explain" | "log", _, "APP") => and(&["exec"]),
+        ("explain" | "log" | "requests", _, "APP") => and(&["exec"]),
         (.., "APP|global") => and(&["exec", "global"]),
         (.., "APP") => and(&[]),
         (_, key, _) => match crate::manifest::words_for(key) {

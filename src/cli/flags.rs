@@ -17,12 +17,18 @@ const VARIABLE: &str = "APPBOX_FLAGS";
 #[derive(clap::Args, Default, PartialEq)]
 #[command(next_help_heading = "Permissions (a value that starts with ! takes an entry away)")]
 pub struct Flags {
+    /// strict (only what the manifest asks for), or work (also packages, asking and commits)
+    #[arg(long, value_name = "NAME", overrides_with = "preset")]
+    preset: Option<String>,
     /// Allow a host: example.com, *.example.com, example.com:22, 'GET example.com/docs/**', @llm or *
     #[arg(long, value_name = "HOST")]
     pub allow_host: Vec<String>,
     /// Deny a host, whatever allows it
     #[arg(long, value_name = "HOST")]
     pub deny_host: Vec<String>,
+    /// Have a connection that no rule decides wait for your answer
+    #[arg(long, value_name = "BOOL", num_args = 0..=1, require_equals = true, default_missing_value = "true", hide_possible_values = true, overrides_with = "ask")]
+    ask: Option<bool>,
     /// proxy (only allowed hosts), none, or host (everything, unfiltered)
     #[arg(long, value_name = "MODE", overrides_with = "network")]
     network: Option<String>,
@@ -138,7 +144,9 @@ impl Flags {
 
     fn build(self, dirs: &Dirs) -> Result<Layer> {
         let mut layer = Layer::default();
+        layer.preset = all("--preset", self.preset.as_slice())?.pop();
         let network = &mut layer.network;
+        network.ask = self.ask;
         network.allow = all("--allow-host", &self.allow_host)?;
         network.deny = all("--deny-host", &self.deny_host)?;
         network.mode = all("--network", self.network.as_slice())?.pop();

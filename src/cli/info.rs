@@ -11,11 +11,13 @@ use super::usage::Usage;
 use crate::desktop::{self, Reach};
 use crate::dirs::Dirs;
 use crate::error::Result;
-use crate::launch::{Subject, Waiting, policy_of};
+use crate::launch::{Subject, Waiting, policy_here};
 use crate::machine::{Machine, Program};
 use crate::manifest::{Entry, HomeMode, Layer, Manifest, PathPattern};
 use crate::names::AppName;
-use crate::policy::{EnvValue, HostRules, ListedRule, Policy, Secret, Sourced, SummaryLine};
+use crate::policy::{
+    EnvValue, HostLayer, HostRules, ListedRule, Policy, Secret, Sourced, SummaryLine,
+};
 use crate::store::{Fetched, Installed};
 use crate::text::{shown, shown_word};
 
@@ -68,10 +70,9 @@ pub fn run(dirs: &Dirs, args: &Args) -> Result<()> {
         lines.push(("Disk", format!("home {home}, program {program}, snapshots {snapshots}")));
         lines.push(("Last used", usage.last_use_in_words()));
     }
-    let overrides = [dirs.override_file(None), dirs.override_file(Some(&args.app))];
-    lines.extend(
-        overrides.iter().filter(|file| file.exists()).map(|file| ("Override", dirs.short(file))),
-    );
+    let overrides = HostLayer::override_files(&policy.hosts).into_iter().map(PathBuf::from);
+    lines
+        .extend(overrides.filter(|file| file.exists()).map(|file| ("Override", dirs.short(&file))));
     output::line(&format!("{}\n{}", title(policy), output::topics(&lines)))
 }
 
@@ -85,7 +86,7 @@ impl Description {
             };
         let (accepted, fetched) = (app.record.program.clone(), app.record.fetched.clone());
         let manifest_file = is_installed.then(|| app.manifest_file.clone());
-        let policy = policy_of(machine, &Subject::App(app.into()), Layer::default())?;
+        let policy = policy_here(machine, &Subject::App(app.into()), Layer::default())?;
         let name = policy.command.first().map_or("", String::as_str);
         let fetched = fetched.filter(|fetched| fetched.command.as_str() == name);
         let program = match &fetched {
@@ -159,6 +160,7 @@ pub fn policy_json(policy: &Policy) -> Value {
         policy.secrets.iter().map(|(name, each)| (name, secret(name, each))).collect();
     let Policy { project, desktop, .. } = policy;
     json!({
+        "preset": policy.preset,
         "command": policy.command,
         "yolo": policy.yolo,
         "always_yolo": policy.yolo_is_on,
@@ -190,6 +192,7 @@ pub fn policy_json(policy: &Policy) -> Value {
         "env": { "pass": variables(true), "set": variables(false), "stop_if_set": policy.stop_if_set },
         "network": {
             "mode": policy.network.value,
+            "ask": policy.ask.value,
             "allow": hosts(&rules.allow),
             "fallback": policy.fallback,
             "deny": hosts(&rules.deny),

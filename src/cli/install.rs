@@ -3,13 +3,14 @@
 use std::ffi::OsString;
 
 use super::progress::Meter;
-use super::proposal::{present, say_what_remains};
-use super::{adopt, output};
+use super::proposal::{present, present_with_presets, say_what_remains};
+use super::{adopt, output, r#override};
 use crate::dirs::Dirs;
 use crate::error::{Error, Result};
 use crate::install::Proposal;
+use crate::launch::{Change, Override};
 use crate::machine::Machine;
-use crate::manifest::Manifest;
+use crate::manifest::{Layer, Manifest, NetworkMode, Preset, ProjectAccess};
 use crate::names::AppName;
 use crate::store::{Home, Installed, Provenance};
 use crate::text::{nearest, shown};
@@ -22,6 +23,9 @@ pub struct Args {
     /// Install it under another name, with a home of its own
     #[arg(long = "as", value_name = "NAME")]
     name: Option<AppName>,
+    /// strict (only what the manifest asks for), or work (also packages, asking, commits and your settings)
+    #[arg(long, value_name = "NAME")]
+    preset: Option<Preset>,
     /// Accept the permissions without being asked
     #[arg(short, long)]
     yes: bool,
@@ -59,16 +63,25 @@ pub fn run(dirs: &Dirs, args: &Args) -> Result<()> {
     }
     let verb = if Installed::exists(dirs, &name) { "Reinstall" } else { "Install" };
     let is_first = !Installed::exists(dirs, &name) && !Home::was_made(dirs, &name);
-    present(&proposal, &format!("{verb} {name}?"), args.yes)?;
+    let had_work = proposal.policy.preset == Preset::Work;
+    let preset = agree(&mut proposal, args, &format!("{verb} {name}?"), is_first)?;
 
     proposal.fetch_if_missing(&Meter::new())?;
     proposal.commit()?;
     let version =
         proposal.app.record.fetched.as_ref().map(|fetched| format!(" {}", fetched.version));
     output::say(&format!("Installed {name}{}.", version.unwrap_or_default()));
+    if preset.is_some() {
+        let (chosen, mut changes) = (Override::of(dirs, &name, None)?, Layer::default());
+        changes.preset = preset;
+        chosen.save(&machine, &changes, false)?;
+        r#override::report(&chosen.tell_boxes(dirs, &Change::default()));
+    }
+    let has_work = proposal.policy.preset == Preset::Work;
+    let wants_settings = args.with_settings || (has_work && (is_first || !had_work));
     let mut brought = Ok(());
-    if is_first || args.with_settings {
-        brought = adopt::offer(dirs, &proposal.policy, args.with_settings, !args.yes)
+    if is_first || wants_settings {
+        brought = adopt::offer(dirs, &proposal.policy, wants_settings, !args.yes)
             .map_err(|error| error.within("your settings are not brought"));
     }
     say_what_remains(&proposal);
@@ -77,6 +90,31 @@ pub fn run(dirs: &Dirs, args: &Args) -> Result<()> {
         brought => brought?,
     }
     Ok(())
+}
+
+/// Fails unless the user agrees. Returns the preset that they have chosen, which `proposal` then has.
+fn agree(
+    proposal: &mut Proposal<'_>,
+    args: &Args,
+    question: &str,
+    is_first: bool,
+) -> Result<Option<Preset>> {
+    let policy = &proposal.policy;
+    let could_work = policy.preset == Preset::Strict
+        && policy.project.access != ProjectAccess::None
+        && policy.network.value == NetworkMode::Proxy
+        && !policy.desktop.is_graphical;
+    if args.preset.is_none() && is_first && could_work && !args.yes && output::can_ask() {
+        if !present_with_presets(proposal, question)? {
+            return Ok(None);
+        }
+        proposal.policy = proposal.policy_with(Preset::Work)?;
+        return Ok(Some(Preset::Work));
+    }
+    if let Some(preset) = args.preset {
+        proposal.policy = proposal.policy_with(preset)?;
+    }
+    present(proposal, question, args.yes).map(|()| args.preset)
 }
 
 /// A bare name is never a file, which a project could supply to pass for the catalogue's entry.

@@ -3,7 +3,6 @@
 use std::time::Duration;
 
 use jiff::tz::TimeZone;
-use rustix::event::{PollFd, PollFlags, Timespec};
 
 use super::output;
 use crate::dirs::Dirs;
@@ -59,12 +58,7 @@ pub fn run(dirs: &Dirs, args: &Args) -> Result<()> {
             }
             return Ok(());
         }
-        // A closed pipe shows as an error on standard output, even while there is nothing to say.
-        let mut reader_gone =
-            [PollFd::from_borrowed_fd(rustix::stdio::stdout(), PollFlags::empty())];
-        if rustix::event::poll(&mut reader_gone, Timespec::try_from(FOLLOW_INTERVAL).ok().as_ref())
-            == Ok(1)
-        {
+        if output::reader_goes_within(FOLLOW_INTERVAL) {
             return Ok(());
         }
     }

@@ -16,6 +16,7 @@ mod log;
 mod r#override;
 mod progress;
 mod recover;
+mod requests;
 mod run;
 mod search;
 mod secret;
@@ -111,6 +112,8 @@ enum Command {
     Kill(boxes::KillArgs),
     /// Make flags permanent, for one app or for all
     Override(r#override::Args),
+    /// List the hosts and ports that wait for your answer, or were just refused
+    Requests(requests::Args),
     /// Let an app reach hosts; running boxes obey at once
     Allow(allow::Args),
     /// Keep an app from hosts; open connections are cut
@@ -269,6 +272,7 @@ fn dispatch(command: Command, early: Option<FirstProcess>) -> Result<u8> {
         Command::Info(args) => info::run(dirs, &args),
         Command::Check(args) => check::run(dirs, &args),
         Command::Override(args) => r#override::run(dirs, args),
+        Command::Requests(args) => requests::run(dirs, &args),
         Command::Allow(args) => allow::allow(dirs, &args),
         Command::Deny(args) => allow::deny(dirs, &args),
         Command::Secret(args) => secret::run(dirs, &args),

@@ -2,7 +2,9 @@
 
 use std::fmt::Write as _;
 use std::io::{self, BufRead, IsTerminal, Write};
+use std::time::Duration;
 
+use rustix::event::{PollFd, PollFlags, Timespec};
 use serde::Serialize;
 
 use crate::error::{Context, Error, Result};
@@ -32,6 +34,12 @@ pub fn bytes(bytes: &[u8]) -> Result<()> {
         Err(error) if error.kind() == io::ErrorKind::BrokenPipe => std::process::exit(0),
         written => written.context("cannot write the output"),
     }
+}
+
+/// Waits for `time`. A closed pipe shows as an error on standard output, even while there is nothing to say.
+pub fn reader_goes_within(time: Duration) -> bool {
+    let mut output = [PollFd::from_borrowed_fd(rustix::stdio::stdout(), PollFlags::empty())];
+    rustix::event::poll(&mut output, Timespec::try_from(time).ok().as_ref()) == Ok(1)
 }
 
 pub fn line(text: &str) -> Result<()> {
@@ -91,17 +99,30 @@ pub fn confirm(question: &str, already_agreed: bool) -> Result<()> {
     if already_agreed {
         return Ok(());
     }
-    if !(io::stdin().is_terminal() && io::stderr().is_terminal()) {
+    match answer_to(question, "")?.as_str() {
+        "y" | "yes" => Ok(()),
+        _ => Err(declined()),
+    }
+}
+
+/// In lower case. `more` names the answers besides yes and no.
+pub fn answer_to(question: &str, more: &str) -> Result<String> {
+    if !can_ask() {
         return Err(Error::new(format!("there is no terminal to ask on: {question}"))
             .hint("pass -y to agree"));
     }
-    let _ = write!(io::stderr(), "{question} [y/N] ");
+    let _ = write!(io::stderr(), "{question} [y/N] {more}");
     let mut answer = String::new();
     io::stdin().lock().read_line(&mut answer).context("cannot read the answer")?;
-    match answer.trim().to_lowercase().as_str() {
-        "y" | "yes" => Ok(()),
-        _ => Err(Error::new("nothing was changed")),
-    }
+    Ok(answer.trim().to_lowercase())
+}
+
+pub fn can_ask() -> bool {
+    io::stdin().is_terminal() && io::stderr().is_terminal()
+}
+
+pub fn declined() -> Error {
+    Error::new("nothing was changed")
 }
 
 /// Topics down the left, each named once, and their lines wrapped on the right.

@@ -1,23 +1,24 @@
 //! `override`.
 
-use std::path::PathBuf;
-
+use super::boxes::id_of;
 use super::flags::Flags;
 use super::output;
 use crate::dirs::Dirs;
 use crate::error::{Error, ErrorKind, Result};
-use crate::launch::{Subject, anchor_patterns, check_policy, policy_with_override};
+use crate::launch::{Change, Override, Subject, Told, anchor_patterns};
 use crate::machine::Machine;
-use crate::manifest::{HostEntry, Layer, Source, parse_override};
+use crate::manifest::{HomeMode, Layer, Preset, Source, parse_override};
 use crate::names::AppName;
-use crate::policy::{HostRules, ListedRule, Policy};
-use crate::{proxy, store};
+use crate::store;
 
 #[derive(clap::Args)]
 pub struct Args {
     /// An installed app, `global` for all, or `exec` for one-shot boxes
     #[arg(value_name = "APP|global")]
     app: AppName,
+    /// Only for this project and its worktrees
+    #[arg(long)]
+    here: bool,
     /// Print the override
     #[arg(long)]
     show: bool,
@@ -31,78 +32,44 @@ pub struct Args {
     flags: Flags,
 }
 
-/// An override, and the app by which to judge it.
-pub struct Override {
-    pub file: PathBuf,
-    pub subject: Subject,
-}
-
-impl Override {
-    pub fn of(dirs: &Dirs, name: &AppName) -> Result<Self> {
-        Ok(match name.as_str() {
-            "global" => Self { file: dirs.override_file(None), subject: Subject::OneShot },
-            _ => {
-                Self { file: dirs.override_file(Some(name)), subject: Subject::named(dirs, name)? }
-            }
-        })
-    }
-
-    pub fn policy_with(&self, machine: &Machine, layer: &Layer) -> Result<Policy> {
-        policy_with_override(machine, &self.subject, Layer::default(), Some((&self.file, layer)))
-    }
-
-    /// Stores `changes` unless no launch could follow, and has running boxes obey the host lists.
-    pub fn change(&self, machine: &Machine, changes: &Layer, afresh: bool) -> Result<()> {
-        let below = self.policy_with(machine, &Layer::default())?;
-        if let Some(name) = changes.env.set.keys().find(|name| below.secrets.contains_key(name)) {
-            return Err(Error::new(format!(
-                "{name} is a secret, and an override is no place for its value"
-            ))
-            .hint(format!("appbox secret set {name}")));
+/// Says what each running box has made of a change.
+pub fn report(told: &[Told]) {
+    for Told { running, outcome } in told {
+        let id = id_of(running).map(|id| format!(" {id}")).unwrap_or_default();
+        for line in outcome.clone().unwrap_or_else(|error| vec![error.to_string()]) {
+            output::notice(&format!("the running box{id} of {}: {line}", running.listing.app));
         }
-        let below = HostRules::from_layers(&below.hosts);
-        let has = |rules: &[ListedRule], entry: &str| {
-            entry
-                .parse::<HostEntry>()
-                .is_ok_and(|entry| rules.iter().any(|listed| entry.rules().contains(&listed.rule)))
-        };
-        let is_inherited = |key: &str, entry: &str| match key {
-            "allow" => has(&below.allow, entry),
-            "deny" => has(&below.deny, entry),
-            _ => true,
-        };
-        store::change_override(&self.file, changes, afresh, &is_inherited, |merged| {
-            check_policy(machine, &self.policy_with(machine, merged)?, None)
-        })?;
-        tell_running_boxes(&machine.dirs)
     }
-}
-
-fn tell_running_boxes(dirs: &Dirs) -> Result<()> {
-    proxy::reload(dirs)
-        .map_err(|error| error.within("the change is saved, but not all running boxes have it"))
 }
 
 pub fn run(dirs: &Dirs, args: Args) -> Result<()> {
     let has_flags = args.flags != Flags::default();
+    let project =
+        args.here.then(|| Override::here(&Machine::survey(dirs)?, &args.app)).transpose()?;
+    let file = Override::file_of(dirs, &args.app, project.as_ref());
+    let place = project.as_ref().map(|it| format!(" for {}", dirs.short(it))).unwrap_or_default();
     // An override outlives its app, and must still be seen and removed.
-    let file = dirs.override_file(Some(&args.app));
-    if has_flags || !file.exists() {
-        let chosen = Override::of(dirs, &args.app)?;
-        if has_flags {
-            let (machine, mut changes) = (Machine::survey(dirs)?, args.flags.into_layer(dirs)?);
-            anchor_patterns(&machine, &chosen.subject, &mut changes)?;
-            if changes.command.is_some() && matches!(chosen.subject, Subject::OneShot) {
-                return Err(Error::new("--command is for one installed app").kind(ErrorKind::Usage));
+    let chosen = match Override::of(dirs, &args.app, project) {
+        Err(_) if !has_flags && file.exists() => None,
+        chosen => Some(chosen?),
+    };
+    if let Some(chosen) = chosen.as_ref().filter(|_| has_flags) {
+        save(dirs, chosen, args.flags.into_layer(dirs)?, args.reset, &place)?;
+    } else if args.reset {
+        match &chosen {
+            Some(chosen) => {
+                chosen.remove(dirs)?;
+                report(&chosen.tell_boxes(dirs, &Change::default()));
             }
-            chosen.change(&machine, &changes, args.reset)?;
-            output::say(&format!("Saved in {}.", dirs.short(&file)));
+            None => store::remove_override(&file)?,
         }
+        output::say(&format!("{} has no override{place} now.", args.app));
     }
-    if args.reset && !has_flags {
-        store::remove_override(&file)?;
-        tell_running_boxes(dirs)?;
-        output::say(&format!("{} has no override now.", args.app));
+    if !args.here && !has_flags && !args.json {
+        let others = store::project_overrides_of(dirs, &args.app);
+        for file in others {
+            output::say(&format!("For one project alone, it has {}.", dirs.short(&file)));
+        }
     }
     if !(args.show || args.json) && (has_flags || args.reset) {
         return Ok(());
@@ -116,8 +83,35 @@ pub fn run(dirs: &Dirs, args: Args) -> Result<()> {
         None if args.json => output::json(&toml::Table::new()),
         Some(source) => output::line(source.text.replace('\t', "    ").trim_end()),
         None => {
-            output::say(&format!("{} has no override.", args.app));
+            output::say(&format!("{} has no override{place}.", args.app));
             Ok(())
         }
     }
+}
+
+fn save(
+    dirs: &Dirs,
+    chosen: &Override,
+    mut changes: Layer,
+    afresh: bool,
+    place: &str,
+) -> Result<()> {
+    let machine = Machine::survey(dirs)?;
+    anchor_patterns(&machine, &chosen.subject, &mut changes)?;
+    if changes.command.is_some() && matches!(chosen.subject, Subject::OneShot) {
+        return Err(Error::new("--command is for one installed app").kind(ErrorKind::Usage));
+    }
+    chosen.save(&machine, &changes, afresh)?;
+    output::say(&format!("Saved{place} in {}.", dirs.short(&chosen.file)));
+    if changes.preset == Some(Preset::Work) {
+        let policy = chosen.policy_with(&machine, &changes)?;
+        if policy.home == HomeMode::Persistent && !policy.settings.is_empty() {
+            output::say(&format!(
+                "Its home stays as it is. To bring your settings: appbox adopt {}",
+                policy.app
+            ));
+        }
+    }
+    report(&chosen.tell_boxes(dirs, &Change { network: changes.network, is_once: false }));
+    Ok(())
 }

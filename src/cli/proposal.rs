@@ -4,11 +4,32 @@ use super::{info, output};
 use crate::desktop::{self, Reach, Shell};
 use crate::error::Result;
 use crate::install::Proposal;
+use crate::manifest::Preset;
 use crate::store::Home;
 use crate::text::shown;
 
 /// Shows what it may touch, and fails unless the user agrees.
 pub fn present(proposal: &Proposal<'_>, question: &str, already_agreed: bool) -> Result<()> {
+    show(proposal);
+    output::confirm(question, already_agreed)
+}
+
+/// The same, with `work` offered beside it. Returns whether the user has chosen that.
+pub fn present_with_presets(proposal: &Proposal<'_>, question: &str) -> Result<bool> {
+    show(proposal);
+    let more = proposal.policy_with(Preset::Work)?.widenings(&proposal.policy, false);
+    output::say(&format!(
+        "That is the preset `strict`. With the preset `work` it gets your settings, and may also:\n  {}",
+        more.join("\n  ")
+    ));
+    match output::answer_to(question, "or w for work: ")?.as_str() {
+        "y" | "yes" | "s" | "strict" => Ok(false),
+        "w" | "work" => Ok(true),
+        _ => Err(output::declined()),
+    }
+}
+
+fn show(proposal: &Proposal<'_>) {
     let record = &proposal.app.record;
     let mut lines = info::program_in_words(
         &proposal.machine.dirs,
@@ -18,7 +39,6 @@ pub fn present(proposal: &Proposal<'_>, question: &str, already_agreed: bool) ->
     );
     lines.extend(proposal.machine.permissions(&proposal.policy));
     output::say(&format!("{}\n{}", info::title(&proposal.policy), output::topics(&lines)));
-    output::confirm(question, already_agreed)
 }
 
 /// What is left to do before typing its name works.

@@ -11,7 +11,7 @@ use super::output::{self, Colour};
 use super::recover;
 use crate::dirs::Dirs;
 use crate::error::{Context, Error, Result};
-use crate::launch::{Subject, policy_of};
+use crate::launch::{Subject, policy_here};
 use crate::machine::Machine;
 use crate::manifest::Layer;
 use crate::names::AppName;
@@ -94,7 +94,7 @@ impl<'a> Pending<'a> {
             !Installed::exists(dirs, &which.app) && dirs.review_layers(&which.app).exists();
         let subject =
             if is_uninstalled { Subject::OneShot } else { Subject::named(dirs, &which.app)? };
-        let policy = policy_of(&machine, &subject, flags)?;
+        let policy = policy_here(&machine, &subject, flags)?;
         let project = Project::around(&mut machine, &policy.project)?
             .map_err(|why| Error::new(format!("there is no project here: {why}")))?;
         let review = Review::open(&machine.review_layer(&which.app, &project.root)?, &project.root);

@@ -7,7 +7,7 @@ use crate::install;
 use crate::launch::Waiting;
 use crate::machine::Machine;
 use crate::names::AppName;
-use crate::store::{Home, Installed};
+use crate::store::{self, Home, Installed};
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -52,6 +52,9 @@ pub fn run(dirs: &Dirs, args: &Args) -> Result<()> {
     }
     if dirs.override_file(Some(app)).exists() {
         output::say(&format!("Your override stays. To remove that: appbox override {app} --reset"));
+    }
+    for file in store::project_overrides_of(dirs, app) {
+        output::say(&format!("Your override for one project stays, in {}.", dirs.short(&file)));
     }
     Ok(())
 }

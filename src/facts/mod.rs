@@ -290,9 +290,11 @@ impl Facts {
         Ok(warnings)
     }
 
-    /// The policy's host rules, and then the projects' own denials, which nothing can take away.
+    /// The policy's host rules, a place for the user's answers during the run, and then the projects'
+    /// own denials, which nothing can take away.
     pub fn host_layers(&self, policy: &Policy) -> Vec<HostLayer> {
         let mut layers = policy.hosts.clone();
+        layers.push(HostLayer::of_once(Default::default()));
         for file in self.projects().flat_map(|project| &project.files) {
             layers.push(HostLayer::of_project(&file.value, file.origin.clone()));
         }

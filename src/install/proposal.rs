@@ -6,9 +6,9 @@ use super::fetch::{FetchRequest, Progress};
 use crate::desktop;
 use crate::dirs::Dirs;
 use crate::error::{Error, Result};
-use crate::launch::{Subject, check_policy, policy_of};
+use crate::launch::{Layers, Subject, check_policy, policy_of};
 use crate::machine::{Machine, Program, is_runnable};
-use crate::manifest::{HomeMode, Layer, Package};
+use crate::manifest::{HomeMode, Layer, Package, Preset, read_override};
 use crate::policy::Policy;
 use crate::store::{self, Fetched, Home, Installed, NewProgram, Staged, Use, roots};
 use crate::text::shown;
@@ -29,6 +29,15 @@ impl<'a> Proposal<'a> {
         Home::check_free_or_ours(&machine.dirs, &app.name)?;
         desktop::check_free_or_ours(&machine.dirs, &app.name)?;
         Ok(Self { machine, app, policy, new_program: None })
+    }
+
+    /// Its policy once `preset` is in its override.
+    pub fn policy_with(&self, preset: Preset) -> Result<Policy> {
+        let file = self.machine.dirs.override_file(Some(&self.app.name));
+        let mut layer = read_override(&file)?;
+        layer.preset = Some(preset);
+        let subject = Subject::App(self.app.clone().into());
+        Layers::read(self.machine, &subject, Layer::default(), Some((&file, &layer)))?.fold(None)
     }
 
     fn command(&self) -> &str {

@@ -6,6 +6,7 @@ use std::os::fd::AsFd;
 use super::supervisor::{EventSources, Exit, Supervisor};
 use crate::error::{Context, Error, Result};
 use crate::ipc::channel::Channel;
+use crate::manifest::MenuKey;
 use crate::plan::{ACTIVATION, TERMINAL_AND_LOCALE};
 use crate::sandbox::{ExecRequest, Sandbox};
 use crate::store::{Call, RunningBox};
@@ -44,7 +45,8 @@ pub(super) fn exec(running: &RunningBox, how: &Call, command: Vec<OsString>) -> 
     };
     let Some((command, master)) = Sandbox::exec(channel, &request)? else { return Ok(None) };
     let signals = Supervisor::intercept_signals()?;
-    let relay = terminal.zip(master).map(|(terminal, master)| Relay::new(terminal, master));
+    let relay =
+        terminal.zip(master).map(|(terminal, master)| Relay::new(terminal, master, MenuKey(None)));
     let exit = Supervisor::new(command, signals, relay, EventSources::default()).run();
     Supervisor::release_interrupts();
     exit.map(Exit::pass_on).map(Some)

@@ -11,6 +11,7 @@ use rustix::fs::MemfdFlags;
 
 use super::notices;
 use super::prepared::Launch;
+use super::settings::Subject;
 use super::supervise::{Held, supervise};
 use crate::dirs::Dirs;
 use crate::error::{Context, Result};
@@ -141,8 +142,8 @@ fn without_app(
         facts,
         plan,
         vault: None,
-        is_installed: false,
-
+        subject: Subject::OneShot,
+        flags: Default::default(),
         joining: None,
         _locks: Vec::new(),
     })
@@ -150,7 +151,7 @@ fn without_app(
 
 fn run(launch: &Launch, notify: &dyn Fn(&str)) -> Result<u8> {
     let outcome = supervise(launch, Held::default(), notify)?;
-    for notice in notices::after(launch, &outcome.refused_hosts, &[]) {
+    for notice in notices::after(launch, &outcome.refused, &[]) {
         notify(&notice);
     }
     Ok(outcome.exit.pass_on())
@@ -190,7 +191,7 @@ impl Online {
         // In place of the user's own list, which may vouch for a name on this machine.
         let is_private = |server: &&Target| matches!(server.host, names::Host::Address(address) if AddressClass::of(address) == AddressClass::Private);
         let any = "*".parse::<HostRule>()?;
-        let rule = |server: &Target| server.to_string().parse::<HostRule>();
+        let rule = |server: &Target| Ok(HostRule::from(server));
         config.proxy.private_hosts = self
             .servers
             .iter()

@@ -119,5 +119,6 @@ pub fn listing(launch: &Launch) -> Listing {
         command: launch.plan.command.iter().map(|word| word.to_string_lossy().into()).collect(),
         joining: launch.joining,
         lists_mount_points: true,
+        here: launch.policy.here.as_ref().map(|project| project.to_string_lossy().into()),
     }
 }

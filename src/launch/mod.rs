@@ -9,6 +9,12 @@ mod path_flags;
 mod prepared;
 mod differences;
 mod notices;
+mod requests;
+mod live;
+mod overrides;
+mod menu;
+mod alert;
+mod rate;
 mod url_opener;
 mod services;
 mod supervisor;
@@ -26,11 +32,14 @@ mod waiting;
 pub use self::commits::recover as recover_commits;
 pub use self::exec::enter;
 pub use self::helper_box::{HelperBox, Online, edit_rootfs};
+pub use self::live::Change;
+pub use self::overrides::{Override, Told, requests_of};
 pub use self::prepare::{Request, Start, prepare};
 pub use self::prepared::Launch;
+pub use self::requests::{RECENT, Request as BoxRequest, State};
 pub use self::run::run;
 pub use self::settings::{
-    Subject, anchor_patterns, check_policy, policy_of, policy_with_override, settle_secrets,
+    Layers, Subject, anchor_patterns, check_policy, policy_here, policy_of, settle_secrets,
 };
 pub use self::tool_settings::{merge_as_conda, paths_of_copies};
 pub use self::url_opener::ask_to_open;

@@ -1,5 +1,6 @@
 //! What the user is told around a run. Usually nothing.
 
+use std::cell::LazyCell;
 use std::path::PathBuf;
 
 use super::prepared::Launch;
@@ -8,7 +9,8 @@ use crate::manifest::NetworkMode;
 use crate::names::AppName;
 use crate::policy::Origin;
 use crate::project::ExitAudit;
-use crate::sandbox::landlock_has_scopes;
+use crate::proxy::Wanted;
+use crate::sandbox::{landlock_has_scopes, listening_ports};
 use crate::store::Home;
 use crate::text::{shown, shown_word, some_of};
 
@@ -48,7 +50,7 @@ pub fn of_taken_port(port: &u16) -> String {
 /// `taken` are the files of `private` that have been moved, and where to.
 pub fn after(
     launch: &Launch,
-    wanted_hosts: &[String],
+    refused: &[Wanted],
     taken: &[(PathBuf, Option<PathBuf>)],
 ) -> Vec<String> {
     let is_granted = |root: &PathBuf| {
@@ -84,10 +86,18 @@ pub fn after(
             }
         }
     }
+    // An app that waits for a server of its own is refused on localhost too.
+    let on_host = LazyCell::new(|| listening_ports(rustix::process::getpid()));
+    let mut wanted_hosts = Vec::new();
+    for Wanted { target, .. } in refused {
+        if !target.is_on_localhost() || on_host.contains(&target.port) {
+            wanted_hosts.push(target.as_rule());
+        }
+    }
     if !wanted_hosts.is_empty() {
         let app = &launch.policy.app;
         let rules: Vec<String> = wanted_hosts.iter().take(MAX_HOSTS).map(shown_word).collect();
-        let hosts = some_of(wanted_hosts, MAX_HOSTS);
+        let hosts = some_of(&wanted_hosts, MAX_HOSTS);
         notices.push(format!(
             "{app} was refused {hosts}. If you trust that (add :PORT unless it is the web):\n  appbox allow {app} {}",
             rules.join(" ")

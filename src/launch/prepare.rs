@@ -3,7 +3,7 @@
 use std::ffi::OsString;
 
 use super::prepared::Launch;
-use super::settings::{self, Subject, policy_of};
+use super::settings::{self, Subject, policy_here};
 use super::{files, first_files, join, path_flags, tool_settings};
 use crate::dirs::Dirs;
 use crate::error::{Error, ErrorKind, Result};
@@ -112,9 +112,8 @@ pub fn prepare(dirs: &Dirs, request: Request) -> Result<Launch> {
     if policy.desktop.is_graphical && start == Start::App && policy.home == HomeMode::Persistent {
         joining = Some(join::terms(&policy, &facts, &plan, &flags));
     }
-    let is_installed = matches!(subject, Subject::App(_));
     let _locks = program_lock.into_iter().chain(rootfs_lock).collect();
-    Ok(Launch { machine, config, policy, facts, plan, vault, is_installed, joining, _locks })
+    Ok(Launch { machine, config, policy, facts, plan, vault, subject, flags, joining, _locks })
 }
 
 /// `files` are the arguments that may name the host's files, and so the project.
@@ -125,7 +124,7 @@ fn policy_for(
     files: &[OsString],
     is_dry: bool,
 ) -> Result<Policy> {
-    let mut policy = policy_of(machine, subject, flags.clone())?;
+    let mut policy = policy_here(machine, subject, flags.clone())?;
     if !is_dry && let Some(error) = policy.unhonoured.first() {
         return Err(error.clone());
     }
@@ -135,7 +134,7 @@ fn policy_for(
     {
         let mut flags = flags.clone();
         flags.project.dir = Some(dir);
-        policy = policy_of(machine, subject, flags)?;
+        policy = policy_here(machine, subject, flags)?;
     }
     let mut ports = flags.network.host_ports.iter().chain(&flags.network.publish);
     if policy.network.value == NetworkMode::None

@@ -1,9 +1,10 @@
 //! A launch that is ready to run.
 
+use super::settings::Subject;
 use crate::error::Result;
 use crate::facts::Facts;
 use crate::machine::Machine;
-use crate::manifest::Config;
+use crate::manifest::{Config, Layer};
 use crate::plan::Plan;
 use crate::policy::Policy;
 use crate::proxy::Routes;
@@ -18,7 +19,9 @@ pub struct Launch {
     pub facts: Facts,
     pub plan: Plan,
     pub(super) vault: Option<Vault>,
-    pub(super) is_installed: bool,
+    /// With these two, a running box reads its overrides again.
+    pub(super) subject: Subject,
+    pub(super) flags: Layer,
     /// What another box must have in common with this launch, if it may join one.
     pub(super) joining: Option<Joining>,
     /// They keep its fetched program and its root filesystem from being removed.

@@ -49,15 +49,15 @@ pub fn run(launch: &Launch, early: Option<FirstProcess>, notify: &dyn Fn(&str)) 
 
     // All this is done after a failure too, since the app may have run.
     let mut closing = Vec::new();
-    let mut refused_hosts: &[String] = &[];
+    let mut refused = &[][..];
     if let Ok(outcome) = &outcome {
         closing.clone_from(&outcome.exit.to_repeat);
-        refused_hosts = &outcome.refused_hosts;
+        refused = &outcome.refused;
     }
     let about_commits = git_layer.and_then(|layer| commits::finish(launch, layer, false));
     let about_review = review.and_then(|review| notices::of_review(&policy.app, review.end()));
     let taken = private_files::take_new(launch);
-    closing.extend(notices::after(launch, refused_hosts, &taken));
+    closing.extend(notices::after(launch, refused, &taken));
     closing.extend(about_commits);
     closing.extend(about_review);
     for notice in &closing {

@@ -7,11 +7,12 @@ use crate::dirs::Dirs;
 use crate::error::{Error, Result};
 use crate::facts::Facts;
 use crate::machine::Machine;
-use crate::manifest::{HomeMode, Layer, NetworkMode, Socket, Source, read_override};
+use crate::manifest::{HomeMode, Layer, NetworkMode, ProjectAccess, Socket, Source, read_override};
 use crate::names::AppName;
-use crate::policy::{Origin, Policy};
+use crate::policy::{Origin, Policy, ProjectPolicy};
 use crate::project::Project;
 use crate::store::{Fetched, Installed, Provenance};
+use crate::text::shown;
 
 /// Whose settings apply.
 pub enum Subject {
@@ -65,41 +66,102 @@ pub fn anchor_patterns(machine: &Machine, subject: &Subject, flags: &mut Layer) 
     Ok(())
 }
 
+/// The policy that holds in any project.
 pub fn policy_of(machine: &Machine, subject: &Subject, flags: Layer) -> Result<Policy> {
-    policy_with_override(machine, subject, flags, None)
+    Layers::read(machine, subject, flags, None)?.fold(None)
 }
 
-/// `pending` stands in for the override at its path, which is about to be written.
-pub fn policy_with_override(
-    machine: &Machine,
-    subject: &Subject,
+/// The policy of a launch from the current directory.
+pub fn policy_here(machine: &Machine, subject: &Subject, flags: Layer) -> Result<Policy> {
+    let layers = Layers::read(machine, subject, flags, None)?;
+    let project = layers.project();
+    layers.fold(project)
+}
+
+/// An app's layers, short of those that depend on the project.
+pub struct Layers<'a> {
+    machine: &'a Machine,
+    subject: &'a Subject,
+    /// It stands in for the override at its path, which is about to be written.
+    pending: Option<(&'a Path, &'a Layer)>,
+    saved: Vec<(Layer, Origin)>,
     flags: Layer,
-    pending: Option<(&Path, &Layer)>,
-) -> Result<Policy> {
-    let (app, expansions) = (subject.name(), machine.expansions());
-    let mut policy = Policy::new(app.clone());
-    if let Subject::App(installed) = subject {
-        let mut safeguards = Layer::default();
-        if let Some(Provenance::Catalogue(entry)) = &installed.record.provenance {
-            safeguards = installed.manifest.safeguards(entry)?;
+}
+
+impl<'a> Layers<'a> {
+    pub fn read(
+        machine: &'a Machine,
+        subject: &'a Subject,
+        flags: Layer,
+        pending: Option<(&'a Path, &'a Layer)>,
+    ) -> Result<Self> {
+        let mut layers = Self { machine, subject, pending, saved: Vec::new(), flags };
+        if let Subject::App(installed) = subject {
+            let mut safeguards = Layer::default();
+            if let Some(Provenance::Catalogue(entry)) = &installed.record.provenance {
+                safeguards = installed.manifest.safeguards(entry)?;
+            }
+            let layer = installed.manifest.layer_over(&safeguards);
+            let origin = Origin::Manifest(installed.manifest_file.clone().into());
+            layers.saved = vec![(safeguards, Origin::BuiltIn), (layer, origin)];
         }
-        let layer = installed.manifest.layer_over(&safeguards);
-        policy.apply(safeguards, &Origin::BuiltIn, &expansions);
-        let origin = Origin::Manifest(installed.manifest_file.clone().into());
-        policy.apply(layer, &origin, &expansions);
+        for file in machine.dirs.override_files(&subject.name()) {
+            layers.saved.push((layers.read_override(&file)?, Origin::Override(file.into())));
+        }
+        Ok(layers)
     }
-    for file in [machine.dirs.override_file(None), machine.dirs.override_file(Some(&app))] {
-        let layer = pending
-            .filter(|(path, _)| *path == file)
-            .map_or_else(|| read_override(&file), |(_, layer)| Ok(layer.clone()))?;
-        policy.apply(layer, &Origin::Override(file.into()), &expansions);
+
+    fn read_override(&self, file: &Path) -> Result<Layer> {
+        let pending = self.pending.filter(|(path, _)| *path == file);
+        pending.map_or_else(|| read_override(file), |(_, layer)| Ok(layer.clone()))
     }
-    policy.apply(flags, &Origin::Flags, &expansions);
-    if matches!(subject, Subject::OneShot) {
-        policy.home = HomeMode::Tmpfs;
+
+    /// The project of a launch from the current directory, by its main work tree.
+    pub fn project(&self) -> Option<PathBuf> {
+        let mut chosen = ProjectPolicy::default();
+        for layer in self.saved.iter().map(|(layer, _)| layer).chain([&self.flags]) {
+            chosen.choose(layer);
+        }
+        if chosen.access == ProjectAccess::None {
+            return None;
+        }
+        Project::main_work_tree(self.machine, &chosen)
     }
-    settle_secrets(machine, &mut policy)?;
-    Ok(policy)
+
+    /// With the overrides that the user has for `project` alone.
+    pub fn fold(mut self, project: Option<PathBuf>) -> Result<Policy> {
+        let (machine, app) = (self.machine, self.subject.name());
+        let files = project.iter().flat_map(|it| machine.dirs.project_override_files(&app, it));
+        for file in files {
+            let layer = self.read_override(&file)?;
+            if layer.project.dir.is_some() {
+                let why = "an override for one project cannot choose another";
+                return Err(Error::new(why)
+                    .within(shown(&file))
+                    .hint("remove `project.dir`, or `--project`"));
+            }
+            self.saved.push((layer, Origin::Override(file.into())));
+        }
+        let mut layers = self.saved;
+        layers.push((self.flags, Origin::Flags));
+        // Only the last preset to be named counts, and the layer that names it can differ from it.
+        let mut named =
+            layers.iter().enumerate().filter_map(|(at, (it, _))| Some((at, it.preset?)));
+        if let Some((at, preset)) = named.next_back() {
+            layers.insert(at, (preset.layer()?, Origin::Preset(preset)));
+        }
+
+        let mut policy = Policy::new(app);
+        policy.here = project;
+        for (layer, origin) in layers {
+            policy.apply(layer, &origin, &machine.expansions());
+        }
+        if matches!(self.subject, Subject::OneShot) {
+            policy.home = HomeMode::Tmpfs;
+        }
+        settle_secrets(machine, &mut policy)?;
+        Ok(policy)
+    }
 }
 
 pub fn settle_secrets(machine: &Machine, policy: &mut Policy) -> Result<()> {

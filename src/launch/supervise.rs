@@ -2,19 +2,21 @@
 
 use std::path::Path;
 
+use super::live::{self, LiveSettings};
 use super::prepared::Launch;
+use super::settings::Subject;
 use super::supervisor::{EventSources, Exit, Supervisor};
 use super::{join, notices, services};
 use crate::dirs::create_private;
 use crate::error::{Context, ErrorKind, Result};
 use crate::ipc::Sealed;
-use crate::manifest::NetworkMode;
+use crate::manifest::{MenuKey, NetworkMode};
 use crate::plan::{Mask, MaskKind};
-use crate::policy::HostLayer;
+use crate::policy::{HostLayer, Origin};
 use crate::project::Project;
 use crate::project::commits::GitLayer;
 use crate::project::review::Review;
-use crate::proxy::{self, DaemonConnection, Files, Registration};
+use crate::proxy::{self, DaemonConnection, Files, Registration, Wanted};
 use crate::sandbox::backend::{self, Built};
 use crate::sandbox::{FirstProcess, NewSecrets, WatchProcess, Watcher, forward_files};
 use crate::store::{Home, Registered, Turn, note_use};
@@ -33,8 +35,8 @@ pub struct Held {
 
 pub struct Outcome {
     pub exit: Exit,
-    /// The hosts that the user may want to allow. It is empty if there is no user at a terminal.
-    pub refused_hosts: Vec<String>,
+    /// What the user may want to allow. It is empty if there is no user at a terminal.
+    pub refused: Vec<Wanted>,
 }
 
 pub fn supervise(launch: &Launch, held: Held, notify: &dyn Fn(&str)) -> Result<Outcome> {
@@ -66,20 +68,22 @@ fn build_and_run(launch: &Launch, held: Held, notify: &dyn Fn(&str)) -> Result<O
     let mut watcher = Watcher::new(plan, new_secrets);
     let registered = Registered::new(&machine.dirs, &join::listing(launch))?;
     drop(turn);
-    if launch.is_installed {
+    if matches!(launch.subject, Subject::App(_)) {
         note_use(&machine.dirs, &policy.app);
     }
-    let published = backend::publish(plan)?;
+    let mut about_ports = Vec::new();
+    let published = live::publish_at_launch(launch, &mut about_ports)?;
     let mut box_fds = building.listeners()?;
     box_fds.extend(published);
     let mut daemon = None;
     if plan.network == NetworkMode::Proxy {
-        daemon = Some(DaemonConnection::register(&machine.dirs, registration(launch)?, box_fds)?);
+        let registration = registration(launch, has_user)?;
+        daemon = Some(DaemonConnection::register(&machine.dirs, registration, box_fds)?);
     }
 
     // The app has not started, so nothing in the box is hostile yet but what is in its home.
     let Built { sandbox, handles, app_mounts, console, notices, spool } = building.finish()?;
-    for notice in &notices {
+    for notice in notices.iter().chain(&about_ports) {
         notify(notice);
     }
     for port in daemon.iter().flat_map(|daemon| &daemon.taken_ports) {
@@ -96,12 +100,14 @@ fn build_and_run(launch: &Launch, held: Held, notify: &dyn Fn(&str)) -> Result<O
         relay = Some(Relay::new(
             terminal,
             master.into_owned().context("cannot take the box's terminal")?,
+            if daemon.is_some() { launch.config.ask.menu_key } else { MenuKey(None) },
         ));
     }
 
+    let mut settings = LiveSettings::new(launch, daemon);
     let sources = EventSources {
         masks: Some((handles, watcher)),
-        daemon: daemon.as_mut(),
+        settings: Some(&mut settings),
         calls: Some(&registered),
         url_opener,
         notify: Some(notify),
@@ -110,11 +116,11 @@ fn build_and_run(launch: &Launch, held: Held, notify: &dyn Fn(&str)) -> Result<O
 
     drop((services, home, registered));
     let exit = spool.finish().and(exit);
-    let mut refused_hosts = daemon.map(DaemonConnection::finish).unwrap_or_default();
+    let mut refused = settings.daemon.map(DaemonConnection::finish).unwrap_or_default();
     if !has_user {
-        refused_hosts.clear();
+        refused.clear();
     }
-    Ok(Outcome { exit: exit?, refused_hosts })
+    Ok(Outcome { exit: exit?, refused })
 }
 
 /// Runs in the watcher's process, once it has masked `paths`.
@@ -133,14 +139,18 @@ fn note_new_secrets(launch: &Launch, project: &Project, paths: &[&Path]) -> Resu
     Ok(())
 }
 
-fn registration(launch: &Launch) -> Result<Registration> {
+fn registration(launch: &Launch, has_user: bool) -> Result<Registration> {
     let ca_files = launch.facts.certificates.iter().flat_map(|trusted| &trusted.files);
     let files = Files {
         log: proxy::log::file_of(&launch.machine.dirs, &launch.policy.app).into(),
         overrides: HostLayer::override_files(&launch.plan.hosts),
         ca_files: ca_files.map(Into::into).collect(),
     };
+    // A saved setting must not make a script or an editor wait for nobody.
+    let ask = &launch.policy.ask;
+    let asks = ask.value && (has_user || ask.origin == Origin::Flags);
     Ok(Registration {
+        ask_seconds: asks.then_some(launch.config.ask.seconds.get()),
         app: launch.policy.app.clone(),
         hosts: launch.plan.hosts.clone(),
         closed_hosts: launch.policy.closed_hosts(),

@@ -6,6 +6,10 @@ use nix::sys::signal::{SigSet, Signal, kill};
 use nix::unistd::Pid;
 use rustix::event::{PollFd, PollFlags, Timespec};
 
+use super::alert;
+use super::live::{Change, LiveSettings};
+use super::menu::Menu;
+use super::rate::Rate;
 use super::url_opener::UrlOpener;
 use crate::error::{Context, Result};
 use crate::ipc::Fd;
@@ -14,7 +18,7 @@ use crate::proxy::DaemonConnection;
 use crate::sandbox::{Handles, Order, Report, Sandbox, WatchProcess};
 use crate::store::{Call, Registered};
 use crate::sys::signals::{Received, Signals, restore_default};
-use crate::tty::Relay;
+use crate::tty::{MenuInput, Relay};
 
 const FORWARDED: [Signal; 7] = [
     Signal::SIGTERM,
@@ -61,12 +65,18 @@ impl Exit {
 
 /// What a box's own supervisor listens to. The supervisor of `appbox exec` in a running box has none.
 #[derive(Default)]
-pub struct EventSources<'a> {
+pub struct EventSources<'a, 'b> {
     pub masks: Option<(Handles, WatchProcess)>,
-    pub daemon: Option<&'a mut DaemonConnection>,
-    pub calls: Option<&'a Registered>,
+    pub settings: Option<&'b mut LiveSettings<'a>>,
+    pub calls: Option<&'b Registered>,
     pub url_opener: Option<UrlOpener<'a>>,
     pub notify: Option<&'a dyn Fn(&str)>,
+}
+
+impl EventSources<'_, '_> {
+    fn daemon(&self) -> Option<&DaemonConnection> {
+        self.settings.as_ref()?.daemon.as_ref()
+    }
 }
 
 /// Which sources have something to be read.
@@ -79,8 +89,8 @@ struct Ready {
 }
 
 /// The fields are dropped in this order: the box must be dead before its last output is shown.
-pub struct Supervisor<'a> {
-    sources: EventSources<'a>,
+pub struct Supervisor<'a, 'b> {
+    sources: EventSources<'a, 'b>,
     sandbox: Sandbox,
     relay: Option<Relay>,
     signals: Signals,
@@ -92,9 +102,11 @@ pub struct Supervisor<'a> {
     /// How we will stop once the box is frozen, and whether the rest of our job must too.
     stopping: Option<(Signal, bool)>,
     to_repeat: Vec<String>,
+    menu: Option<Menu>,
+    alerts: Rate,
 }
 
-impl<'a> Supervisor<'a> {
+impl<'a, 'b> Supervisor<'a, 'b> {
     /// Call this before the box starts, so that no signal is lost or kills us in the meantime.
     pub fn intercept_signals() -> Result<Signals> {
         // If our parent ignored it, no child could be waited for.
@@ -116,7 +128,7 @@ impl<'a> Supervisor<'a> {
         sandbox: Sandbox,
         signals: Signals,
         relay: Option<Relay>,
-        sources: EventSources<'a>,
+        sources: EventSources<'a, 'b>,
     ) -> Self {
         Self {
             sources,
@@ -128,6 +140,8 @@ impl<'a> Supervisor<'a> {
             asked_to_stop: None,
             stopping: None,
             to_repeat: Vec::new(),
+            menu: None,
+            alerts: Rate::default(),
         }
     }
 
@@ -166,29 +180,87 @@ impl<'a> Supervisor<'a> {
                 self.answer(&call, client.into());
             }
         }
+        let mut daemon = self.sources.settings.as_mut().and_then(|it| it.daemon.as_mut());
         if ready.daemon
-            && let Some(daemon) = &mut self.sources.daemon
+            && let Some(daemon) = &mut daemon
         {
             daemon.tend();
         }
         if ready.urls
             && let Some(url_opener) = &mut self.sources.url_opener
         {
-            for notice in url_opener.serve(self.sources.daemon.as_deref_mut()) {
+            for notice in url_opener.serve(daemon) {
                 self.tell(notice);
             }
         }
         let exit = if ready.sandbox { self.on_report()? } else { None };
-        if let Some(relay) = &mut self.relay {
-            relay.pump();
-        }
+        let keys = self.relay.as_mut().map(Relay::pump).unwrap_or_default();
+        self.serve_menu(&keys);
+        self.alert_user();
         Ok(exit)
     }
 
-    fn answer(&self, call: &Call, client: Channel) {
-        match (call, &self.sources.masks) {
-            (Call::ForwardFiles, Some((handles, _))) => {
+    fn serve_menu(&mut self, keys: &[MenuInput]) {
+        let (Some(relay), Some(settings)) = (&mut self.relay, &mut self.sources.settings) else {
+            self.menu = None;
+            return;
+        };
+        // Giving the terminal back, as for a stop, uncovers it.
+        self.menu.take_if(|menu| !relay.is_covered() || menu.closes_at <= Instant::now());
+        for &key in keys {
+            if key == MenuInput::Open {
+                self.menu = Some(Menu::new(settings.requests(self.sandbox.pid())));
+            }
+            self.menu.take_if(|menu| !menu.press(key, settings));
+        }
+        if self.menu.is_none() {
+            relay.uncover();
+        } else if !keys.is_empty() {
+            self.draw_menu();
+        }
+    }
+
+    fn draw_menu(&mut self) {
+        if let (Some(menu), Some(relay), Some(settings)) =
+            (&self.menu, &mut self.relay, &self.sources.settings)
+        {
+            relay.cover(&menu.text(settings.launch, relay.size()));
+        }
+    }
+
+    fn alert_user(&mut self) {
+        let Some(LiveSettings { launch, daemon: Some(daemon), .. }) = &mut self.sources.settings
+        else {
+            return;
+        };
+        for target in daemon.newly_waiting.drain(..).filter(|_| self.alerts.allows()) {
+            let text =
+                alert::text(launch, &target, self.relay.as_ref().is_some_and(Relay::is_engaged));
+            let notify = || self.sources.notify.into_iter().for_each(|notify| notify(&text));
+            alert::show_elsewhere(&launch.machine, &text, self.relay.is_some());
+            let Some(relay) = &mut self.relay else {
+                notify();
+                continue;
+            };
+            relay.signal_user(&alert::sequences(&text));
+            if relay.app_writes_lines() {
+                relay.interject(notify);
+            }
+        }
+    }
+
+    fn answer(&mut self, call: &Call, client: Channel) {
+        match (call, &self.sources.masks, &mut self.sources.settings) {
+            (Call::ForwardFiles, Some((handles, _)), _) => {
                 drop(client.send_with(&(), &handles.for_forwarding()))
+            }
+            (Call::Change, _, Some(settings)) => {
+                if let Ok(Some((change, _))) = client.receive_bulky::<Change>() {
+                    let _ = client.send_bulky(&settings.apply(&change), &[]);
+                }
+            }
+            (Call::Requests, _, Some(settings)) => {
+                drop(client.send_bulky(&settings.requests(self.sandbox.pid()), &[]))
             }
             _ => self.sandbox.order(&Order::Exec {
                 client: Fd::new(client),
@@ -247,7 +319,7 @@ impl<'a> Supervisor<'a> {
         let urls_start = fds.len();
         fds.extend(self.sources.url_opener.iter().flat_map(UrlOpener::interests));
         let daemon_start = fds.len();
-        fds.extend(self.sources.daemon.iter().flat_map(|daemon| daemon.interests()));
+        fds.extend(self.sources.daemon().into_iter().flat_map(DaemonConnection::interests));
         let watcher_start = fds.len();
         fds.extend(
             self.sources.masks.iter().map(|(_, watcher)| PollFd::new(watcher, PollFlags::IN)),
@@ -255,7 +327,8 @@ impl<'a> Supervisor<'a> {
 
         let dues = [
             self.relay.as_ref().and_then(Relay::due),
-            self.sources.daemon.as_ref().and_then(|daemon| daemon.due()),
+            self.menu.as_ref().map(|menu| menu.closes_at),
+            self.sources.daemon().and_then(DaemonConnection::due),
         ];
         let timeout =
             dues.into_iter().flatten().min().and_then(|due| {
@@ -288,7 +361,10 @@ impl<'a> Supervisor<'a> {
         self.saw_interrupt_key |= from_terminal && signal == Signal::SIGINT;
         match signal {
             Signal::SIGWINCH => match &self.relay {
-                Some(relay) => relay.resize(),
+                Some(relay) => {
+                    relay.resize();
+                    self.draw_menu();
+                }
                 None => self.sandbox.order(&Order::signal(signal, true)),
             },
             Signal::SIGCONT => {
@@ -352,7 +428,7 @@ impl<'a> Supervisor<'a> {
     }
 }
 
-impl Drop for Supervisor<'_> {
+impl Drop for Supervisor<'_, '_> {
     /// The box dies first, so that it never runs without its watcher. Both are waited for only as
     /// the fields are dropped, so the kernel takes them down at the same time.
     fn drop(&mut self) {

@@ -6,21 +6,19 @@
 use std::collections::VecDeque;
 use std::os::fd::{AsFd, OwnedFd};
 use std::path::Path;
-use std::time::{Duration, Instant};
 
 use rustix::event::{PollFd, PollFlags};
 use rustix::io::Errno;
 use rustix::net::{RecvFlags, SendFlags, SocketFlags};
 
 use super::prepared::Launch;
+use super::rate::Rate;
 use crate::desktop::browser;
 use crate::error::{Context, Error, Result};
 use crate::ipc::channel::{self, Channel};
 use crate::manifest::NetworkMode;
-use crate::manifest::read_host_lists;
 use crate::names::WebUrl;
 use crate::plan::{URL_SOCKET, check_callback_port};
-use crate::policy::HostLayer;
 use crate::policy::{HostRules, ListedRule, Verdict};
 use crate::process;
 use crate::proxy::log::{self, Record, Via};
@@ -30,9 +28,6 @@ use crate::text::{percent_encoded, shown, shown_briefly, shown_word};
 
 const MAX_URL_BYTES: usize = 8 << 10;
 const MAX_WAITING: usize = 16;
-/// `BURST` URLs are opened at once, and then one for each `INTERVAL`. Refusals are shown at that rate too.
-const BURST: u32 = 5;
-const INTERVAL: Duration = Duration::from_secs(10);
 
 pub struct UrlOpener<'a> {
     launch: &'a Launch,
@@ -59,21 +54,6 @@ struct Request {
     url: Option<WebUrl>,
 }
 
-/// A rate limit, kept as the time by which a whole burst is allowed again.
-struct Rate(Instant);
-
-impl Rate {
-    fn allows(&mut self) -> bool {
-        let now = Instant::now();
-        let next = self.0.max(now) + INTERVAL;
-        if next > now + INTERVAL * BURST {
-            return false;
-        }
-        self.0 = next;
-        true
-    }
-}
-
 impl<'a> UrlOpener<'a> {
     /// Listens at the path `socket`.
     pub fn listen(launch: &'a Launch, socket: &Path) -> Result<Self> {
@@ -85,8 +65,8 @@ impl<'a> UrlOpener<'a> {
             listener,
             clients: VecDeque::new(),
             openings: Vec::new(),
-            opened: Rate(Instant::now()),
-            told: Rate(Instant::now()),
+            opened: Rate::default(),
+            told: Rate::default(),
             log: log::Writer::new(),
         })
     }
@@ -153,18 +133,19 @@ impl<'a> UrlOpener<'a> {
         request: &Request,
         daemon: Option<&mut DaemonConnection>,
     ) -> Result<(String, Channel)> {
-        let Launch { machine, policy, .. } = self.launch;
+        let machine = &self.launch.machine;
         let url = request
             .url
             .as_ref()
             .ok_or(Error::new("it is no plain http or https address of up to 8 KiB"))?;
-        let rule = self.judge(url)?;
+        let rule = self.judge(url, daemon.as_deref())?;
         if self.openings.len() >= MAX_WAITING || !self.opened.allows() {
             return Err(Error::new("it opens links too fast"));
         }
-        let port = url.callback_port().filter(|port| !policy.publish.contains(port));
-        if let Some((port, daemon)) = port.zip(daemon) {
-            check_callback_port(policy, port)?;
+        if let Some((port, daemon)) = url.callback_port().zip(daemon)
+            && !daemon.ports(true).contains(&port)
+        {
+            check_callback_port(&daemon.ports(false), port)?;
             daemon.open_callback(port)?;
         }
 
@@ -186,15 +167,14 @@ impl<'a> UrlOpener<'a> {
     }
 
     /// The rule that allows it. On the host's network it needs none.
-    fn judge(&self, url: &WebUrl) -> Result<Option<ListedRule>> {
+    fn judge(&self, url: &WebUrl, daemon: Option<&DaemonConnection>) -> Result<Option<ListedRule>> {
         let policy = &self.launch.policy;
         let verdict = match policy.network.value {
             NetworkMode::None => return Err(Error::new("the box has no network")),
             NetworkMode::Host => return Ok(None),
             NetworkMode::Proxy => {
-                read_host_lists(&HostLayer::override_files(&self.launch.plan.hosts))
-                    .and_then(|lists| HostRules::with_overrides(&self.launch.plan.hosts, lists))
-                    .ok_or_else(|| Error::new("an override cannot be read"))?
+                let layers = daemon.and_then(DaemonConnection::host_layers);
+                HostRules::from_layers(&layers.ok_or(Error::new("an override cannot be read"))?)
                     .verdict_on_request(&url.target, &url.request())
             }
         };

@@ -6,6 +6,7 @@ use std::path::Path;
 
 use serde::Deserialize;
 
+use super::menu_key::MenuKey;
 use super::source::Source;
 use super::values::Format;
 use crate::error::Result;
@@ -18,6 +19,21 @@ pub struct Config {
     _format: Format,
     pub proxy: Proxy,
     pub daemon: Daemon,
+    pub ask: Ask,
+}
+
+#[derive(Debug, Deserialize)]
+#[serde(default, deny_unknown_fields, expecting = "a table")]
+pub struct Ask {
+    /// How long a connection waits for the user.
+    pub seconds: NonZeroU32,
+    pub menu_key: MenuKey,
+}
+
+impl Default for Ask {
+    fn default() -> Self {
+        Self { seconds: const { NonZeroU32::new(60).unwrap() }, menu_key: MenuKey::default() }
+    }
 }
 
 #[derive(Debug, Default, Deserialize)]

@@ -11,7 +11,7 @@ use super::lists::{Entry, HostEntry};
 use super::source::Source;
 use crate::error::{Error, Result};
 
-#[derive(Debug, Default, Serialize, Deserialize)]
+#[derive(Debug, Clone, Default, Serialize, Deserialize)]
 pub struct HostLists {
     pub allow: Vec<Entry<HostEntry>>,
     pub deny: Vec<Entry<HostEntry>>,

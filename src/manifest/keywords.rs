@@ -45,12 +45,14 @@ keyword!(DotenvMode { Empty = "empty", StandIn = "standin" });
 keyword!(NetworkMode { Proxy = "proxy", None = "none", Host = "host" });
 keyword!(Runtime { Native = "native", Bwrap = "bwrap", Runc = "runc", Gvisor = "gvisor" });
 keyword!(Socket { Wayland = "wayland", X11 = "x11", Audio = "audio", Gpu = "gpu", SshAgent = "ssh-agent" });
+keyword!(Preset { Strict = "strict", Work = "work" });
 keyword!(FileAccess { Write = "write", Read = "read" });
 
 /// The values of the flag with this name, where it has only a few.
 pub fn words_for(flag: &str) -> Option<&'static [&'static str]> {
     match flag {
         "network" => Some(NetworkMode::WORDS),
+        "preset" => Some(Preset::WORDS),
         "git" => Some(GitAccess::WORDS),
         "dotenv" => Some(DotenvMode::WORDS),
         "runtime" => Some(Runtime::WORDS),

@@ -7,7 +7,9 @@ use std::str::FromStr;
 use serde::{Deserialize, Serialize};
 
 use super::desktop::DesktopTable;
-use super::keywords::{DotenvMode, GitAccess, HomeMode, NetworkMode, ProjectAccess, Runtime};
+use super::keywords::{
+    DotenvMode, GitAccess, HomeMode, NetworkMode, Preset, ProjectAccess, Runtime,
+};
 use super::lists::{Entry, HostEntry};
 use super::package::Package;
 use super::path_flag::PathFlag;
@@ -26,6 +28,7 @@ pub struct Layer {
     pub name: Option<AppName>,
     pub summary: Option<String>,
     pub note: Option<String>,
+    pub preset: Option<Preset>,
     pub command: Option<CommandLine>,
     pub yolo: Option<Vec<Text>>,
     pub yolo_after: BTreeMap<String, Vec<Text>>,
@@ -71,6 +74,8 @@ impl Layer {
         self.secrets.values().any(is_newer)
             || rules.any(HostRule::is_about_requests)
             || !self.env.stop_if_set.is_empty()
+            || self.preset.is_some()
+            || self.network.ask.is_some()
             || self.path_flags.is_some()
             || !self.home.no_export.is_empty()
             || !self.home.settings.is_empty()
@@ -137,6 +142,7 @@ pub struct Network {
     pub deny: Vec<Entry<HostEntry>>,
     pub host_ports: Vec<Entry<Port>>,
     pub publish: Vec<Entry<Port>>,
+    pub ask: Option<bool>,
 }
 
 #[derive(Debug, Clone, Default, Serialize, Deserialize)]

@@ -75,6 +75,10 @@ impl<T: FromStr<Err = Error>> de::Visitor<'_> for TextOrNumber<T> {
         text.parse().map_err(E::custom)
     }
 
+    fn visit_u64<E: de::Error>(self, number: u64) -> Result<T, E> {
+        self.visit_str(&number.to_string())
+    }
+
     fn visit_i64<E: de::Error>(self, number: i64) -> Result<T, E> {
         self.visit_str(&number.to_string())
     }

@@ -6,6 +6,7 @@ mod path_flag;
 mod paths;
 mod source;
 mod values;
+mod menu_key;
 mod config;
 mod desktop;
 mod host_lists;
@@ -24,11 +25,12 @@ pub use self::document::{DOCUMENT_LIMIT, Document};
 pub use self::edit::{IsInherited, merge_into_override};
 pub use self::host_lists::{HostLists, read_host_lists};
 pub use self::keywords::{
-    DotenvMode, FileAccess, GitAccess, HomeMode, NetworkMode, ProjectAccess, Runtime, Socket,
-    words_for,
+    DotenvMode, FileAccess, GitAccess, HomeMode, NetworkMode, Preset, ProjectAccess, Runtime,
+    Socket, words_for,
 };
-pub use self::layer::{Layer, ProjectFile};
+pub use self::layer::{Layer, Network as NetworkTable, ProjectFile};
 pub use self::lists::{Entry, HostEntry};
+pub use self::menu_key::MenuKey;
 pub use self::package::{Package, Place};
 pub use self::path_flag::PathFlag;
 pub use self::paths::{CacheEntry, PathPattern, RelativePath};
@@ -71,6 +73,7 @@ impl Manifest {
         source.refuse_keys(
             &[
                 ("always_yolo", layer.always_yolo.is_some()),
+                ("preset", layer.preset.is_some()),
                 ("home.with_settings", layer.home.with_settings.is_some()),
                 ("project.dir", layer.project.dir.is_some()),
             ],
@@ -150,6 +153,16 @@ impl Manifest {
 
     pub fn catalogue_names() -> impl Iterator<Item = &'static str> {
         CATALOGUE.iter().map(|(name, _)| *name)
+    }
+}
+
+impl Preset {
+    pub fn layer(self) -> Result<Layer> {
+        let text = match self {
+            Self::Strict => include_str!("../../share/presets/strict.toml"),
+            Self::Work => include_str!("../../share/presets/work.toml"),
+        };
+        Source { name: format!("the preset {self}"), text: text.into() }.parse()
     }
 }
 

@@ -115,6 +115,15 @@ impl Target {
         Ok(Self { host: host.parse()?, port: port.unwrap_or(default) })
     }
 
+    pub fn on_localhost(port: u16) -> Self {
+        Self { host: Host::Name("localhost".into()), port }
+    }
+
+    /// Whether it goes by that very name.
+    pub fn is_on_localhost(&self) -> bool {
+        *self == Self::on_localhost(self.port)
+    }
+
     /// Whether a rule without a port covers it.
     pub fn is_web(&self) -> bool {
         matches!(self.port, 80 | 443)
@@ -122,7 +131,11 @@ impl Target {
 
     /// The narrowest rule that allows it, as people write it.
     pub fn as_rule(&self) -> String {
-        if self.is_web() { self.host.to_string() } else { self.to_string() }
+        if self.is_web() && !self.is_on_localhost() {
+            self.host.to_string()
+        } else {
+            self.to_string()
+        }
     }
 }
 

@@ -49,6 +49,11 @@ impl HostRule {
         Ok(rule)
     }
 
+    /// That of [`Target::as_rule`].
+    pub fn narrowest_for(target: &Target) -> Self {
+        Self { port: (!target.is_web()).then_some(target.port), ..target.into() }
+    }
+
     /// Whether it names methods or a path, so that each request to its host has to be judged.
     pub fn is_about_requests(&self) -> bool {
         self.requests.is_some()

@@ -1,5 +1,6 @@
 //! The sockets through which a box's network is served from outside.
 
+use std::collections::BTreeSet;
 use std::net::{Ipv4Addr, SocketAddrV4};
 
 use serde::{Deserialize, Serialize};
@@ -19,7 +20,7 @@ pub const RANGE_BITS: u8 = 15;
 /// All of a box's descriptors travel in one message.
 const MAX_PORTS: usize = 64;
 const MAX_CALLBACK_PORTS: usize = 8;
-const OWN_PORTS: [u16; 2] = [PROXY_ADDRESS.port(), TRANSPARENT_ADDRESS.port()];
+pub const OWN_PORTS: [u16; 2] = [PROXY_ADDRESS.port(), TRANSPARENT_ADDRESS.port()];
 const FIRST_UNPRIVILEGED_PORT: u16 = 1024;
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
@@ -30,6 +31,8 @@ pub enum BoxFd {
     /// Netlink sockets of the box's namespace, for redirecting connections to `Transparent`.
     Routes,
     Filter,
+    /// A raw socket that gets the kernel's refusals of connections to the box's loopback.
+    Refusals,
     /// The host's port, on the box's loopback.
     HostPort {
         port: u16,
@@ -49,7 +52,21 @@ pub enum BoxFd {
 impl BoxFd {
     /// Whether it becomes readable when somebody wants to be served.
     pub fn is_listener(self) -> bool {
-        !matches!(self, Self::Routes | Self::Filter | Self::SocketSource | Self::Names)
+        !matches!(
+            self,
+            Self::Routes | Self::Filter | Self::Refusals | Self::SocketSource | Self::Names
+        )
+    }
+
+    /// Both listeners of a port that the box reaches on the host, or that it publishes.
+    pub fn of_port(port: u16, is_published: bool) -> [Self; 2] {
+        [false, true].map(|ipv6| {
+            if is_published {
+                Self::Published { port, ipv6 }
+            } else {
+                Self::HostPort { port, ipv6 }
+            }
+        })
     }
 }
 
@@ -75,18 +92,18 @@ pub fn check_ports(policy: &Policy) -> Result<()> {
         return Err(Error::new(format!("`callback_ports` may name {MAX_CALLBACK_PORTS} ports")));
     }
     for port in callbacks {
-        check_callback_port(policy, port.0)?;
+        check_callback_port(reached, port.0)?;
     }
     Ok(())
 }
 
 /// Whether the host's port may lead to the box's, for the answer to a login.
-pub fn check_callback_port(policy: &Policy, port: u16) -> Result<()> {
+pub fn check_callback_port(host_ports: &BTreeSet<u16>, port: u16) -> Result<()> {
     let why = if port < FIRST_UNPRIVILEGED_PORT {
         "is below 1024"
     } else if OWN_PORTS.contains(&port) {
         "is the proxy's, inside a box"
-    } else if policy.host_ports.contains(&port) {
+    } else if host_ports.contains(&port) {
         "is in `host_ports`, which would be a loop"
     } else {
         return Ok(());
@@ -99,22 +116,17 @@ pub fn build(policy: &Policy) -> Result<Vec<BoxFd>> {
         return Ok(Vec::new());
     }
     check_ports(policy)?;
-    let (reached, published) = (&policy.host_ports, &policy.publish);
     let mut box_fds = vec![
         BoxFd::Proxy,
         BoxFd::Transparent,
         BoxFd::Resolver,
         BoxFd::Routes,
         BoxFd::Filter,
+        BoxFd::Refusals,
         BoxFd::Names,
+        BoxFd::SocketSource,
     ];
-    for ipv6 in [false, true] {
-        box_fds.extend(reached.iter().map(|&port| BoxFd::HostPort { port, ipv6 }));
-        box_fds.extend(published.iter().map(|&port| BoxFd::Published { port, ipv6 }));
-    }
-    let has_logins = policy.desktop.open_urls || !policy.desktop.callback_ports.is_empty();
-    if has_logins || !published.is_empty() {
-        box_fds.push(BoxFd::SocketSource);
-    }
+    box_fds.extend(policy.host_ports.iter().flat_map(|&port| BoxFd::of_port(port, false)));
+    box_fds.extend(policy.publish.iter().flat_map(|&port| BoxFd::of_port(port, true)));
     Ok(box_fds)
 }

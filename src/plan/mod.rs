@@ -18,8 +18,8 @@ use serde::{Deserialize, Serialize};
 
 pub use self::base::Base;
 pub use self::box_fds::{
-    BoxFd, OWN_ADDRESS, PROXY_ADDRESS, RANGE_BITS, RESOLVER_ADDRESS, TRANSPARENT_ADDRESS,
-    check_callback_port, check_ports,
+    BoxFd, OWN_ADDRESS, OWN_PORTS, PROXY_ADDRESS, RANGE_BITS, RESOLVER_ADDRESS,
+    TRANSPARENT_ADDRESS, check_callback_port, check_ports,
 };
 pub use self::desktop::{ACTIVATION, FORWARDED_FILES};
 pub use self::environment::TERMINAL_AND_LOCALE;

@@ -37,6 +37,29 @@ impl HostLayer {
         files
     }
 
+    pub fn of_once(lists: HostLists) -> Self {
+        Self { origin: Origin::Once, allow: lists.allow, deny: lists.deny }
+    }
+
+    /// `layers` with newer lists for the overrides, in the order of [`Self::override_files`]. `None`
+    /// if there are too few.
+    pub fn with_overrides(layers: &[Self], overrides: Vec<HostLists>) -> Option<Vec<Self>> {
+        let (mut layers, mut overrides) = (layers.to_vec(), overrides.into_iter());
+        for layer in &mut layers {
+            if matches!(layer.origin, Origin::Override(_)) {
+                HostLists { allow: layer.allow, deny: layer.deny } = overrides.next()?;
+            }
+        }
+        Some(layers)
+    }
+
+    /// Gives `layers` the user's newest answers for this run.
+    pub fn set_once(layers: &mut [Self], lists: &HostLists) {
+        for layer in layers.iter_mut().filter(|layer| layer.origin == Origin::Once) {
+            *layer = Self::of_once(lists.clone());
+        }
+    }
+
     pub fn of(layer: &Layer, origin: Origin) -> Self {
         Self { origin, allow: layer.network.allow.clone(), deny: layer.network.deny.clone() }
     }
@@ -95,18 +118,6 @@ pub struct HostRules {
 impl HostRules {
     pub fn from_layers(layers: &[HostLayer]) -> Self {
         Self { allow: fold(layers, |layer| &layer.allow), deny: fold(layers, |layer| &layer.deny) }
-    }
-
-    /// With newer lists for the overrides, in the order of [`HostLayer::override_files`]. `None` if
-    /// there are too few.
-    pub fn with_overrides(layers: &[HostLayer], overrides: Vec<HostLists>) -> Option<Self> {
-        let (mut layers, mut overrides) = (layers.to_vec(), overrides.into_iter());
-        for layer in &mut layers {
-            if matches!(layer.origin, Origin::Override(_)) {
-                HostLists { allow: layer.allow, deny: layer.deny } = overrides.next()?;
-            }
-        }
-        Some(Self::from_layers(&layers))
     }
 
     /// For a connection. If that is allowed, its requests may still have to be judged.

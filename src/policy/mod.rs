@@ -31,8 +31,8 @@ pub use self::summary::SummaryLine;
 use crate::error::{Error, Result};
 use crate::manifest::{
     CacheEntry, DotenvMode, Entry, GitAccess, HomeMode, HomePart, HostEntry, Layer, NetworkMode,
-    Package, PathFlag, PathPattern, ProgramName, ProjectAccess, RelativePath, RootName, Runtime,
-    SecretSource, Setting, SettingsPart, Text,
+    NetworkTable, Package, PathFlag, PathPattern, Preset, ProgramName, ProjectAccess, RelativePath,
+    RootName, Runtime, SecretSource, Setting, SettingsPart, Text,
 };
 use crate::names::{AppName, EnvName, UserPath};
 
@@ -44,6 +44,9 @@ pub struct Policy {
     pub app: AppName,
     pub summary: Option<String>,
     pub note: Option<String>,
+    pub preset: Preset,
+    /// The project whose own overrides are among its layers, by its main work tree.
+    pub here: Option<PathBuf>,
     pub command: Vec<String>,
     pub yolo: Vec<String>,
     /// For subcommands that take other arguments than `yolo`, or none, or only after themselves.
@@ -77,6 +80,8 @@ pub struct Policy {
     /// The user's settings that a box would not honour. Each stops a launch.
     pub unhonoured: Vec<Error>,
     pub network: Sourced<NetworkMode>,
+    /// Whether a connection that no rule decides waits for the user.
+    pub ask: Sourced<bool>,
     pub hosts: Vec<HostLayer>,
     pub fallback: Vec<Entry<HostEntry>>,
     pub secrets: BTreeMap<EnvName, Secret>,
@@ -107,6 +112,33 @@ pub struct ProjectPolicy {
     pub add_dirs: Vec<Sourced<UserPath>>,
     pub dotenv: DotenvMode,
     pub reveal: Vec<EnvName>,
+}
+
+impl Default for ProjectPolicy {
+    fn default() -> Self {
+        Self {
+            access: ProjectAccess::Write,
+            git: GitAccess::Read,
+            dir: None,
+            hide: Vec::new(),
+            protect: Vec::new(),
+            private: Vec::new(),
+            add_dirs: Vec::new(),
+            dotenv: DotenvMode::Empty,
+            reveal: Vec::new(),
+        }
+    }
+}
+
+impl ProjectPolicy {
+    /// Applies what `layer` says of whether there is a project, and where.
+    pub fn choose(&mut self, layer: &Layer) {
+        if layer.project.dir.is_some() && self.access == ProjectAccess::None {
+            self.access = ProjectAccess::Write;
+        }
+        replace(&mut self.access, layer.project.access);
+        replace(&mut self.dir, layer.project.dir.clone().map(Some));
+    }
 }
 
 #[derive(Debug, Clone)]
@@ -145,6 +177,8 @@ impl Policy {
             app,
             summary: None,
             note: None,
+            preset: Preset::Strict,
+            here: None,
             yolo_after: BTreeMap::new(),
             command: Vec::new(),
             yolo: Vec::new(),
@@ -161,17 +195,7 @@ impl Policy {
             adopt: Vec::new(),
             cache: Vec::new(),
             seeds: BTreeMap::new(),
-            project: ProjectPolicy {
-                access: ProjectAccess::Write,
-                git: GitAccess::Read,
-                dir: None,
-                hide: Vec::new(),
-                protect: Vec::new(),
-                private: Vec::new(),
-                add_dirs: Vec::new(),
-                dotenv: DotenvMode::Empty,
-                reveal: Vec::new(),
-            },
+            project: ProjectPolicy::default(),
             grants: Vec::new(),
             env: BTreeMap::new(),
             chosen_variables: BTreeSet::new(),
@@ -180,6 +204,7 @@ impl Policy {
             unhonoured: Vec::new(),
             withdrawn_secrets: BTreeMap::new(),
             network: Origin::BuiltIn.of(NetworkMode::Proxy),
+            ask: Origin::BuiltIn.of(false),
             hosts: Vec::new(),
             fallback: Vec::new(),
             secrets: BTreeMap::new(),
@@ -198,6 +223,10 @@ impl Policy {
     /// Applies `layer` over what is there.
     pub fn apply(&mut self, layer: Layer, origin: &Origin, expansions: &Expansions<'_>) {
         self.hosts.push(HostLayer::of(&layer, origin.clone()));
+        self.project.choose(&layer);
+        self.change_ports(&layer.network);
+        replace(&mut self.preset, layer.preset);
+        replace(&mut self.ask, layer.network.ask.map(|ask| origin.of(ask)));
         self.summary = layer.summary.or(self.summary.take());
         replace(&mut self.command, layer.command.map(|command| command.words()));
         replace(&mut self.yolo, layer.yolo.map(|words| words.into_iter().map(|w| w.0).collect()));
@@ -224,25 +253,8 @@ impl Policy {
         replace(&mut self.user_tools, layer.sandbox.user_tools);
         replace(&mut self.tmpfs_size, layer.sandbox.tmpfs_size.map(|size| Some(size.0)));
 
-        for (ports, entries) in [
-            (&mut self.host_ports, layer.network.host_ports),
-            (&mut self.publish, layer.network.publish),
-        ] {
-            for entry in entries {
-                match entry {
-                    Entry::Add(port) => ports.insert(port.0),
-                    Entry::Remove(port) => ports.remove(&port.0),
-                };
-            }
-        }
-
         let project = &mut self.project;
-        if layer.project.dir.is_some() && project.access == ProjectAccess::None {
-            project.access = ProjectAccess::Write;
-        }
-        replace(&mut project.access, layer.project.access);
         replace(&mut project.git, layer.project.git);
-        replace(&mut project.dir, layer.project.dir.map(Some));
         project.hide.extend(layer.project.hide.into_iter().map(|entry| origin.of(entry)));
         project.protect.extend(layer.project.protect.into_iter().map(|entry| origin.of(entry)));
         add_up(&mut project.private, layer.project.private);
@@ -292,6 +304,19 @@ impl Policy {
         }
         self.env
             .extend(layer.env.set.into_iter().map(|(name, text)| (name, EnvValue::Set(text.0))));
+    }
+
+    pub fn change_ports(&mut self, changes: &NetworkTable) {
+        for (ports, entries) in
+            [(&mut self.host_ports, &changes.host_ports), (&mut self.publish, &changes.publish)]
+        {
+            for entry in entries {
+                match entry {
+                    Entry::Add(port) => ports.insert(port.0),
+                    Entry::Remove(port) => ports.remove(&port.0),
+                };
+            }
+        }
     }
 
     /// What snapshots and exports leave out. One with a login in it is more than a cache.

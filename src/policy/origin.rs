@@ -6,6 +6,7 @@ use std::fmt;
 use serde::{Deserialize, Serialize};
 
 use crate::ipc::bytes;
+use crate::manifest::Preset;
 use crate::names::EnvName;
 use crate::text::shown;
 
@@ -14,7 +15,10 @@ pub enum Origin {
     BuiltIn,
     Manifest(#[serde(with = "bytes")] OsString),
     Override(#[serde(with = "bytes")] OsString),
+    Preset(Preset),
     Flags,
+    /// What the user has allowed or denied for as long as the box runs.
+    Once,
     Project(#[serde(with = "bytes")] OsString),
     /// A host of a secret that has a value.
     Secret(EnvName),
@@ -39,7 +43,7 @@ impl Origin {
 
     /// Whether the user wrote it, rather than accepted it.
     pub fn is_the_users(&self) -> bool {
-        matches!(self, Self::Override(_) | Self::Flags)
+        matches!(self, Self::Override(_) | Self::Flags | Self::Once)
     }
 
     /// For a box, which is not told where appbox keeps its files.
@@ -48,6 +52,8 @@ impl Origin {
             Self::BuiltIn => "appbox's defaults",
             Self::Manifest(_) => "the manifest",
             Self::Override(_) => "an override",
+            Self::Preset(_) => "a preset",
+            Self::Once => "your answer for this run",
             Self::Flags => "the command line",
             Self::Secret(_) => "a secret's `hosts`",
             Self::Gateway(_) => "your gateway's setting",
@@ -66,7 +72,8 @@ impl fmt::Display for Origin {
             }
             Self::Secret(name) => write!(f, "the `hosts` of {name}"),
             Self::Gateway(setting) => write!(f, "your {}", shown(setting)),
-            Self::BuiltIn | Self::Flags | Self::Fallback | Self::Display => {
+            Self::Preset(preset) => write!(f, "the preset {preset}"),
+            Self::BuiltIn | Self::Flags | Self::Once | Self::Fallback | Self::Display => {
                 f.write_str(self.without_path())
             }
         }

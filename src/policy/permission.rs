@@ -47,6 +47,7 @@ pub enum Permission {
     WriteGit,
     UseNetwork,
     UseHostNetwork,
+    Ask,
     UseHostKernel,
     ReadSystem,
     Nest,
@@ -107,6 +108,9 @@ impl Permissions {
             app: _,
             summary: _,
             note: _,
+            // These two only choose layers.
+            preset: _,
+            here: _,
             command,
             yolo,
             yolo_after,
@@ -134,6 +138,7 @@ impl Permissions {
             unhonoured: _,
             withdrawn_secrets: _,
             network,
+            ask,
             // These three are compared by what they allow, not by how they are written.
             hosts: _,
             fallback: _,
@@ -209,6 +214,7 @@ impl Permissions {
         all.grant_if(*home == HomeMode::Persistent, KeepHome);
         all.grant_if(network.value != NetworkMode::None, UseNetwork);
         all.grant_if(network.value == NetworkMode::Host, UseHostNetwork);
+        all.grant_if(ask.value, Ask);
         all.grant_if(runtime.support().host_kernel, UseHostKernel);
         all.grant_if(*with_settings, StartWithSettings);
         all.grant_if(*nested, Nest);
@@ -334,10 +340,11 @@ impl fmt::Display for Permission {
             ReadProject => "read the project".into(),
             ProposeChanges => "propose changes to the project".into(),
             WriteProject => "write the project".into(),
-            Commit => "commit".into(),
+            Commit => "commit to the project's branches".into(),
             WriteGit => "write .git, and so plant hooks".into(),
             UseNetwork => "use the network".into(),
             UseHostNetwork => "reach ALL of the network, unfiltered".into(),
+            Ask => "ask you for hosts that no rule decides".into(),
             UseHostKernel => "run on your own kernel".into(),
             ReadSystem => "read your system directories".into(),
             Nest => "build sandboxes of its own".into(),

@@ -6,8 +6,8 @@ use super::hosts::{HostRules, ListedRule};
 use super::origin::Sourced;
 use super::{EnvValue, Policy};
 use crate::manifest::{
-    DotenvMode, Entry, GitAccess, HomeMode, HomePart, NetworkMode, PathPattern, ProjectAccess,
-    Runtime, SettingsPart,
+    DotenvMode, Entry, GitAccess, HomeMode, HomePart, NetworkMode, PathPattern, Preset,
+    ProjectAccess, Runtime, SettingsPart,
 };
 use crate::text::shown;
 
@@ -21,6 +21,7 @@ impl Policy {
             listed("also runs your ", self.needs.iter().map(ToString::to_string))
                 .map(|line| ("Program", line)),
         );
+        lines.extend((self.preset != Preset::Strict).then(|| ("Preset", self.preset.to_string())));
         lines.push(("Home", self.home_in_words()));
         let settings = self.settings.iter().map(|entry| match entry {
             SettingsPart::Part(part) => part_in_words(part),
@@ -152,7 +153,8 @@ impl Policy {
                     "serves this machine's localhost, on port ",
                     self.publish.iter().map(u16::to_string),
                 );
-                [allowed.or(Some("no hosts".into())), denied, reached, served]
+                let asks = self.ask.value.then(|| "asks you about any other host".into());
+                [allowed.or(Some("no hosts".into())), denied, asks, reached, served]
                     .into_iter()
                     .flatten()
                     .collect()

@@ -3,7 +3,7 @@
 use super::Policy;
 use super::hosts::{HostLayer, HostRules, ListedRule};
 use super::origin::Origin;
-use super::permission::Permissions;
+use super::permission::{Permission, Permissions};
 use super::secret::Secret;
 use crate::names::HostRule;
 use crate::text::hash_of_data;
@@ -31,9 +31,13 @@ impl Policy {
         lines
     }
 
-    /// Differs when a box would, apart from its hosts, which a running one reads anew.
+    /// Differs when a box would, apart from its hosts and ports, which change while it runs.
     pub fn fingerprint(&self) -> u64 {
-        hash_of_data(&Permissions::of(self))
+        let mut permissions = Permissions::of(self);
+        permissions
+            .granted
+            .retain(|it| !matches!(it, Permission::ReachHostPort(_) | Permission::Publish(_)));
+        hash_of_data(&(permissions, self.runtime, self.tmpfs_size, self.yolo_is_on))
     }
 
     /// Its rules and its fallback, whichever secrets have a value today.

@@ -138,6 +138,23 @@ impl Project {
         Some(locate(machine, policy).ok()?.ok()?.real)
     }
 
+    /// The directory that the project's own overrides go by, which is the same for all its worktrees.
+    pub fn main_work_tree(machine: &Machine, policy: &ProjectPolicy) -> Option<PathBuf> {
+        let root = Self::root(machine, policy)?;
+        // An app can write a `.git` file, but one that leads out of the project counts only if it is
+        // named there in turn.
+        let is_linked =
+            |it: &Repository| it.git_dir != it.common_dir && !it.common_dir.starts_with(&root);
+        let Some(Repository { common_dir, .. }) = Repository::at(&root, &root).filter(is_linked)
+        else {
+            return Some(root);
+        };
+        match common_dir.parent() {
+            Some(main) if common_dir.ends_with(".git") => Some(main.into()),
+            _ => Some(common_dir),
+        }
+    }
+
     /// From the project's top, if it is in one.
     pub fn current_directory(machine: &Machine, policy: &ProjectPolicy) -> Option<PathBuf> {
         let root = Self::root(machine, policy)?;

@@ -1,5 +1,6 @@
 //! The launcher's and the commands' side of the daemon. None of it needs tokio.
 
+use std::collections::BTreeSet;
 use std::io::ErrorKind;
 use std::os::fd::{AsFd, BorrowedFd};
 use std::time::{Duration, Instant};
@@ -7,15 +8,17 @@ use std::time::{Duration, Instant};
 use rustix::event::{PollFd, PollFlags, Timespec, poll};
 
 use super::protocol::{
-    Event, Overrides, Registration, Reply, Request, STRICT_VERSION, Status, VERSION,
+    Event, Overrides, Registration, Reply, Request, STRICT_VERSION, Status, VERSION, Wanted,
 };
 use super::socket::{SocketDir, connect_to_all};
 use crate::dirs::Dirs;
 use crate::error::{Context, Error, Result};
 use crate::ipc::Fd;
 use crate::ipc::channel::Channel;
-use crate::manifest::{read_host_lists, read_override};
+use crate::manifest::{HostLists, read_host_lists, read_override};
+use crate::names::Target;
 use crate::plan::BoxFd;
+use crate::policy::HostLayer;
 
 /// A daemon may exit for idleness just as we connect.
 const ATTEMPTS: usize = 3;
@@ -32,6 +35,8 @@ pub struct DaemonConnection {
     retry_at: Option<Instant>,
     /// The callback ports that the box has to go without.
     pub taken_ports: Vec<u16>,
+    /// The targets that have begun to wait for the user, who has yet to be told.
+    pub newly_waiting: Vec<Target>,
 }
 
 impl DaemonConnection {
@@ -47,6 +52,7 @@ impl DaemonConnection {
             daemon: None,
             retry_at: None,
             taken_ports: Vec::new(),
+            newly_waiting: Vec::new(),
         };
         connection.daemon = Some(connection.connect()?);
         Ok(connection)
@@ -59,7 +65,9 @@ impl DaemonConnection {
             let daemon = SocketDir::open(&self.dirs)?.connect_or_start()?;
             let sent =
                 daemon.send(&request).and_then(|()| daemon.send_bulky(&self.registration, &fds));
-            if let Some(Reply::Registered { taken }) = reply_to(&daemon, sent)? {
+            if let Some(Reply::Registered { taken }) =
+                reply_to(&daemon, sent, &mut self.newly_waiting)?
+            {
                 self.taken_ports = taken;
                 return Ok(daemon);
             }
@@ -98,7 +106,9 @@ impl DaemonConnection {
             return;
         }
         let is_alive = match daemon.receive() {
-            Ok(Some((Reply::Event(event), _))) => answer(daemon, event).is_ok(),
+            Ok(Some((Reply::Event(event), _))) => {
+                answer(daemon, event, &mut self.newly_waiting).is_ok()
+            }
             _ => false,
         };
         if !is_alive {
@@ -106,23 +116,77 @@ impl DaemonConnection {
         }
     }
 
-    /// Leads the host's `port` to the box's for a few minutes.
-    pub fn open_callback(&mut self, port: u16) -> Result<()> {
+    fn request(&mut self, request: &Request) -> Result<Reply> {
         for _ in 0..ATTEMPTS {
             let daemon = self.daemon.take().map_or_else(|| self.connect(), Ok)?;
-            if let Some(reply) = ask(&daemon, &Request::Callback(port)).transpose() {
+            let replied = reply_to(&daemon, daemon.send(request), &mut self.newly_waiting);
+            if let Some(reply) = replied.transpose() {
                 self.daemon = Some(daemon);
-                return reply.map(drop);
+                return reply;
             }
         }
         Err(Error::new("the daemon keeps exiting"))
     }
 
-    /// Once the box has ended: waits for its log to be written, and returns the rules that would
-    /// have let its refused connections through.
-    pub fn finish(self) -> Vec<String> {
+    /// Leads the host's `port` to the box's for a few minutes.
+    pub fn open_callback(&mut self, port: u16) -> Result<()> {
+        self.request(&Request::Callback(port)).map(drop)
+    }
+
+    /// The box's host layers as they are now. `None` if an override cannot be read.
+    pub fn host_layers(&self) -> Option<Vec<HostLayer>> {
+        let layers = &self.registration.hosts;
+        HostLayer::with_overrides(layers, read_host_lists(&HostLayer::override_files(layers))?)
+    }
+
+    /// Replaces the user's answers for this run. A later daemon gets them too.
+    pub fn set_once(&mut self, lists: HostLists) -> Result<()> {
+        HostLayer::set_once(&mut self.registration.hosts, &lists);
+        self.request(&Request::Once(lists)).map(drop)
+    }
+
+    /// The ports that the box reaches on the host, or those that it publishes.
+    pub fn ports(&self, are_published: bool) -> BTreeSet<u16> {
+        let port_of = |(role, _): &(BoxFd, Fd)| match *role {
+            BoxFd::HostPort { port, .. } if !are_published => Some(port),
+            BoxFd::Published { port, .. } if are_published => Some(port),
+            _ => None,
+        };
+        self.box_fds.iter().filter_map(port_of).collect()
+    }
+
+    pub fn listen(&mut self, listeners: Vec<(BoxFd, Fd)>) -> Result<()> {
+        self.request(&Request::Listen(listeners.clone()))?;
+        self.box_fds.extend(listeners);
+        Ok(())
+    }
+
+    pub fn close(&mut self, roles: [BoxFd; 2]) -> Result<()> {
+        self.box_fds.retain(|(role, _)| !roles.contains(role));
+        self.request(&Request::Close(roles)).map(drop)
+    }
+
+    /// Sockets of the box's network namespace, one for each family.
+    pub fn sockets(&mut self) -> Result<Vec<Fd>> {
+        match self.request(&Request::Sockets)? {
+            Reply::Sockets(sockets) if !sockets.is_empty() => Ok(sockets),
+            _ => Err(Error::new("the box hands out no socket")),
+        }
+    }
+
+    pub fn wanted(&mut self) -> Vec<Wanted> {
+        // What a daemon knew has gone with it, so none is started for this.
+        match self.daemon.is_some().then(|| self.request(&Request::Wanted)) {
+            Some(Ok(Reply::Wanted(wanted))) => wanted,
+            _ => Vec::new(),
+        }
+    }
+
+    /// Once the box has ended: waits for its log to be written, and returns what it was refused for
+    /// want of a rule.
+    pub fn finish(self) -> Vec<Wanted> {
         match self.daemon.map(|daemon| ask(&daemon, &Request::Finish)) {
-            Some(Ok(Some(Reply::Finished { wanted }))) => wanted,
+            Some(Ok(Some(Reply::Wanted(wanted)))) => wanted,
             _ => Vec::new(),
         }
     }
@@ -130,28 +194,37 @@ impl DaemonConnection {
 
 /// `None` if the daemon went away instead of answering.
 fn ask(daemon: &Channel, request: &Request) -> Result<Option<Reply>> {
-    reply_to(daemon, daemon.send(request))
+    reply_to(daemon, daemon.send(request), &mut Vec::new())
 }
 
-fn answer(daemon: &Channel, event: Event) -> std::io::Result<()> {
-    let Event::ReadOverrides { serial, files } = event;
-    let lists = read_host_lists(&files.read()?.overrides);
-    daemon.send(&Request::Overrides)?;
-    daemon.send_bulky(&Overrides { serial, lists }, &[])
+fn answer(daemon: &Channel, event: Event, waiting: &mut Vec<Target>) -> std::io::Result<()> {
+    match event {
+        Event::ReadOverrides { serial, files } => {
+            let lists = read_host_lists(&files.read()?.overrides);
+            daemon.send(&Request::Overrides)?;
+            daemon.send_bulky(&Overrides { serial, lists }, &[])?;
+        }
+        Event::Waiting(target) => waiting.push(target),
+    }
+    Ok(())
 }
 
 /// Answers the events that come before it.
-fn next_reply(daemon: &Channel) -> std::io::Result<Option<Reply>> {
+fn next_reply(daemon: &Channel, waiting: &mut Vec<Target>) -> std::io::Result<Option<Reply>> {
     loop {
         match daemon.receive()? {
-            Some((Reply::Event(event), _)) => answer(daemon, event)?,
+            Some((Reply::Event(event), _)) => answer(daemon, event, waiting)?,
             other => return Ok(other.map(|(reply, _)| reply)),
         }
     }
 }
 
-fn reply_to(daemon: &Channel, sent: std::io::Result<()>) -> Result<Option<Reply>> {
-    match sent.and_then(|()| next_reply(daemon)) {
+fn reply_to(
+    daemon: &Channel,
+    sent: std::io::Result<()>,
+    waiting: &mut Vec<Target>,
+) -> Result<Option<Reply>> {
+    match sent.and_then(|()| next_reply(daemon, waiting)) {
         Ok(Some(Reply::Failed(error))) => Err(error.within("the daemon")),
         Ok(reply) => Ok(reply),
         Err(error)
@@ -203,7 +276,7 @@ fn check_readable_by_first_release(dirs: &Dirs) -> Result<()> {
     let reply = old.map(|(_, daemon)| ask(&daemon, &Request::Status)).transpose()?;
     let Some(Reply::Status(status)) = reply.flatten() else { return Ok(()) };
     let apps = status.boxes.into_iter();
-    let files = apps.flat_map(|app| [dirs.override_file(None), dirs.override_file(Some(&app))]);
+    let files = apps.flat_map(|app| dirs.override_files(&app));
     for file in files {
         if read_override(&file).is_ok_and(|layer| layer.has_newer_keys()) {
             return Err(Error::new(format!(

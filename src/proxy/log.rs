@@ -59,6 +59,8 @@ pub enum Via {
     Transparent,
     Dns,
     HostPort,
+    /// To a port of the box's own loopback on which nothing listens.
+    Loopback,
     Publish,
     /// From the user's browser, with the answer to a login.
     Callback,

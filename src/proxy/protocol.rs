@@ -6,13 +6,14 @@
 
 use std::ffi::OsString;
 
+use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
 use super::routes::Routes;
 use crate::error::Error;
-use crate::ipc::Sealed;
+use crate::ipc::{Fd, Sealed};
 use crate::manifest::HostLists;
-use crate::names::AppName;
+use crate::names::{AppName, Target};
 use crate::plan::BoxFd;
 use crate::policy::{ClosedHost, HostLayer};
 use crate::secrets::HostSecrets;
@@ -28,6 +29,16 @@ pub enum Request {
     Register(Vec<BoxFd>),
     /// On a box's connection: lead this port of the host's to the box's for a while.
     Callback(u16),
+    /// On a box's connection: the user's answers for this run are now these.
+    Once(HostLists),
+    /// On a box's connection: serve these listeners of ports too.
+    Listen(Vec<(BoxFd, Fd)>),
+    /// On a box's connection: stop serving these, and cut their connections.
+    Close([BoxFd; 2]),
+    /// On a box's connection: hand over a socket of the box's namespace for each family.
+    Sockets,
+    /// On a box's connection: what does it want that no rule decides?
+    Wanted,
     /// On a box's connection: it has ended.
     Finish,
     /// [`Overrides`] follow as a bulky message, in answer to [`Event::ReadOverrides`].
@@ -48,10 +59,9 @@ pub enum Reply {
         taken: Vec<u16>,
     },
     Failed(Error),
-    /// The rules that would have let the box's refused connections through.
-    Finished {
-        wanted: Vec<String>,
-    },
+    Sockets(Vec<Fd>),
+    /// Also the reply to `Finish`.
+    Wanted(Vec<Wanted>),
     Status(Status),
     /// This is no reply, and can come at any time: also between a request and its reply.
     Event(Event),
@@ -61,6 +71,18 @@ pub enum Reply {
 pub enum Event {
     /// The daemon can open no file, so it asks for the host lists in a box's overrides.
     ReadOverrides { serial: u64, files: Sealed<Files> },
+    /// A connection to this target has begun to wait for the user.
+    Waiting(Target),
+}
+
+/// A target that a box has tried to reach, and that no rule decides.
+#[derive(Debug, Clone, Serialize, Deserialize)]
+pub struct Wanted {
+    pub target: Target,
+    /// How many connections wait for an answer. The others have been refused.
+    pub waiting: usize,
+    /// When it was last tried.
+    pub time: Timestamp,
 }
 
 #[derive(Debug, Serialize, Deserialize)]
@@ -79,6 +101,8 @@ pub struct Registration {
     pub closed_hosts: Vec<ClosedHost>,
     pub routes: Routes,
     pub callback_ports: Vec<u16>,
+    /// How long a connection that no rule decides waits for the user, if it does.
+    pub ask_seconds: Option<u32>,
     pub files: Sealed<Files>,
     pub secrets: Option<Sealed<HostSecrets>>,
     pub connections_per_app: u32,

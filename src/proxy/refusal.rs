@@ -7,6 +7,10 @@ use crate::text::shown_word;
 #[derive(Debug, Clone)]
 pub enum Refusal {
     Unlisted,
+    /// No rule allows it, and the user was asked in vain, for this reason.
+    Unanswered(String),
+    /// Nothing listens on this port of the box's loopback. The text is the cure.
+    ClosedPort(String),
     /// The host is allowed only for other methods or paths.
     UnlistedRequest(Box<RequestLine>),
     /// A rule by method or path has come since the box's CA was made.
@@ -42,6 +46,10 @@ impl Refusal {
     pub fn cause(&self) -> String {
         match self {
             Self::Unlisted => "no rule allows it".into(),
+            Self::Unanswered(why) => format!("no rule allows it, and {why}"),
+            Self::ClosedPort(cure) => {
+                format!("the box has a localhost of its own; for this machine's: {cure}")
+            }
             Self::UnlistedRequest(request) => format!("no rule allows {request}"),
             Self::CannotIntercept => "its rule by method or path is newer than the box".into(),
             Self::Closed(closed) => closed.cause.clone(),
@@ -66,7 +74,9 @@ impl Refusal {
     pub fn explain(&self, app: &AppName, target: &Target) -> String {
         let allow = format!("appbox allow {app} {}", shown_word(target.as_rule()));
         let cure = match self {
-            Self::Unlisted => format!(" To allow it, run outside the box: {allow}"),
+            Self::Unlisted | Self::Unanswered(_) => {
+                format!(" To allow it, run outside the box: {allow}")
+            }
             Self::UnlistedRequest(request) => format!(
                 " To allow it, run outside the box: appbox allow {app} {}",
                 shown_word(request.as_rule(&target.as_rule()))
@@ -79,6 +89,7 @@ impl Refusal {
             Self::Denied(ListedRule { origin: Origin::Project(_), .. }) => {
                 format!(" To allow it, remove that rule and run outside the box: {allow}")
             }
+            Self::Denied(ListedRule { origin: Origin::Once, .. }) => String::new(),
             Self::Denied(listed) => {
                 let lift = shown_word(format!("!{}", listed.rule));
                 format!(" To allow it, run outside the box: appbox deny {app} {lift} && {allow}")
@@ -87,7 +98,7 @@ impl Refusal {
                 format!(" To see where, run outside the box: appbox explain {app}")
             }
             Self::Address(AddressClass::Loopback) => format!(
-                " To reach the host's own port, start the app with --host-port {}",
+                " To reach the host's own port, run outside the box: appbox override {app} --host-port {}",
                 target.port
             ),
             Self::Address(AddressClass::Private | AddressClass::LinkLocal) => {

@@ -73,6 +73,12 @@ impl Routes {
         }
     }
 
+    /// Whether the user's config knows `host` as one of their own network.
+    pub fn names(&self, host: &Host) -> bool {
+        self.private_hosts.iter().any(|rule| rule.names(host))
+            || self.resolve.iter().any(|(from, _)| from.host == *host)
+    }
+
     /// Whether the daemon looks at the addresses of `target`. An upstream proxy resolves names
     /// itself, but `*` should still not open a company's intranet.
     pub fn checks_addresses(&self, target: &Target, rule: &ListedRule) -> bool {

@@ -3,7 +3,7 @@
 use std::fs::File;
 use std::io::ErrorKind::{BrokenPipe, ConnectionReset};
 use std::io::{Read, Seek};
-use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
+use std::os::fd::{AsFd, AsRawFd, BorrowedFd, OwnedFd};
 
 use rustix::event::{PollFd, PollFlags, Timespec, poll};
 use rustix::process::{Pid, PidfdFlags, Signal};
@@ -182,6 +182,15 @@ impl Sandbox {
         let step = "cannot take hold of the box";
         let child = self.child.ok_or(Error::new(step))?;
         rustix::process::pidfd_open(child, PidfdFlags::empty()).map(Fd::new).context(step)
+    }
+
+    /// The id of that process, which is in the box's network namespace.
+    pub fn pid(&self) -> Option<Pid> {
+        let Some(init) = &self.init else { return self.child };
+        let about =
+            std::fs::read_to_string(format!("/proc/self/fdinfo/{}", init.as_raw_fd())).ok()?;
+        let number = about.lines().find_map(|line| line.strip_prefix("Pid:"))?.trim().parse().ok();
+        Pid::from_raw(number.filter(|number| *number > 0)?)
     }
 
     /// Does not wait.

@@ -18,4 +18,5 @@ pub use self::handle::{FirstProcess, Sandbox};
 pub use self::live::{NewSecrets, WatchProcess, Watcher, forward_files};
 pub use self::messages::{ExecRequest, Order, Report};
 pub use self::mount::masks::Handles;
+pub use self::network::{BoxFds, listen_in_box, listening_ports, publish};
 pub use self::streams::PtyRequest;

@@ -36,6 +36,9 @@ pub struct Listing {
     /// A box of the first release does not.
     #[serde(default)]
     pub lists_mount_points: bool,
+    /// The project whose own overrides it has, by its main work tree.
+    #[serde(default)]
+    pub here: Option<String>,
 }
 
 /// By which a graphical app's next launch knows this box. Both are hashes.
@@ -57,6 +60,10 @@ pub enum Call {
     #[serde(rename = "Lend")]
     ForwardFiles,
     End,
+    /// With a channel on which a change to its settings waits. The reply is what the user should know.
+    Change,
+    /// With a channel, on which to send what the box wants of the user.
+    Requests,
 }
 
 /// A supervisor's own entry, which goes when this is dropped.

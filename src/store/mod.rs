@@ -22,7 +22,7 @@ pub use self::boxes::{Call, Joining, Listing, Registered, RunningBox, Turn};
 pub use self::export::{Export, write_export};
 pub use self::homes::{Home, Replaced, Use};
 pub use self::login::Login;
-pub use self::overrides::{change_override, remove_override};
+pub use self::overrides::{change_override, project_overrides_of, remove_override};
 pub use self::programs::{Fetched, NewProgram};
 pub use self::settings::{Extent, Item, Settings, users_path};
 pub use self::snapshots::{NewSnapshot, Snapshot, SnapshotName};

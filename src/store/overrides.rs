@@ -1,10 +1,13 @@
 //! Changing override files, which are the user's own to edit as well.
 
+use std::collections::BTreeSet;
 use std::os::unix::fs::PermissionsExt;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
+use crate::dirs::Dirs;
 use crate::error::{Error, Result};
 use crate::manifest::{IsInherited, Layer, Source, merge_into_override, parse_override};
+use crate::names::AppName;
 use crate::text::shown;
 use crate::tree;
 
@@ -65,6 +68,12 @@ pub fn change_override(
     let real = path.canonicalize().unwrap_or(path.into());
     let mode = real.metadata().map_or(0o600, |meta| meta.permissions().mode() & 0o777);
     tree::write_atomically(&real, merged()?.0.as_bytes(), mode)
+}
+
+/// Those that `name`, which is an app's or `global`, has for single projects.
+pub fn project_overrides_of(dirs: &Dirs, name: &AppName) -> BTreeSet<PathBuf> {
+    let projects = std::fs::read_dir(dirs.project_overrides()).into_iter().flatten().flatten();
+    projects.map(|it| it.path().join(format!("{name}.toml"))).filter(|file| file.exists()).collect()
 }
 
 pub fn remove_override(path: &Path) -> Result<()> {

@@ -1,6 +1,7 @@
-//! The calls to Landlock and seccomp that crates leave out.
+//! The calls to Landlock, seccomp and socket filters that crates leave out.
 
 use std::io;
+use std::os::fd::{AsRawFd, BorrowedFd};
 
 use super::checked;
 
@@ -26,6 +27,18 @@ pub fn install_filter(program: &[Instruction]) -> io::Result<()> {
     };
     // gVisor doesn't know that flag.
     install(flags).or_else(|_| install(0)).map(drop)
+}
+
+/// Has a classic BPF program choose the packets that `socket` gets.
+pub fn attach_filter(socket: BorrowedFd<'_>, program: &[Instruction]) -> io::Result<()> {
+    let len = u16::try_from(program.len()).map_err(io::Error::other)?;
+    let program = libc::sock_fprog { len, filter: program.as_ptr().cast_mut() };
+    let (value, size) = ((&raw const program).cast(), size_of_val(&program) as libc::socklen_t);
+    // SAFETY: the kernel copies `len` instructions from a slice of that length, and writes nothing.
+    checked(unsafe {
+        libc::setsockopt(socket.as_raw_fd(), libc::SOL_SOCKET, libc::SO_ATTACH_FILTER, value, size)
+    })
+    .map(drop)
 }
 
 /// The kernel's Landlock version, if it has Landlock and has it on.

@@ -1,6 +1,9 @@
 //! The user's terminal, which the app never holds: it gets one of its own, and this relays.
 
+mod escapes;
 mod modes;
+mod screen;
+mod keyboard;
 #[cfg(any(test, fuzzing))]
 pub mod checks;
 mod relay;
@@ -13,6 +16,7 @@ use rustix::termios::{
     tcgetwinsize, tcsetattr, tcsetwinsize,
 };
 
+pub use self::keyboard::MenuInput;
 pub use self::relay::Relay;
 use crate::error::{Context, Result};
 use crate::sandbox::PtyRequest;

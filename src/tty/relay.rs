@@ -1,6 +1,6 @@
 //! Moving bytes between the user's terminal and the box's.
 //!
-//! Output always flows. Input flows only while the relay is *engaged*, with the user's terminal
+//! Output flows unless the menu is open. Input flows only while the relay is *engaged*, with the user's terminal
 //! raw so that the box's own does the echoing and the signals. An interactive run engages at once.
 //! In a pipeline it waits until the app asks, since the keyboard may be a pager's.
 
@@ -11,17 +11,22 @@ use rustix::event::{PollFd, PollFlags, Timespec};
 use rustix::io::Errno;
 use rustix::pty::OpenptFlags;
 use rustix::termios::{
-    LocalModes, OptionalActions, OutputModes, SpecialCodeIndex, Termios, tcgetattr, tcsetattr,
+    LocalModes, OptionalActions, OutputModes, SpecialCodeIndex, Termios, Winsize, tcgetattr,
+    tcgetwinsize, tcsetattr, tcsetwinsize,
 };
 
-use super::modes::Modes;
+use super::keyboard::{Keyboard, MenuInput};
+use super::screen::Screen;
 use super::{RELAY_MARK, Terminal, is_another_relays};
+use crate::manifest::MenuKey;
 
 const CHUNK: usize = 16 << 10;
 /// More than a terminal can hold, so that draining it ends even if something keeps writing.
 const MAX_DRAINED_CHUNKS: usize = 64;
 /// Shells send no signal when they bring a running job to the foreground, so we have to look.
 const LOOK_INTERVAL: Duration = Duration::from_millis(100);
+/// For so long an app has a narrower window, so that it draws its screen anew.
+const REDRAW_TIME: Duration = Duration::from_millis(150);
 
 pub struct Relay {
     terminal: Terminal,
@@ -33,14 +38,20 @@ pub struct Relay {
     wanted: bool,
     to_app: Vec<u8>,
     to_user: Vec<u8>,
-    modes: Modes,
+    screen: Screen,
+    keyboard: Keyboard,
+    is_covered: bool,
+    /// Bytes of ours that wait until the app's output is between two sequences.
+    aside: Vec<u8>,
+    /// When the app gets its real size back.
+    redrawn_at: Option<Instant>,
     next_look: Instant,
     saw_unread_line: bool,
     saw_interrupt_key: bool,
 }
 
 impl Relay {
-    pub fn new(terminal: Terminal, master: OwnedFd) -> Self {
+    pub fn new(terminal: Terminal, master: OwnedFd, menu_key: MenuKey) -> Self {
         terminal.copy_settings_to(&master);
         Self {
             wanted: terminal.is_interactive(),
@@ -49,7 +60,11 @@ impl Relay {
             saved: None,
             to_app: Vec::new(),
             to_user: Vec::new(),
-            modes: Modes::default(),
+            screen: Screen::default(),
+            keyboard: Keyboard::new(menu_key),
+            is_covered: false,
+            aside: Vec::new(),
+            redrawn_at: None,
             next_look: Instant::now() + LOOK_INTERVAL,
             saw_unread_line: false,
             saw_interrupt_key: false,
@@ -124,6 +139,7 @@ impl Relay {
 
     /// Shows all that the app has written, and gives the terminal back as it was found.
     pub fn release(&mut self) {
+        self.uncover();
         for _ in 0..MAX_DRAINED_CHUNKS {
             self.flush();
             if !self.read_output() {
@@ -131,7 +147,7 @@ impl Relay {
             }
         }
         if self.terminal.is_foreground() {
-            self.to_user.extend(self.modes.undo().bytes());
+            self.to_user.extend(self.screen.modes.undo().bytes());
         }
         self.flush();
         self.disengage();
@@ -147,8 +163,11 @@ impl Relay {
         }
     }
 
-    /// Lets `say` write whole lines of our own amid the app's output.
+    /// Lets `say` write whole lines of our own amid the app's output, unless the menu is open.
     pub fn interject(&mut self, say: impl FnOnce()) {
+        if self.is_covered {
+            return;
+        }
         self.flush();
         let device = &self.terminal.device;
         let modes = self.saved.as_ref().zip(tcgetattr(device).ok());
@@ -161,11 +180,72 @@ impl Relay {
         let _ = tcsetattr(device, OptionalActions::Now, &raw);
     }
 
+    /// Whether the app takes its input in lines, and so has no screen that a line of ours could spoil.
+    pub fn app_writes_lines(&self) -> bool {
+        let modes = self.master.as_ref().and_then(|master| tcgetattr(master).ok());
+        modes.is_some_and(|modes| modes.local_modes.contains(LocalModes::ICANON))
+            && !self.screen.modes.is_on_alternate_screen()
+    }
+
+    /// Sends the terminal `sequences` that leave its screen as it is.
+    pub fn signal_user(&mut self, sequences: &str) {
+        self.aside = sequences.into();
+        self.add_aside();
+    }
+
+    fn add_aside(&mut self) {
+        if self.is_covered || self.screen.is_at_rest() {
+            self.to_user.append(&mut self.aside);
+        }
+    }
+
+    /// Rows and columns.
+    pub fn size(&self) -> (usize, usize) {
+        let size = tcgetwinsize(&self.terminal.device)
+            .ok()
+            .filter(|size| size.ws_row > 0 && size.ws_col > 0);
+        size.map_or((24, 80), |size| (size.ws_row.into(), size.ws_col.into()))
+    }
+
+    pub fn is_covered(&self) -> bool {
+        self.is_covered
+    }
+
+    /// Shows `text` in place of the app, whose output waits meanwhile.
+    pub fn cover(&mut self, text: &str) {
+        let is_new = !std::mem::replace(&mut self.is_covered, true);
+        if is_new {
+            self.to_user.extend(self.screen.leave().bytes());
+        }
+        self.to_user.extend(Screen::page(text).bytes());
+        if is_new {
+            // No key can be an answer to the menu before that has been written.
+            self.flush();
+            self.keyboard.hold_choices(Instant::now());
+        }
+    }
+
+    /// Gives the app its screen and the keyboard back.
+    pub fn uncover(&mut self) {
+        self.keyboard.close_menu();
+        if !std::mem::take(&mut self.is_covered) {
+            return;
+        }
+        let (bytes, needs_redraw) = self.screen.restore();
+        self.to_user.extend(bytes);
+        if needs_redraw
+            && let (Some(master), Ok(size)) = (&self.master, tcgetwinsize(&self.terminal.device))
+        {
+            let _ = tcsetwinsize(master, Winsize { ws_col: size.ws_col.saturating_sub(1), ..size });
+            self.redrawn_at = Some(Instant::now() + REDRAW_TIME);
+        }
+    }
+
     /// The reverse of [`Self::release`], after `fg` or `bg`.
     pub fn resume(&mut self) {
         self.engage();
         if self.is_engaged() {
-            self.to_user.extend(self.modes.redo().bytes());
+            self.to_user.extend(self.screen.modes.redo().bytes());
         }
     }
 
@@ -176,10 +256,8 @@ impl Relay {
     }
 
     pub fn resize(&self) {
-        if let (Some(master), Ok(size)) =
-            (&self.master, rustix::termios::tcgetwinsize(&self.terminal.device))
-        {
-            let _ = rustix::termios::tcsetwinsize(master, size);
+        if let (Some(master), Ok(size)) = (&self.master, tcgetwinsize(&self.terminal.device)) {
+            let _ = tcsetwinsize(master, size);
         }
     }
 
@@ -193,7 +271,7 @@ impl Relay {
             events
         };
         vec![
-            PollFd::new(master, events(self.to_user.is_empty(), !self.to_app.is_empty())),
+            PollFd::new(master, events(self.takes_output(), !self.to_app.is_empty())),
             PollFd::new(
                 &self.terminal.device,
                 events(self.takes_input(), !self.to_user.is_empty()),
@@ -202,15 +280,24 @@ impl Relay {
     }
 
     pub fn due(&self) -> Option<Instant> {
+        [self.look_due(), self.keyboard.due(), self.redrawn_at].into_iter().flatten().min()
+    }
+
+    fn look_due(&self) -> Option<Instant> {
         let may_engage = self.wanted || self.terminal.streams[0];
         (may_engage && !self.is_engaged() && !self.has_hung_up()).then_some(self.next_look)
     }
 
-    /// Moves whatever can be moved without waiting.
-    pub fn pump(&mut self) {
-        if self.due().is_some_and(|due| due <= Instant::now()) {
+    /// Moves whatever can be moved without waiting. Returns the keys that are the menu's.
+    pub fn pump(&mut self) -> Vec<MenuInput> {
+        let (now, mut for_menu) = (Instant::now(), Vec::new());
+        if self.look_due().is_some_and(|due| due <= now) {
             self.look();
         }
+        if self.redrawn_at.take_if(|due| *due <= now).is_some() {
+            self.resize();
+        }
+        self.keyboard.expire(now, &mut self.to_app);
         let device = self.terminal.device.as_fd();
         let mut hung_up = is_ready(device, PollFlags::HUP);
         if self.takes_input() && is_ready(device, PollFlags::IN) {
@@ -221,8 +308,8 @@ impl Relay {
                         .saved
                         .as_ref()
                         .map(|modes| modes.special_codes[SpecialCodeIndex::VINTR]);
-                    self.saw_interrupt_key |= key.is_some_and(|key| input[..length].contains(&key));
-                    self.to_app.extend(&input[..length]);
+                    for_menu = self.keyboard.feed(&input[..length], now, &mut self.to_app);
+                    self.saw_interrupt_key |= key.is_some_and(|key| self.to_app.contains(&key));
                 }
                 Err(Errno::AGAIN | Errno::INTR) => {}
                 _ if !self.terminal.is_foreground() => self.saved = None,
@@ -232,12 +319,14 @@ impl Relay {
         if let Some(master) = &self.master {
             let _ = write_some(master, &mut self.to_app);
         }
-        if self.to_user.is_empty() {
+        if self.takes_output() {
             self.read_output();
+            self.add_aside();
         }
         if hung_up || write_some(&self.terminal.device, &mut self.to_user).is_err() {
             self.hang_up();
         }
+        for_menu
     }
 
     /// Closes the box's terminal, so that the app's reads and writes fail as they would outside.
@@ -258,6 +347,10 @@ impl Relay {
         self.engage();
     }
 
+    fn takes_output(&self) -> bool {
+        self.to_user.is_empty() && !self.is_covered
+    }
+
     fn takes_input(&self) -> bool {
         self.is_engaged() && self.to_app.is_empty()
     }
@@ -271,7 +364,7 @@ impl Relay {
             return false;
         };
         let output = &output[..length];
-        self.modes.observe(output);
+        self.screen.observe(output);
         let adds_returns = !(self.is_engaged() && self.terminal.is_interactive())
             && tcgetattr(&self.terminal.device).is_ok_and(|modes| {
                 modes.output_modes.contains(OutputModes::OPOST | OutputModes::ONLCR)

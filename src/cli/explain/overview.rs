@@ -27,6 +27,7 @@ pub fn text(launch: &Launch) -> Result<String> {
     let mut lines = vec![
         ("Command", plan.command.iter().map(shown_word).collect::<Vec<_>>().join(" ")),
         ("Project", project),
+        ("Preset", policy.preset.to_string()),
         ("Starts in", short(&plan.working_directory)),
         ("Variables", names.join(", ")),
     ];
@@ -104,13 +105,20 @@ fn network(launch: &Launch) -> Result<Vec<Vec<String>>> {
     let listed = |verdict: &'static str| {
         move |rule: &ListedRule| row(verdict, rule.to_string(), rule.origin.to_string())
     };
+    let is_overruled =
+        |allow: &&ListedRule| rules.deny.iter().any(|deny| deny.rule.overrules(&allow.rule));
     let mut rows: Vec<_> = rules
         .allow
         .iter()
+        .filter(|allow| !is_overruled(allow))
         .map(listed("allowed"))
         .chain(rules.deny.iter().map(listed("denied")))
         .collect();
-    rows.push(row("denied", "all other hosts".into(), String::new()));
+    rows.push(if policy.ask.value {
+        row("asked", "all other hosts".into(), policy.ask.origin.to_string())
+    } else {
+        row("denied", "all other hosts".into(), String::new())
+    });
     rows.extend(policy.host_ports.iter().map(|port| {
         row("allowed", format!("localhost:{port}"), "the host's, by `host_ports`".into())
     }));

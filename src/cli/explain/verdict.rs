@@ -68,6 +68,9 @@ pub fn on_host(launch: &Launch, target: &Target, request: Option<&RequestLine>) 
                 Some(closed) => {
                     answer("denied", closed.cause, Some(format!("{hint}; or: {}", closed.cure)))
                 }
+                None if policy.ask.value => {
+                    answer("denied", "no rule allows it, so you would be asked".into(), Some(hint))
+                }
                 None => answer("denied", "no rule allows it".into(), Some(hint)),
             }
         }

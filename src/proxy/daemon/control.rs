@@ -7,6 +7,7 @@ use std::time::Duration;
 
 use super::shared::Daemon;
 use crate::error::{Context, Error, Result};
+use crate::ipc::Fd;
 use crate::ipc::channel::Channel;
 use crate::plan::BoxFd;
 use crate::process::peer_of;
@@ -68,7 +69,8 @@ async fn serve(daemon: &Daemon, client: &Connection) -> Result<()> {
             // The asker takes this connection's end for the daemon's.
             return std::future::pending().await;
         }
-        Some(Request::Callback(_) | Request::Overrides | Request::Finish) | None => return Ok(()),
+        // The others are for a box's connection.
+        _ => return Ok(()),
     }
     // This lets the connections that have just been denied close before the command returns.
     tokio::task::yield_now().await;
@@ -101,27 +103,51 @@ async fn serve_box(daemon: &Daemon, supervisor: &Connection, roles: Vec<BoxFd>) 
     }
     send(supervisor, &Reply::Registered { taken });
 
-    loop {
-        match receive(supervisor).await {
-            Ok(Some(Request::Callback(port))) => match daemon.callbacks.open(&session, port, false)
-            {
-                Ok(()) => send(supervisor, &Reply::Done),
-                Err(error) => send(supervisor, &Reply::Failed(error)),
-            },
-            Ok(Some(Request::Overrides)) => match receive_bulky(supervisor).await {
-                Ok((overrides, _)) => session.apply_overrides(overrides).await,
-                Err(_) => break,
-            },
+    while let Ok(Some(request)) = receive(supervisor).await {
+        let reply = match request {
+            Request::Callback(port) => {
+                daemon.callbacks.open(&session, port, false).map(|()| Reply::Done)
+            }
+            Request::Once(lists) => {
+                session.apply_once(&lists).await;
+                Ok(Reply::Done)
+            }
+            Request::Listen(listeners) => listen(&session, listeners).map(|()| Reply::Done),
+            Request::Close(roles) => {
+                session.close_listeners(&roles);
+                Ok(Reply::Done)
+            }
+            Request::Sockets => sockets_of(&session).await.map(Reply::Sockets),
+            Request::Wanted => Ok(Reply::Wanted(session.wanted())),
+            Request::Overrides => {
+                let Ok((overrides, _)) = receive_bulky(supervisor).await else { break };
+                session.apply_overrides(overrides).await;
+                continue;
+            }
             _ => break,
-        }
+        };
+        // This lets what has just been denied close before the supervisor goes on.
+        tokio::task::yield_now().await;
+        send(supervisor, &reply.unwrap_or_else(Reply::Failed));
     }
 
     session.stop_accepting();
     let _ = tokio::time::timeout(SETTLING, session.quiet()).await;
-    send(supervisor, &Reply::Finished { wanted: session.wanted() });
+    send(supervisor, &Reply::Wanted(session.wanted()));
     let _ = tokio::time::timeout(LINGER_TIMEOUT, session.quiet()).await;
     session.cut_off();
     Ok(())
+}
+
+fn listen(session: &Rc<Session>, listeners: Vec<(BoxFd, Fd)>) -> Result<()> {
+    let owned = listeners.into_iter().map(|(role, fd)| Ok((role, fd.into_owned()?)));
+    accept::serve(session, owned.collect::<std::io::Result<_>>().context("cannot take the port")?)
+}
+
+async fn sockets_of(session: &Session) -> Result<Vec<Fd>> {
+    let step = "cannot get a socket in the box";
+    let sockets = session.socket_source().context(step)?.sockets().await.context(step)?;
+    Ok(sockets.into_iter().map(Fd::new).collect())
 }
 
 /// Has each box's supervisor read its overrides, and waits for the answers.

@@ -80,13 +80,17 @@ impl LogEntry {
         refusal
     }
 
+    pub fn withdraw_refusal(&self) {
+        self.refusal.take();
+    }
+
     /// Where a secret or a gateway is why the app's own host has no rule, the refusal says so.
     fn refuse_unlisted(&self) -> Refusal {
         self.rule.take();
         if let Some(request) = self.request.as_ref().filter(|_| self.is_judged_by_request) {
             return self.refuse(Refusal::UnlistedRequest(request.clone().into()));
         }
-        self.session.note_unlisted(&self.target);
+        self.session.undecided.note(&self.target);
         for closed in &self.session.closed_hosts {
             if closed.rule.allows(&self.target) {
                 return self.refuse(Refusal::Closed(closed.clone().into()));

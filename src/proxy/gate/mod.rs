@@ -7,6 +7,7 @@
 //! and each attempt has a [`LogEntry`], which writes its line in the app's log.
 
 mod log_entry;
+mod ask;
 mod dial;
 
 use std::rc::Rc;
@@ -71,8 +72,11 @@ impl Client {
         }
 
         // 3. The host lists as they are now. A `deny` rule beats any `allow` rule, and a target
-        // that no rule names is refused.
-        let verdict = self.session.rules.current().verdict(&entry.target);
+        // that no rule names is refused. With `ask`, it first waits for the user to add a rule.
+        let mut verdict = self.session.rules.current().verdict(&entry.target);
+        if verdict.rule().is_none() && ask::is_asked_about(&self.session, &entry.target) {
+            verdict = Box::pin(ask::await_answer(entry)).await?;
+        }
         entry.allowed_by(verdict)
     }
 
@@ -176,14 +180,12 @@ impl Admitted {
 }
 
 /// Ports that are granted by number: `host_ports`, `publish`, and the callback port of a login. They
-/// only join the box's loopback to the host's, so no host list judges them and `appbox deny` does not
-/// close them. Each has a listener of its own, which fixes the port. A gateway's port is the
+/// only join the box's loopback to the host's, so no host list judges them. Each has a listener of its own, which fixes the port. A gateway's port is the
 /// exception: it takes the steps above, as `localhost` and that port.
 impl Client {
     /// For a connection in either direction. `setting` names the grant in the log.
     pub fn admit_port(&self, port: u16, via: Via, setting: &str) -> Result<LogEntry, Refusal> {
-        let target = Target { host: Host::Name("localhost".into()), port };
-        let entry = LogEntry::new(&self.session, target, via);
+        let entry = LogEntry::new(&self.session, Target::on_localhost(port), via);
         entry.note_rule(setting);
         self.check_limit(&entry)?;
         Ok(entry)
@@ -198,15 +200,18 @@ impl Client {
     }
 }
 
-/// Whether the box's name server may answer for `name`: yes, if the rules allow it on any port. The
-/// answer is a fake address, and a connection to that is judged like any other.
+/// Whether the box's name server may answer for `name`: yes, if the rules allow it on any port, or
+/// the user would be asked about it. The answer is a fake address, and a connection to that is judged like any other.
 ///
 /// Only a refusal is logged, and only once for a query that `is_repeat`.
 pub async fn may_resolve(session: &Rc<Session>, name: &Host, is_repeat: bool) -> bool {
     // Rules that cannot be read allow nothing, so this only has them read again.
     session.rules.are_readable().await;
     let verdict = session.rules.current().verdict_on_any_port(name);
-    if verdict.is_allowed() {
+    let on_the_web = Target { host: name.clone(), port: 443 };
+    if verdict.is_allowed()
+        || (verdict.rule().is_none() && ask::is_asked_about(session, &on_the_web))
+    {
         return true;
     }
     if !is_repeat {

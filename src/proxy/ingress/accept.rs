@@ -8,7 +8,7 @@ use tokio::net::TcpStream;
 use tokio::task::spawn_local;
 use tokio::time::{sleep, timeout};
 
-use super::{dns, ports, socks, transparent};
+use super::{closed_ports, dns, ports, socks, transparent};
 use crate::error::{Context, Result};
 use crate::plan::BoxFd;
 
@@ -35,10 +35,20 @@ pub fn serve(session: &Rc<Session>, box_fds: Vec<(BoxFd, OwnedFd)>) -> Result<()
                 tokio::select! { () = dns::serve(&session, &socket) => {}, () = session.stopped_accepting() => {} }
                 drop((socket, presence));
             });
+        } else if role == BoxFd::Refusals {
+            let socket = Readable::new(fd).context(step)?;
+            spawn_local(async move {
+                closed_ports::watch(&session, socket).await;
+                drop(presence);
+            });
         } else {
             let listener = Readable::new(std::net::TcpListener::from(fd)).context(step)?;
+            session.add_listener(role);
             spawn_local(async move {
-                accept_all(&session, role, listener).await;
+                tokio::select! {
+                    () = accept_all(&session, role, listener) => {}
+                    () = session.closing_of(role) => {}
+                }
                 drop(presence);
             });
         }
@@ -102,8 +112,6 @@ async fn answer(client: &Client, role: BoxFd, stream: TcpStream) {
             }
         }
         BoxFd::Transparent => Box::pin(transparent::serve(client, stream)).await,
-        BoxFd::HostPort { port, .. } => Box::pin(ports::reach_host(client, stream, port)).await,
-        BoxFd::Published { port, .. } => Box::pin(ports::reach_box(client, stream, port)).await,
-        _ => {}
+        _ => Box::pin(ports::serve(client, role, stream)).await,
     }
 }

@@ -4,6 +4,7 @@ pub mod dns;
 pub mod socks;
 mod transparent;
 mod ports;
+mod closed_ports;
 pub mod accept;
 mod callbacks;
 

@@ -4,12 +4,25 @@ use std::io;
 
 use tokio::net::TcpStream;
 
+use crate::plan::BoxFd;
 use crate::proxy::gate::Client;
 use crate::proxy::log::Via;
 use crate::proxy::refusal::Refusal;
 use crate::proxy::relay::tunnel;
 
-pub async fn reach_host(client: &Client, inside: TcpStream, port: u16) {
+/// The connection lasts only while its port is granted.
+pub async fn serve(client: &Client, role: BoxFd, stream: TcpStream) {
+    let carrying = async {
+        match role {
+            BoxFd::HostPort { port, .. } => reach_host(client, stream, port).await,
+            BoxFd::Published { port, .. } => reach_box(client, stream, port).await,
+            _ => {}
+        }
+    };
+    tokio::select! { () = carrying => {}, () = client.session.closing_of(role) => {} }
+}
+
+async fn reach_host(client: &Client, inside: TcpStream, port: u16) {
     if let Some(gateway) = client.session.gateway_at(port) {
         if let Ok(opened) = client.open(&gateway, Via::HostPort).await {
             return opened.run(client, inside, Vec::new()).await;
@@ -20,7 +33,7 @@ pub async fn reach_host(client: &Client, inside: TcpStream, port: u16) {
     tunnel::reset_on_close(&inside);
 }
 
-pub async fn reach_box(client: &Client, outside: TcpStream, port: u16) {
+async fn reach_box(client: &Client, outside: TcpStream, port: u16) {
     let inside = client.session.connect_inside(port).await;
     carry_in(client, outside, port, Via::Publish, inside).await
 }

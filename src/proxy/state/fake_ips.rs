@@ -105,6 +105,13 @@ impl FakeIps {
         }
     }
 
+    /// For a box that asks, since a connection to any address may then be allowed.
+    pub async fn route_everything(&self) {
+        if let (Some(routes), Ok(())) = (&self.routes, self.redirect().await) {
+            let _ = netlink::route_everything_locally(routes.as_fd(), OWN_ADDRESS);
+        }
+    }
+
     async fn redirect(&self) -> Result<(), String> {
         let attempt = async {
             let filter = self.filter.as_ref().ok_or(io::ErrorKind::Unsupported)?.try_clone()?;

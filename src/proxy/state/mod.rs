@@ -6,6 +6,7 @@ mod rules;
 mod tls;
 mod fake_ips;
 mod socket_source;
+mod undecided;
 mod session;
 
 pub use self::injector::{ask_for_plain_reply, is_plain_reply};

@@ -3,7 +3,7 @@
 //! The daemon can open no file. It asks the box's supervisor, or the command that has changed an
 //! override, to read the overrides and send their lists.
 
-use std::cell::Cell;
+use std::cell::{Cell, RefCell};
 use std::rc::Weak;
 use std::time::Duration;
 
@@ -12,6 +12,8 @@ use tokio::time::{Instant, timeout_at};
 
 use crate::ipc::Sealed;
 use crate::ipc::channel::Channel;
+use crate::manifest::HostLists;
+use crate::names::Target;
 use crate::policy::{HostLayer, HostRules, Verdict};
 use crate::proxy::protocol::{Event, Files, Overrides, Reply};
 use crate::sys::readable::Readable;
@@ -22,7 +24,7 @@ const REREAD_AFTER: Duration = Duration::from_millis(100);
 const ANSWER_TIMEOUT: Duration = Duration::from_secs(2);
 
 pub struct Rules {
-    layers: Vec<HostLayer>,
+    layers: RefCell<Vec<HostLayer>>,
     files: Sealed<Files>,
     supervisor: Weak<Readable<Channel>>,
     current: watch::Sender<HostRules>,
@@ -47,7 +49,7 @@ impl Rules {
         supervisor: Weak<Readable<Channel>>,
     ) -> Self {
         Self {
-            layers,
+            layers: layers.into(),
             files,
             supervisor,
             current: watch::Sender::new(HostRules::default()),
@@ -69,22 +71,37 @@ impl Rules {
 
     pub fn apply(&self, Overrides { serial, lists }: Overrides) {
         if serial > *self.answered.borrow() {
-            self.set(lists.and_then(|lists| HostRules::with_overrides(&self.layers, lists)));
+            let layers =
+                lists.and_then(|lists| HostLayer::with_overrides(&self.layers.borrow(), lists));
+            self.set(layers);
             self.answered.send_replace(serial);
         }
     }
 
-    fn set(&self, rules: Option<HostRules>) {
-        self.unreadable_since.set(rules.is_none().then(Instant::now));
-        self.current.send_replace(rules.unwrap_or_default());
+    pub fn set_once(&self, lists: &HostLists) {
+        HostLayer::set_once(&mut self.layers.borrow_mut(), lists);
+        if self.unreadable_since.get().is_none() {
+            self.current.send_replace(HostRules::from_layers(&self.layers.borrow()));
+        }
+    }
+
+    fn set(&self, layers: Option<Vec<HostLayer>>) {
+        self.unreadable_since.set(layers.is_none().then(Instant::now));
+        self.current.send_replace(HostRules::from_layers(layers.as_deref().unwrap_or_default()));
+        if let Some(layers) = layers {
+            self.layers.replace(layers);
+        }
+    }
+
+    /// It is lost if the supervisor has been stopped for long.
+    pub fn tell_supervisor(&self, event: &Reply) {
+        if let Some(supervisor) = self.supervisor.upgrade() {
+            let _ = supervisor.get().send(event);
+        }
     }
 
     pub fn ask_supervisor(&self) -> Pending {
-        let event = self.ask();
-        if let Some(supervisor) = self.supervisor.upgrade() {
-            // If this fails there is no answer, which `await_answer` deals with.
-            let _ = supervisor.get().send(&event);
-        }
+        self.tell_supervisor(&self.ask());
         Pending { serial: self.asked.get(), deadline: Instant::now() + ANSWER_TIMEOUT }
     }
 
@@ -102,6 +119,13 @@ impl Rules {
             self.await_answer(self.ask_supervisor()).await;
         }
         self.unreadable_since.get().is_none()
+    }
+
+    /// Waits until a rule allows or denies `target`.
+    pub async fn decision(&self, target: &Target) -> Verdict {
+        let mut rules = self.current.subscribe();
+        let changed = rules.wait_for(|rules| rules.verdict(target).rule().is_some()).await;
+        changed.map_or(Verdict::Unlisted, |rules| rules.verdict(target))
     }
 
     /// Waits until `judge` no longer finds that the rules allow something.

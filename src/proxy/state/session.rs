@@ -1,8 +1,10 @@
 //! One box, as the daemon knows it.
 
 use std::cell::RefCell;
+use std::collections::HashSet;
 use std::os::fd::OwnedFd;
 use std::rc::{Rc, Weak};
+use std::time::Duration;
 
 use tokio::sync::watch;
 
@@ -12,19 +14,19 @@ use super::quota::Quota;
 use super::rules::Rules;
 use super::socket_source::SocketSource;
 use super::tls::Tls;
+use super::undecided::Undecided;
 use crate::error::{Context, Result};
 use crate::ipc::Sealed;
 use crate::ipc::channel::Channel;
+use crate::manifest::HostLists;
 use crate::names::{AppName, Target};
 use crate::plan::BoxFd;
-use crate::policy::{ClosedHost, Verdict};
+use crate::policy::ClosedHost;
 use crate::proxy::log::Record;
-use crate::proxy::protocol::{Files, Overrides, Registration};
+use crate::proxy::protocol::{Files, Overrides, Registration, Wanted};
 use crate::proxy::routes::Routes;
 use crate::secrets::{HostSecrets, Unlocked};
 use crate::sys::readable::Readable;
-
-const MAX_WANTED: usize = 50;
 
 #[derive(Clone, Copy, PartialEq, PartialOrd)]
 enum Phase {
@@ -42,6 +44,13 @@ pub struct Session {
     pub fake_ips: FakeIps,
     pub tls: Tls,
     pub rules: Rules,
+    pub undecided: Undecided,
+    /// How long a connection that no rule decides waits for the user, if it does.
+    pub ask_timeout: Option<Duration>,
+    /// The box's ports that the daemon itself has tried, so that a refusal there is not the app's.
+    pub tried_ports: RefCell<HashSet<u16>>,
+    /// The listeners that are served.
+    listeners: watch::Sender<Vec<BoxFd>>,
     sockets: Option<SocketSource>,
     secrets: Vec<Unlocked>,
     files: Sealed<Files>,
@@ -49,7 +58,6 @@ pub struct Session {
     phase: watch::Sender<Phase>,
     /// Open connections, and listeners that may still let one in.
     busy: watch::Sender<(usize, usize)>,
-    unlisted: RefCell<Vec<Target>>,
 }
 
 /// Counts a connection, or a listener, for as long as it lives.
@@ -87,12 +95,29 @@ impl Session {
             files: registration.files,
             phase: watch::Sender::new(Phase::Running),
             busy: watch::Sender::new((0, 0)),
-            unlisted: RefCell::default(),
+            undecided: Undecided::default(),
+            ask_timeout: registration
+                .ask_seconds
+                .map(|seconds| Duration::from_secs(seconds.into())),
+            tried_ports: RefCell::default(),
+            listeners: watch::Sender::default(),
         })
     }
 
     pub async fn apply_overrides(&self, overrides: Overrides) {
         self.rules.apply(overrides);
+        self.route_addresses().await;
+    }
+
+    pub async fn apply_once(&self, lists: &HostLists) {
+        self.rules.set_once(lists);
+        self.route_addresses().await;
+    }
+
+    async fn route_addresses(&self) {
+        if self.ask_timeout.is_some() {
+            return self.fake_ips.route_everything().await;
+        }
         let rules = self.rules.current().clone();
         self.fake_ips.route_literals(&rules).await;
     }
@@ -103,7 +128,24 @@ impl Session {
 
     /// To a server of the app's, on the box's own loopback.
     pub async fn connect_inside(&self, port: u16) -> std::io::Result<tokio::net::TcpStream> {
-        self.sockets.as_ref().ok_or(std::io::ErrorKind::NotConnected)?.connect(port).await
+        self.tried_ports.borrow_mut().insert(port);
+        self.socket_source()?.connect(port).await
+    }
+
+    pub fn socket_source(&self) -> std::io::Result<&SocketSource> {
+        Ok(self.sockets.as_ref().ok_or(std::io::ErrorKind::NotConnected)?)
+    }
+
+    pub fn add_listener(&self, role: BoxFd) {
+        self.listeners.send_modify(|roles| roles.push(role));
+    }
+
+    pub fn close_listeners(&self, closed: &[BoxFd]) {
+        self.listeners.send_modify(|roles| roles.retain(|role| !closed.contains(role)));
+    }
+
+    pub async fn closing_of(&self, role: BoxFd) {
+        let _ = self.listeners.subscribe().wait_for(|roles| !roles.contains(&role)).await;
     }
 
     pub fn injector(&self, target: &Target) -> Injector<'_> {
@@ -164,20 +206,12 @@ impl Session {
         Presence { session: Rc::clone(self), is_connection: false }
     }
 
-    /// Notes a target that was refused for want of a rule.
-    pub fn note_unlisted(&self, target: &Target) {
-        let mut unlisted = self.unlisted.borrow_mut();
-        let is_known = unlisted.iter().any(|known| known.as_rule() == target.as_rule());
-        if unlisted.len() < MAX_WANTED && !is_known {
-            unlisted.push(target.clone());
-        }
-    }
-
-    /// Rules for those that the user has not since allowed or denied.
-    pub fn wanted(&self) -> Vec<String> {
-        let (rules, unlisted) = (self.rules.current(), self.unlisted.borrow());
-        let undecided = |target: &&Target| matches!(rules.verdict(target), Verdict::Unlisted);
-        unlisted.iter().filter(undecided).map(Target::as_rule).collect()
+    /// Those that the user has not since allowed or denied.
+    pub fn wanted(&self) -> Vec<Wanted> {
+        let (rules, mut wanted) = (self.rules.current(), self.undecided.all());
+        wanted
+            .retain(|it| it.target.is_on_localhost() || rules.verdict(&it.target).rule().is_none());
+        wanted
     }
 }
 

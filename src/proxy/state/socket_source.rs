@@ -22,12 +22,15 @@ impl SocketSource {
         Ok(Self(Mutex::new(Readable::new(channel.into())?)))
     }
 
+    /// One for IPv4 and, if the kernel has it, one for IPv6.
+    pub async fn sockets(&self) -> io::Result<Vec<OwnedFd>> {
+        let init = self.0.lock().await;
+        init.get().send(&())?;
+        Ok(init.read(Channel::receive::<()>).await?.unwrap_or_default().1)
+    }
+
     pub async fn connect(&self, port: u16) -> io::Result<TcpStream> {
-        let sockets = {
-            let init = self.0.lock().await;
-            init.get().send(&())?;
-            init.read(Channel::receive::<()>).await?.unwrap_or_default().1
-        };
+        let sockets = self.sockets().await?;
         let mut outcome = Err(io::ErrorKind::NotConnected.into());
         for (socket, address) in sockets.into_iter().zip(LOOPBACKS) {
             if outcome.is_err() {

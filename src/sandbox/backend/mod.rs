@@ -14,7 +14,6 @@ pub use self::interface::{Backend, Built};
 use super::diagnose;
 use super::handle::FirstProcess;
 use super::messages::{InitConfig, InitRequest};
-pub use super::network::publish;
 use super::streams::{PtyRequest, Streams};
 use crate::error::Result;
 use crate::plan::Plan;

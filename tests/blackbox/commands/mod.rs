@@ -4,6 +4,7 @@ mod completions;
 mod doctor;
 mod explain;
 mod format_1;
+mod here;
 mod manifests;
 mod manual;
 mod overrides;

@@ -79,12 +79,17 @@ fn an_address_is_reachable_only_by_a_rule_that_names_it() {
 }
 
 /// The daemon runs on a staged host whose only name server is the socket that is returned.
-fn with_name_server(world: &World, command: &str) -> (Inside, std::net::UdpSocket) {
+pub fn with_name_server(
+    world: &World,
+    flags: &str,
+    command: &str,
+) -> (Inside, std::net::UdpSocket) {
     world.write("~/resolv.conf", "nameserver 127.0.0.1\noptions attempts:1 timeout:20\n");
     world.write("~/nsswitch.conf", "hosts: dns\n");
     let stage = "mount --bind ~/resolv.conf /etc/resolv.conf; mount --bind ~/nsswitch.conf /etc/nsswitch.conf; echo 0; exec ./probe name-server";
     let mut staged = world.command("unshare");
-    let launch = format!("{stage} $APPBOX exec --allow-host '*.allowed.test' sh -c '{command}'");
+    let launch =
+        format!("{stage} $APPBOX exec {flags} --allow-host '*.allowed.test' sh -c '{command}'");
     staged.args(["--user", "--map-root-user", "--mount", "--net", "sh", "-ec", &launch]);
     let mut inside = Inside::start(world, staged);
     let name_server = inside.name_server.take().unwrap();
@@ -97,7 +102,8 @@ fn the_service_records_of_an_allowed_name_are_looked_up_and_no_others() {
     let world = World::new();
     let dig =
         "{ dig +short SRV _db._tcp.leak.test; dig +short SRV _db._tcp.Allowed.test; } > found";
-    let (inside, name_server) = with_name_server(&world, &format!("{dig} & ./probe sockets; wait"));
+    let (inside, name_server) =
+        with_name_server(&world, "", &format!("{dig} & ./probe sockets; wait"));
     let mut query = [0; 512];
     let (length, sender) = name_server.recv_from(&mut query).unwrap();
     let mut reply = query[..length].to_vec();
@@ -135,7 +141,7 @@ fn a_name_for_the_hosts_loopback_is_one_for_the_boxs_unless_the_user_routes_it()
 #[test]
 fn no_look_up_of_an_address_leaves_the_box_and_a_denied_name_is_never_looked_up() {
     let world = World::new();
-    let (inside, name_server) = with_name_server(&world, "exec ./probe sockets");
+    let (inside, name_server) = with_name_server(&world, "", "exec ./probe sockets");
 
     assert_eq!(inside.connect("leak.denied.test", 443).unwrap_err(), "no such name");
     assert_eq!(

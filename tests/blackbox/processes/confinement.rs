@@ -120,8 +120,8 @@ fn init_holds_no_descriptor_of_the_shell() {
             .all(|target| !target.starts_with(&world.home))
     );
     // It closes its own last ones while the app starts.
-    eventually("init holds its streams, its signals and its socket alone", || {
-        std::fs::metadata(&directory).unwrap().len() <= 5
+    eventually("init holds its streams, its signals and its two sockets alone", || {
+        std::fs::metadata(&directory).unwrap().len() <= 6
     });
 }
 

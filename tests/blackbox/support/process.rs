@@ -159,13 +159,19 @@ impl Running {
     /// Consumes standard output up to and including `text`, and returns what came before it.
     #[track_caller]
     pub fn expect(&mut self, text: &str) -> String {
+        let consumed = self.expect_bytes(text);
+        String::from_utf8_lossy(&consumed[..consumed.len() - text.len()]).into()
+    }
+
+    /// The same, but returns all that it has consumed.
+    #[track_caller]
+    pub fn expect_bytes(&mut self, text: &str) -> Vec<u8> {
         loop {
             let unread = &mut self.streams[0].unread;
             if let Some(at) =
                 unread.windows(text.len()).position(|window| window == text.as_bytes())
             {
-                let consumed: Vec<u8> = unread.drain(..at + text.len()).collect();
-                return String::from_utf8_lossy(&consumed[..at]).into();
+                return unread.drain(..at + text.len()).collect();
             }
             self.read_more(text);
         }

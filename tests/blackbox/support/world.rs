@@ -7,7 +7,7 @@ use std::sync::LazyLock;
 
 use serde_json::Value;
 
-use super::{Live, Outcome, Run, Server};
+use super::{Live, Outcome, Run, Server, eventually};
 
 pub const SYSTEM_PATH: &str = "/usr/local/bin:/usr/bin:/bin:/usr/sbin:/sbin";
 
@@ -199,6 +199,19 @@ impl World {
     pub fn log(&self, args: &[&str]) -> Vec<Value> {
         let lines = self.appbox(&[&["log", "--json"], args].concat()).ok().stdout;
         lines.lines().map(|line| serde_json::from_str(line).unwrap()).collect()
+    }
+
+    /// Each line of `appbox requests`, as its state and its target.
+    pub fn requests(&self) -> Vec<String> {
+        let lines = self.appbox(&["requests", "--json"]).ok().stdout;
+        let describe =
+            |it: Value| format!("{} {}:{}", it["state"], it["host"], it["port"]).replace('"', "");
+        lines.lines().map(|line| describe(serde_json::from_str(line).unwrap())).collect()
+    }
+
+    #[track_caller]
+    pub fn await_request(&self, request: &str) {
+        eventually(request, || self.requests().iter().any(|line| line == request));
     }
 
     pub fn daemon_pid(&self) -> Option<i32> {

@@ -1,0 +1,53 @@
+//! Holding a connection that no rule decides, until the user does.
+
+use super::log_entry::LogEntry;
+use crate::names::{AddressClass, Host, Target};
+use crate::policy::Verdict;
+use crate::proxy::protocol::{Event, Reply};
+use crate::proxy::refusal::Refusal;
+use crate::proxy::state::Session;
+
+/// Libraries try such names just to learn where they run, and none has a public address.
+const LOCAL_DOMAINS: [&str; 4] = ["internal", "invalid", "local", "localdomain"];
+
+/// Whether the user is asked about `target`, if no rule decides it.
+pub fn is_asked_about(session: &Session, target: &Target) -> bool {
+    let could_be_dialled = || match &target.host {
+        Host::Address(address) => {
+            matches!(AddressClass::of(*address), AddressClass::Public | AddressClass::Private)
+        }
+        host if host.is_loopback() => false,
+        Host::Name(name) => {
+            name.rsplit_once('.').is_some_and(|(_, last)| !LOCAL_DOMAINS.contains(&last))
+                || session.routes.names(&target.host)
+        }
+    };
+    // A host that a key or a gateway has closed is closed on purpose.
+    let is_closed = || session.closed_hosts.iter().any(|closed| closed.rule.allows(target));
+    session.ask_timeout.is_some() && could_be_dialled() && !is_closed()
+}
+
+/// Returns the verdict of the rule that the user adds.
+pub async fn await_answer(entry: &LogEntry) -> Result<Verdict, Refusal> {
+    let LogEntry { session, target, .. } = entry;
+    let unanswered = |why: String| Err(entry.refuse(Refusal::Unanswered(why)));
+    let Some(waiting) = session.undecided.begin_waiting(target) else {
+        return unanswered("too many connections wait for an answer already".into());
+    };
+    if waiting.is_first {
+        session.rules.tell_supervisor(&Reply::Event(Event::Waiting(target.clone())));
+    }
+    // This stands in the log if the client gives up first.
+    entry.refuse(Refusal::Unanswered("the app stopped waiting for an answer".into()));
+    let timeout = session.ask_timeout.unwrap_or_default();
+    tokio::select! {
+        verdict = session.rules.decision(target) => {
+            entry.withdraw_refusal();
+            Ok(verdict)
+        }
+        () = session.stopped_accepting() => unanswered("the box ended before an answer came".into()),
+        () = tokio::time::sleep(timeout) => {
+            unanswered(format!("the user did not answer in {} s", timeout.as_secs()))
+        }
+    }
+}
