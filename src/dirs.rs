@@ -114,6 +114,10 @@ impl Dirs {
         self.data.join("answers")
     }
 
+    pub fn lasting_answers(&self) -> PathBuf {
+        self.data.join("lasting-answers")
+    }
+
     pub fn git_layers(&self) -> PathBuf {
         self.data.join("commits")
     }

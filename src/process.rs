@@ -3,6 +3,7 @@
 use std::ffi::{CString, OsString};
 use std::fs::File;
 use std::io::{self, Write};
+use std::marker::PhantomData;
 use std::os::fd::AsFd;
 use std::os::unix::ffi::OsStrExt;
 
@@ -58,12 +59,28 @@ pub fn move_off_this_processor(child: Pid) -> io::Result<()> {
 
 /// What `work` returns, when a copy of this process does it.
 pub fn answer_of<T: Serialize + DeserializeOwned>(work: impl FnOnce() -> T) -> io::Result<T> {
-    let (ours, theirs) = Channel::pair()?;
-    let child = fork_tied(|| theirs.send(&work()).is_err().into())?;
-    drop(theirs);
-    let answer = ours.receive();
-    wait_for(child)?;
-    answer?.map(|(answer, _)| answer).ok_or(io::Error::other("a helper process died"))
+    Pending::start(work)?.answer()
+}
+
+/// The same in two steps.
+pub struct Pending<T> {
+    child: Pid,
+    channel: Channel,
+    answer: PhantomData<T>,
+}
+
+impl<T: Serialize + DeserializeOwned> Pending<T> {
+    pub fn start(work: impl FnOnce() -> T) -> io::Result<Self> {
+        let (channel, theirs) = Channel::pair()?;
+        let child = fork_tied(|| theirs.send(&work()).is_err().into())?;
+        Ok(Self { child, channel, answer: PhantomData })
+    }
+
+    pub fn answer(self) -> io::Result<T> {
+        let answer = self.channel.receive();
+        wait_for(self.child)?;
+        answer?.map(|(answer, _)| answer).ok_or(io::Error::other("a helper process died"))
+    }
 }
 
 /// Lets this process read and enter the user's files whatever their modes, as the first process of

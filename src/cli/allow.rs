@@ -61,6 +61,13 @@ pub fn allow(dirs: &Dirs, args: &Args) -> Result<()> {
     // Deny beats allow. Naming the very rule that denies is taken to mean lifting it, but a wider
     // one is not lifted in passing.
     for entry in args.hosts.iter().filter(|entry| matches!(entry, Entry::Add(_))) {
+        if *entry.value() == HostEntry::Packages {
+            changes
+                .network
+                .deny
+                .extend(rules.denies_packages.then_some(Entry::Remove(HostEntry::Packages)));
+            continue;
+        }
         let wanted = entry.value().rules();
         let is_own = |denial: &ListedRule| {
             !args.once && denial.origin == Origin::Override(chosen.file.clone().into())

@@ -13,7 +13,7 @@ use crate::dirs::Dirs;
 use crate::error::Result;
 use crate::launch::{Subject, Waiting, policy_here};
 use crate::machine::{Machine, Program};
-use crate::manifest::{Entry, HomeMode, Layer, Manifest, PathPattern};
+use crate::manifest::{Entry, HomeMode, HostEntry, Layer, Manifest, PathPattern};
 use crate::names::AppName;
 use crate::policy::{
     EnvValue, HostLayer, HostRules, ListedRule, Policy, Secret, Sourced, SummaryLine,
@@ -128,8 +128,9 @@ impl Description {
 
 pub fn policy_json(policy: &Policy) -> Value {
     let rules = HostRules::from_layers(&policy.hosts);
-    let hosts = |rules: &[ListedRule]| {
-        rules.iter().map(|listed| listed.rule.to_string()).collect::<Vec<_>>()
+    let hosts = |rules: &[ListedRule], has_packages: bool| {
+        let packages = has_packages.then(|| HostEntry::Packages.to_string());
+        rules.iter().map(|listed| listed.rule.to_string()).chain(packages).collect::<Vec<_>>()
     };
     let patterns = |entries: &[Sourced<Entry<PathPattern>>]| {
         entries.iter().map(|entry| entry.value.to_string()).collect::<Vec<_>>()
@@ -193,9 +194,9 @@ pub fn policy_json(policy: &Policy) -> Value {
         "network": {
             "mode": policy.network.value,
             "ask": policy.ask.value,
-            "allow": hosts(&rules.allow),
+            "allow": hosts(&rules.allow, rules.allows_packages),
             "fallback": policy.fallback,
-            "deny": hosts(&rules.deny),
+            "deny": hosts(&rules.deny, rules.denies_packages),
             "host_ports": policy.host_ports,
             "publish": policy.publish,
         },

@@ -8,7 +8,7 @@ use super::{adopt, output, r#override};
 use crate::dirs::Dirs;
 use crate::error::{Error, Result};
 use crate::install::Proposal;
-use crate::launch::{Change, Override};
+use crate::launch::{Change, Override, learn_registries};
 use crate::machine::Machine;
 use crate::manifest::{Layer, Manifest, NetworkMode, Preset, ProjectAccess};
 use crate::names::AppName;
@@ -83,6 +83,9 @@ pub fn run(dirs: &Dirs, args: &Args) -> Result<()> {
     if is_first || wants_settings {
         brought = adopt::offer(dirs, &proposal.policy, wants_settings, !args.yes)
             .map_err(|error| error.within("your settings are not brought"));
+    }
+    if let Err(error) = learn_registries(&machine, &proposal.policy, false, &output::notice) {
+        output::notice(&error.to_string());
     }
     say_what_remains(&proposal);
     match brought {

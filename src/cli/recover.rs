@@ -27,7 +27,7 @@ pub fn run(dirs: &Dirs, args: &Args) -> Result<()> {
         first_file: None,
         is_dry: true,
     };
-    let launch = launch::prepare(dirs, request)?;
+    let launch = launch::prepare(dirs, request, &output::notice)?;
     let (machine, facts) = (&launch.machine, &launch.facts);
     let project = facts.project.as_ref().ok_or_else(|| {
         Error::new(format!(

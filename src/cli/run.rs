@@ -77,5 +77,5 @@ fn request(
 }
 
 fn launch(dirs: &Dirs, early: Option<FirstProcess>, request: Request) -> Result<u8> {
-    launch::run(&launch::prepare(dirs, request)?, early, &output::notice)
+    launch::run(&launch::prepare(dirs, request, &output::notice)?, early, &output::notice)
 }

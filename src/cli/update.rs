@@ -5,7 +5,7 @@ use super::progress::Meter;
 use crate::dirs::Dirs;
 use crate::error::{Error, ErrorKind, Result};
 use crate::install::Proposal;
-use crate::launch::{Subject, policy_of};
+use crate::launch::{Subject, learn_registries, policy_here, policy_of};
 use crate::machine::Machine;
 use crate::manifest::{Layer, Manifest};
 use crate::names::AppName;
@@ -27,7 +27,10 @@ pub fn run(dirs: &Dirs, args: &Args) -> Result<()> {
     let machine = Machine::survey(dirs)?;
     match &args.app {
         Some(app) if args.rollback => return roll_back(&machine, app, args.yes),
-        Some(app) => return update(&machine, app, args.yes),
+        Some(app) => {
+            update(&machine, app, args.yes)?;
+            return refresh_registries(&machine, std::slice::from_ref(app));
+        }
         None => {}
     }
     let (names, mut failed) = (Installed::names(dirs), Vec::new());
@@ -44,11 +47,26 @@ pub fn run(dirs: &Dirs, args: &Args) -> Result<()> {
             Ok(()) => {}
         }
     }
+    refresh_registries(&machine, &[names.clone(), vec![AppName::one_shot()]].concat())?;
     if failed.is_empty() {
         Ok(())
     } else {
         Err(Error::new(format!("not updated: {}", failed.join(", "))))
     }
+}
+
+/// Learns anew what `@packages` stands for, if one of `apps` has it here.
+fn refresh_registries(machine: &Machine, apps: &[AppName]) -> Result<()> {
+    for app in apps {
+        let subject = Subject::named(&machine.dirs, app);
+        if let Ok(policy) =
+            subject.and_then(|subject| policy_here(machine, &subject, Layer::default()))
+            && learn_registries(machine, &policy, true, &output::notice)?
+        {
+            break;
+        }
+    }
+    Ok(())
 }
 
 fn update(machine: &Machine, name: &AppName, yes: bool) -> Result<()> {

@@ -65,6 +65,13 @@ impl Cache {
         }
     }
 
+    /// For an answer that takes seconds and the network. It outlasts an upgrade, and a command that
+    /// is only looking keeps it too.
+    pub fn lasting(machine: &Machine, question: &impl Serialize) -> Self {
+        let name = format!("{:016x}.json", hash_of_data(question));
+        Self { file: machine.dirs.lasting_answers().join(name), is_read_only: false }
+    }
+
     pub fn answer<T: DeserializeOwned>(&self) -> Option<T> {
         let (sources, answer): (Sources, T) =
             serde_json::from_slice(&std::fs::read(&self.file).ok()?).ok()?;

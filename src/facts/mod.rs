@@ -3,6 +3,7 @@
 mod added;
 mod cache;
 mod case;
+mod registries;
 mod rootfs;
 mod etc;
 mod shares;
@@ -28,6 +29,7 @@ use self::git_settings::GitSettings;
 use self::notices::{replaced_programs, without_stand_in};
 use self::program::DEFAULT_SHELL;
 pub use self::program::{BROUGHT_PROGRAMS, Wanted};
+pub use self::registries::{Ecosystem, Evidence, Registries, Registry};
 pub use self::rootfs::{ROOTFS_PATH, RootParts, RootTree};
 use self::runtime::RuntimeFacts;
 pub use self::shares::{FetchedTree, Share};
@@ -55,6 +57,8 @@ pub struct PublicSecrets {
     pub placeholders: Vec<(EnvName, String)>,
     /// Variables that held a real value, as they are with placeholders.
     pub cleaned: Vec<(OsString, OsString)>,
+    /// Lines for the box's `.npmrc`, with a placeholder for each registry's login.
+    pub npmrc: String,
     /// The certificate of the box's CA, in DER.
     pub ca_certificate: Option<Vec<u8>>,
 }
@@ -90,6 +94,8 @@ pub struct Facts {
     pub variables: BTreeMap<OsString, OsString>,
     pub git: GitSettings,
     pub tool_settings: ToolSettings,
+    /// They are looked for only if a host list has `@packages`.
+    pub registries: Option<Registries>,
     /// The terminal's description, where the user's terminal brings its own.
     pub terminfo: Option<(PathBuf, Vec<u8>)>,
     pub etc: HostEtc,
@@ -294,6 +300,7 @@ impl Facts {
     /// own denials, which nothing can take away.
     pub fn host_layers(&self, policy: &Policy) -> Vec<HostLayer> {
         let mut layers = policy.hosts.clone();
+        layers.extend(self.registries.as_ref().map(Registries::host_layer));
         layers.push(HostLayer::of_once(Default::default()));
         for file in self.projects().flat_map(|project| &project.files) {
             layers.push(HostLayer::of_project(&file.value, file.origin.clone()));

@@ -8,7 +8,7 @@ use crate::manifest::Syntax;
 
 const EDITOR_VARIABLES: [&str; 5] = ["EDITOR", "VISUAL", "GIT_EDITOR", "PAGER", "GIT_PAGER"];
 
-#[derive(Default)]
+#[derive(Default, Clone)]
 pub struct ToolSettings {
     pub copies: Vec<SettingsCopy>,
     pub variables: BTreeMap<String, String>,
@@ -21,7 +21,11 @@ pub struct ToolSettings {
 }
 
 /// A file for the app's home.
+#[derive(Clone)]
 pub struct SettingsCopy {
+    pub tool: &'static str,
+    /// The user's files that it comes from.
+    pub sources: Vec<PathBuf>,
     pub path: PathBuf,
     /// Empty if the user has no such settings.
     pub text: String,

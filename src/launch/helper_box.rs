@@ -10,12 +10,12 @@ use std::path::PathBuf;
 use rustix::fs::MemfdFlags;
 
 use super::notices;
-use super::prepared::Launch;
+use super::prepared::{Launch, Trust};
 use super::settings::Subject;
-use super::supervise::{Held, supervise};
+use super::supervise::{Held, Outcome, supervise};
 use crate::dirs::Dirs;
 use crate::error::{Context, Result};
-use crate::facts::{Facts, RootTree, Share, Wanted};
+use crate::facts::{Facts, Registries, RootTree, Share, ToolSettings, Wanted};
 use crate::machine::{Machine, Program};
 use crate::manifest::{
     Config, Entry, HomeMode, HostEntry, NetworkMode, ProjectAccess, Runtime, read_override,
@@ -24,10 +24,12 @@ use crate::names::{self, AddressClass, AppName, HostRule, Target, UserPath};
 use crate::plan::Plan;
 use crate::plan::Run;
 use crate::policy::{EnvValue, HostLayer, Origin, Policy};
-use crate::{process, tree};
+use crate::process::{self, Pending};
+use crate::tree;
 
 /// The names of a million files.
 const MAX_OUTPUT_BYTES: u64 = 128 << 20;
+const HEARING: &str = "cannot hear from a box";
 
 #[derive(Default)]
 pub struct HelperBox {
@@ -42,6 +44,10 @@ pub struct HelperBox {
     pub online: Option<Online>,
     /// If so, it has the user's tools as an app's box does, and no share of it is hidden.
     pub asks_for_settings: bool,
+    /// Its home starts with these, as an app's does.
+    pub tool_settings: ToolSettings,
+    /// Those that it downloads from with the user's logins, which stay outside.
+    pub registries: Option<Registries>,
 }
 
 /// Any host, at private addresses too, but not this machine.
@@ -56,6 +62,11 @@ pub struct Online {
 
 /// A helper box that is ready to run.
 pub struct PreparedHelper(Launch);
+
+pub(super) struct RunningHelper {
+    output: File,
+    reached: Pending<Result<Vec<Target>>>,
+}
 
 impl HelperBox {
     pub fn prepare(&self, dirs: &Dirs) -> Result<PreparedHelper> {
@@ -85,6 +96,12 @@ impl HelperBox {
                 .retain(|path| !self.shares.iter().any(|share| share.source == *path));
         }
         facts.hidden.extend(self.online.iter().flat_map(|online| online.hidden.clone()));
+        facts.tool_settings = self.tool_settings.clone();
+        facts.registries.clone_from(&self.registries);
+        if self.registries.is_some() {
+            let allow = vec![Entry::Add(HostEntry::Packages)];
+            policy.hosts.push(HostLayer { origin: Origin::BuiltIn, allow, deny: Vec::new() });
+        }
         without_app(machine, config.unwrap_or_default(), policy, facts, &self.command[1..])
             .map(PreparedHelper)
     }
@@ -123,25 +140,25 @@ pub fn edit_rootfs(
             tool_settings: Default::default(),
         },
     )?;
-    run(&without_app(machine, config, policy, facts, &command)?, notify)
+    Ok(run(&without_app(machine, config, policy, facts, &command)?, notify)?.exit.pass_on())
 }
 
 fn without_app(
     machine: Machine,
     config: Config,
     policy: Policy,
-    facts: Facts,
+    mut facts: Facts,
     arguments: &[OsString],
 ) -> Result<Launch> {
-    let run = Run { typed: arguments, certificates: facts.certificates.as_ref(), ..Run::default() };
-    let plan = Plan::new(&machine, &policy, &facts, run)?;
+    let trust = Trust::new(&machine, &policy, &mut facts, false)?;
+    let plan = Plan::new(&machine, &policy, &facts, Run { typed: arguments, ..trust.run() })?;
     Ok(Launch {
         machine,
         config,
         policy,
         facts,
         plan,
-        vault: None,
+        vault: trust.vault,
         subject: Subject::OneShot,
         flags: Default::default(),
         joining: None,
@@ -149,28 +166,47 @@ fn without_app(
     })
 }
 
-fn run(launch: &Launch, notify: &dyn Fn(&str)) -> Result<u8> {
+fn run(launch: &Launch, notify: &dyn Fn(&str)) -> Result<Outcome> {
     let outcome = supervise(launch, Held::default(), notify)?;
-    for notice in notices::after(launch, &outcome.refused, &[]) {
+    for notice in notices::after(launch, &outcome.traffic.refused, &[]) {
         notify(&notice);
     }
-    Ok(outcome.exit.pass_on())
+    Ok(outcome)
 }
 
 impl PreparedHelper {
     /// Call it in a process of its own, whose standard output and error then both go to `sink`.
     pub fn run_into(&self, sink: &impl AsFd) -> Result<u8> {
+        Ok(self.outcome(sink)?.exit.pass_on())
+    }
+
+    fn outcome(&self, sink: &impl AsFd) -> Result<Outcome> {
         process::redirect_output(sink).context("cannot redirect a box's output")?;
         run(&self.0, &|notice| drop(writeln!(std::io::stderr(), "{notice}")))
     }
 
     /// Runs it, and returns all that it printed.
     pub(super) fn output(&self) -> Result<Vec<u8>> {
-        let step = "cannot hear from a box";
-        let mut file =
-            File::from(rustix::fs::memfd_create("output", MemfdFlags::CLOEXEC).context(step)?);
-        process::answer_of(|| self.run_into(&file)).context(step)??;
-        file.rewind().and_then(|()| tree::read_limited(file, MAX_OUTPUT_BYTES)).context(step)
+        Ok(self.start()?.finish()?.0)
+    }
+
+    /// Starts it in a process of its own, so that several can run at once.
+    pub(super) fn start(&self) -> Result<RunningHelper> {
+        let output =
+            File::from(rustix::fs::memfd_create("output", MemfdFlags::CLOEXEC).context(HEARING)?);
+        let reached =
+            Pending::start(|| Ok(self.outcome(&output)?.traffic.reached)).context(HEARING)?;
+        Ok(RunningHelper { output, reached })
+    }
+}
+
+impl RunningHelper {
+    /// Returns all that it printed, and the first targets that it went to.
+    pub fn finish(mut self) -> Result<(Vec<u8>, Vec<Target>)> {
+        let reached = self.reached.answer().context(HEARING)??;
+        self.output.rewind().context(HEARING)?;
+        let output = tree::read_limited(self.output, MAX_OUTPUT_BYTES).context(HEARING)?;
+        Ok((output, reached))
     }
 }
 

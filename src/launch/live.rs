@@ -15,7 +15,7 @@ use crate::error::{Error, Result};
 use crate::manifest::{Entry, HostLists, NetworkTable, Port};
 use crate::names::Target;
 use crate::plan::{BoxFd, OWN_PORTS, check_ports};
-use crate::policy::Policy;
+use crate::policy::{HostLayer, HostRules, Policy};
 use crate::proxy::DaemonConnection;
 use crate::sandbox::{self, BoxFds};
 use crate::secrets::ca;
@@ -87,7 +87,7 @@ impl<'a> LiveSettings<'a> {
             }
             return Ok(self.need_for_restart(&policy).into_iter().collect());
         };
-        daemon.set_once(HostLists { allow: once.allow.clone(), deny: once.deny.clone() })?;
+        daemon.set_once(host_lists(&once))?;
         self.once = once;
         let mut notices = Vec::new();
         for (port, error) in settle_ports(daemon, &policy)? {
@@ -112,11 +112,18 @@ impl<'a> LiveSettings<'a> {
         let vouched_for = facts.hosts_to_intercept(at_launch);
         let mut new_hosts = facts.hosts_to_intercept(policy);
         new_hosts.retain(|host| !ca::can_vouch(&vouched_for, host));
-        if new_hosts.is_empty() && policy.fingerprint() == at_launch.fingerprint() {
+        let mut layers = policy.hosts.clone();
+        layers.push(HostLayer::of_once(host_lists(&self.once)));
+        let lacks_registries = facts.registries.is_none() && HostRules::need_registries(&layers);
+        if new_hosts.is_empty()
+            && !lacks_registries
+            && policy.fingerprint() == at_launch.fingerprint()
+        {
             self.last_unmet = None;
             return None;
         }
-        let unmet = Some(crate::text::hash_of_data(&(policy.fingerprint(), &new_hosts)));
+        let unmet =
+            Some(crate::text::hash_of_data(&(policy.fingerprint(), &new_hosts, lacks_registries)));
         (std::mem::replace(&mut self.last_unmet, unmet) != unmet).then(|| {
             "it needs a restart for this; only whole hosts and ports change while it runs".into()
         })
@@ -135,7 +142,8 @@ impl<'a> LiveSettings<'a> {
                 requests.push(Request { state, target: wanted.target, time: Some(wanted.time) });
             }
         }
-        let taken = &(&daemon.ports(false) | &daemon.ports(true)) | &OWN_PORTS.into();
+        let mut taken = &daemon.ports(false) | &daemon.ports(true);
+        taken.extend(daemon.registry_ports().into_iter().chain(OWN_PORTS));
         for &port in listening.difference(&taken) {
             requests.push(Request {
                 state: State::Listening,
@@ -146,6 +154,10 @@ impl<'a> LiveSettings<'a> {
         requests.sort_by_key(|request| request.state);
         requests
     }
+}
+
+fn host_lists(network: &NetworkTable) -> HostLists {
+    HostLists { allow: network.allow.clone(), deny: network.deny.clone() }
 }
 
 /// The user's newest word on a host or a port replaces any answer that they gave for this run.
@@ -181,6 +193,9 @@ fn settle_ports(daemon: &mut DaemonConnection, policy: &Policy) -> Result<Vec<(u
     let mut failures = Vec::new();
     for (is_published, wanted) in both {
         for &port in wanted.difference(&daemon.ports(is_published)) {
+            if daemon.registry_ports().contains(&port) {
+                daemon.close(BoxFd::of_registry(port))?;
+            }
             let opened = if is_published {
                 sandbox::publish(port)
             } else {

@@ -24,6 +24,7 @@ mod supervise;
 mod helper_box;
 mod commits;
 mod tool_settings;
+mod registries;
 mod prepare;
 mod private_files;
 mod run;
@@ -36,6 +37,7 @@ pub use self::live::Change;
 pub use self::overrides::{Override, Told, requests_of};
 pub use self::prepare::{Request, Start, prepare};
 pub use self::prepared::Launch;
+pub use self::registries::learn_registries;
 pub use self::requests::{RECENT, Request as BoxRequest, State};
 pub use self::run::run;
 pub use self::settings::{

@@ -15,7 +15,7 @@ use crate::dirs::Dirs;
 use crate::error::{Context, Error, Result};
 use crate::ipc::channel::Channel;
 use crate::machine::Machine;
-use crate::manifest::{HostEntry, Layer};
+use crate::manifest::{HostEntry, Layer, read_override};
 use crate::names::AppName;
 use crate::policy::{HostRules, ListedRule, Policy};
 use crate::store::{Call, RunningBox};
@@ -72,7 +72,11 @@ impl Override {
 
     /// Stores `changes` unless no launch could follow, and has running boxes obey the host lists.
     pub fn save(&self, machine: &Machine, changes: &Layer, afresh: bool) -> Result<()> {
-        let below = self.policy_with(machine, &Layer::default())?;
+        // A preset that the override names lies below it.
+        let mut preset_alone = Layer::default();
+        let saved = || read_override(&self.file).ok().filter(|_| !afresh)?.preset;
+        preset_alone.preset = changes.preset.or_else(saved);
+        let below = self.policy_with(machine, &preset_alone)?;
         if let Some(name) = changes.env.set.keys().find(|name| below.secrets.contains_key(name)) {
             return Err(Error::new(format!(
                 "{name} is a secret, and an override is no place for its value"
@@ -80,14 +84,14 @@ impl Override {
             .hint(format!("appbox secret set {name}")));
         }
         let below = HostRules::from_layers(&below.hosts);
-        let has = |rules: &[ListedRule], entry: &str| {
-            entry
-                .parse::<HostEntry>()
-                .is_ok_and(|entry| rules.iter().any(|listed| entry.rules().contains(&listed.rule)))
+        let has = |rules: &[ListedRule], has_packages: bool, entry: &str| match entry.parse() {
+            Ok(HostEntry::Packages) => has_packages,
+            Ok(entry) => rules.iter().any(|listed| entry.rules().contains(&listed.rule)),
+            Err(_) => false,
         };
         let is_inherited = |key: &str, entry: &str| match key {
-            "allow" => has(&below.allow, entry),
-            "deny" => has(&below.deny, entry),
+            "allow" => has(&below.allow, below.allows_packages, entry),
+            "deny" => has(&below.deny, below.denies_packages, entry),
             _ => true,
         };
         store::change_override(&self.file, changes, afresh, &is_inherited, |merged| {

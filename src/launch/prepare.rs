@@ -2,9 +2,9 @@
 
 use std::ffi::OsString;
 
-use super::prepared::Launch;
+use super::prepared::{Launch, Trust};
 use super::settings::{self, Subject, policy_here};
-use super::{files, first_files, join, path_flags, tool_settings};
+use super::{files, first_files, join, path_flags, registries, tool_settings};
 use crate::dirs::Dirs;
 use crate::error::{Error, ErrorKind, Result};
 use crate::facts::{Facts, Wanted, refuse_ignored_case};
@@ -14,7 +14,6 @@ use crate::manifest::{Config, Entry, HomeMode, Layer, NetworkMode};
 use crate::plan::Plan;
 use crate::plan::Run;
 use crate::policy::Policy;
-use crate::secrets::Vault;
 use crate::store::roots;
 
 #[derive(Clone, Copy, PartialEq)]
@@ -44,8 +43,8 @@ impl Request {
     }
 }
 
-/// Makes the policy, the facts and the plan, each from those before it.
-pub fn prepare(dirs: &Dirs, request: Request) -> Result<Launch> {
+/// Makes the policy, the facts and the plan, each from those before it. `notify` hears of long waits.
+pub fn prepare(dirs: &Dirs, request: Request, notify: &dyn Fn(&str)) -> Result<Launch> {
     let Request { subject, mut flags, start, mut arguments, first_file, is_dry } = request;
     let config = Config::read(&dirs.config_file())?;
     let mut machine = Machine { is_only_looking: is_dry, ..Machine::survey(dirs)? };
@@ -74,26 +73,13 @@ pub fn prepare(dirs: &Dirs, request: Request) -> Result<Launch> {
     }
     let tool_settings = tool_settings::find(&machine, &policy);
     let wanted = Wanted { name, program, fetched, rootfs, directories, tool_settings };
-    let facts = Facts::gather(&mut machine, &policy, &config, wanted)?;
+    let mut facts = Facts::gather(&mut machine, &policy, &config, wanted)?;
     settings::check_network(&policy, &facts)?;
+    registries::add_to(&mut facts, &machine, &policy, notify)?;
 
-    let (mut vault, mut secrets, mut with_ca) = (None, None, None);
-    if !is_dry && let Some((filled, public)) = Vault::fill(&machine, &policy, &facts)? {
-        with_ca = facts.certificates_with_ca(&public)?;
-        (vault, secrets) = (Some(filled), Some(public));
-    }
+    let trust = Trust::new(&machine, &policy, &mut facts, is_dry)?;
     let first_files = first_files::of(&mut machine, &policy)?;
-    let certificates = with_ca.as_ref().or(facts.certificates.as_ref());
-    let java_stores = certificates.map(|trusted| machine.java_stores(trusted)).unwrap_or_default();
-    let run = Run {
-        first_files: &first_files,
-        fixed: &fixed,
-        typed: &arguments,
-        forwarded_files: &[],
-        secrets: secrets.as_ref(),
-        certificates,
-        java_stores: &java_stores,
-    };
+    let run = Run { first_files: &first_files, fixed: &fixed, typed: &arguments, ..trust.run() };
     let mut plan = Plan::new(&machine, &policy, &facts, run)?;
     refuse_ignored_case(plan.masked_names())?;
     if file_arguments > 0 {
@@ -113,7 +99,18 @@ pub fn prepare(dirs: &Dirs, request: Request) -> Result<Launch> {
         joining = Some(join::terms(&policy, &facts, &plan, &flags));
     }
     let _locks = program_lock.into_iter().chain(rootfs_lock).collect();
-    Ok(Launch { machine, config, policy, facts, plan, vault, subject, flags, joining, _locks })
+    Ok(Launch {
+        machine,
+        config,
+        policy,
+        facts,
+        plan,
+        vault: trust.vault,
+        subject,
+        flags,
+        joining,
+        _locks,
+    })
 }
 
 /// `files` are the arguments that may name the host's files, and so the project.

@@ -2,10 +2,10 @@
 
 use super::settings::Subject;
 use crate::error::Result;
-use crate::facts::Facts;
-use crate::machine::Machine;
+use crate::facts::{Facts, PublicSecrets};
+use crate::machine::{Certificates, JavaStore, Machine};
 use crate::manifest::{Config, Layer};
-use crate::plan::Plan;
+use crate::plan::{Plan, Run};
 use crate::policy::Policy;
 use crate::proxy::Routes;
 use crate::secrets::Vault;
@@ -38,6 +38,55 @@ impl Launch {
                 routes.no_proxy.push(gateway.rule.to_string());
             }
         }
+        for registry in self.facts.registries.iter().flat_map(|it| &it.all) {
+            routes.private_hosts.push(registry.as_private_host());
+            if registry.url.target.host.is_loopback() {
+                routes.no_proxy.push(registry.url.target.to_string());
+            }
+        }
         Ok(routes)
+    }
+}
+
+/// A box's secrets, and the certificates that it is to trust because of them.
+pub(super) struct Trust {
+    pub vault: Option<Vault>,
+    secrets: Option<PublicSecrets>,
+    certificates: Option<Certificates>,
+    java_stores: Vec<JavaStore>,
+}
+
+impl Trust {
+    /// A dry run fetches no secret.
+    pub fn new(
+        machine: &Machine,
+        policy: &Policy,
+        facts: &mut Facts,
+        is_dry: bool,
+    ) -> Result<Self> {
+        let filled = if is_dry { None } else { Vault::fill(machine, policy, facts)? };
+        let (vault, secrets) = filled.unzip();
+        let mut certificates = None;
+        if let Some(secrets) = &secrets {
+            certificates = facts.certificates_with_ca(secrets)?;
+            let mut copies = facts.tool_settings.copies.iter_mut();
+            if let Some(npmrc) = copies.find(|copy| copy.path.as_os_str() == ".npmrc") {
+                npmrc.text += &secrets.npmrc;
+            }
+        }
+        let certificates = certificates.or_else(|| facts.certificates.clone());
+        let java_stores =
+            certificates.as_ref().map(|it| machine.java_stores(it)).unwrap_or_default();
+        Ok(Self { vault, secrets, certificates, java_stores })
+    }
+
+    /// Its part of a run.
+    pub fn run(&self) -> Run<'_> {
+        Run {
+            secrets: self.secrets.as_ref(),
+            certificates: self.certificates.as_ref(),
+            java_stores: &self.java_stores,
+            ..Run::default()
+        }
     }
 }

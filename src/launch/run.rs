@@ -52,7 +52,7 @@ pub fn run(launch: &Launch, early: Option<FirstProcess>, notify: &dyn Fn(&str)) 
     let mut refused = &[][..];
     if let Ok(outcome) = &outcome {
         closing.clone_from(&outcome.exit.to_repeat);
-        refused = &outcome.refused;
+        refused = &outcome.traffic.refused;
     }
     let about_commits = git_layer.and_then(|layer| commits::finish(launch, layer, false));
     let about_review = review.and_then(|review| notices::of_review(&policy.app, review.end()));

@@ -16,7 +16,7 @@ use crate::policy::{HostLayer, Origin};
 use crate::project::Project;
 use crate::project::commits::GitLayer;
 use crate::project::review::Review;
-use crate::proxy::{self, DaemonConnection, Files, Registration, Wanted};
+use crate::proxy::{self, DaemonConnection, Files, Registration, Traffic};
 use crate::sandbox::backend::{self, Built};
 use crate::sandbox::{FirstProcess, NewSecrets, WatchProcess, Watcher, forward_files};
 use crate::store::{Home, Registered, Turn, note_use};
@@ -35,8 +35,8 @@ pub struct Held {
 
 pub struct Outcome {
     pub exit: Exit,
-    /// What the user may want to allow. It is empty if there is no user at a terminal.
-    pub refused: Vec<Wanted>,
+    /// It has no refusals if there is no user at a terminal, who might allow them.
+    pub traffic: Traffic,
 }
 
 pub fn supervise(launch: &Launch, held: Held, notify: &dyn Fn(&str)) -> Result<Outcome> {
@@ -116,11 +116,11 @@ fn build_and_run(launch: &Launch, held: Held, notify: &dyn Fn(&str)) -> Result<O
 
     drop((services, home, registered));
     let exit = spool.finish().and(exit);
-    let mut refused = settings.daemon.map(DaemonConnection::finish).unwrap_or_default();
+    let mut traffic = settings.daemon.map(DaemonConnection::finish).unwrap_or_default();
     if !has_user {
-        refused.clear();
+        traffic.refused.clear();
     }
-    Ok(Outcome { exit: exit?, refused })
+    Ok(Outcome { exit: exit?, traffic })
 }
 
 /// Runs in the watcher's process, once it has masked `paths`.

@@ -174,8 +174,12 @@ impl<'a> UrlOpener<'a> {
             NetworkMode::Host => return Ok(None),
             NetworkMode::Proxy => {
                 let layers = daemon.and_then(DaemonConnection::host_layers);
-                HostRules::from_layers(&layers.ok_or(Error::new("an override cannot be read"))?)
-                    .verdict_on_request(&url.target, &url.request())
+                let mut rules = HostRules::from_layers(
+                    &layers.ok_or(Error::new("an override cannot be read"))?,
+                );
+                // The browser has the user's session with a registry, and would run a package's pages.
+                rules.allow.retain(|listed| !listed.is_of_packages());
+                rules.verdict_on_request(&url.target, &url.request())
             }
         };
         let wanted = url.target.as_rule();

@@ -70,9 +70,11 @@ impl Layer {
                 || secret.base_url_args.is_some()
         };
         let Network { allow, deny, fallback, .. } = &self.network;
-        let mut rules = allow.iter().chain(deny).chain(fallback).flat_map(|it| it.value().rules());
+        let is_newer_host = |entry: &HostEntry| {
+            *entry == HostEntry::Packages || entry.rules().iter().any(HostRule::is_about_requests)
+        };
         self.secrets.values().any(is_newer)
-            || rules.any(HostRule::is_about_requests)
+            || allow.iter().chain(deny).chain(fallback).map(Entry::value).any(is_newer_host)
             || !self.env.stop_if_set.is_empty()
             || self.preset.is_some()
             || self.network.ask.is_some()

@@ -89,13 +89,18 @@ impl<T: FromStr<Err = Error>> de::Visitor<'_> for TextOrNumber<T> {
 pub enum HostEntry {
     Rule(HostRule),
     Group(&'static str, Vec<HostRule>),
+    /// The user's own package registries. Their rules are known only to a launch.
+    Packages,
 }
 
 impl HostEntry {
+    pub const PACKAGES: &str = "packages";
+
     pub fn rules(&self) -> &[HostRule] {
         match self {
             Self::Rule(rule) => std::slice::from_ref(rule),
             Self::Group(_, rules) => rules,
+            Self::Packages => &[],
         }
     }
 }
@@ -107,10 +112,14 @@ impl FromStr for HostEntry {
         let Some(wanted) = text.trim().strip_prefix('@') else {
             return HostRule::with_requests(text).map(Self::Rule);
         };
+        if wanted.eq_ignore_ascii_case(Self::PACKAGES) {
+            return Ok(Self::Packages);
+        }
         let Some((name, list)) =
             HOST_GROUPS.iter().find(|(name, _)| name.eq_ignore_ascii_case(wanted))
         else {
-            let known: Vec<&str> = HOST_GROUPS.iter().map(|(name, _)| *name).collect();
+            let known: Vec<&str> =
+                HOST_GROUPS.iter().map(|(name, _)| *name).chain([Self::PACKAGES]).collect();
             return Err(Error::new(format!("there is no host group `@{}`", shown(wanted)))
                 .hint(format!("the groups are @{}", known.join(", @"))));
         };
@@ -123,6 +132,7 @@ impl fmt::Display for HostEntry {
         match self {
             Self::Rule(rule) => rule.fmt(f),
             Self::Group(name, _) => write!(f, "@{name}"),
+            Self::Packages => write!(f, "@{}", Self::PACKAGES),
         }
     }
 }

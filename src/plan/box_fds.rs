@@ -6,6 +6,7 @@ use std::net::{Ipv4Addr, SocketAddrV4};
 use serde::{Deserialize, Serialize};
 
 use crate::error::{Error, Result};
+use crate::facts::Facts;
 use crate::manifest::NetworkMode;
 use crate::policy::Policy;
 
@@ -38,6 +39,11 @@ pub enum BoxFd {
         port: u16,
         ipv6: bool,
     },
+    /// The same for a package registry there, whose requests are judged.
+    Registry {
+        port: u16,
+        ipv6: bool,
+    },
     /// The box's port, on the host's loopback. The only listener that is bound outside.
     Published {
         port: u16,
@@ -56,6 +62,10 @@ impl BoxFd {
             self,
             Self::Routes | Self::Filter | Self::Refusals | Self::SocketSource | Self::Names
         )
+    }
+
+    pub fn of_registry(port: u16) -> [Self; 2] {
+        [false, true].map(|ipv6| Self::Registry { port, ipv6 })
     }
 
     /// Both listeners of a port that the box reaches on the host, or that it publishes.
@@ -111,7 +121,7 @@ pub fn check_callback_port(host_ports: &BTreeSet<u16>, port: u16) -> Result<()> 
     Err(Error::new(format!("the callback port {port} {why}")))
 }
 
-pub fn build(policy: &Policy) -> Result<Vec<BoxFd>> {
+pub fn build(policy: &Policy, facts: &Facts) -> Result<Vec<BoxFd>> {
     if policy.network.value != NetworkMode::Proxy {
         return Ok(Vec::new());
     }
@@ -128,5 +138,9 @@ pub fn build(policy: &Policy) -> Result<Vec<BoxFd>> {
     ];
     box_fds.extend(policy.host_ports.iter().flat_map(|&port| BoxFd::of_port(port, false)));
     box_fds.extend(policy.publish.iter().flat_map(|&port| BoxFd::of_port(port, true)));
+    let of_registries = facts.registries.iter().flat_map(|it| it.local_ports(policy));
+    box_fds.extend(
+        of_registries.filter(|port| !OWN_PORTS.contains(port)).flat_map(BoxFd::of_registry),
+    );
     Ok(box_fds)
 }

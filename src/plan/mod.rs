@@ -253,7 +253,7 @@ impl Plan {
         let command = [facts.program.clone()].into_iter().chain(arguments).collect();
         let (mounts, masks) = layout::build(&inputs, &state, desktop.mounts);
         let network = policy.network.value;
-        let box_fds = box_fds::build(policy)?;
+        let box_fds = box_fds::build(policy, facts)?;
         Ok(Self {
             runtime: policy.runtime,
             runtime_program: facts.runtime.program.clone(),

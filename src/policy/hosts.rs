@@ -72,6 +72,12 @@ pub struct ListedRule {
     pub origin: Origin,
 }
 
+impl ListedRule {
+    pub fn is_of_packages(&self) -> bool {
+        self.group == Some(HostEntry::PACKAGES)
+    }
+}
+
 impl fmt::Display for ListedRule {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         write!(f, "{}", self.rule)?;
@@ -113,11 +119,30 @@ impl Verdict {
 pub struct HostRules {
     pub allow: Vec<ListedRule>,
     pub deny: Vec<ListedRule>,
+    /// Whether each list has `@packages`, whose rules may not be known.
+    pub allows_packages: bool,
+    pub denies_packages: bool,
 }
 
 impl HostRules {
     pub fn from_layers(layers: &[HostLayer]) -> Self {
-        Self { allow: fold(layers, |layer| &layer.allow), deny: fold(layers, |layer| &layer.deny) }
+        let (allow, deny): (List, List) = (|layer| &layer.allow, |layer| &layer.deny);
+        Self {
+            allow: fold(layers, allow),
+            deny: fold(layers, deny),
+            allows_packages: has_packages(layers, allow),
+            denies_packages: has_packages(layers, deny),
+        }
+    }
+
+    /// Whether `layers` need to be told what `@packages` stands for.
+    pub fn need_registries(layers: &[HostLayer]) -> bool {
+        has_packages(layers, |layer| &layer.allow) || has_packages(layers, |layer| &layer.deny)
+    }
+
+    /// The rules by which `@packages` allows downloads.
+    pub fn of_packages(&self) -> impl Iterator<Item = &HostRule> {
+        self.allow.iter().filter(|listed| listed.is_of_packages()).map(|listed| &listed.rule)
     }
 
     /// For a connection. If that is allowed, its requests may still have to be judged.
@@ -151,11 +176,11 @@ impl HostRules {
         if let Some(listed) = self.deny.iter().find(|listed| denies(&listed.rule)) {
             return Verdict::Denied(listed.clone());
         }
-        // Of those that match, the one to name is for the whole host, and is not `*`.
+        // Of those that match, the one to name is for the whole host, and is not `*` or `@packages`.
         let matching = self.allow.iter().filter(|listed| allows(&listed.rule));
-        match matching
-            .min_by_key(|listed| (listed.rule.is_about_requests(), listed.rule.is_catch_all()))
-        {
+        match matching.min_by_key(|listed| {
+            (listed.is_of_packages(), listed.rule.is_about_requests(), listed.rule.is_catch_all())
+        }) {
             Some(listed) => Verdict::Allowed(listed.clone()),
             None => Verdict::Unlisted,
         }
@@ -179,13 +204,26 @@ impl HostRules {
     }
 }
 
+type List = fn(&HostLayer) -> &[Entry<HostEntry>];
+
+fn has_packages(layers: &[HostLayer], list: List) -> bool {
+    let last = layers.iter().flat_map(list).rfind(|entry| *entry.value() == HostEntry::Packages);
+    matches!(last, Some(Entry::Add(_)))
+}
+
 /// The rules that stand in the end. The last layer to mention a rule decides whether it does.
-fn fold(layers: &[HostLayer], list: fn(&HostLayer) -> &[Entry<HostEntry>]) -> Vec<ListedRule> {
+fn fold(layers: &[HostLayer], list: List) -> Vec<ListedRule> {
+    let (registries, layers): (Vec<_>, Vec<_>) =
+        layers.iter().partition(|layer| layer.origin == Origin::Registries);
     let mut mentions = Vec::new();
     let mut last_mention = HashMap::new();
     for layer in layers {
         for entry in list(layer) {
-            for rule in entry.value().rules() {
+            let meant = match (entry.value(), registries.first()) {
+                (HostEntry::Packages, Some(registries)) => list(registries),
+                _ => std::slice::from_ref(entry),
+            };
+            for rule in meant.iter().flat_map(|entry| entry.value().rules()) {
                 last_mention.insert(rule, mentions.len());
                 mentions.push((layer, entry, rule));
             }
@@ -195,6 +233,7 @@ fn fold(layers: &[HostLayer], list: fn(&HostLayer) -> &[Entry<HostEntry>]) -> Ve
     for (at, (layer, entry, rule)) in mentions.into_iter().enumerate() {
         let group = match entry {
             Entry::Add(HostEntry::Group(name, _)) => Some(*name),
+            Entry::Add(HostEntry::Packages) => Some(HostEntry::PACKAGES),
             Entry::Add(HostEntry::Rule(_)) => None,
             Entry::Remove(_) => continue,
         };

@@ -26,6 +26,8 @@ pub enum Origin {
     Gateway(String),
     /// `network.fallback`, while no secret has one.
     Fallback,
+    /// What `@packages` stands for. By itself such a layer allows and denies nothing.
+    Registries,
     /// The fonts and themes that come with a display.
     Display,
 }
@@ -58,6 +60,7 @@ impl Origin {
             Self::Secret(_) => "a secret's `hosts`",
             Self::Gateway(_) => "your gateway's setting",
             Self::Fallback => "`fallback`, while no secret has a value",
+            Self::Registries => "your package managers",
             Self::Display => "a display's socket",
             Self::Project(_) => "the project's .appbox.toml",
         }
@@ -73,9 +76,12 @@ impl fmt::Display for Origin {
             Self::Secret(name) => write!(f, "the `hosts` of {name}"),
             Self::Gateway(setting) => write!(f, "your {}", shown(setting)),
             Self::Preset(preset) => write!(f, "the preset {preset}"),
-            Self::BuiltIn | Self::Flags | Self::Once | Self::Fallback | Self::Display => {
-                f.write_str(self.without_path())
-            }
+            Self::BuiltIn
+            | Self::Flags
+            | Self::Once
+            | Self::Fallback
+            | Self::Registries
+            | Self::Display => f.write_str(self.without_path()),
         }
     }
 }

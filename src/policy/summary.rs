@@ -6,7 +6,7 @@ use super::hosts::{HostRules, ListedRule};
 use super::origin::Sourced;
 use super::{EnvValue, Policy};
 use crate::manifest::{
-    DotenvMode, Entry, GitAccess, HomeMode, HomePart, NetworkMode, PathPattern, Preset,
+    DotenvMode, Entry, GitAccess, HomeMode, HomePart, HostEntry, NetworkMode, PathPattern, Preset,
     ProjectAccess, Runtime, SettingsPart,
 };
 use crate::text::shown;
@@ -142,9 +142,16 @@ impl Policy {
                     rule if listed.rule.is_catch_all() => format!("ANY public host ({rule})"),
                     rule => rule,
                 };
-                let allowed = listed("only ", rules.allow.iter().map(named));
-                let denied =
-                    listed("never ", rules.deny.iter().map(|listed| listed.rule.to_string()));
+                let packages = |is_listed: bool| is_listed.then(|| HostEntry::Packages.to_string());
+                let allowed = listed(
+                    "only ",
+                    rules.allow.iter().map(named).chain(packages(rules.allows_packages)),
+                );
+                let denied = rules.deny.iter().map(|listed| listed.rule.to_string());
+                let denied = listed("never ", denied.chain(packages(rules.denies_packages)));
+                let downloads = rules.allows_packages.then(|| {
+                    "@packages: downloads from your own registries, and no publishing; the path of a request still reaches them".into()
+                });
                 let reached = listed(
                     "this machine's localhost, on port ",
                     self.host_ports.iter().map(u16::to_string),
@@ -154,7 +161,7 @@ impl Policy {
                     self.publish.iter().map(u16::to_string),
                 );
                 let asks = self.ask.value.then(|| "asks you about any other host".into());
-                [allowed.or(Some("no hosts".into())), denied, asks, reached, served]
+                [allowed.or(Some("no hosts".into())), downloads, denied, asks, reached, served]
                     .into_iter()
                     .flatten()
                     .collect()

@@ -41,7 +41,7 @@ impl Policy {
     }
 
     /// Its rules and its fallback, whichever secrets have a value today.
-    fn standing_hosts(&self) -> (HostRules, Vec<ListedRule>) {
+    fn standing_hosts(&self) -> (HostRules, HostRules) {
         let is_fixed = |layer: &&HostLayer| {
             !matches!(layer.origin, Origin::Secret(_) | Origin::Gateway(_) | Origin::Fallback)
         };
@@ -49,7 +49,7 @@ impl Policy {
             HostRules::from_layers(
                 &self.hosts.iter().filter(is_fixed).cloned().collect::<Vec<_>>(),
             ),
-            HostRules::from_layers(&[self.fallback_layer()]).allow,
+            HostRules::from_layers(&[self.fallback_layer()]),
         )
     }
 
@@ -60,6 +60,16 @@ impl Policy {
             rules.iter().any(|listed| listed.rule.allows_all_of(rule))
         };
         let mut lines = Vec::new();
+        let gains_packages =
+            now.allows_packages || (fallback.allows_packages && !old_fallback.allows_packages);
+        if gains_packages && !before.allows_packages {
+            lines
+                .push("download from your package registries, with your logins (@packages)".into());
+        }
+        if before.denies_packages && !now.denies_packages {
+            lines.push("no longer be denied @packages".into());
+        }
+        let (fallback, old_fallback) = (fallback.allow, old_fallback.allow);
         for ListedRule { rule, .. } in
             now.allow.iter().filter(|listed| !covers(&before.allow, &listed.rule))
         {

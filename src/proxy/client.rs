@@ -8,7 +8,8 @@ use std::time::{Duration, Instant};
 use rustix::event::{PollFd, PollFlags, Timespec, poll};
 
 use super::protocol::{
-    Event, Overrides, Registration, Reply, Request, STRICT_VERSION, Status, VERSION, Wanted,
+    Event, Overrides, Registration, Reply, Request, STRICT_VERSION, Status, Traffic, VERSION,
+    Wanted,
 };
 use super::socket::{SocketDir, connect_to_all};
 use crate::dirs::Dirs;
@@ -155,6 +156,15 @@ impl DaemonConnection {
         self.box_fds.iter().filter_map(port_of).collect()
     }
 
+    /// Those on which the box reaches a registry on the host's loopback.
+    pub fn registry_ports(&self) -> BTreeSet<u16> {
+        let port_of = |(role, _): &(BoxFd, Fd)| match *role {
+            BoxFd::Registry { port, .. } => Some(port),
+            _ => None,
+        };
+        self.box_fds.iter().filter_map(port_of).collect()
+    }
+
     pub fn listen(&mut self, listeners: Vec<(BoxFd, Fd)>) -> Result<()> {
         self.request(&Request::Listen(listeners.clone()))?;
         self.box_fds.extend(listeners);
@@ -182,12 +192,11 @@ impl DaemonConnection {
         }
     }
 
-    /// Once the box has ended: waits for its log to be written, and returns what it was refused for
-    /// want of a rule.
-    pub fn finish(self) -> Vec<Wanted> {
+    /// Once the box has ended. It waits for the log to be written.
+    pub fn finish(self) -> Traffic {
         match self.daemon.map(|daemon| ask(&daemon, &Request::Finish)) {
-            Some(Ok(Some(Reply::Wanted(wanted)))) => wanted,
-            _ => Vec::new(),
+            Some(Ok(Some(Reply::Finished(traffic)))) => traffic,
+            _ => Traffic::default(),
         }
     }
 }

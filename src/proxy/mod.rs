@@ -19,5 +19,5 @@ pub mod daemon;
 pub mod checks;
 
 pub use self::client::{DaemonConnection, reload, status, stop};
-pub use self::protocol::{Files, Registration, Status, Wanted};
+pub use self::protocol::{Files, Registration, Status, Traffic, Wanted};
 pub use self::routes::{Route, Routes};

@@ -60,8 +60,8 @@ pub enum Reply {
     },
     Failed(Error),
     Sockets(Vec<Fd>),
-    /// Also the reply to `Finish`.
     Wanted(Vec<Wanted>),
+    Finished(Traffic),
     Status(Status),
     /// This is no reply, and can come at any time: also between a request and its reply.
     Event(Event),
@@ -73,6 +73,15 @@ pub enum Event {
     ReadOverrides { serial: u64, files: Sealed<Files> },
     /// A connection to this target has begun to wait for the user.
     Waiting(Target),
+}
+
+/// Where a box that has ended has tried to go.
+#[derive(Debug, Default, Serialize, Deserialize)]
+pub struct Traffic {
+    /// The first of those that it was allowed.
+    pub reached: Vec<Target>,
+    /// What it was refused for want of a rule.
+    pub refused: Vec<Wanted>,
 }
 
 /// A target that a box has tried to reach, and that no rule decides.

@@ -13,6 +13,10 @@ pub enum Refusal {
     ClosedPort(String),
     /// The host is allowed only for other methods or paths.
     UnlistedRequest(Box<RequestLine>),
+    /// The same at a host of `@packages`.
+    NoDownload(Box<RequestLine>),
+    /// A download has a credential of the app's own in this place.
+    ForeignLogin(String),
     /// A rule by method or path has come since the box's CA was made.
     CannotIntercept,
     Closed(Box<ClosedHost>),
@@ -51,6 +55,12 @@ impl Refusal {
                 format!("the box has a localhost of its own; for this machine's: {cure}")
             }
             Self::UnlistedRequest(request) => format!("no rule allows {request}"),
+            Self::NoDownload(request) => {
+                format!("@packages is for downloads, and {request} is none")
+            }
+            Self::ForeignLogin(place) => {
+                format!("`{place}` holds a credential, and @packages takes none from a box")
+            }
             Self::CannotIntercept => "its rule by method or path is newer than the box".into(),
             Self::Closed(closed) => closed.cause.clone(),
             Self::Denied(listed) => {
@@ -77,9 +87,12 @@ impl Refusal {
             Self::Unlisted | Self::Unanswered(_) => {
                 format!(" To allow it, run outside the box: {allow}")
             }
-            Self::UnlistedRequest(request) => format!(
+            Self::UnlistedRequest(request) | Self::NoDownload(request) => format!(
                 " To allow it, run outside the box: appbox allow {app} {}",
                 shown_word(request.as_rule(&target.as_rule()))
+            ),
+            Self::ForeignLogin(_) => format!(
+                " Log in outside the box, or allow all of the host, publishing too: {allow}"
             ),
             Self::CannotIntercept => format!(" Start {app} again."),
             Self::Closed(closed) => format!(

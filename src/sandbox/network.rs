@@ -52,7 +52,9 @@ pub fn set_up(plan: &Plan) -> Result<(BoxFds, Option<Channel>)> {
             BoxFd::Routes => routes.try_clone(),
             BoxFd::Filter => netlink_socket(Some(rustix::net::netlink::NETFILTER)),
             BoxFd::Refusals => watch_refusals(),
-            BoxFd::HostPort { port, ipv6 } => listen(loopback(port, ipv6)),
+            BoxFd::HostPort { port, ipv6 } | BoxFd::Registry { port, ipv6 } => {
+                listen(loopback(port, ipv6))
+            }
             BoxFd::Names => {
                 rustix::fs::memfd_create("appbox-names", MemfdFlags::CLOEXEC).map_err(Into::into)
             }
@@ -68,7 +70,10 @@ pub fn set_up(plan: &Plan) -> Result<(BoxFds, Option<Channel>)> {
             Err(_)
                 if matches!(
                     role,
-                    BoxFd::Filter | BoxFd::Refusals | BoxFd::HostPort { ipv6: true, .. }
+                    BoxFd::Filter
+                        | BoxFd::Refusals
+                        | BoxFd::HostPort { ipv6: true, .. }
+                        | BoxFd::Registry { ipv6: true, .. }
                 ) => {}
             Err(error) => return Err(Error::io(format!("cannot open {role:?} in the box"), error)),
         }

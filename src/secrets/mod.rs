@@ -4,6 +4,9 @@
 //! one for the broker. So neither the supervisor nor init holds the CA's key, or any value that wasn't
 //! in the environment already.
 
+mod value;
+mod login_settings;
+mod registry_logins;
 mod broker;
 pub mod ca;
 pub mod store;
@@ -16,6 +19,8 @@ use std::os::unix::ffi::{OsStrExt, OsStringExt};
 use serde::{Deserialize, Serialize};
 
 pub use self::broker::{Broker, ask_broker};
+pub use self::registry_logins::{REGISTRY_PLACEHOLDER, RegistryLogin, registries_with_logins};
+pub use self::value::Value;
 use crate::credentials::KEY_PREFIXES;
 use crate::error::{Context, Error, Result};
 use crate::facts::{Facts, PublicSecrets};
@@ -27,43 +32,12 @@ use crate::process;
 use crate::text::list_entries;
 
 const DUMMY_KEYS: &str = include_str!("../../share/dummy-keys.txt");
-/// A shorter value turns up in other text by chance.
-const MIN_TRACEABLE_BYTES: usize = 8;
-
-/// A secret's real value. It has no `Debug` or `Display`, so it cannot end up in a message.
-#[derive(Clone, Serialize, Deserialize)]
-pub struct Value(String);
-
-impl Value {
-    pub const MAX_BYTES: u64 = 64 << 10;
-
-    /// As a person or a program writes it: with a BOM, perhaps, and a line break.
-    pub fn from_text(bytes: Vec<u8>) -> Result<Self> {
-        if bytes.len() as u64 > Self::MAX_BYTES {
-            return Err(Error::new("the value is longer than 64 KiB"));
-        }
-        let text = crate::manifest::Source::decode(String::new(), &bytes)
-            .map_err(|_| Error::new("the value is not text"))?
-            .text;
-        match text.trim_ascii() {
-            "" => Err(Error::new("the value is empty")),
-            value => Ok(Self(value.into())),
-        }
-    }
-
-    pub fn is_traceable(&self) -> bool {
-        self.0.len() >= MIN_TRACEABLE_BYTES
-    }
-
-    pub fn expose(&self) -> &str {
-        &self.0
-    }
-}
 
 /// All that the daemon gets of a box's secrets.
 #[derive(Default, Serialize, Deserialize)]
 pub struct HostSecrets {
     pub secrets: Vec<Unlocked>,
+    pub registry_logins: Vec<RegistryLogin>,
     /// In PKCS #8. It exists for one box, and nowhere but here.
     pub ca_key: Vec<u8>,
     /// Those that the CA can vouch for.
@@ -157,7 +131,8 @@ fn unlock(
     public.cleaned = cleaned(&variables, &all);
 
     all.retain(|secret| !secret.hosts.is_empty());
-    let mut for_hosts = HostSecrets { secrets: all, ca_key: Vec::new(), ca_hosts };
+    let registry_logins = registry_logins::find(machine, policy, facts, &mut public);
+    let mut for_hosts = HostSecrets { secrets: all, registry_logins, ca_key: Vec::new(), ca_hosts };
     if !for_hosts.ca_hosts.is_empty() {
         let (key, certificate) = ca::create(&for_hosts.ca_hosts).map_err(|error| {
             Error::new(format!("cannot make the box's certificate authority: {error}"))

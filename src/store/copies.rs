@@ -54,7 +54,7 @@ pub fn refresh(home: &OwnedFd, copies: &[SettingsCopy]) -> Vec<String> {
 
 fn refresh_one(
     home: &OwnedFd,
-    SettingsCopy { path, text, merge }: &SettingsCopy,
+    SettingsCopy { path, text, merge, .. }: &SettingsCopy,
 ) -> Result<(), String> {
     let whole = || first_line(text, *merge) + text;
     let write = |text: &str| {

@@ -42,7 +42,8 @@ fn settings(machine: &Machine) -> Result<Finding> {
 
 /// If no box can start here, other findings say why.
 fn tools(machine: &Machine) -> Vec<Finding> {
-    let Ok(launch) = prepare(&machine.dirs, Request::dry(Subject::OneShot, Layer::default()))
+    let Ok(launch) =
+        prepare(&machine.dirs, Request::dry(Subject::OneShot, Layer::default()), &|_| {})
     else {
         return Vec::new();
     };

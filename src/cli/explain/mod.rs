@@ -35,7 +35,11 @@ pub struct Args {
 
 pub fn run(dirs: &Dirs, args: Args) -> Result<()> {
     let subject = Subject::named(dirs, &args.app)?;
-    let launch = launch::prepare(dirs, Request::dry(subject, args.flags.into_layer(dirs)?))?;
+    let launch = launch::prepare(
+        dirs,
+        Request::dry(subject, args.flags.into_layer(dirs)?),
+        &output::notice,
+    )?;
     if args.runtime_config {
         return runtime_config(&launch.plan, args.json);
     }

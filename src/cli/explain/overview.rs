@@ -8,11 +8,13 @@ use super::verdict::{content_in_words, masking_in_words};
 use crate::cli::info::{policy_json, title};
 use crate::cli::output::{columns, topics};
 use crate::error::Result;
+use crate::facts::{Evidence, Registry};
 use crate::launch::Launch;
 use crate::manifest::{NetworkMode, Runtime};
 use crate::plan::{Content, MaskKind, Mount, STAGE, STANDARD_DEVICES};
 use crate::policy::{HostRules, ListedRule};
 use crate::sandbox::{landlock_has_scopes, landlock_version};
+use crate::secrets::registries_with_logins;
 use crate::text::{byte_size, shown, shown_word};
 
 pub fn text(launch: &Launch) -> Result<String> {
@@ -66,7 +68,7 @@ pub fn text(launch: &Launch) -> Result<String> {
         .collect();
 
     let mode = format!("Network: {}, from {}", plan.network, policy.network.origin);
-    let sections = [
+    let mut sections = vec![
         title(policy),
         topics(&lines),
         "\nFiles".into(),
@@ -74,6 +76,10 @@ pub fn text(launch: &Launch) -> Result<String> {
         format!("\n{mode}"),
         columns(&network(launch)?),
     ];
+    if facts.registries.is_some() {
+        sections.push("\n@packages, for downloading only. The path of each request still reaches the registry.".into());
+        sections.push(columns(&registries(launch).iter().map(registry_row).collect::<Vec<_>>()));
+    }
     Ok(sections.join("\n").trim_end().into())
 }
 
@@ -135,6 +141,23 @@ fn network(launch: &Launch) -> Result<Vec<Vec<String>>> {
         row("routed", "allowed hosts".into(), format!("through {}", upstream.address))
     }));
     Ok(rows)
+}
+
+/// Each with whether the user has a login to it.
+fn registries(launch: &Launch) -> Vec<(&Registry, bool)> {
+    let Some(registries) = &launch.facts.registries else { return Vec::new() };
+    let with_logins = registries_with_logins(&launch.machine, registries);
+    registries.all.iter().map(|registry| (registry, with_logins.contains(&registry))).collect()
+}
+
+fn registry_row((registry, has_login): &(&Registry, bool)) -> Vec<String> {
+    let evidence = match registry.evidence {
+        Evidence::Settings => "your settings name it",
+        Evidence::Tool => "the tool names it",
+        Evidence::Download => "the tool was seen to go there",
+    };
+    let login = if *has_login { "; your login is added outside the box" } else { "" };
+    row(&registry.tool, shown(registry.url.to_string()), format!("{evidence}{login}"))
 }
 
 fn walls(launch: &Launch) -> Vec<String> {
@@ -208,6 +231,9 @@ pub fn json(launch: &Launch) -> Result<Value> {
         json!({ "path": mount.path.to_string_lossy(), "access": content_in_words(&mount.content), "source": source, "size": size, "reason": mount.why })
     });
     let masks = plan.masks.iter().map(|mask| json!({ "path": mask.path.to_string_lossy(), "access": masking_in_words(&mask.how), "reason": mask.why }));
+    let registries = registries(launch).into_iter().map(|(registry, has_login)| {
+        json!({ "tool": registry.tool, "url": registry.url, "evidence": registry.evidence, "login": has_login })
+    });
     Ok(json!({
         "app": policy.app,
         "command": plan.command.iter().map(|word| word.to_string_lossy()).collect::<Vec<_>>(),
@@ -219,6 +245,7 @@ pub fn json(launch: &Launch) -> Result<Value> {
         "covers": masks.collect::<Vec<_>>(),
         "landlock": landlock_version().filter(|_| !plan.nested),
         "upstream": launch.routes()?.upstream.map(|upstream| upstream.address),
+        "registries": registries.collect::<Vec<_>>(),
         "policy": policy_json(policy),
         "settings_left_out": launch.settings_left_out(),
         "warnings": warnings(launch),

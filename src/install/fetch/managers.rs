@@ -114,13 +114,13 @@ impl Manager {
             .map(|(name, value)| (name.to_owned(), value.to_owned()));
             let words = ["/bin/sh", "-c", SCRIPT, "fetch", function].map(Into::into);
             let helper = HelperBox {
-                asks_for_settings: false,
                 shares: [std::slice::from_ref(share), &mirrors.shares].concat(),
                 programs: vec![program.into()],
                 command: words.into_iter().chain([program.into()]).collect(),
                 variables: settings.clone().into_iter().chain(variables).collect(),
                 runtime: Some(request.runtime),
                 online: Some(mirrors.online.clone()),
+                ..HelperBox::default()
             };
             fetching_box::run(request, &helper)
         };

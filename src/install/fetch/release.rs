@@ -36,13 +36,12 @@ pub fn fetch(
     mirrors.online.servers.push(url.target.clone());
     let target = share.inside.join(DOWNLOAD);
     let helper = HelperBox {
-        asks_for_settings: false,
         shares: vec![share.clone()],
         programs: vec![appbox.clone()],
         command: vec![appbox.into(), "download".into(), url.to_string().into(), target.into()],
-        variables: Default::default(),
         runtime: Some(request.runtime),
         online: Some(mirrors.online.clone()),
+        ..HelperBox::default()
     };
     fetching_box::run(request, &helper).map_err(|failure| match failure {
         Failure::OfSource(why) => Failure::OfSource(why + &mirrors.remark()),

@@ -42,10 +42,12 @@ pub fn paths_of_copies() -> impl Iterator<Item = &'static str> {
 pub fn find(machine: &Machine, policy: &Policy) -> ToolSettings {
     let mut settings = ToolSettings::default();
     for tool in TOOLS {
-        let answer =
-            if policy.user_tools { answer_of(machine, policy, tool) } else { Answer::default() };
-        let Answer { text, wishes, ca_files, left_out, trouble, .. } = answer;
+        let files = if policy.user_tools { tool.files(machine) } else { Vec::new() };
+        let Answer { text, wishes, ca_files, left_out, trouble, .. } =
+            answer_of(machine, policy, tool, &files);
         settings.copies.push(SettingsCopy {
+            tool: tool.name,
+            sources: files,
             path: tool.copy.into(),
             text,
             merge: tool.format.merge(),
@@ -70,19 +72,18 @@ fn hash_of_values(names: &[String]) -> u64 {
 }
 
 /// A user without such files pays only for the look.
-fn answer_of(machine: &Machine, policy: &Policy, tool: &Tool) -> Answer {
-    let files = tool.files(machine);
+fn answer_of(machine: &Machine, policy: &Policy, tool: &Tool, files: &[PathBuf]) -> Answer {
     if files.is_empty() {
         return Answer::default();
     }
     let programs: Vec<_> = tool.programs(machine).map(|(_, words)| words[0]).collect();
-    let cache = Cache::of(machine, &format!("{:?}", (tool.copy, &files, programs)));
+    let cache = Cache::of(machine, &format!("{:?}", (tool.copy, files, programs)));
     let is_current = |answer: &Answer| answer.variables.1 == hash_of_values(&answer.variables.0);
     if let Some(answer) = cache.answer().filter(is_current) {
         return answer;
     }
     let (mut answer, mut sources) = (Answer::default(), Sources::default());
-    if let Err(error) = read(machine, policy, tool, &files, &mut sources, &mut answer) {
+    if let Err(error) = read(machine, policy, tool, files, &mut sources, &mut answer) {
         // It is not kept, since the cause may pass.
         return Answer { trouble: Some(error.to_string()), ..Answer::default() };
     }

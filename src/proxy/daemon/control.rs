@@ -12,7 +12,7 @@ use crate::ipc::channel::Channel;
 use crate::plan::BoxFd;
 use crate::process::peer_of;
 use crate::proxy::ingress::accept;
-use crate::proxy::protocol::{Overrides, Registration, Reply, Request, Status};
+use crate::proxy::protocol::{Overrides, Registration, Reply, Request, Status, Traffic};
 use crate::proxy::state::Session;
 use crate::sys::readable::Readable;
 
@@ -133,7 +133,8 @@ async fn serve_box(daemon: &Daemon, supervisor: &Connection, roles: Vec<BoxFd>) 
 
     session.stop_accepting();
     let _ = tokio::time::timeout(SETTLING, session.quiet()).await;
-    send(supervisor, &Reply::Wanted(session.wanted()));
+    let traffic = Traffic { reached: session.reached.take(), refused: session.wanted() };
+    send(supervisor, &Reply::Finished(traffic));
     let _ = tokio::time::timeout(LINGER_TIMEOUT, session.quiet()).await;
     session.cut_off();
     Ok(())

@@ -88,7 +88,10 @@ impl LogEntry {
     fn refuse_unlisted(&self) -> Refusal {
         self.rule.take();
         if let Some(request) = self.request.as_ref().filter(|_| self.is_judged_by_request) {
-            return self.refuse(Refusal::UnlistedRequest(request.clone().into()));
+            let is_registry =
+                self.session.rules.current().of_packages().any(|rule| rule.allows(&self.target));
+            let refusal = if is_registry { Refusal::NoDownload } else { Refusal::UnlistedRequest };
+            return self.refuse(refusal(request.clone().into()));
         }
         self.session.undecided.note(&self.target);
         for closed in &self.session.closed_hosts {

@@ -9,6 +9,7 @@
 mod log_entry;
 mod ask;
 mod dial;
+pub mod packages;
 
 use std::rc::Rc;
 
@@ -77,7 +78,7 @@ impl Client {
         if verdict.rule().is_none() && ask::is_asked_about(&self.session, &entry.target) {
             verdict = Box::pin(ask::await_answer(entry)).await?;
         }
-        entry.allowed_by(verdict)
+        entry.allowed_by(verdict).inspect(|_| self.session.note_reached(&entry.target))
     }
 
     /// Admits `target` for a whole connection.
@@ -85,9 +86,13 @@ impl Client {
         let entry = LogEntry::new(&self.session, target.clone(), via);
         let admitted = Admitted { rule: self.admit(&entry).await?, entry: entry.into() };
 
-        // 4. A host is intercepted if a secret is bound to it, or if its rules name methods or paths.
-        // Any other gets a tunnel.
-        if self.session.injector(target).has_secrets() || self.judges_requests_to(target) {
+        // 4. A host is intercepted if a secret or a registry's login is bound to it, or if its rules
+        // name methods or paths. Any other gets a tunnel.
+        let has_login = self.session.registry_logins.iter().any(|login| login.target == *target);
+        if self.session.injector(target).has_secrets()
+            || has_login
+            || self.judges_requests_to(target)
+        {
             if target.port == 443 && !self.session.tls.can_vouch_for(target) {
                 return Err(admitted.entry.refuse(Refusal::CannotIntercept));
             }
@@ -131,6 +136,11 @@ impl Client {
             }
             rule = entry.allowed_by(verdict)?;
         }
+
+        // 6. A request that only `@packages` allows may have no credential but a placeholder.
+        if rule.is_of_packages() {
+            packages::check_credentials(head).map_err(|refusal| entry.refuse(refusal))?;
+        }
         Ok(Admitted { entry: entry.into(), rule })
     }
 
@@ -157,11 +167,15 @@ fn overrides_its_method_or_path(head: &Parts) -> bool {
 }
 
 impl Admitted {
+    pub fn is_for_packages_alone(&self) -> bool {
+        self.rule.is_of_packages()
+    }
+
     pub async fn dial(&self, mode: Mode) -> Result<TcpStream, Refusal> {
         let LogEntry { session, target, .. } = &*self.entry;
         let network = System(&session.quota);
 
-        // 6. Look the name up once, and connect only to addresses that pass, so that no second
+        // 7. Look the name up once, and connect only to addresses that pass, so that no second
         // answer can change them. A public address passes. One of this machine or of a private or
         // link-local network passes only if the user has listed the host in `private_hosts`, or has
         // typed that address into a rule: see `Routes::sort_addresses`. The user's config may send
@@ -169,7 +183,7 @@ impl Admitted {
         // may name an upstream proxy, which does its own look-up: see `Routes::checks_addresses`.
         let dialled = dial::reach(&network, &session.routes, target, &self.rule, mode);
 
-        // 7. The permission lasts only while the rules give it. A later `appbox deny` ends this
+        // 8. The permission lasts only while the rules give it. A later `appbox deny` ends this
         // attempt, and `relay` waits for the same event to cut an open connection.
         tokio::select! {
             biased;

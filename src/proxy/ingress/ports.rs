@@ -4,6 +4,7 @@ use std::io;
 
 use tokio::net::TcpStream;
 
+use crate::names::Target;
 use crate::plan::BoxFd;
 use crate::proxy::gate::Client;
 use crate::proxy::log::Via;
@@ -15,6 +16,10 @@ pub async fn serve(client: &Client, role: BoxFd, stream: TcpStream) {
     let carrying = async {
         match role {
             BoxFd::HostPort { port, .. } => reach_host(client, stream, port).await,
+            BoxFd::Registry { port, .. } => {
+                let registry = client.session.registry_at(port);
+                reach_judged(client, stream, &registry.unwrap_or(Target::on_localhost(port))).await
+            }
             BoxFd::Published { port, .. } => reach_box(client, stream, port).await,
             _ => {}
         }
@@ -24,13 +29,20 @@ pub async fn serve(client: &Client, role: BoxFd, stream: TcpStream) {
 
 async fn reach_host(client: &Client, inside: TcpStream, port: u16) {
     if let Some(gateway) = client.session.gateway_at(port) {
-        if let Ok(opened) = client.open(&gateway, Via::HostPort).await {
-            return opened.run(client, inside, Vec::new()).await;
-        }
-    } else if let Ok((entry, outside)) = client.open_host_port(port).await {
-        return tunnel::run_unchecked(&entry, &inside, &outside).await;
+        return reach_judged(client, inside, &gateway).await;
     }
-    tunnel::reset_on_close(&inside);
+    match client.open_host_port(port).await {
+        Ok((entry, outside)) => tunnel::run_unchecked(&entry, &inside, &outside).await,
+        Err(_) => tunnel::reset_on_close(&inside),
+    }
+}
+
+/// A gateway or a registry is judged as any host is.
+async fn reach_judged(client: &Client, inside: TcpStream, target: &Target) {
+    match client.open(target, Via::HostPort).await {
+        Ok(opened) => opened.run(client, inside, Vec::new()).await,
+        Err(_) => tunnel::reset_on_close(&inside),
+    }
 }
 
 async fn reach_box(client: &Client, outside: TcpStream, port: u16) {

@@ -16,7 +16,7 @@ use super::sender::Sender;
 use super::splice::send_all;
 use super::{tunnel, websocket};
 use crate::names::{Target, Upstream};
-use crate::proxy::gate::{Admitted, LogEntry, WANTS_LOGIN};
+use crate::proxy::gate::{Admitted, LogEntry, WANTS_LOGIN, packages};
 use crate::proxy::log::Via;
 use crate::proxy::refusal::Refusal;
 use crate::proxy::routes::Route;
@@ -104,8 +104,13 @@ impl Forwarder {
             .get(header::UPGRADE)
             .is_some_and(|to| can_splice || to.as_bytes().eq_ignore_ascii_case(b"websocket"));
         drop_hop_by_hop(&mut head.headers, upgrades);
+        let login = packages::login_for(entry, &mut head.headers, is_secure);
         injector.check(&head).map_err(refuse)?;
-        let has_secret = injector.fit_for(is_secure).insert(&mut head, &mut scrubber);
+        let has_secret =
+            injector.fit_for(is_secure).insert(&mut head, &mut scrubber) || login.is_some();
+        if let Some(login) = login {
+            packages::log_in(login, &mut head.headers, &mut scrubber);
+        }
         readdress(&mut head, &entry.target, is_secure, upstream);
         if !scrubber.is_idle() {
             ask_for_plain_reply(&mut head.headers);
@@ -137,8 +142,12 @@ impl Forwarder {
         if !is_http2 {
             head.version = Version::HTTP_11;
         }
+        // A cookie, sent back, would be another credential. A login may also be traded for one.
+        if injector.is_exclusive() || admitted.is_for_packages_alone() || login.is_some() {
+            head.headers.remove(header::SET_COOKIE);
+        }
         if !scrubber.is_idle() {
-            scrub_head(&mut head, &mut scrubber, !body.is_end_stream(), injector.is_exclusive());
+            scrub_head(&mut head, &mut scrubber, !body.is_end_stream());
         }
         let body = Relayed::reply(body, &head.headers, entry, answering, scrubber);
         Ok((Response::from_parts(head, body), switch))
@@ -257,21 +266,12 @@ fn readdress(
     request.uri = Uri::try_from(uri).unwrap_or_default();
 }
 
-fn scrub_head(
-    head: &mut response::Parts,
-    scrubber: &mut Scrubber,
-    has_body: bool,
-    is_exclusive: bool,
-) {
+fn scrub_head(head: &mut response::Parts, scrubber: &mut Scrubber, has_body: bool) {
     // These hold the status line's own words, and the names as the server spelled them.
     head.extensions.clear();
     // The length is about to change.
     if has_body {
         head.headers.remove(header::CONTENT_LENGTH);
-    }
-    // A cookie, sent back, would be another credential.
-    if is_exclusive {
-        head.headers.remove(header::SET_COOKIE);
     }
     head.headers = scrubbed_headers(&head.headers, scrubber);
 }

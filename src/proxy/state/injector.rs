@@ -30,7 +30,8 @@ const CREDENTIAL_SUFFIXES: [&str; 15] = [
 ];
 /// Or if it is one of these, or for a header, has one as a word. Paging has parameters like `page_token`.
 const CREDENTIAL_WORDS: [&str; 3] = ["auth", "key", "token"];
-const HARMLESS_HEADERS: [&str; 3] = ["idempotency-key", "sec-websocket-key", "cache-key"];
+const HARMLESS_HEADERS: [&str; 4] =
+    ["idempotency-key", "sec-websocket-key", "cache-key", "npm-auth-type"];
 /// The other half of a Basic pair is a user name like `x-access-token`, unless it could be a key.
 const MAX_USER_NAME_BYTES: usize = 19;
 
@@ -50,14 +51,7 @@ impl Injector<'_> {
     pub fn scrubber(&self) -> Scrubber {
         let mut scrubber = Scrubber::default();
         for secret in self.0.iter().filter(|secret| secret.value.is_traceable()) {
-            scrubber.add(secret.value.expose(), secret.placeholder.as_str());
-            // As in a Basic header that the server kept from an earlier request.
-            for offset in 0..3 {
-                scrubber.add(
-                    in_base64(secret.value.expose(), offset),
-                    in_base64(&secret.placeholder, offset),
-                );
-            }
+            scrub_for(&mut scrubber, secret.value.expose(), &secret.placeholder);
         }
         scrubber
     }
@@ -69,25 +63,8 @@ impl Injector<'_> {
         let is_ours = |text: &[u8]| {
             text.is_empty() || self.0.iter().any(|secret| secret.placeholder.as_bytes() == text)
         };
-        let foreign_header = request
-            .headers
-            .iter()
-            .find(|(name, value)| !credentials_in(name, value).iter().all(|found| is_ours(found)));
-        let parameters = request
-            .uri
-            .query()
-            .unwrap_or_default()
-            .split(['&', ';'])
-            .filter_map(|pair| pair.split_once('='));
-        let foreign_parameter = parameters
-            .filter(|(_, value)| !is_ours(&percent_decoded(value)))
-            .map(|(name, _)| name)
-            .find(|name| names_credential(&percent_decoded(name)));
-        match foreign_header.map(|(name, _)| name.as_str()).or(foreign_parameter) {
-            Some(place) => Err(Refusal::OtherCredential {
-                place: place.chars().filter(char::is_ascii_graphic).take(40).collect(),
-                secret: exclusive.name.clone(),
-            }),
+        match foreign_credentials(request, &is_ours).next() {
+            Some(place) => Err(Refusal::OtherCredential { place, secret: exclusive.name.clone() }),
             None => Ok(()),
         }
     }
@@ -137,6 +114,33 @@ impl Injector<'_> {
             scrubber.add(secret.value.expose(), secret.placeholder.as_str());
         }
         inserted
+    }
+}
+
+/// The names of the headers and parameters that hold a credential for which `is_ours` fails.
+pub fn foreign_credentials(
+    request: &Parts,
+    is_ours: &impl Fn(&[u8]) -> bool,
+) -> impl Iterator<Item = String> {
+    let headers = request.headers.iter().filter(|(name, value)| !holds_only(name, value, is_ours));
+    let pairs = request.uri.query().unwrap_or_default().split(['&', ';']);
+    let parameters = pairs.filter_map(|pair| pair.split_once('=')).filter(|(name, value)| {
+        !is_ours(&percent_decoded(value)) && names_credential(&percent_decoded(name))
+    });
+    let names = headers.map(|(name, _)| name.as_str()).chain(parameters.map(|(name, _)| name));
+    names.map(|name| name.chars().filter(char::is_ascii_graphic).take(40).collect())
+}
+
+/// Whether each credential in a header passes `test`.
+pub fn holds_only(name: &HeaderName, value: &HeaderValue, test: &impl Fn(&[u8]) -> bool) -> bool {
+    credentials_in(name, value).iter().all(|found| test(found))
+}
+
+pub fn scrub_for(scrubber: &mut Scrubber, value: &str, placeholder: &str) {
+    scrubber.add(value, placeholder);
+    // As in a Basic header that the server kept from an earlier request.
+    for offset in 0..3 {
+        scrubber.add(in_base64(value, offset), in_base64(placeholder, offset));
     }
 }
 

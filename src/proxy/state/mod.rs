@@ -9,7 +9,9 @@ mod socket_source;
 mod undecided;
 mod session;
 
-pub use self::injector::{ask_for_plain_reply, is_plain_reply};
+pub use self::injector::{
+    ask_for_plain_reply, foreign_credentials, holds_only, is_plain_reply, scrub_for,
+};
 pub use self::quota::{Quota, Quotas};
 pub use self::session::{Presence, Session};
 pub use self::socket_source::LOOPBACKS;

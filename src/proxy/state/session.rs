@@ -19,14 +19,16 @@ use crate::error::{Context, Result};
 use crate::ipc::Sealed;
 use crate::ipc::channel::Channel;
 use crate::manifest::HostLists;
-use crate::names::{AppName, Target};
+use crate::names::{AppName, HostRule, Target};
 use crate::plan::BoxFd;
 use crate::policy::ClosedHost;
 use crate::proxy::log::Record;
 use crate::proxy::protocol::{Files, Overrides, Registration, Wanted};
 use crate::proxy::routes::Routes;
-use crate::secrets::{HostSecrets, Unlocked};
+use crate::secrets::{HostSecrets, RegistryLogin, Unlocked};
 use crate::sys::readable::Readable;
+
+const MAX_REACHED: usize = 16;
 
 #[derive(Clone, Copy, PartialEq, PartialOrd)]
 enum Phase {
@@ -49,6 +51,9 @@ pub struct Session {
     pub ask_timeout: Option<Duration>,
     /// The box's ports that the daemon itself has tried, so that a refusal there is not the app's.
     pub tried_ports: RefCell<HashSet<u16>>,
+    pub registry_logins: Vec<RegistryLogin>,
+    /// The first targets that the rules have let it try.
+    pub reached: RefCell<Vec<Target>>,
     /// The listeners that are served.
     listeners: watch::Sender<Vec<BoxFd>>,
     sockets: Option<SocketSource>,
@@ -78,7 +83,7 @@ impl Session {
             Some(box_fds.swap_remove(box_fds.iter().position(|(role, _)| *role == wanted)?).1)
         };
         let secrets = registration.secrets.as_ref().map(Sealed::read).transpose();
-        let HostSecrets { secrets, ca_key, ca_hosts } =
+        let HostSecrets { secrets, registry_logins, ca_key, ca_hosts } =
             secrets.context("cannot read the secrets")?.unwrap_or_default();
         let sockets = take(BoxFd::SocketSource).map(SocketSource::new).transpose();
         let fake_ips = FakeIps::new(take(BoxFd::Routes), take(BoxFd::Filter), take(BoxFd::Names));
@@ -91,6 +96,8 @@ impl Session {
             quota,
             sockets: sockets.context("cannot serve the box's sockets")?,
             secrets,
+            registry_logins,
+            reached: RefCell::default(),
             rules: Rules::new(registration.hosts, registration.files.clone(), supervisor),
             files: registration.files,
             phase: watch::Sender::new(Phase::Running),
@@ -159,12 +166,19 @@ impl Session {
 
     /// The user's gateway on this port of the host's loopback, if a secret is for it.
     pub fn gateway_at(&self, port: u16) -> Option<Target> {
-        let rules = self.secrets.iter().flat_map(|secret| &secret.hosts);
-        let mut targets = rules.filter_map(|rule| {
-            let target = Target { host: rule.exact_host()?.clone(), port };
-            rule.allows(&target).then_some(target)
-        });
-        targets.find(|target| target.host.is_loopback())
+        on_loopback(self.secrets.iter().flat_map(|secret| &secret.hosts), port)
+    }
+
+    /// The registry on this port of the host's loopback, if `@packages` has one.
+    pub fn registry_at(&self, port: u16) -> Option<Target> {
+        on_loopback(self.rules.current().of_packages(), port)
+    }
+
+    pub fn note_reached(&self, target: &Target) {
+        let mut reached = self.reached.borrow_mut();
+        if reached.len() < MAX_REACHED && !reached.contains(target) {
+            reached.push(target.clone());
+        }
     }
 
     pub fn is_running(&self) -> bool {
@@ -213,6 +227,14 @@ impl Session {
             .retain(|it| it.target.is_on_localhost() || rules.verdict(&it.target).rule().is_none());
         wanted
     }
+}
+
+fn on_loopback<'a>(rules: impl Iterator<Item = &'a HostRule>, port: u16) -> Option<Target> {
+    let mut targets = rules.filter_map(|rule| {
+        let target = Target { host: rule.exact_host()?.clone(), port };
+        rule.allows(&target).then_some(target)
+    });
+    targets.find(|target| target.host.is_loopback())
 }
 
 impl Drop for Presence {

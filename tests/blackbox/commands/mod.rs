@@ -8,3 +8,4 @@ mod here;
 mod manifests;
 mod manual;
 mod overrides;
+mod presets;

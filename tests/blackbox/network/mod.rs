@@ -7,8 +7,11 @@ mod daemon;
 mod intercepted;
 mod log;
 mod menu;
+mod packages;
 mod ports;
+
 mod proxy;
+mod registry_logins;
 mod requests;
 mod soak;
 mod transparent;

@@ -19,13 +19,13 @@ fn site() -> Site {
 }
 
 /// A script that prints the status of each request, which is curl's arguments.
-fn statuses(requests: &[&str]) -> String {
+pub fn statuses(requests: &[&str]) -> String {
     let curl =
         |arguments| format!("curl -s --path-as-is -o /dev/null -w '%{{http_code}} ' {arguments}; ");
     requests.iter().map(curl).collect::<String>() + "true"
 }
 
-fn targets(server: &Server) -> Vec<String> {
+pub fn targets(server: &Server) -> Vec<String> {
     server
         .requests()
         .iter()

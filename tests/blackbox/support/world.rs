@@ -41,6 +41,8 @@ pub struct World {
     pub home: PathBuf,
     /// `~/src/shop`, where commands start.
     pub project: PathBuf,
+    /// The end of `PATH`.
+    system_path: String,
 }
 
 impl World {
@@ -55,7 +57,7 @@ impl World {
         let project = home.join("src/shop");
         std::fs::create_dir_all(&project).unwrap();
         std::fs::create_dir(root.join("run")).unwrap();
-        let world = Self { _dir: dir, root, home, project };
+        let world = Self { _dir: dir, root, home, project, system_path: SYSTEM_PATH.into() };
         if runtime().is_some() {
             world.override_all("");
         }
@@ -78,6 +80,13 @@ impl World {
         world.write("~/.gitconfig", "[user]\nname = Test User\nemail = user@example.test\n[protocol \"file\"]\nallow = always\n");
         world.host("git init -qb main && echo hello > README && git add . && git commit -qm first");
         world
+    }
+
+    /// With only a few programs on `PATH`, so that `@packages` sends no real tool to its registry.
+    pub fn without_package_managers(mut self) -> Self {
+        self.host("mkdir ~/system; for name in sh git curl cat chmod mkdir rm; do ln -s $(command -v $name) ~/system; done");
+        self.system_path = self.text("~/system");
+        self
     }
 
     /// `~/x` is in the home, and a relative path in the project.
@@ -133,7 +142,7 @@ impl World {
 
     /// A `PATH` with these directories, separated by colons, before the system's.
     pub fn path_with(&self, dirs: &str) -> String {
-        dirs.split(':').map(|dir| self.text(dir) + ":").collect::<String>() + SYSTEM_PATH
+        dirs.split(':').map(|dir| self.text(dir) + ":").collect::<String>() + &self.system_path
     }
 
     pub fn appbox(&self, args: &[&str]) -> Command {

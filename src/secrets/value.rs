@@ -1,0 +1,38 @@
+//! A secret's real value.
+
+use serde::{Deserialize, Serialize};
+
+use crate::error::{Error, Result};
+
+/// A shorter value turns up in other text by chance.
+const MIN_TRACEABLE_BYTES: usize = 8;
+
+/// It has no `Debug` or `Display`, so it cannot end up in a message.
+#[derive(Clone, Serialize, Deserialize)]
+pub struct Value(pub(super) String);
+
+impl Value {
+    pub const MAX_BYTES: u64 = 64 << 10;
+
+    /// As a person or a program writes it: with a BOM, perhaps, and a line break.
+    pub fn from_text(bytes: Vec<u8>) -> Result<Self> {
+        if bytes.len() as u64 > Self::MAX_BYTES {
+            return Err(Error::new("the value is longer than 64 KiB"));
+        }
+        let text = crate::manifest::Source::decode(String::new(), &bytes)
+            .map_err(|_| Error::new("the value is not text"))?
+            .text;
+        match text.trim_ascii() {
+            "" => Err(Error::new("the value is empty")),
+            value => Ok(Self(value.into())),
+        }
+    }
+
+    pub fn is_traceable(&self) -> bool {
+        self.0.len() >= MIN_TRACEABLE_BYTES
+    }
+
+    pub fn expose(&self) -> &str {
+        &self.0
+    }
+}
