@@ -75,6 +75,14 @@ make_files() {
     }'
 }
 
+# certify HOST: makes cert.pem and key.pem for it, and ~/ca.pem.
+certify() {
+    local request=(openssl req -x509 -newkey ec -pkeyopt ec_paramgen_curve:P-256 -nodes)
+    "${request[@]}" -subj /CN=authority -keyout ca.key -out "$HOME/ca.pem" 2>/dev/null
+    "${request[@]}" -subj "/CN=$1" -CA "$HOME/ca.pem" -CAkey ca.key -keyout key.pem -out cert.pem \
+        -addext "subjectAltName=DNS:$1" -addext basicConstraints=CA:false 2>/dev/null
+}
+
 # Serves the project, with $1 saying where.
 start_nginx() {
     cat >nginx.conf <<END

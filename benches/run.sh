@@ -5,11 +5,11 @@
 # usage: [APPBOX=PROGRAM] benches/run.sh [PART...]
 set -euo pipefail
 here=$(realpath "$(dirname "$0")")
-parts=(launch inside tunnel secret memory large homes runtimes projects)
+parts=(launch inside tunnel secret packages memory large homes runtimes projects)
 [ $# -eq 0 ] || parts=("$@")
 
 # srt is the npm package @anthropic-ai/sandbox-runtime, which wants rg.
-for program in bwrap cc curl firejail git hyperfine nginx openssl rg runc runsc socat squid srt; do
+for program in bwrap cc curl firejail git hyperfine nginx npm openssl rg runc runsc socat squid srt uv zip; do
     PATH=$PATH:/usr/sbin command -v "$program" >/dev/null || { echo "$program is not on PATH" >&2 && exit 1; }
 done
 APPBOX=$(realpath -e "${APPBOX:-$here/../target/release/appbox}")

@@ -4,10 +4,7 @@
 . "$(dirname "$0")/common.sh"
 
 web=28482 events=28483
-certify() { openssl req -x509 -newkey ec -pkeyopt ec_paramgen_curve:P-256 -nodes "$@" 2>/dev/null; }
-certify -subj /CN=authority -keyout ca.key -out "$HOME/ca.pem"
-certify -subj /CN=bench.test -CA "$HOME/ca.pem" -CAkey ca.key -keyout key.pem -out cert.pem \
-    -addext subjectAltName=DNS:bench.test -addext basicConstraints=CA:false
+certify bench.test
 
 echo hello >small
 start_nginx "listen 127.0.0.1:$web ssl; ssl_certificate $PWD/cert.pem; ssl_certificate_key $PWD/key.pem;"

@@ -193,6 +193,7 @@ pub fn policy_json(policy: &Policy) -> Value {
         "env": { "pass": variables(true), "set": variables(false), "stop_if_set": policy.stop_if_set },
         "network": {
             "mode": policy.network.value,
+            "no_ask": policy.no_ask,
             "ask": policy.ask.value,
             "allow": hosts(&rules.allow, rules.allows_packages),
             "fallback": policy.fallback,

@@ -84,7 +84,7 @@ pub fn run(dirs: &Dirs, args: &Args) -> Result<()> {
         brought = adopt::offer(dirs, &proposal.policy, wants_settings, !args.yes)
             .map_err(|error| error.within("your settings are not brought"));
     }
-    if let Err(error) = learn_registries(&machine, &proposal.policy, false, &output::notice) {
+    if let Err(error) = learn_registries(dirs, &proposal.policy, false, &output::notice) {
         output::notice(&error.to_string());
     }
     say_what_remains(&proposal);

@@ -61,7 +61,7 @@ fn refresh_registries(machine: &Machine, apps: &[AppName]) -> Result<()> {
         let subject = Subject::named(&machine.dirs, app);
         if let Ok(policy) =
             subject.and_then(|subject| policy_here(machine, &subject, Layer::default()))
-            && learn_registries(machine, &policy, true, &output::notice)?
+            && learn_registries(&machine.dirs, &policy, true, &output::notice)?
         {
             break;
         }

@@ -48,6 +48,8 @@ pub struct Registries {
     pub all: Vec<Registry>,
     /// The user's files in which logins are looked for. No box has been able to write them.
     pub files: Vec<(Ecosystem, PathBuf)>,
+    /// Likewise the variables whose addresses may have one.
+    pub variables: Vec<(Ecosystem, String)>,
 }
 
 impl Registry {

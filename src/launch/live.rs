@@ -12,7 +12,7 @@ use super::prepared::Launch;
 use super::requests::{RECENT, Request, State};
 use super::settings::Layers;
 use crate::error::{Error, Result};
-use crate::manifest::{Entry, HostLists, NetworkTable, Port};
+use crate::manifest::{Entry, HostEntry, HostLists, NetworkMode, NetworkTable, Port};
 use crate::names::Target;
 use crate::plan::{BoxFd, OWN_PORTS, check_ports};
 use crate::policy::{HostLayer, HostRules, Policy};
@@ -22,6 +22,8 @@ use crate::secrets::ca;
 
 /// They travel in one message.
 const MAX_ANSWERS: usize = 256;
+const ONLY_AT_A_START: &str =
+    "it needs a restart for this; only whole hosts and ports change while it runs";
 
 /// What the user has just changed.
 #[derive(Default, Serialize, Deserialize)]
@@ -87,46 +89,38 @@ impl<'a> LiveSettings<'a> {
             }
             return Ok(self.need_for_restart(&policy).into_iter().collect());
         };
-        daemon.set_once(host_lists(&once))?;
-        self.once = once;
+        let answer = [HostLayer::of_once(host_lists(&change.network))];
+        if change.is_once && !unprepared_for(self.launch, &answer).is_empty() {
+            return Err(Error::new(ONLY_AT_A_START).hint("leave --once out, and start it again"));
+        }
         let mut notices = Vec::new();
         for (port, error) in settle_ports(daemon, &policy)? {
             // One that was taken at the launch is tried again, but that is no news.
             let mut named = change.network.publish.iter().chain(&change.network.host_ports);
-            if named.any(|entry| entry.value().0 == port) {
-                for entries in [&mut self.once.publish, &mut self.once.host_ports] {
-                    entries.retain(|entry| *entry != Entry::Add(Port(port)));
-                }
-                if change.is_once {
-                    return Err(error);
-                }
-                notices.push(error.message);
+            if !named.any(|entry| entry.value().0 == port) {
+                continue;
             }
+            if change.is_once {
+                // This closes the answer's other ports again.
+                self.apply(&Change::default())?;
+                return Err(error);
+            }
+            notices.push(error.message);
         }
+        daemon.set_once(host_lists(&once))?;
+        self.once = once;
         notices.extend(self.need_for_restart(&policy));
         Ok(notices)
     }
 
     fn need_for_restart(&mut self, policy: &Policy) -> Option<String> {
-        let Launch { facts, policy: at_launch, .. } = self.launch;
-        let vouched_for = facts.hosts_to_intercept(at_launch);
-        let mut new_hosts = facts.hosts_to_intercept(policy);
-        new_hosts.retain(|host| !ca::can_vouch(&vouched_for, host));
-        let mut layers = policy.hosts.clone();
-        layers.push(HostLayer::of_once(host_lists(&self.once)));
-        let lacks_registries = facts.registries.is_none() && HostRules::need_registries(&layers);
-        if new_hosts.is_empty()
-            && !lacks_registries
-            && policy.fingerprint() == at_launch.fingerprint()
-        {
+        let new_hosts = unprepared_for(self.launch, &policy.hosts);
+        if new_hosts.is_empty() && policy.fingerprint() == self.launch.policy.fingerprint() {
             self.last_unmet = None;
             return None;
         }
-        let unmet =
-            Some(crate::text::hash_of_data(&(policy.fingerprint(), &new_hosts, lacks_registries)));
-        (std::mem::replace(&mut self.last_unmet, unmet) != unmet).then(|| {
-            "it needs a restart for this; only whole hosts and ports change while it runs".into()
-        })
+        let unmet = Some(crate::text::hash_of_data(&(policy.fingerprint(), &new_hosts)));
+        (std::mem::replace(&mut self.last_unmet, unmet) != unmet).then(|| ONLY_AT_A_START.into())
     }
 
     /// Those that wait come first. `inside` is a process in the box's network namespace.
@@ -156,6 +150,22 @@ impl<'a> LiveSettings<'a> {
     }
 }
 
+/// What `layers` name that the box's CA cannot vouch for, and `@packages` if it was not looked for.
+fn unprepared_for(Launch { facts, policy, .. }: &Launch, layers: &[HostLayer]) -> Vec<HostEntry> {
+    if policy.network.value != NetworkMode::Proxy {
+        return Vec::new();
+    }
+    let (vouched_for, mut hosts) =
+        (facts.hosts_to_intercept(policy), HostRules::from_layers(layers).hosts_to_intercept());
+    hosts.retain(|host| !ca::can_vouch(&vouched_for, host));
+    let lacks_registries = facts.registries.is_none() && HostRules::need_registries(layers);
+    hosts
+        .into_iter()
+        .map(HostEntry::Rule)
+        .chain(lacks_registries.then_some(HostEntry::Packages))
+        .collect()
+}
+
 fn host_lists(network: &NetworkTable) -> HostLists {
     HostLists { allow: network.allow.clone(), deny: network.deny.clone() }
 }
@@ -173,7 +183,8 @@ fn note_answers(once: &mut NetworkTable, Change { network, is_once }: &Change) -
         [(&mut once.publish, &network.publish), (&mut once.host_ports, &network.host_ports)]
     {
         answers.retain(|answer| !ports.contains(&answer.value()));
-        answers.extend(new.iter().filter(|_| *is_once).cloned());
+        // A port that is closed stays so, even if the launch's own flags name it.
+        answers.extend(new.iter().filter(|it| *is_once || matches!(it, Entry::Remove(_))).cloned());
     }
     if once.allow.len() + once.deny.len() > MAX_ANSWERS {
         return Err(Error::new(format!("a box keeps at most {MAX_ANSWERS} answers for one run"))

@@ -117,9 +117,9 @@ fn build_and_run(launch: &Launch, held: Held, notify: &dyn Fn(&str)) -> Result<O
     drop((services, home, registered));
     let exit = spool.finish().and(exit);
     let mut traffic = settings.daemon.map(DaemonConnection::finish).unwrap_or_default();
-    if !has_user {
-        traffic.refused.clear();
-    }
+    traffic
+        .refused
+        .retain(|it| has_user && !policy.no_ask.iter().any(|rule| rule.denies(&it.target)));
     Ok(Outcome { exit: exit?, traffic })
 }
 
@@ -151,6 +151,7 @@ fn registration(launch: &Launch, has_user: bool) -> Result<Registration> {
     let asks = ask.value && (has_user || ask.origin == Origin::Flags);
     Ok(Registration {
         ask_seconds: asks.then_some(launch.config.ask.seconds.get()),
+        no_ask: launch.policy.no_ask.clone(),
         app: launch.policy.app.clone(),
         hosts: launch.plan.hosts.clone(),
         closed_hosts: launch.policy.closed_hosts(),

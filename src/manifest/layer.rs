@@ -78,6 +78,7 @@ impl Layer {
             || !self.env.stop_if_set.is_empty()
             || self.preset.is_some()
             || self.network.ask.is_some()
+            || !self.network.no_ask.is_empty()
             || self.path_flags.is_some()
             || !self.home.no_export.is_empty()
             || !self.home.settings.is_empty()
@@ -145,6 +146,7 @@ pub struct Network {
     pub host_ports: Vec<Entry<Port>>,
     pub publish: Vec<Entry<Port>>,
     pub ask: Option<bool>,
+    pub no_ask: Vec<Entry<HostRule>>,
 }
 
 #[derive(Debug, Clone, Default, Serialize, Deserialize)]

@@ -63,12 +63,17 @@ impl RequestLine {
         self.segments.as_ref().err().copied()
     }
 
-    /// The narrowest rule that allows it at `host`.
-    pub fn as_rule(&self, host: &str) -> String {
-        if self.is_upgrade {
-            return format!("{host}{}", self.path);
+    /// The rule that allows it at `host`, and no more. `None` if there is none.
+    pub fn as_rule(&self, host: &str) -> Option<String> {
+        let has_wildcard = self.segments.as_ref().ok()?.iter().any(|it| it.contains(&b'*'));
+        if has_wildcard
+            || self.path.len() >= MAX_SHOWN_BYTES
+            || (self.is_upgrade && self.path == "/")
+        {
+            return None;
         }
-        format!("{} {host}{}", self.method, self.path)
+        let method = if self.is_upgrade { String::new() } else { format!("{} ", self.method) };
+        Some(format!("{method}{host}{}", self.path))
     }
 }
 
@@ -139,6 +144,7 @@ impl RequestPattern {
                 .hint("write it like /repos/*/issues/**, with no query; `*` is one segment, and `**` any number")
         };
         let path = match path.strip_suffix('/').unwrap_or(path) {
+            "" if !known.is_empty() && path == "/" => Some((path.to_owned(), Vec::new())),
             "" => None,
             _ if path.len() > MAX_PATTERN_BYTES => return Err(refuse("the path is too long")),
             text => Some((text.to_owned(), segments_of(path).map_err(refuse)?)),
@@ -181,10 +187,13 @@ impl RequestPattern {
         let (Some((_, pattern)), Ok(segments)) = (&self.path, &request.segments) else {
             return true;
         };
-        let folded = |segments: &Segments| -> Segments {
-            segments.iter().map(|it| String::from_utf8_lossy(it).to_lowercase().into()).collect()
+        // Windows knows no case, and drops dots and spaces at the end of a name.
+        let fold = |name: &Vec<u8>| {
+            String::from_utf8_lossy(name).trim_end_matches(['.', ' ']).to_lowercase().into()
         };
-        fits_each_reading(&folded(pattern), &folded(segments)).contains(&true)
+        let folded = |segments: &Segments| -> Segments { segments.iter().map(fold).collect() };
+        // Whoever pastes `https://host/` may well mean all of it.
+        pattern.is_empty() || fits_each_reading(&folded(pattern), &folded(segments)).contains(&true)
     }
 
     /// Writes the rule, with `host` in its place.
@@ -247,6 +256,9 @@ mod tests {
             ("/a/**/a", "/a", (false, false)),
             ("/admin", "/%61dmin/", (true, true)),
             ("/admin", "/ADMIN", (false, true)),
+            ("/admin/**", "/admin.%20/x", (false, true)),
+            ("/", "/", (true, true)),
+            ("/", "/a", (false, true)),
             ("/a/*", "/a/b%2Fc", (false, true)),
             ("/a/b", "/a%2fb", (false, true)),
             ("/a/**", "/a/b%2Fc", (true, true)),

@@ -34,7 +34,7 @@ use crate::manifest::{
     NetworkTable, Package, PathFlag, PathPattern, Preset, ProgramName, ProjectAccess, RelativePath,
     RootName, Runtime, SecretSource, Setting, SettingsPart, Text,
 };
-use crate::names::{AppName, EnvName, UserPath};
+use crate::names::{AppName, EnvName, HostRule, UserPath};
 
 /// In `command` and `env.set`, a directory for this project in the app's home.
 pub const STATE_PLACEHOLDER: &str = "{state}";
@@ -82,6 +82,8 @@ pub struct Policy {
     pub network: Sourced<NetworkMode>,
     /// Whether a connection that no rule decides waits for the user.
     pub ask: Sourced<bool>,
+    /// The hosts of an app's background calls, which are refused at once unless a rule allows them.
+    pub no_ask: Vec<HostRule>,
     pub hosts: Vec<HostLayer>,
     pub fallback: Vec<Entry<HostEntry>>,
     pub secrets: BTreeMap<EnvName, Secret>,
@@ -205,6 +207,7 @@ impl Policy {
             withdrawn_secrets: BTreeMap::new(),
             network: Origin::BuiltIn.of(NetworkMode::Proxy),
             ask: Origin::BuiltIn.of(false),
+            no_ask: Vec::new(),
             hosts: Vec::new(),
             fallback: Vec::new(),
             secrets: BTreeMap::new(),
@@ -283,6 +286,7 @@ impl Policy {
             }
         }
 
+        add_up(&mut self.no_ask, layer.network.no_ask);
         self.fallback.extend(layer.network.fallback);
         for (name, table) in layer.secrets {
             self.secret_sources.extend(table.from.clone());

@@ -139,6 +139,8 @@ impl Permissions {
             withdrawn_secrets: _,
             network,
             ask,
+            // It allows nothing, and denies nothing.
+            no_ask: _,
             // These three are compared by what they allow, not by how they are written.
             hosts: _,
             fallback: _,

@@ -149,8 +149,11 @@ impl Project {
         else {
             return Some(root);
         };
+        // Some keep a bare repository beside its worktrees, with a `.git` file that leads to it.
+        let leads_there =
+            |main: &Path| Repository::at(main, main).is_some_and(|it| it.git_dir == common_dir);
         match common_dir.parent() {
-            Some(main) if common_dir.ends_with(".git") => Some(main.into()),
+            Some(main) if common_dir.ends_with(".git") || leads_there(main) => Some(main.into()),
             _ => Some(common_dir),
         }
     }

@@ -13,7 +13,7 @@ use super::routes::Routes;
 use crate::error::Error;
 use crate::ipc::{Fd, Sealed};
 use crate::manifest::HostLists;
-use crate::names::{AppName, Target};
+use crate::names::{AppName, HostRule, Target};
 use crate::plan::BoxFd;
 use crate::policy::{ClosedHost, HostLayer};
 use crate::secrets::HostSecrets;
@@ -112,6 +112,7 @@ pub struct Registration {
     pub callback_ports: Vec<u16>,
     /// How long a connection that no rule decides waits for the user, if it does.
     pub ask_seconds: Option<u32>,
+    pub no_ask: Vec<HostRule>,
     pub files: Sealed<Files>,
     pub secrets: Option<Sealed<HostSecrets>>,
     pub connections_per_app: u32,

@@ -87,10 +87,15 @@ impl Refusal {
             Self::Unlisted | Self::Unanswered(_) => {
                 format!(" To allow it, run outside the box: {allow}")
             }
-            Self::UnlistedRequest(request) | Self::NoDownload(request) => format!(
-                " To allow it, run outside the box: appbox allow {app} {}",
-                shown_word(request.as_rule(&target.as_rule()))
-            ),
+            Self::UnlistedRequest(request) | Self::NoDownload(request) => {
+                let cure = |rule| {
+                    format!(
+                        " To allow it, run outside the box: appbox allow {app} {}",
+                        shown_word(rule)
+                    )
+                };
+                request.as_rule(&target.as_rule()).map(cure).unwrap_or_default()
+            }
             Self::ForeignLogin(_) => format!(
                 " Log in outside the box, or allow all of the host, publishing too: {allow}"
             ),

@@ -8,7 +8,7 @@ use base64::Engine;
 use base64::engine::general_purpose::STANDARD as BASE64;
 use serde_json::Value as Tree;
 
-use crate::credentials::ends_word;
+use crate::credentials::{are_in, ends_word};
 use crate::facts::{Ecosystem, Registries};
 use crate::machine::{Machine, read_real};
 use crate::manifest::{Document, Source, Syntax};
@@ -55,9 +55,12 @@ pub fn of(machine: &Machine, registries: &Registries, ecosystem: Ecosystem) -> V
     let variables: Vec<(String, String)> = std::env::vars_os()
         .filter_map(|(name, value)| name.into_string().ok().zip(value.into_string().ok()))
         .collect();
-    let mut logins: Vec<Login> = variables.iter().flat_map(|(_, it)| in_addresses(it)).collect();
+    let mut logins: Vec<Login> = Vec::new();
     let (mut trees, mut npmrc) = (Vec::new(), String::new());
     for (name, value) in &variables {
+        if registries.variables.contains(&(ecosystem, name.clone())) {
+            logins.extend(in_addresses(value));
+        }
         if let Some(key) = name.strip_prefix("npm_config_").or(name.strip_prefix("NPM_CONFIG_")) {
             npmrc += &format!("{key}={value}\n");
         }
@@ -68,9 +71,10 @@ pub fn of(machine: &Machine, registries: &Registries, ecosystem: Ecosystem) -> V
         let tree = |syntax| Document::parse(syntax, text.as_bytes()).map(Document::into_value);
         match ecosystem {
             Ecosystem::Npm if file.ends_with(".yarnrc.yml") => {
-                tree(Syntax::Yaml).iter().for_each(|tree| of_yarn(tree, None, &mut logins))
+                logins.extend(tree(Syntax::Yaml).iter().flat_map(of_yarn))
             }
-            Ecosystem::Npm => npmrc += &format!("{text}\n"),
+            // In one file, the last word counts.
+            Ecosystem::Npm => npmrc.extend(text.lines().rev().map(|line| format!("{line}\n"))),
             Ecosystem::Maven => logins.extend(of_maven(&text).unwrap_or_default()),
             _ => trees.extend(tree(Syntax::Toml)),
         }
@@ -117,21 +121,31 @@ fn in_addresses(text: &str) -> Vec<Login> {
     let login_in = |rest: &str| {
         let address = format!("https://{}", rest.split_whitespace().next()?);
         let (url, login) = WebUrl::without_login(&address);
-        let (user, password) = login?.split_once(':').unwrap_or((login?, ""));
+        // A name alone is a token only if it looks like one. Else its password is in `.netrc`.
+        let token = || Some((login?, "")).filter(|_| are_in(&address));
+        let (user, password) = login?.split_once(':').or_else(token)?;
         let plain = |text| String::from_utf8(percent_decoded(text)).ok();
         let url = url.split(|c| ends_word(c) || "<]}?#".contains(c)).next()?;
         Some(Login::basic(url, &plain(user)?, &plain(password)?))
     };
     let lines = text.lines().filter(|line| !line.trim_start().starts_with(['#', ';']));
-    lines.flat_map(|line| line.split("://").skip(1)).filter_map(login_in).collect()
+    let after = |scheme| lines.clone().flat_map(move |line| line.split(scheme).skip(1));
+    after("https://").chain(after("http://")).filter_map(login_in).collect()
 }
 
 /// Its keys are like `//host/path/:_authToken`.
 fn of_npmrc(text: &str) -> Vec<Login> {
-    let settings: Vec<(&str, &str)> = (text.lines().filter_map(|line| line.split_once('=')))
-        .map(|(key, value)| (key.trim(), value.trim().trim_matches(['"', '\''])))
-        .collect();
-    let login_in = |(key, value): &(&str, &str)| {
+    let setting = |line: &str| {
+        let (key, value) = line.split_once('=')?;
+        let value = value.trim();
+        let quoted =
+            value.strip_prefix(['"', '\'']).and_then(|rest| rest.split(['"', '\'']).next());
+        let value = quoted.or(value.split([';', '#']).next())?.trim();
+        Some((expanded(key.trim()).0, value.to_owned()))
+    };
+    let mut settings: Vec<(String, String)> = text.lines().filter_map(setting).collect();
+    settings.sort_by_key(|(key, _)| !key.ends_with(":_authToken"));
+    let login_in = |(key, value): &(String, String)| {
         let (url, kind) = key.rsplit_once(':').filter(|_| key.starts_with("//"))?;
         let (value, variables) = expanded(value);
         let login = match kind {
@@ -149,19 +163,22 @@ fn of_npmrc(text: &str) -> Vec<Login> {
     settings.iter().filter_map(login_in).collect()
 }
 
-/// `key` is the one that `table` has in the table above, which may be its registry.
-fn of_yarn(table: &Tree, key: Option<&str>, logins: &mut Vec<Login>) {
-    if let Some(url) = table["npmRegistryServer"].as_str().or(key.filter(|key| key.contains("//")))
-    {
+/// A scope or a registry has a login of its own, or else the one at the top.
+fn of_yarn(top: &Tree) -> Vec<Login> {
+    let login_in = |table: &Tree, url: &str| {
         let value = |key: &str| table[key].as_str().map(expanded);
-        if let Some((token, variables)) = value("npmAuthToken") {
-            logins.push(Login { variables, ..Login::bearer(url, &token) });
+        match value("npmAuthToken") {
+            Some((token, variables)) => Some(Login { variables, ..Login::bearer(url, &token) }),
+            None => Login::of_pair(url, &value("npmAuthIdent")?.0),
         }
-        logins.extend(value("npmAuthIdent").and_then(|(pair, _)| Login::of_pair(url, &pair)));
-    }
-    for (key, inner) in table.as_object().into_iter().flatten() {
-        of_yarn(inner, Some(key), logins);
-    }
+    };
+    let tables = |key: &str| top[key].as_object().into_iter().flatten();
+    let scopes = tables("npmScopes").map(|(_, table)| table).chain([top]);
+    let mut servers: Vec<_> =
+        scopes.filter_map(|it| Some((it["npmRegistryServer"].as_str()?, it))).collect();
+    servers.extend(tables("npmRegistries").map(|(url, table)| (url.as_str(), table)));
+    let own = servers.iter().filter_map(|(url, table)| login_in(table, url));
+    own.chain(servers.iter().filter_map(|(url, _)| login_in(top, url))).collect()
 }
 
 fn as_in_variables(name: &str) -> String {

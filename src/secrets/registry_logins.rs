@@ -26,7 +26,7 @@ pub struct RegistryLogin {
     /// The requests that it goes with, unless they are among `except`.
     rules: Vec<HostEntry>,
     except: Option<HostEntry>,
-    /// A package's files may lie anywhere on the host.
+    /// A package's files may lie outside the registry's own address.
     files: Vec<HostEntry>,
 }
 
@@ -54,7 +54,10 @@ impl RegistryLogin {
                 .collect(),
             // npm's registries keep the account and its tokens there.
             except: get(&format!("{path}/-/**")).filter(|_| registry.ecosystem == Ecosystem::Npm),
-            files: files.iter().copied().filter_map(get).collect(),
+            files: files
+                .iter()
+                .filter_map(|it| get(&format!("{}{it}", place_of_files(path))))
+                .collect(),
         }
     }
 
@@ -74,6 +77,16 @@ impl RegistryLogin {
             .flat_map(HostEntry::rules)
             .any(|rule| rule.allows_request(&self.target, request))
             && !exceptions.any(|rule| rule.denies_request(&self.target, request))
+    }
+}
+
+/// A forge has its registry deep in its API, and elsewhere its repositories' archives, whose names
+/// are like a package's. A host that is only a registry has its files anywhere.
+fn place_of_files(registry: &str) -> String {
+    match registry.split('/').skip(1).collect::<Vec<_>>()[..] {
+        ["api", second, ..] => format!("/api/{second}"),
+        [first, _, ..] => format!("/{first}"),
+        _ => String::new(),
     }
 }
 

@@ -89,13 +89,16 @@ impl Keyboard {
             self.is_pasting &= piece != b"\x1b[201~";
         }
 
+        // Such a row of keys was typed ahead or pasted, or is a mouse's report in the old encoding.
+        if presses > 1 {
+            inputs.retain(|input| *input == MenuInput::Open);
+        }
+        let is_early = self.choices_from.is_some_and(|from| now < from);
         let is_choice = |input: &MenuInput| matches!(input, MenuInput::Choice(_));
-        if inputs.iter().any(is_choice) {
-            if presses > 1 || self.choices_from.is_some_and(|from| now < from) {
-                inputs.retain(|input| !is_choice(input));
-            }
+        if presses > 1 || (presses == 1 && is_early) || inputs.iter().any(is_choice) {
             self.hold_choices(now);
         }
+        inputs.retain(|input| !(is_early && is_choice(input)));
         inputs
     }
 
@@ -315,6 +318,8 @@ mod tests {
     fn keys_that_are_typed_ahead_or_in_a_row_choose_nothing() {
         let reads = [(0, "\x1dao"), (100, "o"), (250, "s"), (250, "s"), (400, "so"), (400, "h")];
         assert_eq!(typed(&reads), (vec![Open, Choice('h')], String::new()));
+        let reads = [(0, "\x1daj"), (400, "\x1b[MCj%"), (200, "j"), (200, "\r"), (200, "o")];
+        assert_eq!(typed(&reads).0, [Open, Down]);
     }
 
     proptest! {

@@ -1,5 +1,6 @@
 //! Real agents, started by name, against a stand-in for their provider.
 
+mod grants;
 mod working_day;
 
 use std::process::{Command, Stdio};
@@ -159,6 +160,15 @@ impl Agent {
         self.world.read("proof.txt").has("HOME=").lacks(KEY_BODY);
     }
 
+    /// `ready` is on its screen once it has started.
+    #[track_caller]
+    fn assert_starts_without_asking(&self, line: &str, ready: &str) {
+        let tmux = Tmux::start(&self.world, |line| self.shell(line));
+        tmux.enter(&format!("$APPBOX run --ask {line}")).shows(ready);
+        tmux.press(&["C-]", "a"]).shows("Esc goes back").lacks("waits for your answer");
+        self.world.appbox(&["log", "--denied"]).ok().stdout.lacks("answer");
+    }
+
     #[track_caller]
     fn assert_uses_its_key_unseen(&self) {
         for one_shot in self.kind.one_shots {
@@ -187,7 +197,9 @@ impl Agent {
 #[test]
 #[ignore = "needs npm or micromamba, and their registries"]
 fn crush_is_fetched_and_uses_a_key_that_it_cannot_read() {
-    Agent::fetch(CRUSH).assert_uses_its_key_unseen();
+    let crush = Agent::fetch(CRUSH);
+    crush.assert_uses_its_key_unseen();
+    crush.assert_starts_without_asking("crush", "ctrl+");
 }
 
 #[test]
@@ -195,6 +207,7 @@ fn crush_is_fetched_and_uses_a_key_that_it_cannot_read() {
 fn opencode_is_fetched_and_uses_a_key_that_it_cannot_read() {
     let opencode = Agent::fetch(OPENCODE);
     opencode.assert_uses_its_key_unseen();
+    opencode.assert_starts_without_asking("opencode", "Ask anything");
     opencode.assert_uses_a_gateway(CLAUDE.key, (GATEWAY.0, "https://gateway.test/v1"));
 }
 
@@ -205,6 +218,7 @@ fn codex_is_fetched_and_uses_a_key_that_it_cannot_read() {
     codex.assert_uses_its_key_unseen();
     codex.assert_uses_a_gateway(CODEX.key, ("OPENAI_BASE_URL", "https://gateway.test/v1"));
     codex.tool_call_by("codex exec 'do it'", "cat README").has("hello");
+    codex.assert_starts_without_asking("codex", "OpenAI");
 
     let mut older = codex.world.command("npm");
     older.args([
@@ -226,6 +240,7 @@ fn gemini_is_fetched_and_uses_a_key_that_it_cannot_read() {
     gemini.assert_uses_its_key_unseen();
     let choice = r#"{ "security": { "auth": { "selectedType": "gemini-api-key" } } }"#;
     gemini.world.write("~/.var/app/gemini/.gemini/settings.json", choice);
+    gemini.assert_starts_without_asking("gemini --skip-trust", "Type your message");
     gemini.assert_uses_a_gateway(GEMINI.key, ("GOOGLE_GEMINI_BASE_URL", GATEWAY.1));
 }
 
@@ -294,6 +309,7 @@ fn aider_is_fetched_and_edits_and_commits() {
         assert_eq!(seen.replace(" (aider)", ""), format!("{word}\nTest User\n"));
     }
     assert_eq!(aider.world.read(".git/config"), config);
+    aider.assert_starts_without_asking("aider --no-gitignore", "Repo-map");
 
     aider.gateway.will_say("README\n```\nthrice\n```\n");
     let line = "aider --yes-always --model openai/gpt-4o --edit-format whole -m 'do it' README";
@@ -367,45 +383,20 @@ fn crushs_screen_works_in_tmux() {
     let crush = Agent::crush();
     crush.provider.will_run("echo typed > proof.txt");
     crush.world.write("AGENTS.md", "So that crush doesn't offer to write one.");
-    let mut server = crush
-        .shell(&format!("exec {} -S tmux.sock -f /dev/null -D", program("tmux").display()))
-        .start();
-    let tmux = |args: &[&str]| {
-        crush
-            .world
-            .command(program("tmux"))
-            .args(["-uN", "-S", "tmux.sock"])
-            .args(args)
-            .env("PATH", &crush.path)
-            .run()
-    };
-    let screen = || tmux(&["capture-pane", "-p"]).stdout;
-    let shows =
-        |text: &str| eventually(&format!("the screen shows {text:?}"), || screen().contains(text));
-    eventually("tmux starts", || {
-        tmux(&["new-session", "-d", "-x", "120", "-y", "40", "sh"]).status == 0
-    });
-
-    tmux(&["send-keys", "crush --yolo", "Enter"]);
-    shows("ctrl+p");
-    tmux(&["send-keys", "-l", "write the proof"]);
-    shows("write the proof");
-    tmux(&["send-keys", "Enter"]);
-    shows(Provider::DONE);
+    let tmux = Tmux::start(&crush.world, |line| crush.shell(line));
+    tmux.enter("crush --yolo").shows("ctrl+p");
+    tmux.enter("write the proof").shows(Provider::DONE);
     assert_eq!(crush.world.read("proof.txt"), "typed\n");
 
-    tmux(&["resize-window", "-x", "170"]);
+    tmux.press(&["C-]", "a"]).shows("Nothing waits").lacks(Provider::DONE);
+    tmux.press(&["Escape"]).shows(Provider::DONE).has("ctrl+p");
+
+    tmux.run(&["resize-window", "-x", "170"]);
     eventually("the screen is redrawn wider", || {
-        screen().lines().any(|line| line.chars().count() > 130)
+        tmux.screen().lines().any(|line| line.chars().count() > 130)
     });
-    tmux(&["send-keys", "C-z"]);
-    shows("Stopped");
-    tmux(&["send-keys", "fg; echo status $?", "Enter"]);
-    shows(Provider::DONE);
-    tmux(&["send-keys", "C-c"]);
-    shows("quit?");
-    tmux(&["send-keys", "y"]);
-    shows("status 0");
-    tmux(&["kill-server"]);
-    server.finish();
+    tmux.press(&["C-z"]).shows("Stopped");
+    tmux.enter("fg; echo status $?").shows(Provider::DONE);
+    tmux.press(&["C-c"]).shows("quit?");
+    tmux.press(&["y"]).shows("status 0");
 }

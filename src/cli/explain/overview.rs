@@ -120,6 +120,8 @@ fn network(launch: &Launch) -> Result<Vec<Vec<String>>> {
         .map(listed("allowed"))
         .chain(rules.deny.iter().map(listed("denied")))
         .collect();
+    let unasked = policy.no_ask.iter().filter(|_| policy.ask.value);
+    rows.extend(unasked.map(|rule| row("not asked", rule.to_string(), "by `no_ask`".into())));
     rows.push(if policy.ask.value {
         row("asked", "all other hosts".into(), policy.ask.origin.to_string())
     } else {

@@ -46,10 +46,10 @@ pub fn on_host(launch: &Launch, target: &Target, request: Option<&RequestLine>) 
             answer("allowed", "it is in `host_ports`".into(), None)
         }
         (_, Verdict::Unlisted) if rules.verdict(target).is_allowed() => {
-            let rule =
-                request.map(|request| request.as_rule(&target.as_rule())).unwrap_or_default();
-            let hint = format!("to allow it: appbox allow {} {}", policy.app, shown_word(rule));
-            answer("denied", "the host's rules allow only other requests".into(), Some(hint))
+            let rule = request.and_then(|request| request.as_rule(&target.as_rule()));
+            let hint = rule
+                .map(|it| format!("to allow it: appbox allow {} {}", policy.app, shown_word(it)));
+            answer("denied", "the host's rules allow only other requests".into(), hint)
         }
         (_, Verdict::Unlisted) if target.host.is_loopback() => {
             let hint = format!(
@@ -68,7 +68,9 @@ pub fn on_host(launch: &Launch, target: &Target, request: Option<&RequestLine>) 
                 Some(closed) => {
                     answer("denied", closed.cause, Some(format!("{hint}; or: {}", closed.cure)))
                 }
-                None if policy.ask.value => {
+                None if policy.ask.value
+                    && !policy.no_ask.iter().any(|rule| rule.denies(target)) =>
+                {
                     answer("denied", "no rule allows it, so you would be asked".into(), Some(hint))
                 }
                 None => answer("denied", "no rule allows it".into(), Some(hint)),

@@ -41,6 +41,7 @@ impl Learnt {
 /// One manager, with all the settings of its kind, since npm's count for pnpm and yarn too.
 pub struct Question {
     pub manager: &'static Manager,
+    pub program: PathBuf,
     pub settings: ToolSettings,
 }
 
@@ -50,7 +51,13 @@ impl Question {
         let ToolSettings { variables, ca_files, .. } = &self.settings;
         Cache::lasting(
             machine,
-            &(SCRIPT, self.manager.name, texts, variables, format!("{ca_files:?}")),
+            &(
+                SCRIPT,
+                self.manager.name,
+                texts,
+                variables,
+                format!("{:?}", (ca_files, self.program.canonicalize().ok())),
+            ),
         )
     }
 
@@ -63,7 +70,6 @@ impl Question {
         &self,
         machine: &Machine,
         policy: &Policy,
-        program: PathBuf,
         named: &Registries,
     ) -> Result<(Sources, RunningHelper)> {
         let mut sources = Sources::default();
@@ -80,8 +86,12 @@ impl Question {
             self.manager.name,
         ];
         let helper = HelperBox {
-            command: words.map(Into::into).into_iter().chain([program.clone().into()]).collect(),
-            programs: vec![program],
+            command: words
+                .map(Into::into)
+                .into_iter()
+                .chain([self.program.clone().into()])
+                .collect(),
+            programs: vec![self.program.clone()],
             runtime: Some(policy.runtime),
             online: Some(Online { ca_files: self.settings.ca_files.clone(), ..Online::default() }),
             asks_for_settings: true,

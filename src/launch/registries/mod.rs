@@ -5,16 +5,17 @@ mod managers;
 mod learn;
 
 use std::collections::BTreeMap;
-use std::path::Path;
 
 use self::learn::Question;
 use self::managers::{MANAGERS, Manager};
 use super::tool_settings;
+use crate::dirs::Dirs;
 use crate::error::{Error, Result};
 use crate::facts::{Ecosystem, Evidence, Facts, Registries, Registry, ToolSettings};
-use crate::machine::{Machine, resolve_existing};
+use crate::machine::Machine;
 use crate::manifest::NetworkMode;
-use crate::policy::{EnvValue, HostRules, Policy};
+use crate::policy::{EnvValue, HostRules, Policy, ProjectPolicy};
+use crate::project::Project;
 
 /// Each is two rules, and perhaps a port.
 const MAX_REGISTRIES: usize = 64;
@@ -29,11 +30,8 @@ pub fn add_to(
     if policy.network.value == NetworkMode::Proxy
         && HostRules::need_registries(&facts.host_layers(policy))
     {
-        let projects: Vec<&Path> = facts.projects().map(|project| project.root.as_path()).collect();
-        let mut notices = Vec::new();
-        let settings = trusted(machine, policy, &facts.tool_settings, &projects, &mut notices);
+        let settings = trusted(machine, policy, &facts.tool_settings, &mut facts.notices);
         facts.registries = Some(find(machine, policy, &settings, false, notify)?);
-        facts.notices.extend(notices);
     }
     Ok(())
 }
@@ -41,19 +39,22 @@ pub fn add_to(
 /// So that a launch with `policy` need not. `afresh` passes over what has been learnt before. Returns
 /// whether it has `@packages`.
 pub fn learn_registries(
-    machine: &Machine,
+    dirs: &Dirs,
     policy: &Policy,
     afresh: bool,
     notify: &dyn Fn(&str),
 ) -> Result<bool> {
-    let is_wanted =
-        policy.network.value == NetworkMode::Proxy && HostRules::need_registries(&policy.hosts);
-    if is_wanted {
-        let settings =
-            trusted(machine, policy, &tool_settings::find(machine, policy), &[], &mut Vec::new());
-        find(machine, policy, &settings, afresh, notify)?;
+    if policy.network.value != NetworkMode::Proxy || !HostRules::need_registries(&policy.hosts) {
+        return Ok(false);
     }
-    Ok(is_wanted)
+    // As in a launch from here, neither programs nor settings in the project count.
+    let mut machine = Machine::survey(dirs)?;
+    if let Some(root) = Project::root(&machine, &ProjectPolicy::default()) {
+        machine.tainted.distrust(&root);
+    }
+    let settings =
+        trusted(&machine, policy, &tool_settings::find(&machine, policy), &mut Vec::new());
+    find(&machine, policy, &settings, afresh, notify).map(|_| true)
 }
 
 /// The package managers' settings that are surely the user's own.
@@ -61,16 +62,11 @@ fn trusted(
     machine: &Machine,
     policy: &Policy,
     all: &ToolSettings,
-    projects: &[&Path],
     notices: &mut Vec<String>,
 ) -> ToolSettings {
-    let is_the_users = |file: &Path| {
-        let real = resolve_existing(file).map(|resolved| resolved.real).unwrap_or_default();
-        machine.is_out_of_boxes_reach(file) && !projects.iter().any(|root| real.starts_with(root))
-    };
     let mut settings = ToolSettings { ca_files: all.ca_files.clone(), ..ToolSettings::default() };
     for copy in all.copies.iter().filter(|copy| MANAGERS.iter().any(|it| it.name == copy.tool)) {
-        match copy.sources.iter().find(|file| !is_the_users(file)) {
+        match copy.sources.iter().find(|file| !machine.is_out_of_boxes_reach(file)) {
             None => settings.copies.push(copy.clone()),
             Some(file) => notices.push(format!(
                 "@packages goes without your settings for {}, since a box can write {}",
@@ -117,18 +113,16 @@ fn find(
     let named = named_in(settings);
     let (mut answers, mut asked) = (Vec::new(), Vec::new());
     for manager in &MANAGERS {
-        let mut programs = manager.programs.iter();
-        let Some(name) = programs.find(|name| machine.on_path(name.as_ref()).next().is_some())
+        let Some(program) =
+            manager.programs.iter().find_map(|name| machine.trusted_program(name).ok())
         else {
             continue;
         };
-        let question = Question { manager, settings: part_of(settings, manager.ecosystem) };
+        let question =
+            Question { manager, program, settings: part_of(settings, manager.ecosystem) };
         match question.kept_answer(machine).filter(|learnt| !afresh && !learnt.is_due()) {
             Some(learnt) => answers.push(learnt),
-            None => {
-                let Ok(program) = machine.trusted_program(name) else { continue };
-                asked.push((question.ask(machine, policy, program, &named), question));
-            }
+            None => asked.push((question.ask(machine, policy, &named), question)),
         }
     }
     if !asked.is_empty() {
@@ -152,7 +146,7 @@ fn find(
         }
     }
 
-    let mut registries = Registries { all: Vec::new(), files: named.files };
+    let mut registries = Registries { all: Vec::new(), ..named.clone() };
     for registry in
         named.all.into_iter().chain(answers.into_iter().flat_map(|learnt| learnt.registries))
     {
@@ -185,6 +179,7 @@ fn named_in(settings: &ToolSettings) -> Registries {
         for (name, value) in
             settings.variables.iter().filter(|(name, _)| manager.has_variable(name))
         {
+            named.variables.push((manager.ecosystem, name.clone()));
             named.all.extend(manager.registries_in(&format!("{name} {value}"), Evidence::Settings));
         }
     }

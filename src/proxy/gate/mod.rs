@@ -11,6 +11,8 @@ mod ask;
 mod dial;
 pub mod packages;
 
+use std::cell::RefCell;
+use std::os::fd::OwnedFd;
 use std::rc::Rc;
 
 use hyper::http::request::Parts;
@@ -41,6 +43,8 @@ pub struct Client {
     pub session: Rc<Session>,
     /// The app had all the connections that it may have when this one came.
     pub over_limit: bool,
+    /// While it may have to wait for the user, its socket, which shows whether it has given up.
+    pub socket: Rc<RefCell<Option<OwnedFd>>>,
 }
 
 /// A target that the rules allow. Only a [`Client`] makes one.
@@ -63,7 +67,11 @@ pub enum Opened {
 impl Client {
     /// Judges the target of `entry` by its name and port. Nothing is looked up or dialled before it
     /// passes, so a refused name does not even reach a name server.
-    async fn admit(&self, entry: &LogEntry) -> Result<ListedRule, Refusal> {
+    async fn admit(
+        &self,
+        entry: &LogEntry,
+        request: Option<&RequestLine>,
+    ) -> Result<ListedRule, Refusal> {
         // 1. The app's limit on open connections, so that one app cannot starve the others.
         self.check_limit(entry)?;
 
@@ -75,8 +83,11 @@ impl Client {
         // 3. The host lists as they are now. A `deny` rule beats any `allow` rule, and a target
         // that no rule names is refused. With `ask`, it first waits for the user to add a rule.
         let mut verdict = self.session.rules.current().verdict(&entry.target);
+        if let (Verdict::Unlisted, Some(request)) = (&verdict, request) {
+            verdict = self.session.rules.current().verdict_on_request(&entry.target, request);
+        }
         if verdict.rule().is_none() && ask::is_asked_about(&self.session, &entry.target) {
-            verdict = Box::pin(ask::await_answer(entry)).await?;
+            verdict = Box::pin(ask::await_answer(entry, &self.socket)).await?;
         }
         entry.allowed_by(verdict).inspect(|_| self.session.note_reached(&entry.target))
     }
@@ -84,7 +95,8 @@ impl Client {
     /// Admits `target` for a whole connection.
     pub async fn open(&self, target: &Target, via: Via) -> Result<Opened, Refusal> {
         let entry = LogEntry::new(&self.session, target.clone(), via);
-        let admitted = Admitted { rule: self.admit(&entry).await?, entry: entry.into() };
+        let admitted = Admitted { rule: self.admit(&entry, None).await?, entry: entry.into() };
+        self.socket.take();
 
         // 4. A host is intercepted if a secret or a registry's login is bound to it, or if its rules
         // name methods or paths. Any other gets a tunnel.
@@ -113,9 +125,9 @@ impl Client {
         if head.version == hyper::Version::HTTP_2 {
             entry.stream = Some(self.session.count_connection());
         }
-        let mut rule = self.admit(&entry).await?;
         let is_upgrade = head.headers.get(hyper::header::UPGRADE).is_some_and(|to| to != "h2c");
         let request = RequestLine::new(head.method.as_str(), head.uri.path(), is_upgrade);
+        let mut rule = self.admit(&entry, Some(&request)).await?;
         entry.is_judged_by_request = self.judges_requests_to(target);
         // What follows an upgrade is judged as a tunnel is, where the whole host is allowed.
         if entry.is_judged_by_request || !head.headers.contains_key(hyper::header::UPGRADE) {
@@ -160,8 +172,8 @@ impl Client {
 
 fn overrides_its_method_or_path(head: &Parts) -> bool {
     let is_overriding = |name: &str| OVERRIDING_HEADERS.contains(&&*name.replace('_', "-"));
-    let mut parameters =
-        url::form_urlencoded::parse(head.uri.query().unwrap_or_default().as_bytes());
+    let query = head.uri.query().unwrap_or_default().replace(';', "&");
+    let mut parameters = url::form_urlencoded::parse(query.as_bytes());
     head.headers.keys().any(|name| is_overriding(name.as_str()))
         || parameters.any(|(name, _)| name.eq_ignore_ascii_case("_method"))
 }

@@ -1,6 +1,6 @@
 //! Taking in a box's connections, within its app's limits.
 
-use std::os::fd::OwnedFd;
+use std::os::fd::{AsFd, OwnedFd};
 use std::rc::Rc;
 use std::time::Duration;
 
@@ -85,9 +85,14 @@ pub fn take_in(
     if open >= limit + MAX_REFUSING || prepare().is_err() {
         return;
     }
+    let socket = session.ask_timeout.and_then(|_| stream.as_fd().try_clone_to_owned().ok());
     let Ok(stream) = TcpStream::from_std(stream) else { return };
     let presence = session.count_connection();
-    let client = Client { session: Rc::clone(session), over_limit: open >= limit };
+    let client = Client {
+        session: Rc::clone(session),
+        over_limit: open >= limit,
+        socket: Rc::new(socket.into()),
+    };
     spawn_local(async move {
         tokio::select! {
             () = answer(&client, stream) => {}

@@ -11,7 +11,7 @@ use crate::secrets::Unlocked;
 use crate::text::{percent_decoded, percent_encoded, replaced};
 
 /// A header or parameter is a credential if its name, in plain letters, ends in one of these.
-const CREDENTIAL_SUFFIXES: [&str; 15] = [
+const CREDENTIAL_SUFFIXES: [&str; 16] = [
     "accesstoken",
     "apikey",
     "apitoken",
@@ -21,6 +21,7 @@ const CREDENTIAL_SUFFIXES: [&str; 15] = [
     "bearertoken",
     "cookie",
     "credential",
+    "jfrogartapi",
     "jwt",
     "password",
     "privatetoken",

@@ -49,6 +49,7 @@ pub struct Session {
     pub undecided: Undecided,
     /// How long a connection that no rule decides waits for the user, if it does.
     pub ask_timeout: Option<Duration>,
+    pub no_ask: Vec<HostRule>,
     /// The box's ports that the daemon itself has tried, so that a refusal there is not the app's.
     pub tried_ports: RefCell<HashSet<u16>>,
     pub registry_logins: Vec<RegistryLogin>,
@@ -106,6 +107,7 @@ impl Session {
             ask_timeout: registration
                 .ask_seconds
                 .map(|seconds| Duration::from_secs(seconds.into())),
+            no_ask: registration.no_ask,
             tried_ports: RefCell::default(),
             listeners: watch::Sender::default(),
         })

@@ -117,3 +117,14 @@ fn what_one_project_has_does_not_hide_a_wider_manifest_from_update() {
     world.write("~/demo.toml", world.read("~/demo.toml") + "[network]\nallow = [\"docs.test\"]");
     world.appbox(&["update", "demo"]).fails(1, "reach docs.test");
 }
+
+#[test]
+fn worktrees_beside_a_bare_repository_are_one_project_with_it() {
+    let world = World::with_git();
+    world.host("git clone -q --bare . ../all/.bare; cd ../all; echo 'gitdir: .bare' >.git; git worktree add -q one");
+    at(world.appbox(&["allow", "exec", "docs.test", "--here"]), &world, "../all").ok();
+    at(world.appbox(&["explain", "exec", "docs.test"]), &world, "../all/one")
+        .ok()
+        .stdout
+        .has("allowed");
+}

@@ -1,6 +1,6 @@
 //! `--ask`, and the commands that answer.
 
-use std::net::TcpStream;
+use std::net::{Shutdown, TcpStream};
 
 use rustix::process::{Pid, Signal};
 
@@ -77,9 +77,10 @@ fn a_saved_answer_counts_too_and_the_last_one_wins() {
 
 #[test]
 fn a_deny_a_closed_host_and_a_local_address_never_ask() {
-    let world = World::new();
+    let (world, echo) = (World::new(), Server::echo());
+    world.resolve(&[("news.test:443", &echo)], "");
     world.write(".appbox.toml", "[network]\ndeny = [\"project.test\"]");
-    let manifest = "[network]\nfallback = [\"other-provider.test\"]\ndeny = [\"telemetry.test\"]\n[secrets.KEY]\nhosts = [\"api.test\"]";
+    let manifest = "[network]\nfallback = [\"other-provider.test\"]\ndeny = [\"telemetry.test\"]\nno_ask = [\"news.test\"]\n[secrets.KEY]\nhosts = [\"api.test\"]";
     world.install("demo", manifest);
     let mut launch = world.appbox(&["run", "--ask", "demo", "-c", Inside::SCRIPT]);
     launch.env("KEY", "made-up-key");
@@ -87,6 +88,7 @@ fn a_deny_a_closed_host_and_a_local_address_never_ask() {
     world.appbox(&["allow", "demo", "project.test", "--once"]).ok();
     for host in [
         "telemetry.test",
+        "news.test",
         "project.test",
         "other-provider.test",
         "169.254.0.1",
@@ -97,6 +99,8 @@ fn a_deny_a_closed_host_and_a_local_address_never_ask() {
         inside.ask_for_tunnel(&format!("{host}:443")).0.has("403").lacks("answer");
     }
     assert_eq!(inside.connect("telemetry.test", 443).unwrap_err(), "no such name");
+    world.appbox(&["allow", "demo", "news.test"]).ok();
+    assert_eq!(inside.verdict("news.test:443"), 200);
     let _control = connect_to(&inside, "new.test:443");
     world.await_request("waiting new.test:443");
 }
@@ -116,6 +120,31 @@ fn without_a_terminal_only_the_runs_own_flag_makes_it_wait() {
         world.log(&[])[1]["detail"],
         "no rule allows it, and the user did not answer in 1 s"
     );
+}
+
+#[test]
+fn a_request_that_the_app_has_given_up_or_that_is_denied_waits_no_longer() {
+    let (world, server) = (World::new(), Server::saying(None, "served"));
+    world.resolve(&[("shop.test:80", &server)], "");
+    let inside = Inside::exec(&world, &["--ask", "--deny-host", "DELETE shop.test"]);
+    let send = |method: &str| {
+        let mut stream = inside.proxy();
+        stream.send(format!("{method} http://shop.test/ HTTP/1.1\r\nHost: shop.test\r\n\r\n"));
+        stream
+    };
+    send("DELETE").head().has("denies it");
+    let abandoned = send("POST");
+    world.await_request("waiting shop.test:80");
+    abandoned.shutdown(Shutdown::Both).unwrap();
+    world.appbox(&["allow", "exec", "shop.test", "--once"]).ok();
+    send("GET").head().has("200");
+    assert_eq!(super::requests::targets(&server), ["GET /"]);
+
+    let abandoned = inside.connect("other.test", 443).unwrap();
+    world.await_request("waiting other.test:443");
+    abandoned.shutdown(Shutdown::Both).unwrap();
+    world.await_request("refused other.test:443");
+    world.appbox(&["allow", "exec", "GET other.test", "--once"]).fails(1, "needs a restart");
 }
 
 #[test]

@@ -69,6 +69,11 @@ fn downloads_and_audits_pass_and_publishing_and_logging_in_are_refused_and_logge
     let refusal = &world.log(&["exec", "--denied"])[HOSTS.len()];
     assert_eq!(refusal["detail"], "@packages is for downloads, and PUT /ms is none");
 
+    world.inside(&PACKAGES, "curl -s -X PUT https://default.test/ms").has("'PUT default.test/ms'");
+    world
+        .inside(&PACKAGES, "curl -s -X PUT https://default.test/%2A%2A")
+        .has("is none")
+        .lacks("allow");
     let publishing = [&PACKAGES[..], &["--allow-host", "PUT default.test/ms"]].concat();
     assert_eq!(
         world.inside(&publishing, &statuses(&[&format!("-u me:my-own {}", requests[3])])),
@@ -87,6 +92,7 @@ fn a_credential_of_the_apps_own_is_refused_and_no_cookie_reaches_it() {
         "-b session=theirs",
         "-G -d token=theirs",
         "-H 'X-Amz-Security-Token: theirs'",
+        "-H 'X-JFrog-Art-Api: theirs'",
     ];
     let harmless = [
         "-H 'npm-auth-type: web'",
@@ -99,7 +105,7 @@ fn a_credential_of_the_apps_own_is_refused_and_no_cookie_reaches_it() {
         .map(|way| format!("{way} https://default.test/x"))
         .collect();
     let script = statuses(&requests.iter().map(String::as_str).collect::<Vec<_>>());
-    assert_eq!(world.inside(&PACKAGES, &script), "403 ".repeat(5) + &"200 ".repeat(3));
+    assert_eq!(world.inside(&PACKAGES, &script), "403 ".repeat(6) + &"200 ".repeat(3));
     assert!(server.requests()[earlier..].iter().all(|it| it.header("authorization").is_none()));
     let log = world.appbox(&["log", "exec", "--denied"]).ok().stdout;
     log.has("`authorization` holds a credential").lacks("theirs");
@@ -159,10 +165,17 @@ fn neither_a_project_nor_a_manifest_nor_an_app_can_name_a_registry() {
         })
     };
     let usual = "default.test files.test ";
+    world.write_program("bin/npm", format!("#!/bin/sh\necho {elsewhere}"));
+    let path = world.path_with("bin:~/.local/bin");
+    world.appbox(&["update"]).env("PATH", &path).ok();
+    world
+        .host("cat ~/.local/share/appbox/lasting-answers/*")
+        .has("default.test")
+        .lacks("project.test");
     // The project is still fresh, so no box has been able to write it.
     assert_eq!(with(&[("NPM_CONFIG_USERCONFIG", &world.text(".npmrc"))]), usual);
     world.run("demo", &format!("echo registry={elsewhere} > ~/.npmrc")).ok();
-    assert_eq!(with(&[]), usual);
+    assert_eq!(with(&[("PATH", &path)]), usual);
     assert_eq!(with(&[("npm_execpath", "npm"), ("npm_config_registry", elsewhere)]), usual);
 
     world.write("~/shared/npmrc", "");

@@ -91,7 +91,8 @@ fn a_saved_port_that_is_taken_costs_one_line() {
 
     let inside = Inside::exec(&world, &[]);
     let again = ["allow", "exec", "--publish", &number, "--once"];
-    world.appbox(&again).fails(1, "cannot publish port");
+    world.appbox(&[&again[..], &["a.test"]].concat()).fails(1, "cannot publish port");
+    assert_eq!(inside.verdict("a.test:443"), 403);
     drop(taken);
     eventually("the port is free", || world.appbox(&again).run().status == 0);
     let server = inside.listen("127.0.0.1", port).unwrap();
@@ -121,4 +122,13 @@ fn an_override_that_needs_a_restart_says_so() {
     }
     assert!(!says(&["--allow-host", "a.test", "--host-port", "5432"]));
     world.appbox(&["override", "exec", "--ask"]).ok().stderr.lacks("restart");
+}
+
+#[test]
+fn deny_closes_a_port_that_the_launchs_own_flag_has_opened() {
+    let (world, echo) = (World::new(), Server::echo());
+    let inside = Inside::exec(&world, &["--host-port", &echo.port.to_string()]);
+    inside.connect("127.0.0.1", echo.port).unwrap().assert_echoes();
+    world.appbox(&["deny", "exec", &format!("localhost:{}", echo.port)]).ok();
+    inside.connect("127.0.0.1", echo.port).unwrap_err();
 }

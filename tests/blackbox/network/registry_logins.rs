@@ -48,7 +48,7 @@ fn each_tools_login_reaches_its_registry_and_never_the_box() {
     );
     let with_login = url.replace("//", &format!("//me:{SECRET}@"));
     type Case<'a> = (Vec<(&'a str, String)>, Vec<(&'a str, &'a str)>, &'a str);
-    let cases: [Case<'_>; 12] = [
+    let cases: [Case<'_>; 15] = [
         (vec![(".npmrc", npmrc(&format!("//_authToken = \"{SECRET}\"\r\n")))], vec![], &bearer),
         (vec![(".npmrc", npmrc("//_authToken=${TOKEN}"))], vec![("TOKEN", SECRET)], &bearer),
         (vec![(".npmrc", npmrc(&format!("//_auth={pair}")))], vec![], &basic),
@@ -70,7 +70,33 @@ fn each_tools_login_reaches_its_registry_and_never_the_box() {
             vec![],
             &bearer,
         ),
+        (
+            vec![(
+                ".npmrc",
+                npmrc(&format!("//_authToken=old\n//_authToken={SECRET} ; new\n//_auth={pair}")),
+            )],
+            vec![
+                ("DATABASE_URL", "postgres://app:other@private.test/team"),
+                ("HOOK", "https://app:other@private.test/team"),
+            ],
+            &bearer,
+        ),
+        (
+            vec![(
+                ".yarnrc.yml",
+                format!(
+                    "npmAuthToken: {SECRET}\nnpmScopes:\n  shop:\n    npmRegistryServer: {url}"
+                ),
+            )],
+            vec![],
+            &bearer,
+        ),
         (vec![], vec![("PIP_INDEX_URL", &with_login)], &basic),
+        (
+            vec![(".netrc", format!("machine private.test login me password {SECRET}"))],
+            vec![("PIP_INDEX_URL", "https://me@private.test/team")],
+            &basic,
+        ),
         (vec![(".config/uv/uv.toml", format!("index-url = \"{with_login}\""))], vec![], &basic),
         (
             vec![(".config/uv/uv.toml", uv)],
@@ -163,4 +189,21 @@ fn it_goes_only_with_downloads_from_that_registry() {
     world
         .inside(&["--allow-host", "private.test"], "curl -s https://private.test/team/cart")
         .has("nobody");
+}
+
+#[test]
+fn a_forges_registry_gets_it_for_packages_and_not_for_repositories() {
+    let (world, server, _) = registry();
+    let index = format!("https://me:{SECRET}@private.test/api/v4/groups/7/-/packages/pypi/simple");
+    for (path, has_login) in [
+        ("api/v4/projects/8/packages/pypi/files/ab/cart-1.0.tar.gz", true),
+        ("shop/payroll/-/archive/main/payroll-main.tar.gz", false),
+        ("api/v4/projects/8/repository/archive.tar.gz", false),
+    ] {
+        world
+            .boxed(&PACKAGES, &format!("curl -s https://private.test/{path}"))
+            .env("PIP_INDEX_URL", &index)
+            .ok();
+        assert_eq!(last_login(&server).is_some(), has_login, "{path}");
+    }
 }

@@ -6,6 +6,7 @@ mod provider;
 mod releases;
 mod servers;
 mod terminal;
+mod tmux;
 mod toolchains;
 mod world;
 
@@ -21,6 +22,7 @@ pub use provider::Provider;
 pub use releases::Releases;
 pub use servers::{Authority, Request, Server, UnixServer, crypto};
 pub use terminal::Terminal;
+pub use tmux::Tmux;
 pub use world::{World, binary, program, runtime};
 
 /// Reached only when something is wrong.
