@@ -54,33 +54,36 @@ start_nginx "listen 127.0.0.1:$port ssl http2; ssl_certificate $PWD/cert.pem; ss
 cd "$HOME/project" || exit
 curl -fs --retry 10 --retry-connrefused --retry-delay 1 --cacert "$HOME/ca.pem" -o /dev/null "$mirror/npm/ms"
 
-printf 'registry=%s/npm/\naudit=false\nfund=false\nupdate-notifier=false\n' "$mirror" >"$HOME/.npmrc"
+printf 'registry=%s/npm/\ncafile=~/ca.pem\naudit=false\nfund=false\nupdate-notifier=false\n' "$mirror" >"$HOME/.npmrc"
 printf '[proxy]\nca_files = ["~/ca.pem"]\n' >"$HOME/.config/appbox/config.toml"
-export UV_DEFAULT_INDEX=$mirror/simple NODE_EXTRA_CA_CERTS=$HOME/ca.pem SSL_CERT_FILE=$HOME/ca.pem
+export UV_DEFAULT_INDEX=$mirror/simple NODE_EXTRA_CA_CERTS=$HOME/ca.pem SSL_CERT_FILE=$HOME/ca.pem CURL_CA_BUNDLE=$HOME/ca.pem
 (cd web && npm init -y && npm install package{1..300}) >/dev/null
 (cd api && uv init -q --bare && uv add -q wheel{1..60})
 install_app demo bash
 $box allow demo @packages 2>/dev/null
 $box run demo -c true
 
-# in_turns NAME COMMAND: outside and in a box, each time with an empty cache.
+# in_turns NAME COMMAND: outside and within a running box, each time with an empty cache.
 in_turns() {
-    local afresh='rm -rf cache web/node_modules api/.venv'
-    for _ in {1..9}; do
-        time_it "$1" 1 --prepare "$afresh" "bash -c '$2'"
-        time_it "$1, in a box" 1 --prepare "$afresh" "$box run demo -c '$2'"
+    local timed=(hyperfine --runs 1 --style none --export-json times.json
+        --prepare 'rm -rf cache ~/own-cache web/node_modules api/.venv' "$2")
+    for _ in {1..11}; do
+        "${timed[@]}" && add_times "$1" times.json
+        $box run demo -c '"$@"' bash "${timed[@]}" 2>/dev/null && add_times "$1, in a box" times.json
     done
     compare "$1" "$1, in a box"
 }
-in_turns "npm ci" "cd web; npm ci --cache ../cache"
-in_turns "uv sync" "cd api; UV_LINK_MODE=hardlink uv sync --frozen --cache-dir ../cache"
-for tool in "npm ci" "uv sync"; do
-    target "$tool through @packages" "$(ms "$tool, in a box") / $(ms "$tool")" "<=" 1.15 "x outside"
+in_turns "npm ci" "cd web; npm ci --cache ~/own-cache"
+in_turns "uv sync" "cd api; uv sync --frozen --cache-dir ../cache --link-mode hardlink"
+# A box cannot link files from its home into the project, so there uv copies them.
+in_turns "uv sync, cache in the home" "cd api; uv sync --frozen --cache-dir ~/own-cache"
+for tool in "npm ci" "uv sync" "uv sync, cache in the home"; do
+    target "@packages: $tool" "$(ms "$tool, in a box") / $(ms "$tool")" "<=" 1.15 "x outside"
 done
 for version in 1.1 2; do
-    name="1 GiB by HTTP/$version"
-    in_turns "$name" "curl -fsS --http$version -o /dev/null $mirror/large"
-    target "an intercepted download, HTTP/$version" "$(ms "$name") / $(ms "$name, in a box")" ">=" 0.6 "x the direct speed"
+    what="1 GiB by HTTP $version"
+    in_turns "$what" "curl -fsS --http$version -o /dev/null $mirror/large"
+    target "an intercepted download, HTTP/$version" "$(ms "$what") / $(ms "$what, in a box")" ">=" 0.6 "x the direct speed"
 done
 
 mkdir -p "$HOME/repository"/dir{00..99}

@@ -176,6 +176,22 @@ pub fn without_tokens(text: &str) -> String {
     without_logins(text).split_inclusive(ends_word).map(clean).collect()
 }
 
+/// With each `${NAME}` filled in, and those names. Maven writes `${env.NAME}`, npm may add a `?`,
+/// and yarn a default after `-` or `:-`.
+pub fn with_variables(text: &str) -> (String, Vec<String>) {
+    let mut pieces = text.split("${");
+    let (mut filled, mut names) = (pieces.next().unwrap_or_default().to_owned(), Vec::new());
+    for piece in pieces {
+        let (inner, rest) = piece.split_once('}').unwrap_or(("", piece));
+        let (name, default) = inner.split_once('-').unwrap_or((inner, ""));
+        let name = name.trim_start_matches("env.").trim_end_matches([':', '?']);
+        filled += &std::env::var(name).unwrap_or(default.into());
+        filled += rest;
+        names.push(name.to_owned());
+    }
+    (filled, names)
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;

@@ -1,6 +1,8 @@
 //! For the fuzzer.
 
 use super::host::{Host, Target};
+use super::host_rule::HostRule;
+use super::request::RequestLine;
 use super::url::WebUrl;
 
 /// What is judged, what is shown and what is passed on are one and the same.
@@ -11,6 +13,14 @@ pub fn host_and_url(bytes: &[u8]) {
     }
     if let Ok(target) = Target::with_default_port(&text, 80) {
         assert_eq!(target.to_string().parse().ok(), Some(target));
+    }
+    let request = RequestLine::new("GET", &text, false);
+    if let Some(rule) = request.as_rule("a.test").and_then(|it| HostRule::with_requests(&it).ok()) {
+        let target = "a.test:443".parse().expect("a valid target");
+        assert!(
+            rule.allows_request(&target, &request) && rule.denies_request(&target, &request),
+            "{rule}"
+        );
     }
     let base: WebUrl = "https://a.test/dir/file?query".parse().expect("a valid address");
     for url in [text.parse(), base.join(&text)].into_iter().flatten() {

@@ -8,7 +8,7 @@ use base64::Engine;
 use base64::engine::general_purpose::STANDARD as BASE64;
 use serde_json::Value as Tree;
 
-use crate::credentials::{are_in, ends_word};
+use crate::credentials::{are_in, ends_word, with_variables};
 use crate::facts::{Ecosystem, Registries};
 use crate::machine::{Machine, read_real};
 use crate::manifest::{Document, Source, Syntax};
@@ -67,7 +67,7 @@ pub fn of(machine: &Machine, registries: &Registries, ecosystem: Ecosystem) -> V
     }
     for (_, file) in registries.files.iter().filter(|(owner, _)| *owner == ecosystem) {
         let Some(text) = text_of(machine, file) else { continue };
-        logins.extend(in_addresses(&expanded(&text).0));
+        logins.extend(in_addresses(&with_variables(&text).0));
         let tree = |syntax| Document::parse(syntax, text.as_bytes()).map(Document::into_value);
         match ecosystem {
             Ecosystem::Npm if file.ends_with(".yarnrc.yml") => {
@@ -100,22 +100,6 @@ fn decoded(text: &str) -> Option<String> {
     String::from_utf8(BASE64.decode(text).ok()?).ok()
 }
 
-/// With each `${NAME}` filled in, and those names. Maven writes `${env.NAME}`, npm may add a `?`,
-/// and yarn a default after `-` or `:-`.
-fn expanded(text: &str) -> (String, Vec<String>) {
-    let mut pieces = text.split("${");
-    let (mut filled, mut names) = (pieces.next().unwrap_or_default().to_owned(), Vec::new());
-    for piece in pieces {
-        let (inner, rest) = piece.split_once('}').unwrap_or(("", piece));
-        let (name, default) = inner.split_once('-').unwrap_or((inner, ""));
-        let name = name.trim_start_matches("env.").trim_end_matches([':', '?']);
-        filled += &std::env::var(name).unwrap_or(default.into());
-        filled += rest;
-        names.push(name.to_owned());
-    }
-    (filled, names)
-}
-
 /// As in `https://user:password@host/path`.
 fn in_addresses(text: &str) -> Vec<Login> {
     let login_in = |rest: &str| {
@@ -141,20 +125,20 @@ fn of_npmrc(text: &str) -> Vec<Login> {
         let quoted =
             value.strip_prefix(['"', '\'']).and_then(|rest| rest.split(['"', '\'']).next());
         let value = quoted.or(value.split([';', '#']).next())?.trim();
-        Some((expanded(key.trim()).0, value.to_owned()))
+        Some((with_variables(key.trim()).0, value.to_owned()))
     };
     let mut settings: Vec<(String, String)> = text.lines().filter_map(setting).collect();
     settings.sort_by_key(|(key, _)| !key.ends_with(":_authToken"));
     let login_in = |(key, value): &(String, String)| {
         let (url, kind) = key.rsplit_once(':').filter(|_| key.starts_with("//"))?;
-        let (value, variables) = expanded(value);
+        let (value, variables) = with_variables(value);
         let login = match kind {
             "_authToken" => Login::bearer(url, &value),
             "_auth" => Login::of_pair(url, &value)?,
             "_password" => {
                 let (_, user) =
                     settings.iter().find(|(key, _)| *key == format!("{url}:username"))?;
-                Login::basic(url, &expanded(user).0, &decoded(&value)?)
+                Login::basic(url, &with_variables(user).0, &decoded(&value)?)
             }
             _ => return None,
         };
@@ -166,7 +150,7 @@ fn of_npmrc(text: &str) -> Vec<Login> {
 /// A scope or a registry has a login of its own, or else the one at the top.
 fn of_yarn(top: &Tree) -> Vec<Login> {
     let login_in = |table: &Tree, url: &str| {
-        let value = |key: &str| table[key].as_str().map(expanded);
+        let value = |key: &str| table[key].as_str().map(with_variables);
         match value("npmAuthToken") {
             Some((token, variables)) => Some(Login { variables, ..Login::bearer(url, &token) }),
             None => Login::of_pair(url, &value("npmAuthIdent")?.0),
@@ -239,7 +223,7 @@ fn of_netrc(machine: &Machine) -> Vec<Login> {
 fn of_maven(text: &str) -> Option<Vec<Login>> {
     let document = roxmltree::Document::parse(text).ok()?;
     let field = |node: roxmltree::Node<'_, '_>, name: &str| {
-        Some(expanded(node.children().find(|it| it.has_tag_name(name))?.text()?.trim()).0)
+        Some(with_variables(node.children().find(|it| it.has_tag_name(name))?.text()?.trim()).0)
     };
     let login_for = |repository| {
         let (id, url) = (field(repository, "id")?, field(repository, "url")?);

@@ -49,6 +49,7 @@ const ALLOWED: &[libc::c_long] = &[
     #[cfg(target_arch = "x86_64")]
     libc::SYS_epoll_wait,
     libc::SYS_epoll_pwait,
+    libc::SYS_ppoll,
     libc::SYS_futex,
     libc::SYS_sched_yield,
     libc::SYS_restart_syscall,

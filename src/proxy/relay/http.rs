@@ -23,7 +23,7 @@ use crate::proxy::log::Via;
 use crate::proxy::refusal::Refusal;
 use crate::proxy::wire::HANDSHAKE_TIMEOUT;
 use crate::proxy::wire::sniff::{AMBIGUOUS, MAX_HEAD_BYTES, MAX_HEADERS};
-use crate::proxy::wire::{Stream, Transport};
+use crate::proxy::wire::{Batched, Stream, Transport};
 
 type Reply = Response<Either<Relayed, Full<Bytes>>>;
 
@@ -74,7 +74,8 @@ pub async fn serve_http2(
     let mut server = hyper::server::conn::http2::Builder::new(LocalExecutor);
     server.timer(TokioTimer::new()).auto_date_header(false).max_send_buf_size(STREAM_BUFFER_BYTES);
     server.max_concurrent_streams(MAX_STREAMS).max_header_list_size(MAX_HEAD_BYTES as u32);
-    let _ = server.serve_connection(TokioIo::new(Stream::to_client(stream)), service).await;
+    let stream = Batched::new(Stream::to_client(stream));
+    stream.drive(server.serve_connection(TokioIo::new(stream.clone()), service)).await;
 }
 
 /// Answers requests until the connection ends, or until a `CONNECT` makes a tunnel of it.

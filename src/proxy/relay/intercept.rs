@@ -74,10 +74,16 @@ async fn shake_hands(
     let entry = &admitted.entry;
     let hello = Hello::read(&entry.target.host, stream).await?;
     let mut server = None;
-    if hello.offer() == Offer::Either {
-        // If this fails, the first request is told why.
-        server = Sender::connect(admitted, true, Offer::Either).await.ok();
-    }
-    let is_http2 = hello.offer() == Offer::Http2 || matches!(server, Some(Sender::Http2(_)));
+    let is_http2 = match hello.offer() {
+        Offer::Either => {
+            let ask = async {
+                // If this fails, the first request is told why.
+                server = Sender::connect(admitted, true, Offer::Either).await.ok();
+                matches!(server, Some(Sender::Http2(_)))
+            };
+            entry.session.tls.chooses_http2(&entry.target, ask).await
+        }
+        offer => offer == Offer::Http2,
+    };
     Ok((entry.session.tls.accept(&entry.target, hello, is_http2).await?, is_http2, server))
 }

@@ -5,11 +5,13 @@ use std::collections::HashMap;
 use std::error::Error;
 use std::rc::Rc;
 use std::sync::Arc;
+use std::time::{Duration, Instant};
 
 use rustls::crypto::CryptoProvider;
 use rustls::pki_types::pem::PemObject;
 use rustls::pki_types::{CertificateDer, ServerName};
-use rustls::{ClientConfig, RootCertStore, ServerConfig};
+use rustls::{ClientConfig, NamedGroup, RootCertStore, ServerConfig};
+use tokio::io::BufReader;
 use tokio::net::TcpStream;
 use tokio::sync::OnceCell;
 use tokio::time::timeout;
@@ -24,6 +26,9 @@ use crate::proxy::wire::HANDSHAKE_TIMEOUT;
 use crate::proxy::wire::{Duplex, Transport};
 use crate::secrets::ca;
 
+const CHOICE_LIFETIME: Duration = Duration::from_secs(1);
+/// By itself, rustls reads 4 KiB at a time.
+const READ_BYTES: usize = 64 << 10;
 /// A wildcard has no end of names.
 const MAX_KEPT_CERTIFICATES: usize = 64;
 const HTTP_2: &[u8] = b"h2";
@@ -83,11 +88,20 @@ pub struct Tls {
     towards_servers: OnceCell<Arc<ClientConfig>>,
     /// By host, and by whether it is for HTTP/2.
     towards_box: RefCell<HashMap<(Host, bool), Arc<ServerConfig>>>,
+    /// Whether each server chooses HTTP/2, and when it was asked.
+    choices: RefCell<HashMap<Target, (Instant, Choice)>>,
 }
 
+type Choice = Rc<OnceCell<bool>>;
+
 #[allow(deprecated, reason = "ring lacks post-quantum key exchange, but builds in seconds")]
-fn provider() -> Arc<CryptoProvider> {
-    rustls::crypto::ring::default_provider().into()
+fn provider(is_towards_box: bool) -> Arc<CryptoProvider> {
+    let mut provider = rustls::crypto::ring::default_provider();
+    // rustls prefers P-384, with which a handshake takes several times as long. Only a server may need it.
+    let is_slow = |name| name == NamedGroup::secp384r1;
+    provider.kx_groups.sort_by_key(|group| is_slow(group.name()));
+    provider.kx_groups.retain(|group| !(is_towards_box && is_slow(group.name())));
+    provider.into()
 }
 
 impl Tls {
@@ -104,6 +118,7 @@ impl Tls {
             helper,
             towards_servers: OnceCell::new(),
             towards_box: RefCell::default(),
+            choices: RefCell::default(),
         }
     }
 
@@ -113,8 +128,8 @@ impl Tls {
             self.helper.read_roots(&self.files).await.map_err(|_| "`ca_files` cannot be read")?;
         let mut roots = RootCertStore::empty();
         roots.add_parsable_certificates(CertificateDer::pem_slice_iter(&bundle).flatten());
-        let builder =
-            ClientConfig::builder_with_provider(provider()).with_safe_default_protocol_versions();
+        let builder = ClientConfig::builder_with_provider(provider(false))
+            .with_safe_default_protocol_versions();
         Ok(builder
             .map_err(|error| error.to_string())?
             .with_root_certificates(roots)
@@ -141,6 +156,7 @@ impl Tls {
                 Offer::Http2 => vec![HTTP_2.into()],
                 Offer::Either => vec![HTTP_2.into(), HTTP_1[0].into()],
             };
+            let stream = BufReader::with_capacity(READ_BYTES, stream);
             let connecting = TlsConnector::from(config).with_alpn(protocols).connect(name, stream);
             Ok::<_, Box<dyn Error>>(timeout(HANDSHAKE_TIMEOUT, connecting).await??)
         };
@@ -150,6 +166,17 @@ impl Tls {
         let stream = attempt.await.map_err(failed)?;
         let is_http2 = stream.get_ref().1.alpn_protocol() == Some(HTTP_2);
         Ok((Transport::Wrapped(Box::new(stream)), is_http2))
+    }
+
+    /// Whether `target` chooses HTTP/2. A client may open fifty connections at once and then use one,
+    /// so only the first of them runs `ask`.
+    pub async fn chooses_http2(&self, target: &Target, ask: impl Future<Output = bool>) -> bool {
+        let choice = {
+            let mut choices = self.choices.borrow_mut();
+            choices.retain(|_, (asked, _)| asked.elapsed() < CHOICE_LIFETIME);
+            Rc::clone(&choices.entry(target.clone()).or_insert((Instant::now(), Rc::default())).1)
+        };
+        *choice.get_or_init(|| ask).await
     }
 
     pub fn can_vouch_for(&self, target: &Target) -> bool {
@@ -167,7 +194,7 @@ impl Tls {
         }
         let (certificate, key) =
             ca::issue(&self.ca_key, host.to_string().trim_matches(['[', ']']))?;
-        let builder = ServerConfig::builder_with_provider(provider())
+        let builder = ServerConfig::builder_with_provider(provider(true))
             .with_safe_default_protocol_versions()?;
         let mut config = builder.with_no_client_auth().with_single_cert(vec![certificate], key)?;
         config.alpn_protocols =

@@ -4,7 +4,9 @@ mod scrub;
 mod grpc;
 pub mod sniff;
 mod stream;
+mod batch;
 
+pub use self::batch::Batched;
 pub use self::grpc::GrpcMessages;
 pub use self::scrub::Scrubber;
 pub use self::stream::{Duplex, Stream, Transport, rewound};

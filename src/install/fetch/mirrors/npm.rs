@@ -6,6 +6,7 @@ use std::path::PathBuf;
 use base64::Engine;
 
 use super::{Mirrors, variable};
+use crate::credentials::with_variables;
 use crate::error::Result;
 use crate::machine::Machine;
 use crate::names::WebUrl;
@@ -74,7 +75,7 @@ impl<'a> Mirrors<'a> {
                         plain += &format!("{key}={value}\n");
                     }
                     key if key.starts_with(['#', ';']) => {}
-                    key => settings.extend([(key.to_owned(), with_variables(value.trim()))]),
+                    key => settings.extend([(key.to_owned(), with_variables(value.trim()).0)]),
                 }
             }
         }
@@ -101,7 +102,7 @@ impl<'a> Mirrors<'a> {
 fn prefix_in(npmrc: &str) -> Option<String> {
     let mut pairs = npmrc.lines().filter_map(|line| line.split_once('='));
     let (_, value) = pairs.rfind(|(key, _)| key.trim() == "prefix")?;
-    Some(with_variables(value.trim().trim_matches(['"', '\''])))
+    Some(with_variables(value.trim().trim_matches(['"', '\''])).0)
 }
 
 /// Those for a mirror's host, and so not the token for npm's own registry, which is there to
@@ -132,14 +133,4 @@ fn logins_for(registry: &str, is_default: bool, settings: &BTreeMap<String, Stri
         .filter_map(line)
         .chain(encoded.map(|encoded| format!("{place}:_auth={encoded}\n")))
         .collect()
-}
-
-/// Fills in each `${NAME}`, as npm does.
-fn with_variables(value: &str) -> String {
-    let mut pieces = value.split("${");
-    let first = pieces.next().unwrap_or_default().to_owned();
-    pieces.fold(first, |text, piece| {
-        let (name, rest) = piece.split_once('}').unwrap_or(("", piece));
-        text + &variable(name.trim_end_matches('?')).unwrap_or_default() + rest
-    })
 }
