@@ -5,7 +5,7 @@ use std::path::PathBuf;
 
 use base64::Engine;
 
-use super::{Mirrors, variable};
+use super::Mirrors;
 use crate::credentials::with_variables;
 use crate::error::Result;
 use crate::machine::Machine;
