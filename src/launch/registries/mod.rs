@@ -85,7 +85,8 @@ fn variables_of(policy: &Policy, settings: &ToolSettings) -> BTreeMap<String, St
     // In a project's script, npm has put that project's settings there.
     let is_in_script = std::env::var_os("npm_execpath").is_some();
     variables.retain(|name, _| {
-        !policy.has_word_on(name) && !(is_in_script && name.starts_with("npm_config_"))
+        let is_the_projects = is_in_script && name.starts_with("npm_config_");
+        !is_the_projects && !policy.has_word_on(name)
     });
     for (name, value) in policy.env.iter().filter(|(name, _)| policy.has_word_on(name.as_str())) {
         let value = match value {
