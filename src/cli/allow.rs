@@ -3,11 +3,11 @@
 use super::output;
 use super::r#override::report;
 use crate::dirs::Dirs;
-use crate::error::{Error, Result};
+use crate::error::{Error, ErrorKind, Result};
 use crate::launch::{Change, Override, Subject, policy_here};
 use crate::machine::Machine;
 use crate::manifest::{Entry, HostEntry, Layer, NetworkMode, Port, read_override};
-use crate::names::{AppName, HostRule};
+use crate::names::{AppName, HostRule, is_method};
 use crate::policy::{HostRules, ListedRule, Origin, Policy};
 use crate::store::Installed;
 use crate::text::shown_word;
@@ -32,6 +32,15 @@ pub struct Args {
 
 impl Args {
     fn choose(&self, machine: &Machine) -> Result<Override> {
+        let mut before_another = self.hosts.iter().rev().skip(1).map(Entry::to_string);
+        if let Some(method) = before_another.find(|word| is_method(word)) {
+            return Err(Error::new(format!(
+                "`{}` is a method, and not a host",
+                method.to_uppercase()
+            ))
+            .hint("put a rule in quotes, like 'GET example.com/docs/**'")
+            .kind(ErrorKind::Usage));
+        }
         let project = self.here.then(|| Override::here(machine, &self.app)).transpose()?;
         Override::of(&machine.dirs, &self.app, project)
     }
@@ -133,7 +142,10 @@ fn carry_out(
             report(&told);
             return Err(Error::new("nothing was changed"));
         }
-        scope += ", for this run";
+        scope += &match told.len() {
+            1 => ", for this run".into(),
+            count => format!(", for the {count} boxes that are running"),
+        };
     }
     for entry in &args.hosts {
         let (done, list) = (

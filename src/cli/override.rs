@@ -10,6 +10,7 @@ use crate::machine::Machine;
 use crate::manifest::{HomeMode, Layer, Preset, Source, parse_override};
 use crate::names::AppName;
 use crate::store;
+use crate::text::shown;
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -36,8 +37,17 @@ pub struct Args {
 pub fn report(told: &[Told]) {
     for Told { running, outcome } in told {
         let id = id_of(running).map(|id| format!(" {id}")).unwrap_or_default();
+        let place = running
+            .listing
+            .project
+            .as_ref()
+            .map(|it| format!(" in {}", shown(it)))
+            .unwrap_or_default();
         for line in outcome.clone().unwrap_or_else(|error| vec![error.to_string()]) {
-            output::notice(&format!("the running box{id} of {}: {line}", running.listing.app));
+            output::notice(&format!(
+                "the running box{id} of {}{place}: {line}",
+                running.listing.app
+            ));
         }
     }
 }

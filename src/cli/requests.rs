@@ -17,6 +17,7 @@ use crate::names::{AppName, Target};
 use crate::policy::HostRules;
 use crate::proxy::log::{Outcome, Reader, Record, Via};
 use crate::store::RunningBox;
+use crate::text::shown_word;
 
 const FOLLOW_INTERVAL: Duration = Duration::from_millis(200);
 
@@ -37,6 +38,8 @@ struct Row {
     /// A box that has ended has neither.
     id: Option<String>,
     project: Option<String>,
+    /// The app is running in another project too, which is not to get the answer.
+    is_one_of_several: bool,
     request: BoxRequest,
 }
 
@@ -77,7 +80,11 @@ pub fn run(dirs: &Dirs, args: &Args) -> Result<()> {
 fn of_running_boxes(boxes: &[RunningBox]) -> Vec<Row> {
     let mut rows = Vec::new();
     for running in boxes {
+        let ours = &running.listing;
+        let is_one_of_several =
+            boxes.iter().any(|it| it.listing.app == ours.app && it.listing.here != ours.here);
         rows.extend(requests_of(running).into_iter().map(|request| Row {
+            is_one_of_several,
             app: running.listing.app.clone(),
             id: id_of(running),
             project: running.listing.project.clone(),
@@ -109,7 +116,13 @@ fn of_ended_boxes(dirs: &Dirs, mut records: Vec<Record>, boxes: &[RunningBox]) -
             let is_open = target.is_on_localhost() && policy.host_ports.contains(&target.port);
             if rules.verdict(&target).rule().is_none() && !is_open {
                 let request = BoxRequest { state: State::Refused, target, time: Some(record.time) };
-                rows.push(Row { app: record.app.clone(), id: None, project: None, request });
+                rows.push(Row {
+                    app: record.app.clone(),
+                    id: None,
+                    project: None,
+                    is_one_of_several: false,
+                    request,
+                });
             }
         }
     }
@@ -119,7 +132,11 @@ fn of_ended_boxes(dirs: &Dirs, mut records: Vec<Record>, boxes: &[RunningBox]) -
 impl Row {
     fn command(&self) -> String {
         let once = if self.id.is_some() { " --once" } else { "" };
-        format!("appbox allow {} {}{once}", self.app, self.request.arguments())
+        let allow = format!("appbox allow {} {}{once}", self.app, self.request.arguments());
+        match self.project.as_ref().filter(|_| self.is_one_of_several) {
+            Some(project) => format!("(cd {} && {allow} --here)", shown_word(project)),
+            None => allow,
+        }
     }
 
     fn json(&self) -> serde_json::Value {

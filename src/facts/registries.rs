@@ -35,7 +35,7 @@ pub enum Evidence {
 
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 pub struct Registry {
-    pub tool: String,
+    pub tools: BTreeSet<String>,
     pub ecosystem: Ecosystem,
     pub url: WebUrl,
     pub evidence: Evidence,

@@ -15,7 +15,7 @@ pub use self::address::AddressClass;
 pub use self::app::{AppName, EnvName};
 pub use self::host::{Host, Target, parse_port};
 pub use self::host_rule::HostRule;
-pub use self::request::RequestLine;
+pub use self::request::{RequestLine, is_method};
 pub use self::upstream::{Upstream, UpstreamUrl};
 pub use self::url::WebUrl;
 pub use self::user_path::UserPath;

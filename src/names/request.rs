@@ -30,6 +30,10 @@ const METHODS: [&str; 18] = [
     "UNLOCK",
 ];
 
+pub fn is_method(word: &str) -> bool {
+    METHODS.iter().any(|method| method.eq_ignore_ascii_case(word))
+}
+
 /// A path's segments, decoded. One may hold a slash, which was written as `%2F`.
 type Segments = Vec<Vec<u8>>;
 

@@ -56,7 +56,7 @@ impl Refusal {
             }
             Self::UnlistedRequest(request) => format!("no rule allows {request}"),
             Self::NoDownload(request) => {
-                format!("@packages is for downloads, and {request} is none")
+                format!("@packages allows only downloads, and not {request}")
             }
             Self::ForeignLogin(place) => {
                 format!("`{place}` holds a credential, and @packages takes none from a box")
@@ -94,7 +94,13 @@ impl Refusal {
                         shown_word(rule)
                     )
                 };
-                request.as_rule(&target.as_rule()).map(cure).unwrap_or_default()
+                let login = match self {
+                    Self::NoDownload(_) => {
+                        " The user's login goes only with downloads, so publish from outside the box."
+                    }
+                    _ => "",
+                };
+                login.to_owned() + &request.as_rule(&target.as_rule()).map(cure).unwrap_or_default()
             }
             Self::ForeignLogin(_) => format!(
                 " Log in outside the box, or allow all of the host, publishing too: {allow}"

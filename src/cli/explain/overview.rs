@@ -159,7 +159,11 @@ fn registry_row((registry, has_login): &(&Registry, bool)) -> Vec<String> {
         Evidence::Download => "the tool was seen to go there",
     };
     let login = if *has_login { "; your login is added outside the box" } else { "" };
-    row(&registry.tool, shown(registry.url.to_string()), format!("{evidence}{login}"))
+    row(
+        &Vec::from_iter(registry.tools.clone()).join(", "),
+        shown(registry.url.to_string()),
+        format!("{evidence}{login}"),
+    )
 }
 
 fn walls(launch: &Launch) -> Vec<String> {
@@ -234,7 +238,7 @@ pub fn json(launch: &Launch) -> Result<Value> {
     });
     let masks = plan.masks.iter().map(|mask| json!({ "path": mask.path.to_string_lossy(), "access": masking_in_words(&mask.how), "reason": mask.why }));
     let registries = registries(launch).into_iter().map(|(registry, has_login)| {
-        json!({ "tool": registry.tool, "url": registry.url, "evidence": registry.evidence, "login": has_login })
+        json!({ "tools": registry.tools, "url": registry.url, "evidence": registry.evidence, "login": has_login })
     });
     Ok(json!({
         "app": policy.app,

@@ -85,7 +85,13 @@ impl Manager {
     }
 
     pub fn registry(&self, url: WebUrl, evidence: Evidence) -> Registry {
-        Registry { tool: self.name.into(), ecosystem: self.ecosystem, url, evidence, is_git: false }
+        Registry {
+            tools: [self.name.into()].into(),
+            ecosystem: self.ecosystem,
+            url,
+            evidence,
+            is_git: false,
+        }
     }
 
     /// The addresses in `text`, which has a setting on each line.

@@ -136,7 +136,7 @@ fn find(
             Ok(learnt) => {
                 if learnt.has_failed() {
                     notify(&format!(
-                        "{name} could not download a package, so @packages may lack a host of its. To try again: appbox update"
+                        "{name} could not download a package, so @packages may lack one of its hosts. To try again: appbox update"
                     ));
                 }
                 answers.push(learnt);
@@ -151,8 +151,9 @@ fn find(
     for registry in
         named.all.into_iter().chain(answers.into_iter().flat_map(|learnt| learnt.registries))
     {
-        if !registries.all.iter().any(|known| says_all_of(known, &registry)) {
-            registries.all.push(registry);
+        match registries.all.iter_mut().find(|known| says_all_of(known, &registry)) {
+            Some(known) => known.tools.extend(registry.tools),
+            None => registries.all.push(registry),
         }
     }
     if registries.all.len() > MAX_REGISTRIES {

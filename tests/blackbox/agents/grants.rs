@@ -85,7 +85,7 @@ fn claude_is_fetched_and_works_under_the_preset_with_no_grant_but_a_keypress() {
 
     let proof = world.read("proof.txt");
     proof.has("added 2 packages").has("six works").has("Hello, world!").has("reached");
-    proof.has("@packages is for downloads").lacks(&token);
+    proof.has("@packages allows only downloads").lacks(&token);
     assert_eq!(world.host("npm view @shop/cart versions --json | tr -d ' \n'"), r#"["1.0.0"]"#);
     let mut prompts = claude.provider.server.requests().into_iter();
     assert!(prompts.any(|it| String::from_utf8_lossy(&it.body).contains("mcp__memory__")));

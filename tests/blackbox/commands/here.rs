@@ -97,7 +97,10 @@ fn it_wins_over_the_apps_override_and_global_is_every_app_here() {
 #[test]
 fn only_the_running_boxes_of_that_project_obey() {
     let (world, echo) = (World::with_git(), Server::echo());
-    world.resolve(&[("saved.test:443", &echo), ("once.test:443", &echo)], "");
+    world.resolve(
+        &[("saved.test:443", &echo), ("once.test:443", &echo), ("asked.test:443", &echo)],
+        "",
+    );
     world.host("git init -q ../other");
     std::fs::hard_link(world.probe(), world.path("../other/probe")).unwrap();
     let here = Inside::exec(&world, &[]);
@@ -107,6 +110,14 @@ fn only_the_running_boxes_of_that_project_obey() {
     for host in ["saved.test:443", "once.test:443"] {
         assert_eq!((here.verdict(host), there.verdict(host)), (200, 403));
     }
+
+    // So does the command that `requests` gives, wherever it is typed.
+    assert_eq!((here.verdict("asked.test:443"), there.verdict("asked.test:443")), (403, 403));
+    let listed = world.appbox(&["requests"]).ok().stdout;
+    let row = listed.lines().find(|row| row.contains("src/other") && row.contains("asked.test"));
+    let (_, command) = row.unwrap().split_once("asked.test:443").unwrap();
+    world.host(&command.replace("appbox allow", "$APPBOX allow"));
+    assert_eq!((here.verdict("asked.test:443"), there.verdict("asked.test:443")), (403, 200));
 }
 
 #[test]

@@ -8,7 +8,7 @@ pub const PACKAGES: [&str; 2] = ["--allow-host", "@packages"];
 const NPM: &str = r#"#!/bin/sh
 registry=$(sed -n 's/^registry=//p' ~/.npmrc .npmrc 2>/dev/null | tail -n 1)
 case "$1 $2" in
-"config list") sed -n 's/^\([^/=]*\)=\(.*\)/\1 = "\2"/p' ~/.npmrc ;;
+"config list") sed -n 's/^\([^/=]*\)=\(.*\)/\1 = "\2"/p' "${NPM_CONFIG_USERCONFIG:-$HOME/.npmrc}" ;;
 "config get") echo "${registry:-https://default.test/}" ;;
 *) curl -sSfL "${registry:-https://default.test/}ms" ;;
 esac"#;
@@ -67,13 +67,13 @@ fn downloads_and_audits_pass_and_publishing_and_logging_in_are_refused_and_logge
     assert_eq!((&*outcome.stdout, &*outcome.stderr), ("200 200 200 403 403 403 400 403 403 ", ""));
     assert_eq!(server.requests().len(), learnt + 4);
     let refusal = &world.log(&["exec", "--denied"])[HOSTS.len()];
-    assert_eq!(refusal["detail"], "@packages is for downloads, and PUT /ms is none");
+    assert_eq!(refusal["detail"], "@packages allows only downloads, and not PUT /ms");
 
     world.inside(&PACKAGES, "curl -s -X PUT https://default.test/ms").has("'PUT default.test/ms'");
     world
         .inside(&PACKAGES, "curl -s -X PUT https://default.test/%2A%2A")
-        .has("is none")
-        .lacks("allow");
+        .has("only downloads")
+        .lacks("appbox allow");
     let publishing = [&PACKAGES[..], &["--allow-host", "PUT default.test/ms"]].concat();
     assert_eq!(
         world.inside(&publishing, &statuses(&[&format!("-u me:my-own {}", requests[3])])),
@@ -133,7 +133,7 @@ fn what_is_learnt_is_kept_and_shown_until_the_settings_change_or_an_update() {
     assert_eq!(explained["policy"]["network"]["allow"], serde_json::json!(["@packages"]));
     assert_eq!(
         explained["registries"][0],
-        serde_json::json!({ "tool": "npm", "url": "https://default.test/", "evidence": "tool", "login": false })
+        serde_json::json!({ "tools": ["npm"], "url": "https://default.test/", "evidence": "tool", "login": false })
     );
 
     world.write("~/.npmrc", "registry=https://mirror.test/\ninit-author-url=https://other.test/\n");
@@ -233,6 +233,16 @@ fn a_mirror_on_loopback_is_judged_too_and_a_redirect_opens_no_other_port() {
     assert_eq!(outcome.stdout, "302 403 000 ");
     outcome.stderr.has("npm could not download a package").has("appbox update");
     assert!(database.requests().is_empty());
+
+    world.write_program(
+        "~/.local/bin/npm",
+        NPM.replace("curl -sSfL", "curl -sf --noproxy '' http://localhost/"),
+    );
+    let explain = [&["explain", "exec", "localhost:80"], &PACKAGES[..]].concat();
+    world.write("~/.npmrc", world.read("~/.npmrc") + "fund=false");
+    let explained = world.appbox(&explain).ok();
+    explained.stderr.has("learning");
+    explained.stdout.has("denied");
 
     let granted = world
         .boxed(&[&PACKAGES[..], &["--host-port", &mirror.port.to_string()]].concat(), &script)

@@ -207,3 +207,14 @@ fn a_forges_registry_gets_it_for_packages_and_not_for_repositories() {
         assert_eq!(last_login(&server).is_some(), has_login, "{path}");
     }
 }
+
+#[test]
+fn it_goes_without_tls_only_if_the_users_settings_say_so() {
+    let (world, _, plain) = registry();
+    for (scheme, has_login) in [("https", false), ("http", true)] {
+        let index = format!("{scheme}://me:{SECRET}@private.test:80/simple");
+        let mut fetch = world.boxed(&PACKAGES, "curl -s http://private.test/simple/cart/");
+        fetch.env("PIP_INDEX_URL", index).ok();
+        assert_eq!(last_login(&plain).is_some(), has_login);
+    }
+}

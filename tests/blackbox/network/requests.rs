@@ -166,6 +166,7 @@ fn a_new_denial_cuts_the_tunnel_and_keeps_the_host_closed_until_a_box_can_interc
 
 #[test]
 fn a_rule_that_could_not_mean_what_it_says_is_an_error() {
+    World::new().appbox(&["allow", "exec", "GET", "api.test/docs"]).fails(2, "in quotes");
     let world = World::new();
     for (rule, cause) in [
         ("GTE api.test", "not a method"),
