@@ -128,6 +128,7 @@ impl Layout {
                 self.add(staged, content, "generated");
             }
         }
+        let is_being_edited = rootfs.is_some_and(|parts| parts.tree.is_writable);
         for (path, content) in generated::stage_files(inputs) {
             self.add(path, content, "generated");
         }
@@ -139,7 +140,7 @@ impl Layout {
             .run
             .certificates
             .and_then(|trusted| trusted.system_file.as_ref())
-            .filter(|_| rootfs.is_none_or(|parts| !parts.tree.is_writable))
+            .filter(|_| !is_being_edited)
         {
             self.mask(
                 path,
@@ -147,7 +148,9 @@ impl Layout {
                 "the roots that the box trusts",
             );
         }
-        for (number, store) in inputs.run.java_stores.iter().enumerate() {
+        for (number, store) in
+            inputs.run.java_stores.iter().enumerate().filter(|_| !is_being_edited)
+        {
             let how = MaskKind::Replaced(generated::java_store(number));
             self.mask(&store.path, how, "the roots that Java trusts in the box");
         }

@@ -84,7 +84,7 @@ impl World {
 
     /// With only a few programs on `PATH`, so that `@packages` sends no real tool to its registry.
     pub fn without_package_managers(mut self) -> Self {
-        self.host("mkdir ~/system; for name in sh git curl cat chmod mkdir rm; do ln -s $(command -v $name) ~/system; done");
+        self.host("mkdir ~/system; for name in sh git curl cat rm bwrap runc runsc; do path=$(command -v $name) && ln -s $path ~/system; done; true");
         self.system_path = self.text("~/system");
         self
     }
