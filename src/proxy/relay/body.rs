@@ -18,8 +18,6 @@ use crate::proxy::wire::{GrpcMessages, Scrubber};
 /// As long as clients wait themselves, since some servers never answer that question.
 const CONTINUE_TIMEOUT: Duration = Duration::from_secs(1);
 
-const MAX_JOINED_BYTES: usize = 64 << 10;
-
 pub struct Relayed {
     /// `None` once it has ended.
     body: Option<Incoming>,
@@ -29,8 +27,6 @@ pub struct Relayed {
     scrubber: Scrubber,
     /// Where it has got to, if it is a stream of gRPC messages.
     messages: Option<GrpcMessages>,
-    /// What came after the data that was last passed on.
-    held: Option<Polled>,
     /// They follow the last of the data.
     trailers: Option<HeaderMap>,
     /// Ends it when the user takes the permission away. HTTP/2's connections outlive that.
@@ -72,7 +68,6 @@ impl Relayed {
             answering: None,
             scrubber: Scrubber::default(),
             messages: None,
-            held: None,
             trailers: None,
             revocation: Box::pin(async move { drop(watched.revocation().await) }),
             go_ahead: None,
@@ -99,33 +94,6 @@ impl Relayed {
     }
 }
 
-type Polled = Option<hyper::Result<Frame<Bytes>>>;
-
-/// The next frame, with all the data that is ready behind it. Fewer and larger frames cost less.
-fn poll_joined(
-    body: &mut Incoming,
-    held: &mut Option<Polled>,
-    context: &mut Context<'_>,
-) -> Poll<Polled> {
-    let (mut pieces, mut length) = (Vec::new(), 0);
-    while length < MAX_JOINED_BYTES && held.is_none() {
-        match Pin::new(&mut *body).poll_frame(context) {
-            Poll::Ready(Some(Ok(frame))) if frame.is_data() => {
-                length += frame.data_ref().map_or(0, Bytes::len);
-                pieces.extend(frame.into_data());
-            }
-            Poll::Ready(other) => *held = Some(other),
-            Poll::Pending => break,
-        }
-    }
-    let data = match pieces.len() {
-        0 => return held.take().map_or(Poll::Pending, Poll::Ready),
-        1 => pieces.remove(0),
-        _ => pieces.concat().into(),
-    };
-    Poll::Ready(Some(Ok(Frame::data(data))))
-}
-
 impl Body for Relayed {
     type Data = Bytes;
     type Error = Box<dyn std::error::Error + Send + Sync>;
@@ -146,7 +114,7 @@ impl Body for Relayed {
             this.body = None;
             return Poll::Ready(Some(Err("the permission was taken away".into())));
         }
-        let frame = ready!(poll_joined(body, &mut this.held, context))
+        let frame = ready!(Pin::new(&mut *body).poll_frame(context))
             .transpose()
             .inspect_err(|_| this.entry.note_if_revoked())?;
         let length = frame.as_ref().and_then(Frame::data_ref).map_or(0, Bytes::len);
@@ -158,7 +126,7 @@ impl Body for Relayed {
         }
 
         let (data, trailers, is_last) = match frame.map(Frame::into_data) {
-            Some(Ok(data)) => (data, None, body.is_end_stream() && this.held.is_none()),
+            Some(Ok(data)) => (data, None, body.is_end_stream()),
             Some(Err(other)) => (Bytes::new(), other.into_trailers().ok(), true),
             None => (Bytes::new(), None, true),
         };
@@ -171,9 +139,7 @@ impl Body for Relayed {
     }
 
     fn is_end_stream(&self) -> bool {
-        self.body.as_ref().is_none_or(Incoming::is_end_stream)
-            && self.held.is_none()
-            && self.trailers.is_none()
+        self.body.as_ref().is_none_or(Incoming::is_end_stream) && self.trailers.is_none()
     }
 
     fn size_hint(&self) -> SizeHint {
