@@ -10,7 +10,7 @@ use crate::names::{HostRule, WebUrl};
 use crate::policy::{HostLayer, Origin, Policy};
 
 /// Tools of one kind speak one protocol, and read one another's logins.
-#[derive(Debug, Clone, Copy, PartialEq, Serialize, Deserialize)]
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash, Serialize, Deserialize)]
 #[serde(rename_all = "lowercase")]
 pub enum Ecosystem {
     Npm,

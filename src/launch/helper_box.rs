@@ -227,21 +227,13 @@ impl Online {
         // In place of the user's own list, which may vouch for a name on this machine.
         let is_private = |server: &&Target| matches!(server.host, names::Host::Address(address) if AddressClass::of(address) == AddressClass::Private);
         let any = "*".parse::<HostRule>()?;
-        let rule = |server: &Target| Ok(HostRule::from(server));
-        config.proxy.private_hosts = self
-            .servers
-            .iter()
-            .filter(is_private)
-            .map(rule)
-            .chain([Ok(any.clone())])
-            .collect::<Result<_>>()?;
+        let private = self.servers.iter().filter(is_private).map(HostRule::from);
+        config.proxy.private_hosts = private.chain([any.clone()]).collect();
 
-        let allowed = self.servers.iter().map(rule).chain([Ok(any)]);
+        let allowed = self.servers.iter().map(HostRule::from).chain([any]);
         policy.hosts.push(HostLayer {
             origin: Origin::BuiltIn,
-            allow: allowed
-                .map(|rule| rule.map(HostEntry::Rule).map(Entry::Add))
-                .collect::<Result<_>>()?,
+            allow: allowed.map(HostEntry::Rule).map(Entry::Add).collect(),
             deny: read_override(&dirs.override_file(None))?.network.deny,
         });
         Ok(config)

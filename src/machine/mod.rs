@@ -18,7 +18,7 @@ pub use self::desktop::{Bus, Compositor, DesktopFacts, Wayland};
 pub use self::grants::GrantedPath;
 pub use self::java::JavaStore;
 pub use self::patterns::matching;
-pub use self::resolve::{Resolved, Symlink, read_real, resolve, resolve_existing};
+pub use self::resolve::{Resolved, Symlink, read_real, read_settings, resolve, resolve_existing};
 pub use self::search::{Program, is_runnable};
 pub use self::system::{GENERATED_ETC, System, is_system_directory};
 pub use self::tainted::TaintedDirectories;

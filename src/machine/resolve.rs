@@ -8,6 +8,9 @@ use std::path::{Path, PathBuf};
 use rustix::fs::OFlags;
 use rustix::io::Errno;
 
+use crate::error::{Error, Result};
+use crate::manifest::Source;
+use crate::text::shown;
 use crate::tree;
 
 /// The kernel's own limit.
@@ -85,4 +88,11 @@ pub fn read_real(path: &Path, limit: u64) -> io::Result<Vec<u8>> {
         return Err(io::Error::other("it is not a regular file"));
     }
     tree::read_limited(std::fs::File::open(tree::path_of(&file))?, limit)
+}
+
+/// The text of a tool's settings file, at a path without symlinks.
+pub fn read_settings(real: &Path) -> Result<String> {
+    let bytes = read_real(real, 16 * tree::SETTINGS_LIMIT)
+        .map_err(|error| Error::io(format!("cannot read {}", shown(real)), error))?;
+    Ok(Source::decode(shown(real), &bytes)?.text)
 }

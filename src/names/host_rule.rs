@@ -49,7 +49,7 @@ impl HostRule {
         Ok(rule)
     }
 
-    /// That of [`Target::as_rule`].
+    /// The rule for the host of `target`, which names its port unless that is 80 or 443.
     pub fn narrowest_for(target: &Target) -> Self {
         Self { port: (!target.is_web()).then_some(target.port), ..target.into() }
     }

@@ -10,12 +10,12 @@ use serde_json::Value as Tree;
 
 use crate::credentials::{are_in, ends_word, with_variables};
 use crate::facts::{Ecosystem, Registries};
-use crate::machine::{Machine, read_real};
-use crate::manifest::{Document, Source, Syntax};
+use crate::machine::{Machine, read_settings};
+use crate::manifest::{Document, Syntax};
 use crate::names::WebUrl;
 use crate::text::percent_decoded;
-use crate::tree::SETTINGS_LIMIT;
 
+#[derive(Clone)]
 pub struct Login {
     /// The address that it is for, and for all below, without the scheme.
     pub place: String,
@@ -93,7 +93,7 @@ pub fn of(machine: &Machine, registries: &Registries, ecosystem: Ecosystem) -> V
 fn text_of(machine: &Machine, file: &Path) -> Option<String> {
     let real =
         machine.resolve_trusted(file).ok().filter(|_| machine.is_out_of_boxes_reach(file))?.real;
-    Some(Source::decode(String::new(), &read_real(&real, 16 * SETTINGS_LIMIT).ok()?).ok()?.text)
+    read_settings(&real).ok()
 }
 
 fn decoded(text: &str) -> Option<String> {

@@ -3,6 +3,8 @@
 //! The daemon adds one to a download. Elsewhere on a registry's host it could fetch other tokens, or a
 //! forge's repositories.
 
+use std::collections::HashMap;
+
 use serde::{Deserialize, Serialize};
 
 use super::login_settings::{self, Login};
@@ -92,12 +94,17 @@ fn place_of_files(registry: &str) -> String {
 
 /// Those of `registries` to which the user has a login, with the nearest one.
 fn matched<'a>(machine: &Machine, registries: &'a Registries) -> Vec<(&'a Registry, Login)> {
+    let mut read = HashMap::new();
     let mut found = Vec::new();
     for registry in registries.all.iter().filter(|it| it.evidence != Evidence::Download) {
-        let mut logins = login_settings::of(machine, registries, registry.ecosystem);
-        logins.retain(|login| covers(&login.place, registry));
-        logins.sort_by_key(|login| std::cmp::Reverse(login.place.split_terminator('/').count()));
-        found.extend(logins.into_iter().next().map(|login| (registry, login)));
+        let logins = read
+            .entry(registry.ecosystem)
+            .or_insert_with(|| login_settings::of(machine, registries, registry.ecosystem));
+        let nearest = logins
+            .iter()
+            .filter(|login| covers(&login.place, registry))
+            .min_by_key(|login| std::cmp::Reverse(login.place.split_terminator('/').count()));
+        found.extend(nearest.map(|login| (registry, login.clone())));
     }
     found
 }

@@ -121,13 +121,11 @@ impl Question {
         }
         if !output.ends_with("done\n") {
             let before = self.kept_answer(machine).unwrap_or_default();
-            learnt.registries.extend(
-                before
-                    .registries
-                    .into_iter()
-                    .filter(|it| !learnt.registries.contains(it))
-                    .collect::<Vec<_>>(),
-            );
+            for registry in before.registries {
+                if !learnt.registries.contains(&registry) {
+                    learnt.registries.push(registry);
+                }
+            }
             learnt.failures = MAX_FAILURES.min(before.failures + 1);
             learnt.retry_at = Some(Timestamp::now() + FIRST_PAUSE * 4i32.pow(learnt.failures - 1));
         }

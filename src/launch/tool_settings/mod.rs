@@ -8,7 +8,7 @@ mod ask;
 mod variables;
 
 use std::collections::BTreeSet;
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 
 use serde::{Deserialize, Serialize};
 
@@ -16,11 +16,10 @@ use self::tools::{Reading, TOOLS, Tool};
 pub use self::values::merge_as_conda;
 use crate::error::{Error, Result};
 use crate::facts::{Cache, SettingsCopy, Sources, ToolSettings, Wish};
-use crate::machine::{Machine, read_real};
-use crate::manifest::{Document, Source};
+use crate::machine::{Machine, read_settings};
+use crate::manifest::Document;
 use crate::policy::Policy;
-use crate::text::{hash_of_data, shown};
-use crate::tree::SETTINGS_LIMIT;
+use crate::text::hash_of_data;
 
 /// One tool's settings, without its logins.
 #[derive(Default, Serialize, Deserialize)]
@@ -105,12 +104,12 @@ fn read(
         files.iter().map(|file| machine.resolve_trusted(file)).collect::<Result<Vec<_>>>()?;
     // An app may have written such a file, which then must name nothing more for a box to get.
     let is_trusted = files.iter().all(|file| machine.is_out_of_boxes_reach(file));
-    let text = || text_of(&resolved[0].real);
+    let text = || read_settings(&resolved[0].real);
     let malformed =
         || Error::new(format!("{} is malformed", machine.dirs.short(&files[0]))).hint("mend it");
     let values = match tool.reading {
         Reading::Ask(_) => {
-            let texts = resolved.iter().filter_map(|file| text_of(&file.real).ok());
+            let texts = resolved.iter().filter_map(|file| read_settings(&file.real).ok());
             answer.variables.0 =
                 texts.filter(|_| is_trusted).flat_map(|text| ask::variables_in(&text)).collect();
             match ask::values(machine, policy, tool, files, &answer.variables.0, sources)? {
@@ -143,10 +142,4 @@ fn read(
     }
     answer.text = tool.format.text_of(&values::allowed(values, tool.keys, &mut answer.left_out));
     Ok(())
-}
-
-fn text_of(real: &Path) -> Result<String> {
-    let bytes = read_real(real, 16 * SETTINGS_LIMIT)
-        .map_err(|error| Error::io(format!("cannot read {}", shown(real)), error))?;
-    Ok(Source::decode(shown(real), &bytes)?.text)
 }

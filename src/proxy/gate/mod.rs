@@ -3,8 +3,9 @@
 //! A box has no network but its listeners, unless the user has put it on the host's, which nothing
 //! judges. Whether a connection comes by `CONNECT`, plain HTTP, SOCKS5 or the transparent listener,
 //! it gets here with a target: a host and a port. It goes through [`Client::open`] or
-//! [`Client::admit_request`], and then [`Admitted::dial`]. Only that and [`Client::open_host_port`] connect to the outside,
-//! and each attempt has a [`LogEntry`], which writes its line in the app's log.
+//! [`Client::admit_request`], and then [`Admitted::dial`]. Only that and
+//! [`Client::open_host_port`] connect to the outside, and each attempt has a [`LogEntry`], which
+//! writes its line in the app's log.
 
 mod log_entry;
 mod ask;
@@ -206,8 +207,9 @@ impl Admitted {
 }
 
 /// Ports that are granted by number: `host_ports`, `publish`, and the callback port of a login. They
-/// only join the box's loopback to the host's, so no host list judges them. Each has a listener of its own, which fixes the port. A gateway's port is the
-/// exception: it takes the steps above, as `localhost` and that port.
+/// only join the box's loopback to the host's, so no host list judges them. Each has a listener of
+/// its own, which fixes the port. A gateway's port is the exception: it takes the steps above, as
+/// `localhost` and that port.
 impl Client {
     /// For a connection in either direction. `setting` names the grant in the log.
     pub fn admit_port(&self, port: u16, via: Via, setting: &str) -> Result<LogEntry, Refusal> {
@@ -227,7 +229,8 @@ impl Client {
 }
 
 /// Whether the box's name server may answer for `name`: yes, if the rules allow it on any port, or
-/// the user would be asked about it. The answer is a fake address, and a connection to that is judged like any other.
+/// the user would be asked about it. The answer is a fake address, and a connection to that is
+/// judged like any other.
 ///
 /// Only a refusal is logged, and only once for a query that `is_repeat`.
 pub async fn may_resolve(session: &Rc<Session>, name: &Host, is_repeat: bool) -> bool {
