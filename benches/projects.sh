@@ -1,5 +1,6 @@
 # shellcheck shell=bash
-# What `--git commit` and `--review` add to a run in a repository of 100,000 files.
+# What `--git commit` and `--review` add to a run in a repository of 100,000 files, and how soon a
+# commit crosses there.
 # shellcheck source=benches/common.sh
 . "$(dirname "$0")/common.sh"
 
@@ -39,3 +40,28 @@ measure "--git commit" "exec date" "exec --git commit date"
 git add .env
 git commit -qm secret
 measure "--git commit with a hidden file tracked" "exec date" "exec --git commit date"
+
+# From a commit's end until the other side has it, in ms. That side is asked as fast as git answers.
+git rm -q --cached .env
+git commit -qm untracked
+coproc box { "$appbox" exec --git commit sh; }
+inside() {
+    echo "$1; echo" >&"${box[1]}"
+    read -r _ <&"${box[0]}"
+}
+outside() { sh -c "$1"; }
+for round in {1..15}; do
+    for way in "inside outside" "outside inside"; do
+        read -r from to <<<"$way"
+        $from "echo $round >$from; git add $from; git commit -qm $from$round"
+        before=$(date +%s%N)
+        $to "until [ \"\$(git log -1 --format=%s)\" = $from$round ]; do :; done"
+        echo $(($(date +%s%N) - before)) >>"$HOME/from-$from"
+        sleep 1
+    done
+done
+for from in inside outside; do
+    slowest=$(sort -g "$HOME/from-$from" | tail -1)
+    echo "a commit from $from shows after $(median_ms <"$HOME/from-$from") ms, and $((slowest / 1000000)) at most"
+    target "a commit from $from shows on the other side" "$slowest / 1e9" '<=' 1 "s, at the slowest"
+done

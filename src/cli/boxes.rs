@@ -47,9 +47,9 @@ pub fn ps(dirs: &Dirs, args: &PsArgs) -> Result<()> {
     let state = |running: &RunningBox| if running.is_suspended() { "suspended" } else { "running" };
     if args.json {
         let describe = |running: &RunningBox| {
-            let (Listing { app, started, project, command, .. }, pid) =
+            let (Listing { app, started, project, command, worktree, .. }, pid) =
                 (&running.listing, running.pid.map(|pid| pid.as_raw_pid()));
-            json!({ "id": id_of(running), "pid": pid, "app": app, "state": state(running), "started": started, "project": project, "command": command })
+            json!({ "id": id_of(running), "pid": pid, "app": app, "state": state(running), "started": started, "project": project, "worktree": worktree, "command": command })
         };
         return output::json(&all.iter().map(describe).collect::<Vec<_>>());
     }

@@ -5,11 +5,14 @@ use std::os::unix::ffi::{OsStrExt, OsStringExt};
 use std::path::{Path, PathBuf};
 use std::str::FromStr;
 
+use super::output;
 use crate::dirs::Dirs;
 use crate::error::{Context, Error, ErrorKind, Result};
-use crate::manifest::{Entry, HomeMode, Layer, ProjectAccess, Text};
-use crate::names::UserPath;
+use crate::launch::{self, git::Tasks};
+use crate::manifest::{Entry, GitAccess, HomeMode, Layer, ProjectAccess, Text};
+use crate::names::{UserPath, WorktreeName};
 use crate::text::shown;
+use crate::tree;
 
 /// It holds flags for a launch that a shim starts.
 const VARIABLE: &str = "APPBOX_FLAGS";
@@ -80,6 +83,18 @@ pub struct Flags {
     /// read (.git is read-only), commit (only its commits come across), or write (it can plant hooks)
     #[arg(long, value_name = "ACCESS", overrides_with = "git")]
     git: Option<String>,
+    /// Have your own git fetch for the app, from the project's remotes; implies --git commit
+    #[arg(long, value_name = "BOOL", num_args = 0..=1, require_equals = true, default_missing_value = "true", hide_possible_values = true, overrides_with = "git_fetch")]
+    git_fetch: Option<bool>,
+    /// Have it push to the branches that match, such as 'agent/*'; implies --git-fetch
+    #[arg(long, value_name = "PATTERN")]
+    git_push: Vec<String>,
+    /// Have the app's commits and tags signed as yours would be; implies --git commit
+    #[arg(long, value_name = "BOOL", num_args = 0..=1, require_equals = true, default_missing_value = "true", hide_possible_values = true, overrides_with = "git_sign")]
+    git_sign: Option<bool>,
+    /// Run in a worktree of its own, on the branch agent/NAME, made if need be; implies --git commit
+    #[arg(long, value_name = "NAME", overrides_with = "worktree", conflicts_with = "no_project")]
+    worktree: Option<String>,
     /// Leave the project as it is, and keep the app's changes for `diff` and `apply`
     #[arg(long, value_name = "BOOL", num_args = 0..=1, require_equals = true, default_missing_value = "true", hide_possible_values = true, overrides_with = "review", conflicts_with = "no_project")]
     review: Option<bool>,
@@ -142,7 +157,32 @@ impl Flags {
         self.build(dirs).map_err(|error| error.kind(ErrorKind::Usage))
     }
 
+    /// For one run. With `--worktree`, this process moves there.
+    pub fn for_launch(mut self, dirs: &Dirs, is_dry: bool) -> Result<Layer> {
+        let name = all::<WorktreeName>("--worktree", self.worktree.take().as_slice());
+        let name = name.map_err(|error| error.kind(ErrorKind::Usage))?.pop();
+        let mut layer = self.into_layer(dirs)?;
+        let Some(name) = name else { return Ok(layer) };
+        let here = launch::look_around(dirs, layer.project.dir.take(), &output::notice)?;
+        let top = Tasks::new(&here).and_then(|tasks| tasks.worktree(&name, !is_dry));
+        let top = top.map_err(|error| error.within("--worktree"))?;
+        let cwd = here.machine.cwd.as_ref().map(|cwd| cwd.real.as_path());
+        let below = cwd.and_then(|cwd| cwd.strip_prefix(&here.facts.project.as_ref()?.root).ok());
+        let same_place = below.map(|below| top.join(below));
+        let start =
+            same_place.filter(|dir| tree::open_without_symlinks(dir).is_ok() && dir.is_dir());
+        std::env::set_current_dir(start.as_ref().unwrap_or(&top))
+            .context("cannot enter the worktree")?;
+        layer.project.dir = Some(UserPath::abbreviating(&top, &dirs.home));
+        layer.project.git.get_or_insert(GitAccess::Commit);
+        Ok(layer)
+    }
+
     fn build(self, dirs: &Dirs) -> Result<Layer> {
+        if self.worktree.is_some() {
+            return Err(Error::new("--worktree is for one run, and cannot be saved")
+                .hint("APPBOX_FLAGS='--worktree NAME' gives it to a shim"));
+        }
         let mut layer = Layer::default();
         layer.preset = all("--preset", self.preset.as_slice())?.pop();
         let network = &mut layer.network;
@@ -176,6 +216,9 @@ impl Flags {
         project.dotenv = all("--dotenv", self.dotenv.as_slice())?.pop();
         project.reveal = all("--reveal", &self.reveal)?;
         project.git = all("--git", self.git.as_slice())?.pop();
+        project.git_fetch = self.git_fetch;
+        project.git_push = all("--git-push", &self.git_push)?;
+        project.git_sign = self.git_sign;
         project.dir = self
             .project
             .map(|dir| path(dirs, &dir))

@@ -181,6 +181,9 @@ pub fn policy_json(policy: &Policy) -> Value {
         "project": {
             "access": project.access,
             "git": project.git,
+            "git_fetch": project.may_fetch(),
+            "git_push": project.pushable_branches(),
+            "git_sign": project.may_sign(),
             "dir": project.dir,
             "hide": patterns(&project.hide),
             "protect": patterns(&project.protect),

@@ -1,14 +1,16 @@
 //! The command line: a file for each command, and all of appbox's printing.
 
+mod output;
 mod flags;
 #[cfg(test)]
 mod manual;
 mod open_url;
-mod output;
 mod usage;
 mod boxes;
 mod daemon;
 mod download;
+mod git_check;
+mod git_helpers;
 mod git_step;
 mod homes;
 mod info;
@@ -16,6 +18,7 @@ mod log;
 mod r#override;
 mod progress;
 mod recover;
+mod commits;
 mod requests;
 mod run;
 mod search;
@@ -102,6 +105,8 @@ enum Command {
     Apply(review::ApplyArgs),
     /// Drop those changes
     Discard(review::DiscardArgs),
+    /// List an app's commits that were kept aside or still wait, or bring them onto your branch
+    Commits(commits::Args),
     /// Get the commits of a box that was killed, or work that waits for a project that has moved
     Recover(recover::Args),
     /// List the running boxes
@@ -140,6 +145,12 @@ enum Command {
     Download(download::Args),
     #[command(hide = true)]
     GitStep(git_step::Args),
+    #[command(hide = true)]
+    GitCheck(git_check::Args),
+    #[command(hide = true)]
+    GitRemote(git_helpers::Args),
+    #[command(hide = true)]
+    GitSign(git_helpers::Args),
     #[command(hide = true, name = "open-link")]
     OpenUrl(open_url::Args),
     #[command(hide = true)]
@@ -234,6 +245,9 @@ fn dispatch(command: Command, early: Option<FirstProcess>) -> Result<u8> {
         Command::BoxBuild => return crate::sandbox::build_after_exec(),
         Command::BoxInit => return crate::sandbox::init_under_runtime(),
         Command::OpenUrl(args) => return open_url::run(&args),
+        Command::GitCheck(args) => return git_check::run(&args).map(|()| 0),
+        Command::GitRemote(args) => return git_helpers::remote(&args).map(|()| 0),
+        Command::GitSign(args) => return git_helpers::sign(&args).map(|()| 0),
         _ => Dirs::from_environment()?,
     };
     if command.keeps_house() {
@@ -258,9 +272,11 @@ fn dispatch(command: Command, early: Option<FirstProcess>) -> Result<u8> {
         Command::Diff(args) => review::diff(dirs, &args),
         Command::Apply(args) => review::apply(dirs, &args),
         Command::Discard(args) => review::discard(dirs, &args),
+        Command::Commits(args) => commits::run(dirs, &args),
         Command::Recover(args) => recover::run(dirs, &args),
         Command::GitStep(args) => git_step::run(&args),
         Command::BoxBuild | Command::BoxInit | Command::OpenUrl(_) => Ok(()),
+        Command::GitCheck(_) | Command::GitRemote(_) | Command::GitSign(_) => Ok(()),
         Command::Rootfs(args) => rootfs::run(dirs, args),
         Command::Ps(args) => boxes::ps(dirs, &args),
         Command::Kill(args) => boxes::kill(dirs, &args),

@@ -5,9 +5,8 @@ use std::path::{Path, PathBuf};
 use super::{flags, output};
 use crate::dirs::Dirs;
 use crate::error::{Error, Result};
-use crate::launch::{self, Request, Start, Subject, Waiting};
+use crate::launch::{self, Waiting};
 use crate::machine::{Machine, resolve};
-use crate::manifest::Layer;
 use crate::names::AppName;
 use crate::text::shown;
 
@@ -19,22 +18,8 @@ pub struct Args {
 }
 
 pub fn run(dirs: &Dirs, args: &Args) -> Result<()> {
-    let request = Request {
-        subject: Subject::OneShot,
-        flags: Layer::default(),
-        start: Start::Shell,
-        arguments: Vec::new(),
-        first_file: None,
-        is_dry: true,
-    };
-    let launch = launch::prepare(dirs, request, &output::notice)?;
-    let (machine, facts) = (&launch.machine, &launch.facts);
-    let project = facts.project.as_ref().ok_or_else(|| {
-        Error::new(format!(
-            "there is no project here: {}",
-            facts.no_project_because.as_deref().unwrap_or("none is granted")
-        ))
-    })?;
+    let launch = launch::look_around(dirs, None, &output::notice)?;
+    let (machine, project) = (&launch.machine, launch.facts.needed_project()?);
     if let Some(old) = &args.from {
         let moved = waiting_for(machine, old)?;
         if moved.is_empty() {
@@ -51,7 +36,7 @@ pub fn run(dirs: &Dirs, args: &Args) -> Result<()> {
     }
 
     let earlier = Waiting::all(machine).len();
-    if !launch::recover_commits(&launch, &output::notice) {
+    if !launch::git::recover(&launch, &output::notice) {
         return Err(Error::new("some commits are still waiting"));
     }
     let left = waiting_for(machine, &project.root)?;
@@ -83,7 +68,7 @@ pub fn discard_for_missing_project(
     Ok(true)
 }
 
-fn waiting_for(machine: &Machine, project: &Path) -> Result<Vec<Waiting>> {
+pub fn waiting_for(machine: &Machine, project: &Path) -> Result<Vec<Waiting>> {
     let typed = machine.expansions().expand(&flags::path(&machine.dirs, project.as_ref())?)?;
     let real = resolve(&typed).map_or(typed.clone(), |resolved| resolved.real);
     let mut all = Waiting::all(machine);

@@ -72,7 +72,7 @@ fn request(
     start: Start,
     arguments: Vec<OsString>,
 ) -> Result<Request> {
-    let flags = flags.into_layer(dirs)?;
+    let flags = flags.for_launch(dirs, false)?;
     Ok(Request { subject, flags, start, arguments, first_file: None, is_dry: false })
 }
 

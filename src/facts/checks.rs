@@ -6,6 +6,7 @@ use std::io::Write;
 use rustix::fs::MemfdFlags;
 
 use super::tools::executable;
+use crate::project::git::payload::Payload;
 use crate::project::git::{config, index};
 
 /// What an app can leave in a project costs no more to read than its size.
@@ -16,6 +17,15 @@ pub fn git_files_and_program(bytes: &[u8]) {
     for (_, value) in settings {
         let written = [b"[a]\nb = ", &config::quoted(&value)[..], b"\n"].concat();
         assert_eq!(config::parse(&written), [("a.b".into(), value)]);
+    }
+
+    // Whoever checks a signature finds the one identity that was judged.
+    if let Ok(payload) = Payload::parse(bytes) {
+        let headers = bytes.split(|byte| *byte == b'\n').take_while(|line| !line.is_empty());
+        let mut signers =
+            headers.filter_map(|it| it.strip_prefix(b"committer ").or(it.strip_prefix(b"tagger ")));
+        assert!(signers.next().is_some_and(|line| line.starts_with(payload.signer.as_bytes())));
+        assert!(signers.next().is_none());
     }
 
     for hash_bytes in [20, 32] {

@@ -51,11 +51,7 @@ struct Writer<'a> {
 
 impl GitSettings {
     pub fn of(machine: &Machine, policy: &Policy, user: &UserConfig) -> Self {
-        let is_trusted = user
-            .config
-            .files
-            .iter()
-            .all(|file| !file.exists() || machine.is_out_of_boxes_reach(file));
+        let is_trusted = user.is_trusted(machine);
         let mut writer = Writer { machine, policy, is_trusted, settings: Self::default() };
         let mut text = Vec::new();
         for (key, name) in FILES.into_iter().filter(|(key, _)| user.config.get(key).is_none()) {

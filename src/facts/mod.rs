@@ -15,6 +15,7 @@ mod tool_settings;
 pub mod checks;
 mod program;
 mod runtime;
+mod git_wrappers;
 
 use std::collections::BTreeMap;
 use std::ffi::{OsStr, OsString};
@@ -26,6 +27,7 @@ pub use self::cache::{Cache, Sources};
 pub use self::case::refuse_ignored_case;
 use self::etc::HostEtc;
 use self::git_settings::GitSettings;
+pub use self::git_wrappers::{GIT_SIGNER, GIT_VCS};
 use self::notices::{replaced_programs, without_stand_in};
 use self::program::DEFAULT_SHELL;
 pub use self::program::{BROUGHT_PROGRAMS, Wanted};
@@ -147,7 +149,7 @@ impl Facts {
             .map_or_else(|| UserConfig::read(&machine.dirs.home, None), |p| p.user_git.clone());
         let git = GitSettings::of(machine, policy, &user_git);
         let tool_settings = wanted.tool_settings;
-        let tools = if wanted.rootfs.is_some() {
+        let mut tools = if wanted.rootfs.is_some() {
             // The host's toolchains would bring the host's directories back, and lack its libraries.
             Tools::default()
         } else if policy.user_tools {
@@ -168,6 +170,10 @@ impl Facts {
         } else {
             finder.finish(Toolchains::OfPrograms)?
         };
+        let runtime = machine.runtime_facts(policy)?;
+        if let Some(project) = &project {
+            tools.wrappers.extend(git_wrappers::all(project, &policy.project, &runtime));
+        }
         let name = wanted.name.to_string_lossy();
         if matches!(wanted.program, Program::Named) && tools.wrappers.contains_key(&*name) {
             facts.program = Path::new(BROUGHT_PROGRAMS).join(&*name).into();
@@ -200,7 +206,7 @@ impl Facts {
             grants,
             tools,
             fetched: wanted.fetched,
-            runtime: machine.runtime_facts(policy)?,
+            runtime,
             desktop: machine.desktop_facts(&policy.desktop)?,
             rootfs,
             review,
@@ -319,6 +325,12 @@ impl Facts {
         );
         hosts.dedup();
         hosts
+    }
+
+    /// For a command that works on one.
+    pub fn needed_project(&self) -> Result<&Project> {
+        let why = self.no_project_because.as_deref().unwrap_or("none is granted");
+        self.project.as_ref().ok_or(Error::new(format!("there is no project here: {why}")))
     }
 
     /// The project, and then the directories that are added to it.

@@ -10,6 +10,7 @@ use crate::machine::Machine;
 use crate::manifest::Runtime;
 use crate::policy::Policy;
 use crate::process;
+use crate::text::shell_word;
 
 const INSIDE: &str = "/.appbox/init";
 
@@ -22,6 +23,14 @@ pub struct RuntimeFacts {
     pub own_command: Vec<OsString>,
 }
 
+impl RuntimeFacts {
+    /// That command, for a shell.
+    pub fn own_command_line(&self) -> String {
+        let words: Vec<Vec<u8>> = self.own_command.iter().map(shell_word).collect();
+        String::from_utf8_lossy(&words.join(&b' ')).into()
+    }
+}
+
 impl Machine {
     pub fn runtime_facts(&self, policy: &Policy) -> Result<RuntimeFacts> {
         let (runtime, mut facts) = (policy.runtime, RuntimeFacts::default());
@@ -31,7 +40,7 @@ impl Machine {
                     .within(format!("the runtime `{runtime}`"))
                     .hint(format!("install the package {package}, or use `--runtime native`"))
             })?;
-        } else if !policy.desktop.open_urls {
+        } else if !policy.desktop.open_urls && !policy.project.commits() {
             return Ok(facts);
         }
 

@@ -1,4 +1,4 @@
-//! Telling the user that a connection waits for them, while an app has the screen.
+//! Telling the user that something waits for them, while an app has the screen.
 
 use std::os::unix::process::CommandExt;
 use std::process::Command;
@@ -33,7 +33,9 @@ pub fn show_elsewhere(machine: &Machine, text: &str, has_terminal: bool) {
     let variable = |name: &str| std::env::var(name).unwrap_or_default().to_lowercase();
     let is_in_tmux = has_terminal && !variable("TMUX").is_empty();
     if is_in_tmux {
-        start(machine, "tmux", &["display-message", "-d", "10000", &format!("appbox: {text}")]);
+        // tmux would run the command in a `#(…)`, and a branch can have such a name.
+        let message = format!("appbox: {}", text.replace('#', "##").replace('%', "%%"));
+        start(machine, "tmux", &["display-message", "-d", "10000", &message]);
     }
     let notifies =
         ["TERM", "TERM_PROGRAM"].iter().any(|name| is_listed(NOTIFYING_TERMINALS, &variable(name)));

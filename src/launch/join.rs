@@ -119,6 +119,7 @@ pub fn listing(launch: &Launch) -> Listing {
         command: launch.plan.command.iter().map(|word| word.to_string_lossy().into()).collect(),
         joining: launch.joining,
         lists_mount_points: true,
+        worktree: launch.facts.project.as_ref().and_then(|project| project.worktree_name()),
         here: launch.policy.here.as_ref().map(|project| project.to_string_lossy().into()),
     }
 }

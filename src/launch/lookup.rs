@@ -11,7 +11,7 @@ use crate::machine::{Machine, read_real, resolve};
 use crate::manifest::{DOCUMENT_LIMIT, Document, FileKey, Syntax};
 use crate::names::{AppName, EnvName};
 use crate::policy::{Lookup, ProjectPolicy};
-use crate::project::{Project, dotenv};
+use crate::project::{Project, dotenv, worktrees_of};
 use crate::text::{fits_glob, shown};
 use crate::tree::SETTINGS_LIMIT;
 
@@ -109,6 +109,10 @@ impl Lookup for UserSettings<'_> {
         let cwd =
             self.machine.cwd.as_ref().map(|cwd| &cwd.real).filter(|cwd| cwd.starts_with(&root));
         let dirs = cwd.unwrap_or(&root).ancestors().take_while(|dir| dir.starts_with(&root));
+        // A worktree has none of the untracked files.
+        let main = Project::main_work_tree(self.machine, project);
+        let dirs =
+            dirs.chain(main.as_deref().filter(|it| root.parent() == Some(&worktrees_of(it))));
         let mut files = dirs.flat_map(|dir| dotenv::LOADED_BY_DEFAULT.map(|file| dir.join(file)));
         files.find(|file| dotenv::value_in(file, name).is_some())
     }

@@ -11,6 +11,7 @@ use crate::facts::{Facts, Wanted, refuse_ignored_case};
 use crate::machine::{Machine, Program};
 use crate::manifest::ProjectAccess;
 use crate::manifest::{Config, Entry, HomeMode, Layer, NetworkMode};
+use crate::names::UserPath;
 use crate::plan::Plan;
 use crate::plan::Run;
 use crate::policy::Policy;
@@ -113,6 +114,13 @@ pub fn prepare(dirs: &Dirs, request: Request, notify: &dyn Fn(&str)) -> Result<L
     })
 }
 
+/// A launch that is not run, for a command that works on the project: `dir`, or the one here.
+pub fn look_around(dirs: &Dirs, dir: Option<UserPath>, notify: &dyn Fn(&str)) -> Result<Launch> {
+    let mut flags = Layer::default();
+    flags.project.dir = dir;
+    prepare(dirs, Request::dry(Subject::OneShot, flags), notify)
+}
+
 /// `files` are the arguments that may name the host's files, and so the project.
 fn policy_for(
     machine: &Machine,
@@ -139,6 +147,18 @@ fn policy_for(
     {
         return Err(Error::new("a box without a network has no ports")
             .hint("use `--network proxy`, which reaches only the hosts that are allowed"));
+    }
+    let asked = &flags.project;
+    let pushes = asked.git_push.iter().any(|entry| matches!(entry, Entry::Add(_)));
+    if pushes && policy.project.access == ProjectAccess::Review {
+        return Err(Error::new("a push would be a way around the review")
+            .hint("leave out `--git-push`, or add `--review=false`"));
+    }
+    if (pushes || [asked.git_fetch, asked.git_sign].contains(&Some(true)))
+        && !policy.project.commits()
+    {
+        return Err(Error::new("your git fetches, pushes and signs only for a box that commits")
+            .hint("use `--git commit`, in a project that the app may write"));
     }
     if flags.always_yolo == Some(true) && policy.yolo.is_empty() {
         return Err(Error::new(format!("{} has no yolo mode", policy.app))

@@ -3,12 +3,13 @@
 use super::join::{self, Joined};
 use super::prepared::Launch;
 use super::supervise::{Held, supervise};
-use super::{commits, notices, private_files};
+use super::{git, notices, private_files};
 use crate::error::Result;
 use crate::manifest::HomeMode;
+use crate::project::Project;
 use crate::project::review::Review;
 use crate::sandbox::FirstProcess;
-use crate::store::{Home, Use, copies};
+use crate::store::{Home, RunningBox, Use, copies};
 
 /// Returns the app's exit status. `notify` is for the few things that the user should know.
 pub fn run(launch: &Launch, early: Option<FirstProcess>, notify: &dyn Fn(&str)) -> Result<u8> {
@@ -42,8 +43,11 @@ pub fn run(launch: &Launch, early: Option<FirstProcess>, notify: &dyn Fn(&str)) 
     for notice in notices::before(launch, held.home.as_ref()).iter().chain(&warnings) {
         notify(notice);
     }
+    facts.project.iter().for_each(Project::make_mount_points);
     let review = begin_review(launch)?;
-    let git_layer = commits::begin(launch, notify)?;
+    let git_layer = git::begin(launch, notify)?;
+    let broker = git_layer.as_ref().map(|it| git::Broker::start(launch, it)).transpose()?;
+    held.git_broker = broker.as_ref().map(|broker| &broker.channel);
 
     let outcome = supervise(launch, held, notify);
 
@@ -54,12 +58,19 @@ pub fn run(launch: &Launch, early: Option<FirstProcess>, notify: &dyn Fn(&str)) 
         closing.clone_from(&outcome.exit.to_repeat);
         refused = &outcome.traffic.refused;
     }
-    let about_commits = git_layer.and_then(|layer| commits::finish(launch, layer, false));
+    closing.extend(broker.map(git::Broker::stop).unwrap_or_default());
+    let about_commits = git_layer.map(|it| git::finish(launch, it, false)).unwrap_or_default();
     let about_review = review.and_then(|review| notices::of_review(&policy.app, review.end()));
     let taken = private_files::take_new(launch);
     closing.extend(notices::after(launch, refused, &taken));
     closing.extend(about_commits);
     closing.extend(about_review);
+    if let Some(project) = facts.project.as_ref().filter(|it| !it.borrowed.is_empty()) {
+        let here = join::listing(launch).project;
+        if !RunningBox::all(&machine.dirs).iter().any(|other| other.listing.project == here) {
+            project.remove_mount_points();
+        }
+    }
     for notice in &closing {
         notify(notice);
     }

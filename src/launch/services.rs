@@ -27,6 +27,8 @@ pub struct Services {
     bus: Option<BusFilter>,
     /// The compositor takes the box's connections for as long as this is open.
     wayland: Option<PipeWriter>,
+    /// For the git broker.
+    pub git_listener: Option<UnixListener>,
 }
 
 /// `root` is the box's root, and `app_mounts` the app's mount namespace. The URL opener is returned
@@ -50,6 +52,10 @@ pub fn start<'a>(
             }
             ServiceKind::Wayland(compositor) => {
                 services.wayland = Some(confine_windows(launch, compositor, socket)?)
+            }
+            ServiceKind::Git => {
+                let listener = UnixListener::bind(socket).context("cannot take git's requests")?;
+                services.git_listener = Some(listener);
             }
             ServiceKind::UrlOpener => url_opener = Some(UrlOpener::listen(launch, socket)?),
         }

@@ -2,6 +2,7 @@
 
 use std::path::Path;
 
+use super::git_link::Start;
 use super::live::{self, LiveSettings};
 use super::prepared::Launch;
 use super::settings::Subject;
@@ -9,8 +10,10 @@ use super::supervisor::{EventSources, Exit, Supervisor};
 use super::{join, notices, services};
 use crate::dirs::create_private;
 use crate::error::{Context, ErrorKind, Result};
-use crate::ipc::Sealed;
+use crate::ipc::channel::Channel;
+use crate::ipc::{Fd, Sealed};
 use crate::manifest::{MenuKey, NetworkMode};
+use crate::names::AppName;
 use crate::plan::{Mask, MaskKind};
 use crate::policy::{HostLayer, Origin};
 use crate::project::Project;
@@ -25,12 +28,13 @@ use crate::tty::{Relay, Terminal};
 
 /// What was taken for a box before it is built.
 #[derive(Default)]
-pub struct Held {
+pub struct Held<'a> {
     pub early: Option<FirstProcess>,
     /// It stays locked until the box has gone.
     pub home: Option<Home>,
     /// Other launches of the app wait for it, until this box is listed and they can join it.
     pub turn: Option<Turn>,
+    pub git_broker: Option<&'a Channel>,
 }
 
 pub struct Outcome {
@@ -39,7 +43,7 @@ pub struct Outcome {
     pub traffic: Traffic,
 }
 
-pub fn supervise(launch: &Launch, held: Held, notify: &dyn Fn(&str)) -> Result<Outcome> {
+pub fn supervise(launch: &Launch, held: Held<'_>, notify: &dyn Fn(&str)) -> Result<Outcome> {
     let outcome = build_and_run(launch, held, notify);
     Supervisor::release_interrupts();
     outcome.map_err(|error| {
@@ -51,9 +55,9 @@ pub fn supervise(launch: &Launch, held: Held, notify: &dyn Fn(&str)) -> Result<O
     })
 }
 
-fn build_and_run(launch: &Launch, held: Held, notify: &dyn Fn(&str)) -> Result<Outcome> {
+fn build_and_run(launch: &Launch, held: Held<'_>, notify: &dyn Fn(&str)) -> Result<Outcome> {
     let Launch { machine, policy, facts, plan, .. } = launch;
-    let Held { early, home, turn } = held;
+    let Held { early, home, turn, git_broker } = held;
     create_own_directories_in_view(launch)?;
     let signals = Supervisor::intercept_signals()?;
     let terminal = Terminal::detect()?;
@@ -66,7 +70,10 @@ fn build_and_run(launch: &Launch, held: Held, notify: &dyn Fn(&str)) -> Result<O
     let watch = |project| NewSecrets::new(plan, project, &on_new_secrets);
     let new_secrets = facts.projects().map(watch).collect();
     let mut watcher = Watcher::new(plan, new_secrets);
-    let registered = Registered::new(&machine.dirs, &join::listing(launch))?;
+    // Such helper boxes come and go with each commit, and the user has nothing to tell them.
+    let is_listed = policy.app != AppName::of_helper_boxes() || plan.network != NetworkMode::None;
+    let register = || Registered::new(&machine.dirs, &join::listing(launch));
+    let registered = is_listed.then(register).transpose()?;
     drop(turn);
     if matches!(launch.subject, Subject::App(_)) {
         note_use(&machine.dirs, &policy.app);
@@ -93,14 +100,24 @@ fn build_and_run(launch: &Launch, held: Held, notify: &dyn Fn(&str)) -> Result<O
     let watcher = WatchProcess::start(watcher, &handles, &*sandbox.pidfd()?)?;
     let master = sandbox.wait_until_confined()?.or(console);
     forward_files(&plan.forwarded_files, handles.for_forwarding())?;
-    let (services, url_opener) = services::start(launch, &handles.root, &app_mounts)?;
+    let (mut services, url_opener) = services::start(launch, &handles.root, &app_mounts)?;
+    if let Some(broker) = git_broker {
+        let listener = services.git_listener.take().map(Fd::new);
+        broker
+            .send(&Start { listener, has_terminal: has_user })
+            .context("the git broker has died")?;
+    }
     drop(app_mounts);
     let mut relay = None;
     if let Some((terminal, master)) = terminal.zip(master) {
         relay = Some(Relay::new(
             terminal,
             master.into_owned().context("cannot take the box's terminal")?,
-            if daemon.is_some() { launch.config.ask.menu_key } else { MenuKey(None) },
+            if daemon.is_some() || git_broker.is_some() {
+                launch.config.ask.menu_key
+            } else {
+                MenuKey(None)
+            },
         ));
     }
 
@@ -108,7 +125,8 @@ fn build_and_run(launch: &Launch, held: Held, notify: &dyn Fn(&str)) -> Result<O
     let sources = EventSources {
         masks: Some((handles, watcher)),
         settings: Some(&mut settings),
-        calls: Some(&registered),
+        calls: registered.as_ref(),
+        git_broker,
         url_opener,
         notify: Some(notify),
     };

@@ -7,6 +7,7 @@ use nix::unistd::Pid;
 use rustix::event::{PollFd, PollFlags, Timespec};
 
 use super::alert;
+use super::git_link::FromBroker;
 use super::live::{Change, LiveSettings};
 use super::menu::Menu;
 use super::rate::Rate;
@@ -29,7 +30,7 @@ const FORWARDED: [Signal; 7] = [
     Signal::SIGUSR2,
     Signal::SIGALRM,
 ];
-const MAX_REPEATED: usize = 5;
+const MAX_REPEATED: usize = 50;
 const STOPPING: [Signal; 3] = [Signal::SIGTSTP, Signal::SIGTTIN, Signal::SIGTTOU];
 
 pub struct Exit {
@@ -70,6 +71,7 @@ pub struct EventSources<'a, 'b> {
     pub settings: Option<&'b mut LiveSettings<'a>>,
     pub calls: Option<&'b Registered>,
     pub url_opener: Option<UrlOpener<'a>>,
+    pub git_broker: Option<&'b Channel>,
     pub notify: Option<&'a dyn Fn(&str)>,
 }
 
@@ -84,6 +86,7 @@ struct Ready {
     sandbox: bool,
     calls: bool,
     urls: bool,
+    git: bool,
     daemon: bool,
     watcher: bool,
 }
@@ -193,11 +196,47 @@ impl<'a, 'b> Supervisor<'a, 'b> {
                 self.tell(notice);
             }
         }
+        if ready.git {
+            self.hear_git_broker();
+        }
         let exit = if ready.sandbox { self.on_report()? } else { None };
         let keys = self.relay.as_mut().map(Relay::pump).unwrap_or_default();
         self.serve_menu(&keys);
         self.alert_user();
         Ok(exit)
+    }
+
+    fn hear_git_broker(&mut self) {
+        let message = self.sources.git_broker.and_then(|it| it.receive().ok().flatten());
+        match (message.map(|(message, _)| message), &mut self.relay) {
+            // A line would spoil the app's screen, and be drawn over.
+            (Some(FromBroker::Notice(text)), Some(relay))
+                if relay.is_covered() || (relay.is_engaged() && !relay.app_writes_lines()) =>
+            {
+                if let Some(settings) =
+                    self.sources.settings.as_ref().filter(|_| self.alerts.allows())
+                {
+                    relay.signal_user(&alert::sequences(&text));
+                    alert::show_elsewhere(&settings.launch.machine, &text, true);
+                }
+                self.repeat_at_exit(text);
+            }
+            (Some(FromBroker::Notice(text)), _) => self.tell(text),
+            (Some(FromBroker::Prompt { title, master }), Some(relay)) => {
+                if let Ok(master) = master.into_owned() {
+                    self.menu = None;
+                    relay.begin_prompt(title, master);
+                }
+            }
+            (Some(FromBroker::EndOfPrompt), Some(relay)) => relay.end_prompt(),
+            (Some(_), None) => {}
+            (None, _) => {
+                self.sources.git_broker = None;
+                self.tell(
+                    "the git broker has died, so commits come across only at the exit".into(),
+                );
+            }
+        }
     }
 
     fn serve_menu(&mut self, keys: &[MenuInput]) {
@@ -300,11 +339,15 @@ impl<'a, 'b> Supervisor<'a, 'b> {
         match self.relay.as_mut().filter(|relay| relay.is_engaged()) {
             Some(relay) => {
                 relay.interject(notify);
-                if self.to_repeat.len() < MAX_REPEATED && !self.to_repeat.contains(&text) {
-                    self.to_repeat.push(text);
-                }
+                self.repeat_at_exit(text);
             }
             None => notify(),
+        }
+    }
+
+    fn repeat_at_exit(&mut self, text: String) {
+        if self.to_repeat.len() < MAX_REPEATED && !self.to_repeat.contains(&text) {
+            self.to_repeat.push(text);
         }
     }
 
@@ -318,6 +361,8 @@ impl<'a, 'b> Supervisor<'a, 'b> {
         fds.extend(self.sources.calls.map(|calls| PollFd::new(calls, PollFlags::IN)));
         let urls_start = fds.len();
         fds.extend(self.sources.url_opener.iter().flat_map(UrlOpener::interests));
+        let git_start = fds.len();
+        fds.extend(self.sources.git_broker.map(|it| PollFd::new(it, PollFlags::IN)));
         let daemon_start = fds.len();
         fds.extend(self.sources.daemon().into_iter().flat_map(DaemonConnection::interests));
         let watcher_start = fds.len();
@@ -340,7 +385,8 @@ impl<'a, 'b> Supervisor<'a, 'b> {
         Ok(Ready {
             sandbox: any_of(&fds[..1]),
             calls: any_of(&fds[calls_start..urls_start]),
-            urls: any_of(&fds[urls_start..daemon_start]),
+            urls: any_of(&fds[urls_start..git_start]),
+            git: any_of(&fds[git_start..daemon_start]),
             daemon: any_of(&fds[daemon_start..watcher_start]),
             watcher: any_of(&fds[watcher_start..]),
         })

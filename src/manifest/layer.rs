@@ -16,7 +16,7 @@ use super::path_flag::PathFlag;
 use super::paths::{CacheEntry, PathPattern, RelativePath};
 use super::secret::SecretTable;
 use super::setting::{HomePart, Setting, SettingsPart};
-use super::values::{CommandLine, Format, Port, ProgramName, Rootfs, Size, Text};
+use super::values::{BranchPattern, CommandLine, Format, Port, ProgramName, Rootfs, Size, Text};
 use crate::error::{Error, Result};
 use crate::names::{AppName, EnvName, HostRule, UserPath};
 
@@ -86,6 +86,9 @@ impl Layer {
             || !self.home.elsewhere.is_empty()
             || !self.home.cache.is_empty()
             || !self.project.add_dirs.is_empty()
+            || self.project.git_fetch.is_some()
+            || !self.project.git_push.is_empty()
+            || self.project.git_sign.is_some()
             || self.project.dotenv.is_some()
             || !self.project.reveal.is_empty()
             || !self.project.private.is_empty()
@@ -112,6 +115,9 @@ pub struct Home {
 pub struct Project {
     pub access: Option<ProjectAccess>,
     pub git: Option<GitAccess>,
+    pub git_fetch: Option<bool>,
+    pub git_push: Vec<Entry<BranchPattern>>,
+    pub git_sign: Option<bool>,
     pub dir: Option<UserPath>,
     pub hide: Vec<Entry<PathPattern>>,
     pub protect: Vec<Entry<PathPattern>>,

@@ -37,7 +37,9 @@ pub use self::paths::{CacheEntry, PathPattern, RelativePath};
 pub use self::secret::{SecretSource, SecretTable};
 pub use self::setting::{FileKey, HomePart, Setting, SettingsPart, Syntax};
 pub use self::source::Source;
-pub use self::values::{Format, Port, ProgramName, RootName, Size, Text};
+pub use self::values::{
+    BranchPattern, Format, Port, ProgramName, RootName, Size, Text, is_branch_name,
+};
 use crate::error::{Error, Result};
 use crate::names::AppName;
 

@@ -7,7 +7,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::error::{Error, Result};
 use crate::names::{AppName, parse_port, serde_as_text};
-use crate::text::shown;
+use crate::text::{fits_glob, shown};
 
 const HOSTS_OWN: &str = "host";
 
@@ -41,6 +41,49 @@ impl fmt::Display for ProgramName {
 }
 
 serde_as_text!(ProgramName);
+
+/// Names of branches, in which `*` stands for anything.
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub struct BranchPattern(String);
+
+impl BranchPattern {
+    pub fn matches(&self, branch: &str) -> bool {
+        is_branch_name(branch) && fits_glob(self.0.as_bytes(), branch.as_bytes())
+    }
+}
+
+/// By git's rules, and at most 255 bytes long.
+pub fn is_branch_name(name: &str) -> bool {
+    let is_part = |it: &str| !it.is_empty() && !it.starts_with('.') && !it.ends_with(".lock");
+    name.len() <= 255
+        && name.split('/').all(is_part)
+        && !name.contains(|c: char| c.is_control() || " ~^:?*[\\".contains(c))
+        && !["..", "@{"].iter().any(|it| name.contains(it))
+        && !name.starts_with('-')
+        && !name.ends_with('.')
+        && !["@", "HEAD"].contains(&name)
+}
+
+impl FromStr for BranchPattern {
+    type Err = Error;
+
+    fn from_str(text: &str) -> Result<Self> {
+        let name = text.strip_prefix("refs/heads/").unwrap_or(text);
+        if is_branch_name(&name.replace('*', "x")) && !name.starts_with("refs/") {
+            return Ok(Self(name.into()));
+        }
+        Err(Error::new(format!("`{}` is not a pattern for branches", shown(text)))
+            .hint("write a branch's name, with * for any part of it: 'agent/*'"))
+    }
+}
+
+impl fmt::Display for BranchPattern {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(&self.0)
+    }
+}
+
+serde_as_text!(BranchPattern);
 
 /// The name of an imported root filesystem.
 #[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord)]

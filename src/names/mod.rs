@@ -4,6 +4,7 @@ mod address;
 mod app;
 mod host;
 mod user_path;
+mod worktree;
 mod request;
 mod host_rule;
 mod upstream;
@@ -19,6 +20,7 @@ pub use self::request::{RequestLine, is_method};
 pub use self::upstream::{Upstream, UpstreamUrl};
 pub use self::url::WebUrl;
 pub use self::user_path::UserPath;
+pub use self::worktree::WorktreeName;
 
 /// Stores and loads a type as the text that its `Display` and `FromStr` agree on.
 macro_rules! serde_as_text {

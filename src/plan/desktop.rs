@@ -5,7 +5,6 @@ use std::path::{Path, PathBuf};
 
 use super::{Access, Content, Inputs, generated};
 use crate::machine::Wayland;
-use crate::text::shell_word;
 
 /// These are in the box's runtime directory.
 pub const WAYLAND_SOCKET: &str = "wayland-0";
@@ -72,11 +71,10 @@ impl Parts {
             parts.set("DBUS_SESSION_BUS_ADDRESS", address);
         }
         if inputs.policy.desktop.open_urls {
-            let appbox: Vec<Vec<u8>> =
-                inputs.facts.runtime.own_command.iter().map(shell_word).collect();
-            let script = [&b"#!/bin/sh\nexec "[..], &appbox.join(&b' '), b" open-link -- \"$@\"\n"];
+            let appbox = inputs.facts.runtime.own_command_line();
+            let script = format!("#!/bin/sh\nexec {appbox} open-link -- \"$@\"\n");
             let opener = Path::new(generated::WRAPPERS).join("xdg-open");
-            parts.file(&opener, script.concat(), true);
+            parts.file(&opener, script.into_bytes(), true);
             parts.set("BROWSER", opener);
         }
         parts

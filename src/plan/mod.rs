@@ -46,6 +46,7 @@ pub const EMPTY_DIRECTORY: &str = "/.appbox/empty-directory";
 pub const WORK_DIRECTORY: &str = "/.appbox/work";
 
 pub const BROKER_SOCKET: &str = "/run/appbox-secrets.sock";
+pub const GIT_SOCKET: &str = "/run/appbox-git.sock";
 pub const URL_SOCKET: &str = "/run/appbox-links.sock";
 
 /// The kernel lets only a process with capabilities map uid 0 into a further user namespace.

@@ -6,7 +6,7 @@ use serde::{Deserialize, Serialize};
 
 use super::desktop::{BUS_SOCKET, WAYLAND_SOCKET};
 use super::generated::runtime_directory;
-use super::{BROKER_SOCKET, Inputs, URL_SOCKET};
+use super::{BROKER_SOCKET, GIT_SOCKET, Inputs, URL_SOCKET};
 use crate::ipc::bytes;
 use crate::machine::{Bus, Wayland};
 use crate::manifest::BusName;
@@ -30,6 +30,8 @@ pub enum ServiceKind {
     Wayland(#[serde(with = "bytes")] PathBuf),
     /// Opens allowed URLs in the user's browser.
     UrlOpener,
+    /// Has the user's git fetch, push and sign.
+    Git,
 }
 
 pub fn build(inputs: &Inputs<'_>) -> Vec<Service> {
@@ -51,6 +53,10 @@ pub fn build(inputs: &Inputs<'_>) -> Vec<Service> {
     }
     if policy.desktop.open_urls {
         add(URL_SOCKET.into(), ServiceKind::UrlOpener);
+    }
+    let is_committing = facts.project.as_ref().is_some_and(|it| it.committing.is_some());
+    if is_committing && (policy.project.transfers_outside() || policy.project.may_sign()) {
+        add(GIT_SOCKET.into(), ServiceKind::Git);
     }
     services
 }

@@ -30,9 +30,9 @@ pub use self::secret::{Secret, ValueSource};
 pub use self::summary::SummaryLine;
 use crate::error::{Error, Result};
 use crate::manifest::{
-    CacheEntry, DotenvMode, Entry, GitAccess, HomeMode, HomePart, HostEntry, Layer, NetworkMode,
-    NetworkTable, Package, PathFlag, PathPattern, Preset, ProgramName, ProjectAccess, RelativePath,
-    RootName, Runtime, SecretSource, Setting, SettingsPart, Text,
+    BranchPattern, CacheEntry, DotenvMode, Entry, GitAccess, HomeMode, HomePart, HostEntry, Layer,
+    NetworkMode, NetworkTable, Package, PathFlag, PathPattern, Preset, ProgramName, ProjectAccess,
+    RelativePath, RootName, Runtime, SecretSource, Setting, SettingsPart, Text,
 };
 use crate::names::{AppName, EnvName, HostRule, UserPath};
 
@@ -106,6 +106,10 @@ pub struct Policy {
 pub struct ProjectPolicy {
     pub access: ProjectAccess,
     pub git: GitAccess,
+    /// These three count only where `git` is `commit`.
+    pub git_fetch: bool,
+    pub git_push: Vec<BranchPattern>,
+    pub git_sign: bool,
     pub dir: Option<UserPath>,
     pub hide: Vec<Sourced<Entry<PathPattern>>>,
     pub protect: Vec<Sourced<Entry<PathPattern>>>,
@@ -121,6 +125,9 @@ impl Default for ProjectPolicy {
         Self {
             access: ProjectAccess::Write,
             git: GitAccess::Read,
+            git_fetch: false,
+            git_push: Vec::new(),
+            git_sign: false,
             dir: None,
             hide: Vec::new(),
             protect: Vec::new(),
@@ -133,6 +140,33 @@ impl Default for ProjectPolicy {
 }
 
 impl ProjectPolicy {
+    /// Whether the app has a git directory of its own, if the project is a repository.
+    pub fn commits(&self) -> bool {
+        matches!(
+            (self.access, self.git),
+            (ProjectAccess::Write, GitAccess::Commit)
+                | (ProjectAccess::Review, GitAccess::Commit | GitAccess::Write)
+        )
+    }
+
+    pub fn may_fetch(&self) -> bool {
+        self.git_fetch && self.commits()
+    }
+
+    pub fn may_sign(&self) -> bool {
+        self.git_sign && self.commits()
+    }
+
+    /// A push would be a way around a review.
+    pub fn pushable_branches(&self) -> &[BranchPattern] {
+        if self.commits() && self.access == ProjectAccess::Write { &self.git_push } else { &[] }
+    }
+
+    /// Whether the user's git does the transfers with the project's remotes.
+    pub fn transfers_outside(&self) -> bool {
+        self.commits() && (self.git_fetch || !self.git_push.is_empty())
+    }
+
     /// Applies what `layer` says of whether there is a project, and where.
     pub fn choose(&mut self, layer: &Layer) {
         if layer.project.dir.is_some() && self.access == ProjectAccess::None {
@@ -257,7 +291,16 @@ impl Policy {
         replace(&mut self.tmpfs_size, layer.sandbox.tmpfs_size.map(|size| Some(size.0)));
 
         let project = &mut self.project;
+        let pushes = layer.project.git_push.iter().any(|entry| matches!(entry, Entry::Add(_)));
+        let acts = [layer.project.git_fetch, layer.project.git_sign];
+        if (pushes || acts.contains(&Some(true))) && project.git == GitAccess::Read {
+            project.git = GitAccess::Commit;
+        }
         replace(&mut project.git, layer.project.git);
+        project.git_fetch |= pushes;
+        replace(&mut project.git_fetch, layer.project.git_fetch);
+        add_up(&mut project.git_push, layer.project.git_push);
+        replace(&mut project.git_sign, layer.project.git_sign);
         project.hide.extend(layer.project.hide.into_iter().map(|entry| origin.of(entry)));
         project.protect.extend(layer.project.protect.into_iter().map(|entry| origin.of(entry)));
         add_up(&mut project.private, layer.project.private);

@@ -44,6 +44,9 @@ pub enum Permission {
     ProposeChanges,
     WriteProject,
     Commit,
+    Fetch,
+    Push(String),
+    Sign,
     WriteGit,
     UseNetwork,
     UseHostNetwork,
@@ -236,6 +239,9 @@ impl Permissions {
         let ProjectPolicy {
             access,
             git,
+            git_fetch: _,
+            git_push: _,
+            git_sign: _,
             dir: _,
             hide,
             protect,
@@ -256,6 +262,9 @@ impl Permissions {
         );
         self.grant_if(*access == ProjectAccess::Write, WriteProject);
         self.grant_if(*git != GitAccess::Read, Commit);
+        self.grant_if(project.may_fetch(), Fetch);
+        self.granted.extend(project.pushable_branches().iter().map(|it| Push(it.to_string())));
+        self.grant_if(project.may_sign(), Sign);
         self.grant_if(*git == GitAccess::Write, WriteGit);
         self.add_patterns(hide, |pattern, despite| SeeInProject { pattern, despite });
         self.add_patterns(protect, |pattern, despite| ChangeInProject { pattern, despite });
@@ -343,6 +352,9 @@ impl fmt::Display for Permission {
             ProposeChanges => "propose changes to the project".into(),
             WriteProject => "write the project".into(),
             Commit => "commit to the project's branches".into(),
+            Fetch => "have your git fetch from the project's remotes".into(),
+            Push(pattern) => format!("have your git push to the branches {}", shown(pattern)),
+            Sign => "have its commits and tags signed with your key".into(),
             WriteGit => "write .git, and so plant hooks".into(),
             UseNetwork => "use the network".into(),
             UseHostNetwork => "reach ALL of the network, unfiltered".into(),

@@ -11,8 +11,10 @@ pub struct Committing {
     pub repository: Repository,
     /// On the host. It is made only once the box is about to start.
     pub layer: PathBuf,
-    /// It takes the place of a git directory in the project. Otherwise `.git` is made to name it.
-    pub is_in_project: bool,
+    /// It takes the place of the real git directory. Otherwise `.git` is made to name it.
+    pub is_in_place: bool,
+    /// The repository's other worktrees that lie in the project.
+    pub worktrees: Vec<Repository>,
     /// Other repositories' directories within that one, such as submodules'.
     pub kept_read_only: Vec<PathBuf>,
     /// What other tools keep in it, but for git-lfs, whose new objects come across.
@@ -42,19 +44,19 @@ impl Project {
             .trusted_program("git")
             .map_err(|error| error.within("`git = \"commit\"` needs git"))?;
         let common = &repository.common_dir;
-        let in_project =
-            common.strip_prefix(&self.root).ok().filter(|path| path.file_name().is_some());
-        let mut kept_read_only = Vec::new();
-        if let Some(inside) = in_project {
+        let is_in_place = self.has_all_of(&repository);
+        if let Some(inside) = common.strip_prefix(&self.root).ok().filter(|_| is_in_place) {
             self.survey.protected.retain(|path, _| !path.starts_with(inside));
-            let others =
-                self.repositories.iter().filter(|other| other.git_dir != repository.git_dir);
-            let parts = others.filter_map(|other| other.git_dir.strip_prefix(common).ok());
-            kept_read_only.extend(
-                parts
-                    .filter(|part| part.starts_with("modules") || part.starts_with("worktrees"))
-                    .map(PathBuf::from),
-            );
+        }
+        let (mut worktrees, mut kept_read_only) = (Vec::new(), Vec::new());
+        for other in self.repositories.iter().filter(|it| it.git_dir != repository.git_dir) {
+            match other.git_dir.strip_prefix(common).ok().filter(|_| is_in_place) {
+                Some(part) if part.iter().any(|name| name == "modules") => {
+                    kept_read_only.push(part.into())
+                }
+                Some(part) if part.starts_with("worktrees") => worktrees.push(other.clone()),
+                _ => {}
+            }
         }
         let name = format!(
             "{}{}-{}",
@@ -63,7 +65,7 @@ impl Project {
             std::process::id()
         );
         let (mut tool_directories, mut tool_files) = (Vec::new(), Vec::new());
-        if self.has_all_of(&repository) {
+        if is_in_place {
             for (part, is_dir) in
                 repository.state_of_tools().into_iter().filter(|(it, _)| it != "lfs")
             {
@@ -76,7 +78,8 @@ impl Project {
                 .context("cannot locate appbox's data")?
                 .real
                 .join(name),
-            is_in_project: in_project.is_some(),
+            is_in_place,
+            worktrees,
             has_lfs: resolve(&lfs)
                 .is_ok_and(|resolved| resolved.exists && resolved.symlinks.is_empty()),
             kept_read_only,

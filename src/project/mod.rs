@@ -1,9 +1,9 @@
 //! The project, and what in it is hidden or read-only.
 
 pub mod dotenv;
-mod exit_audit;
 mod findings;
 pub mod git;
+mod exit_audit;
 mod hard_links;
 mod locate;
 mod tokens;
@@ -17,6 +17,7 @@ pub mod commits;
 mod new_files;
 mod scan;
 mod survey;
+mod worktree;
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::os::unix::fs::MetadataExt;
@@ -32,6 +33,7 @@ use self::locate::{is_system, locate};
 pub use self::new_files::Verdict;
 pub use self::scan::{PACKAGES, Scanner, VIRTUALENV_PARTS, is_plain_virtualenv};
 pub use self::suspects::{holds_secret, is_secret_file};
+pub use self::worktree::worktrees_of;
 use crate::error::{Context, Error, Result};
 use crate::machine::{Machine, Resolved, Symlink, read_real, resolve_existing};
 use crate::manifest::{
@@ -70,6 +72,10 @@ pub struct Project {
     pub user_git: UserConfig,
     /// For its hidden dotenv files, by their paths.
     pub stand_ins: BTreeMap<PathBuf, Result<StandIn, String>>,
+    /// Those of them that are for files which only the main work tree has.
+    pub borrowed: Vec<PathBuf>,
+    /// The main work tree, if this is a linked one.
+    main: Option<PathBuf>,
     /// Where the launch's project is, if this directory is another that holds it.
     ceded: Option<PathBuf>,
     repositories: Vec<Repository>,
@@ -141,21 +147,7 @@ impl Project {
     /// The directory that the project's own overrides go by, which is the same for all its worktrees.
     pub fn main_work_tree(machine: &Machine, policy: &ProjectPolicy) -> Option<PathBuf> {
         let root = Self::root(machine, policy)?;
-        // An app can write a `.git` file, but one that leads out of the project counts only if it is
-        // named there in turn.
-        let is_linked =
-            |it: &Repository| it.git_dir != it.common_dir && !it.common_dir.starts_with(&root);
-        let Some(Repository { common_dir, .. }) = Repository::at(&root, &root).filter(is_linked)
-        else {
-            return Some(root);
-        };
-        // Some keep a bare repository beside its worktrees, with a `.git` file that leads to it.
-        let leads_there =
-            |main: &Path| Repository::at(main, main).is_some_and(|it| it.git_dir == common_dir);
-        match common_dir.parent() {
-            Some(main) if common_dir.ends_with(".git") || leads_there(main) => Some(main.into()),
-            _ => Some(common_dir),
-        }
+        Some(main_of(&root).unwrap_or(root))
     }
 
     /// From the project's top, if it is in one.
@@ -166,11 +158,15 @@ impl Project {
 
     fn examine(machine: &Machine, policy: &ProjectPolicy, located: Resolved) -> Result<Self> {
         let root = located.real;
-        let in_home = root.strip_prefix(&machine.home.real).ok();
-        let spellings = in_home
-            .into_iter()
-            .flat_map(|rest| [Path::new("~").join(rest), machine.dirs.home.join(rest)]);
-        let spellings: Vec<PathBuf> = spellings.chain([root.clone()]).collect();
+        // What the user hides in the main work tree is hidden in a linked one too.
+        let main = main_of(&root);
+        let mut spellings = Vec::new();
+        for top in [&root].into_iter().chain(&main) {
+            if let Ok(rest) = top.strip_prefix(&machine.home.real) {
+                spellings.extend([Path::new("~").join(rest), machine.dirs.home.join(rest)]);
+            }
+            spellings.push(top.clone());
+        }
         let spellings: Vec<&Path> = spellings.iter().map(PathBuf::as_path).collect();
         for entry in policy.hide.iter().chain(&policy.protect) {
             if let Entry::Add(pattern) = &entry.value {
@@ -190,11 +186,12 @@ impl Project {
             .filter(|cwd| cwd.starts_with(&root))
             .unwrap_or(&root);
         let mut files = Vec::new();
-        for dir in start
+        let dirs = start
             .ancestors()
-            .take_while(|dir| !machine.home.real.starts_with(dir) && !is_system(machine, dir))
-        {
-            let Some(file) = read_project_file(&dir.join(PROJECT_FILE))? else { continue };
+            .take_while(|dir| !machine.home.real.starts_with(dir) && !is_system(machine, dir));
+        let of_main = main.iter().map(|main| (main.as_path(), root.as_path()));
+        for (holder, dir) in dirs.map(|dir| (dir, dir)).chain(of_main) {
+            let Some(file) = read_project_file(&holder.join(PROJECT_FILE))? else { continue };
 
             let limits = &file.value.project;
             for (rules, entries) in [(&mut hide, &limits.hide), (&mut protect, &limits.protect)] {
@@ -224,6 +221,8 @@ impl Project {
             user_git: UserConfig::read(&machine.dirs.home, repository.as_ref()),
             repository,
             stand_ins: BTreeMap::new(),
+            borrowed: Vec::new(),
+            main,
             ceded: None,
             committing: None,
             tool_state: Vec::new(),
@@ -271,15 +270,17 @@ impl Project {
         }
         if policy.dotenv == DotenvMode::StandIn {
             project.stand_ins = project.make_stand_ins(&policy.reveal);
+            let main = project.main.as_deref().filter(|_| project.worktree_name().is_some());
+            if let Some(main) = main.filter(|_| project.writable).and_then(resolve_existing) {
+                let policy = ProjectPolicy { access: ProjectAccess::Read, ..policy.clone() };
+                project.borrow_stand_ins(Self::examine(machine, &policy, main)?);
+            }
         }
         let masked = project.survey.hidden.keys().chain(project.survey.protected.keys());
         project.identities = masked
             .filter_map(|path| Some((path.clone(), identity_of(&project.root.join(path))?)))
             .collect();
-        if let (ProjectAccess::Write, GitAccess::Commit)
-        | (ProjectAccess::Review, GitAccess::Commit | GitAccess::Write) =
-            (policy.access, policy.git)
-        {
+        if policy.commits() {
             project.committing = project.plan_commits(machine)?;
         }
         project.tool_state = project.find_tool_state();
@@ -341,6 +342,22 @@ impl Project {
         let masked = self.survey.hidden.keys().chain(self.survey.protected.keys());
         let parents = masked.flat_map(|path| path.ancestors().skip(1)).map(stable_hash);
         parents.filter(|hash| self.survey.has_searched(*hash))
+    }
+}
+
+/// The main work tree of the linked one at `root`.
+fn main_of(root: &Path) -> Option<PathBuf> {
+    // An app can write a `.git` file, but one that leads out of the project counts only if it is
+    // named there in turn.
+    let is_linked =
+        |it: &Repository| it.git_dir != it.common_dir && !it.common_dir.starts_with(root);
+    let common_dir = Repository::at(root, root).filter(is_linked)?.common_dir;
+    // Some keep a bare repository beside its worktrees, with a `.git` file that leads to it.
+    let leads_there =
+        |main: &Path| Repository::at(main, main).is_some_and(|it| it.git_dir == common_dir);
+    match common_dir.parent() {
+        Some(main) if common_dir.ends_with(".git") || leads_there(main) => Some(main.into()),
+        _ => Some(common_dir),
     }
 }
 
@@ -422,6 +439,8 @@ impl Project {
             files: Vec::new(),
             user_git: UserConfig::default(),
             stand_ins: BTreeMap::new(),
+            borrowed: Vec::new(),
+            main: None,
             ceded: None,
             repositories: Vec::new(),
             identities: Vec::new(),

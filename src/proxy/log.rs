@@ -69,6 +69,8 @@ pub enum Via {
     Url,
     /// Not a connection: a program asked for the secret named as the host.
     Secret,
+    /// Not a connection: the app asked for a fetch, a push or a signature, which is the method.
+    Git,
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]

@@ -39,6 +39,9 @@ pub struct Listing {
     /// The project whose own overrides it has, by its main work tree.
     #[serde(default)]
     pub here: Option<String>,
+    /// The name by which `--worktree` knows its project.
+    #[serde(default)]
+    pub worktree: Option<String>,
 }
 
 /// By which a graphical app's next launch knows this box. Both are hashes.

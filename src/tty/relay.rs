@@ -28,6 +28,13 @@ const LOOK_INTERVAL: Duration = Duration::from_millis(100);
 /// For so long an app has a narrower window, so that it draws its screen anew.
 const REDRAW_TIME: Duration = Duration::from_millis(150);
 
+/// The terminal of a program outside the box that asks the user for something.
+struct Prompt {
+    master: OwnedFd,
+    /// Until it is shown.
+    title: Option<String>,
+}
+
 pub struct Relay {
     terminal: Terminal,
     /// `None` once the user's terminal has hung up.
@@ -41,6 +48,7 @@ pub struct Relay {
     screen: Screen,
     keyboard: Keyboard,
     is_covered: bool,
+    prompt: Option<Prompt>,
     /// Bytes of ours that wait until the app's output is between two sequences.
     aside: Vec<u8>,
     /// When the app gets its real size back.
@@ -63,6 +71,7 @@ impl Relay {
             screen: Screen::default(),
             keyboard: Keyboard::new(menu_key),
             is_covered: false,
+            prompt: None,
             aside: Vec::new(),
             redrawn_at: None,
             next_look: Instant::now() + LOOK_INTERVAL,
@@ -139,6 +148,7 @@ impl Relay {
 
     /// Shows all that the app has written, and gives the terminal back as it was found.
     pub fn release(&mut self) {
+        self.end_prompt();
         self.uncover();
         for _ in 0..MAX_DRAINED_CHUNKS {
             self.flush();
@@ -225,8 +235,44 @@ impl Relay {
         }
     }
 
-    /// Gives the app its screen and the keyboard back.
+    /// Gives the screen and the keyboard to the terminal `master`, as soon as we have them.
+    pub fn begin_prompt(&mut self, title: String, master: OwnedFd) {
+        self.end_prompt();
+        self.uncover();
+        if let Ok(size) = tcgetwinsize(&self.terminal.device) {
+            let _ = tcsetwinsize(&master, size);
+        }
+        self.prompt = Some(Prompt { master, title: Some(title) });
+        self.want();
+        self.engage();
+    }
+
+    pub fn end_prompt(&mut self) {
+        if self.prompt.take().is_some_and(|prompt| prompt.title.is_none()) {
+            self.to_user.extend(self.screen.take_back().bytes());
+            self.uncover();
+        }
+    }
+
+    fn show_prompt(&mut self) {
+        let Some(prompt) = self.prompt.as_mut().filter(|_| self.saved.is_some()) else { return };
+        if let Some(title) = prompt.title.take() {
+            self.is_covered = true;
+            self.to_user.extend((self.screen.lend() + &Screen::page(&title)).bytes());
+        }
+        let mut output = [0; CHUNK];
+        match rustix::io::read(&prompt.master, &mut output) {
+            Ok(length @ 1..) => self.to_user.extend(&output[..length]),
+            Err(Errno::AGAIN | Errno::INTR) => {}
+            _ => self.end_prompt(),
+        }
+    }
+
+    /// Gives the app its screen and the keyboard back, unless a prompt has them.
     pub fn uncover(&mut self) {
+        if self.prompt.is_some() {
+            return;
+        }
         self.keyboard.close_menu();
         if !std::mem::take(&mut self.is_covered) {
             return;
@@ -270,13 +316,16 @@ impl Relay {
             events.set(PollFlags::OUT, writes);
             events
         };
-        vec![
+        let mut interests = vec![
             PollFd::new(master, events(self.takes_output(), !self.to_app.is_empty())),
             PollFd::new(
                 &self.terminal.device,
                 events(self.takes_input(), !self.to_user.is_empty()),
             ),
-        ]
+        ];
+        let prompt = self.prompt.as_ref().filter(|_| self.is_engaged());
+        interests.extend(prompt.map(|prompt| PollFd::new(&prompt.master, PollFlags::IN)));
+        interests
     }
 
     pub fn due(&self) -> Option<Instant> {
@@ -297,10 +346,14 @@ impl Relay {
         if self.redrawn_at.take_if(|due| *due <= now).is_some() {
             self.resize();
         }
-        self.keyboard.expire(now, &mut self.to_app);
+        self.show_prompt();
+        let mut to_prompt = Vec::new();
+        let takes_input = self.takes_input();
+        let keys = if self.prompt.is_some() { &mut to_prompt } else { &mut self.to_app };
+        self.keyboard.expire(now, keys);
         let device = self.terminal.device.as_fd();
         let mut hung_up = is_ready(device, PollFlags::HUP);
-        if self.takes_input() && is_ready(device, PollFlags::IN) {
+        if takes_input && is_ready(device, PollFlags::IN) {
             let mut input = [0; CHUNK];
             match rustix::io::read(device, &mut input) {
                 Ok(length @ 1..) => {
@@ -308,13 +361,19 @@ impl Relay {
                         .saved
                         .as_ref()
                         .map(|modes| modes.special_codes[SpecialCodeIndex::VINTR]);
-                    for_menu = self.keyboard.feed(&input[..length], now, &mut self.to_app);
+                    for_menu = self.keyboard.feed(&input[..length], now, keys);
                     self.saw_interrupt_key |= key.is_some_and(|key| self.to_app.contains(&key));
                 }
                 Err(Errno::AGAIN | Errno::INTR) => {}
                 _ if !self.terminal.is_foreground() => self.saved = None,
                 _ => hung_up = true,
             }
+        }
+        if let Some(prompt) = &self.prompt {
+            // The menu's key does nothing here, which tells a real prompt from an app's copy of one.
+            for_menu.clear();
+            self.keyboard.close_menu();
+            let _ = write_some(&prompt.master, &mut to_prompt);
         }
         if let Some(master) = &self.master {
             let _ = write_some(master, &mut self.to_app);
@@ -352,7 +411,7 @@ impl Relay {
     }
 
     fn takes_input(&self) -> bool {
-        self.is_engaged() && self.to_app.is_empty()
+        self.is_engaged() && (self.to_app.is_empty() || self.prompt.is_some())
     }
 
     /// True if there was some.

@@ -72,6 +72,16 @@ impl Screen {
         format!("{REGAIN}{switch}\x1b[?25l")
     }
 
+    /// What gives another program an empty screen, with none of the app's modes.
+    pub fn lend(&self) -> String {
+        format!("{REGAIN}{}\x1b[?1049h", self.modes.undo())
+    }
+
+    /// What leads from there to where [`Self::leave`] does.
+    pub fn take_back(&self) -> String {
+        format!("\x1b[?1049l{}{}", self.modes.redo(), self.leave())
+    }
+
     /// What shows `text` in its place.
     pub fn page(text: &str) -> String {
         PLAIN_PAGE.to_owned() + &text.replace('\n', "\r\n")

@@ -1,5 +1,6 @@
 //! Real agents, started by name, against a stand-in for their provider.
 
+mod git;
 mod grants;
 mod working_day;
 
@@ -77,30 +78,34 @@ impl Agent {
     /// The one that the host has.
     fn crush() -> Self {
         let dir = program("crush").parent().unwrap().display().to_string();
-        Self::install(CRUSH, &format!("~/.local/bin:{dir}"), &[])
+        Self::install(World::with_git(), CRUSH, &format!("~/.local/bin:{dir}"), &[])
     }
 
     /// From its real registry, by this machine's own way there.
     fn fetch(kind: Kind) -> Self {
-        Self::install(kind, "~/.local/bin", &["--fetch"])
+        Self::install(World::with_git(), kind, "~/.local/bin", &["--fetch"])
     }
 
-    fn install(kind: Kind, path: &str, flags: &[&str]) -> Self {
-        let world = World::with_git();
+    fn install(world: World, kind: Kind, path: &str, flags: &[&str]) -> Self {
         let authority = Authority::new(&world);
-        let provider =
-            Provider::start(&authority, &[kind.host, CLAUDE.host, "platform.claude.com"]);
+        let provider = Provider::start(
+            &authority,
+            &[kind.host, CLAUDE.host, CODEX.host, "platform.claude.com"],
+        );
         let gateway = Provider::start(&authority, &["gateway.test"]);
         let off_the_list = Server::saying(None, "reached");
         let own = format!("{}:443", kind.host);
         let mut routes = vec![
             ("api.anthropic.com:443", &provider.server),
+            ("api.openai.com:443", &provider.server),
             ("platform.claude.com:443", &provider.server),
             ("claude.com:443", &provider.server),
             ("gateway.test:443", &gateway.server),
             ("elsewhere.test:80", &off_the_list),
         ];
-        routes.extend((kind.host != CLAUDE.host).then_some((&*own, &provider.server)));
+        routes.extend(
+            (![CLAUDE.host, CODEX.host].contains(&kind.host)).then_some((&*own, &provider.server)),
+        );
         world.resolve(&routes, Authority::TRUSTED);
         let path = world.path_with(path);
         let mut install = world.appbox(&[&["install", kind.name, "-y"], flags].concat());

@@ -37,7 +37,7 @@ pub fn run(dirs: &Dirs, args: Args) -> Result<()> {
     let subject = Subject::named(dirs, &args.app)?;
     let launch = launch::prepare(
         dirs,
-        Request::dry(subject, args.flags.into_layer(dirs)?),
+        Request::dry(subject, args.flags.for_launch(dirs, true)?),
         &output::notice,
     )?;
     if args.runtime_config {

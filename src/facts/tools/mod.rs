@@ -13,6 +13,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::ffi::OsString;
 use std::path::{Path, PathBuf};
 
+pub use self::table::START_OF_WRAPPERS;
 use self::table::{Table, Toolchain};
 pub use self::wish::Wish;
 use super::cache::Sources;

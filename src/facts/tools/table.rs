@@ -11,7 +11,7 @@ use crate::manifest::Source;
 use crate::names::UserPath;
 
 const WRAPPERS: &[(&str, &str)] = include!(concat!(env!("OUT_DIR"), "/wrappers.rs"));
-const START_OF_WRAPPERS: &str = include_str!("../../../share/start-of-wrappers.sh");
+pub const START_OF_WRAPPERS: &str = include_str!("../../../share/start-of-wrappers.sh");
 
 #[derive(Deserialize)]
 #[serde(deny_unknown_fields)]

@@ -43,7 +43,11 @@ impl Layout {
             let mut others = inputs.facts.project.iter().filter(|main| main.root != project.root);
             !others.any(|main| path.starts_with(&main.root) || main.git_outside.contains(path))
         };
-        for path in project.git_outside.iter().filter(is_elsewhere) {
+        let committing = inputs.facts.project.as_ref().and_then(|main| main.committing.as_ref());
+        let is_replaced = |path: &Path| {
+            committing.is_some_and(|it| it.is_in_place && path == it.repository.common_dir)
+        };
+        for path in project.git_outside.iter().filter(is_elsewhere).filter(|it| !is_replaced(it)) {
             self.share(path, access(project.git_writable), "the project's git repository");
         }
         for (caught, how) in [
@@ -53,6 +57,9 @@ impl Layout {
             for (path, Sourced { value: rule, origin }) in caught {
                 let (real, why) =
                     (project.root.join(path), format!("`{}`, from {origin}", shown(rule)));
+                if how == MaskKind::ReadOnly && real.ancestors().any(is_replaced) {
+                    continue;
+                }
                 let stand_in = project.stand_ins.get(path).and_then(|made| made.as_ref().ok());
                 let redacted = match stand_in {
                     Some(stand_in) => Some(generated::dotenv(inputs, stand_in).into()),
@@ -91,12 +98,12 @@ impl Layout {
                 "the project's history",
             );
         }
-        let inside = if committing.is_in_project { common } else { Path::new(git_paths::LAYER) };
+        let inside = if committing.is_in_place { common } else { Path::new(git_paths::LAYER) };
         for part in &committing.tool_directories {
             self.add(inside.join(part), host(common.join(part), Access::Read), TOOL_STATE);
             self.make_private(&inside.join(part), None, TOOL_STATE);
         }
-        if committing.is_in_project {
+        if committing.is_in_place {
             self.add(common, host(layer.join("git"), Access::Write), why);
             for part in &committing.kept_read_only {
                 self.share(&common.join(part), Access::Read, "another repository");

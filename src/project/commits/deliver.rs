@@ -1,21 +1,20 @@
 //! The second box: verifying the pack, and making those ref updates that lose the user nothing.
 
-use std::collections::{BTreeMap, BTreeSet};
-use std::ffi::OsStr;
 use std::fs::File;
-use std::os::unix::ffi::OsStrExt;
 use std::os::unix::fs::FileExt;
 use std::path::Path;
 use std::process::Stdio;
 
-use serde::{Deserialize, Serialize};
-
-use super::git::{Git, Ref, differences, is_object_id};
+use super::git::{BRANCHES, Git, Head, OWN, TAGS, differences, short};
 use super::git_paths::EXCHANGE;
+use super::judge::{Checkout, EMPTIES, Judge, Verdict, empties_hidden_file};
+use super::kept::{self, KEPT_REFS};
 use super::layer::Record;
+use super::messages::{Order, Outcome, RefUpdate, RefUpdates};
 use super::verify::{check_pack, open_pack};
-use super::{Head, RefUpdate, RefUpdates, index, lfs};
+use super::{index, lfs, worktrees};
 use crate::error::{Context, Error, Result};
+use crate::project::git::payload::is_object_id;
 use crate::text::shown_briefly;
 use crate::tree;
 
@@ -23,127 +22,49 @@ use crate::tree;
 const MAX_REF_UPDATES: usize = 1000;
 /// As git's own `unpackLimit`: fewer objects are not worth a pack of their own.
 const FEWEST_IN_A_PACK: u32 = 100;
-const BRANCHES: &str = "refs/heads/";
-const UNFINISHED_FILES: [&str; 4] = ["rebase-merge", "rebase-apply", "sequencer", "BISECT_LOG"];
-/// With the reftable backend these are no files.
-const UNFINISHED_REFS: [&str; 2] = ["CHERRY_PICK_HEAD", "REVERT_HEAD"];
-
-/// Every text is ready for a terminal.
-#[derive(Default, Serialize, Deserialize)]
-pub struct Outcome {
-    pub moved: Vec<String>,
-    /// Each ref under `refs/appbox/`, with the reason.
-    pub kept: Vec<String>,
-    pub remarks: Vec<String>,
-    /// The files that the moved branches have got, each with whether it is a symlink. Not for a terminal.
-    pub written: BTreeSet<(String, bool)>,
-    /// From collecting, and not for a terminal either: the refs that are in the pack, and those that cannot be.
-    pub packed: Vec<String>,
-    pub unsound: Vec<String>,
-}
 
 struct Delivery<'a> {
-    record: &'a Record,
-    git: &'a Git,
-    refs: BTreeMap<String, Ref>,
-    head: Head,
-    merging: Option<String>,
-    is_unfinished: bool,
+    host: Judge<'a>,
+    /// For the reflog.
+    reason: String,
+    /// What this run's refs are kept under.
+    place: String,
+    outcome: Outcome,
 }
 
-pub fn run(record: &Record, git: &Git) -> Result<Outcome> {
-    let updates = read_updates()?;
-    receive_objects(git, &updates)?;
-    lfs::receive(Path::new(&record.common_dir))?;
+pub fn run(record: &Record, order: &Order, program: &Path) -> Result<Outcome> {
+    let git = &Git::new(program, record.common_dir.as_ref(), record.host_part());
+    let updates = if order.has_pack { read_updates()? } else { RefUpdates::default() };
+    let tips: Vec<&String> =
+        updates.changed.iter().map(|it| &it.after).chain(&order.to_push).collect();
+    if !tips.is_empty() {
+        receive_objects(git, &tips)?;
+        lfs::receive(Path::new(&record.common_dir))?;
+    }
+    follow_remote(git, order, &record.reason())?;
+    let mut synced = order.synced.clone();
+    // A detached one may have commits of the user's that nothing else has.
+    for id in order.removed_worktrees.iter().filter(|id| git.worktree(id).head().branch.is_some()) {
+        tree::remove_path(&git.worktree(id).dir)?;
+        synced.made.remove(id);
+        synced.heads.remove(id);
+    }
 
-    let delivery = Delivery {
-        record,
-        git,
-        refs: git.refs()?,
-        head: git.head(),
-        merging: git.resolve("MERGE_HEAD"),
-        is_unfinished: UNFINISHED_FILES.iter().any(|name| git.dir.join(name).exists())
-            || UNFINISHED_REFS.iter().any(|name| git.resolve(name).is_some()),
+    let mut delivery = Delivery {
+        host: Judge { record, order, git, refs: git.refs()?, checkouts: Checkout::all(git, order) },
+        reason: record.reason(),
+        place: format!("{KEPT_REFS}{}/{}", record.app, record.label),
+        outcome: Outcome { synced, ..Outcome::default() },
     };
-    let mut pending = updates
-        .changed
-        .iter()
-        .filter(|update| delivery.value_of(&update.name) != Some(&update.after));
-    let verdicts: Vec<(&RefUpdate, Option<&str>)> = pending
-        .by_ref()
-        .take(MAX_REF_UPDATES)
-        .map(|update| Ok((update, delivery.objection(update)?)))
-        .collect::<Result<_>>()?;
-    let mut outcome = Outcome::default();
-    let mut head = delivery.next_head(&updates, &verdicts, &mut outcome);
-    // First: should a crash come between, the index is merely ahead, and the next run catches up.
-    if head.commit != delivery.head.commit {
-        let staged = index::advance(
-            git,
-            delivery.head.commit.as_deref(),
-            head.commit.as_deref(),
-            delivery.merging.is_some(),
-        )?;
-        outcome.remarks.extend(staged.map(|paths| {
-            format!(
-                "what you had staged is still staged, and would undo its commits there (`git restore --staged` takes theirs): {paths}"
-            )
-        }));
+    delivery.move_refs(&updates)?;
+    if !tips.is_empty() {
+        store_again_after_gc(&delivery.host, &tips)?;
     }
-    for (update, objection) in verdicts {
-        match objection.or_else(|| {
-            delivery
-                .update(&update.name, update.before.as_deref(), &update.after)
-                .err()
-                .map(|_| "git would not move it")
-        }) {
-            None => {
-                outcome.moved.push(short(&update.name));
-                outcome.written.extend(delivery.written_by(update)?);
-            }
-            Some(why) => {
-                outcome.kept.push(format!("{} ({why})", shown_briefly(delivery.keep(update)?)));
-                // The user has committed just now, and the index has gone ahead for nothing.
-                if objection.is_none() && head.branch.as_ref() == Some(&update.name) {
-                    index::advance(
-                        git,
-                        head.commit.as_deref(),
-                        git.head().commit.as_deref(),
-                        false,
-                    )?;
-                    head = delivery.head.clone();
-                }
-            }
-        }
+    if record.moves_branches {
+        delivery.add_worktrees(&updates)?;
     }
-    outcome.kept.extend(delivery.keep_all(pending.collect())?);
-    if let Some(branch) = head.branch.as_ref().filter(|_| head.branch != delivery.head.branch) {
-        git.bytes(&["symbolic-ref", "-m", &delivery.reason(), "HEAD", branch])?;
-        outcome
-            .remarks
-            .push(format!("it switched to the branch {}, so you are on that too", short(branch)));
-    }
-    if delivery.merging.is_some() && head.commit != delivery.head.commit {
-        git.bytes(&["merge", "--quit"])?;
-    }
-    if let Some(what) = updates.unfinished.as_ref().filter(|_| delivery.merging.is_none()) {
-        outcome.remarks.push(format!("it left a {} unfinished, which your git knows nothing of; your files may hold conflict markers", shown_briefly(what)));
-    }
-    outcome.remarks.extend(
-        (updates.passed_over > 0)
-            .then(|| format!("{} more tags or the like were dropped", updates.passed_over)),
-    );
-    let deleted = updates.deleted.iter().filter(|name| delivery.refs.contains_key(*name));
-    outcome.remarks.extend(
-        deleted
-            .take(3)
-            .map(|name| format!("it deleted the branch {}, which you still have", short(name))),
-    );
-    Ok(outcome)
-}
-
-fn short(name: &str) -> String {
-    shown_briefly(name.strip_prefix(BRANCHES).unwrap_or(name))
+    delivery.delete_branches(&updates)?;
+    delivery.conclude(&updates)
 }
 
 fn read_updates() -> Result<RefUpdates> {
@@ -156,19 +77,17 @@ fn read_updates() -> Result<RefUpdates> {
     if updates.changed.iter().any(|update| update.name.contains(char::is_control)) {
         return Err(Error::new("one of the box's refs has a name that none can have"));
     }
-    if !updates
-        .changed
-        .iter()
-        .all(|update| update.before.iter().chain([&update.after]).all(|id| is_object_id(id)))
-    {
+    let of_refs = updates.changed.iter().flat_map(|it| it.before.iter().chain([&it.after]));
+    let of_heads = updates.heads.values().flat_map(|(_, after)| &after.commit);
+    if !of_refs.chain(of_heads).all(|id| is_object_id(id)) {
         return Err(Error::new("the box's refs name something that is no object"));
     }
     Ok(updates)
 }
 
 /// Nothing enters the repository until all of it is known to be well-formed and complete.
-fn receive_objects(git: &Git, updates: &RefUpdates) -> Result<()> {
-    check_pack(git, &updates.changed)?;
+fn receive_objects(git: &Git, tips: &[&String]) -> Result<()> {
+    check_pack(git, tips)?;
     let mut count = [0; 4];
     open_pack()?.read_exact_at(&mut count, 8).context("cannot read the pack")?;
     let store = if u32::from_be_bytes(count) < FEWEST_IN_A_PACK {
@@ -179,201 +98,326 @@ fn receive_objects(git: &Git, updates: &RefUpdates) -> Result<()> {
     git.pipe(&store, open_pack()?.into(), Stdio::null()).map(drop)
 }
 
-impl Delivery<'_> {
-    fn value_of(&self, name: &str) -> Option<&String> {
-        self.refs.get(name).map(|known| &known.object)
+/// `git gc --prune=now` deletes the loose objects that no ref led to when it looked, but no new pack.
+fn store_again_after_gc(host: &Judge<'_>, tips: &[&String]) -> Result<()> {
+    let known = host.refs.values().map(|it| format!("^{}\n", it.object));
+    let revisions: String = tips.iter().map(|tip| format!("{tip}\n")).chain(known).collect();
+    let is_whole = || {
+        let args = ["rev-list", "--objects", "--quiet", "--stdin"];
+        host.git.feed(&args, revisions.as_bytes()).is_ok()
+    };
+    if host.git.common_dir.join("gc.pid").exists() || !is_whole() {
+        host.git.pipe(&["index-pack", "--stdin"], open_pack()?.into(), Stdio::null())?;
     }
+    Ok(())
+}
 
-    fn is_current(&self, name: &str) -> bool {
-        self.head.branch.as_deref() == Some(name)
+/// A tag that the user has stays as it is.
+fn follow_remote(git: &Git, order: &Order, reason: &str) -> Result<()> {
+    if order.tracking.is_empty() {
+        return Ok(());
     }
-
-    fn is_in_use_elsewhere(&self, name: &str) -> bool {
-        self.refs.get(name).is_some_and(|known| {
-            known.is_symbolic || (known.is_checked_out && !self.is_current(name))
-        })
-    }
-
-    /// Why the ref cannot simply be moved.
-    fn objection(&self, update: &RefUpdate) -> Result<Option<&'static str>> {
-        let RefUpdate { name, before, after } = update;
-        let concludes_merge =
-            || self.merging.as_ref().is_none_or(|other| self.git.is_ancestor(other, after));
-        Ok(Some(match (name.strip_prefix(BRANCHES), before) {
-            (None, _) if name.starts_with("stash") => "a stash",
-            (None, _) => "not a branch",
-            _ if !self.record.moves_branches => "under review",
-            _ if self.value_of(name) != before.as_ref() => "your branch moved meanwhile",
-            _ if self.git.text(&["cat-file", "-t", after])? != "commit" => "not a commit",
-            (_, Some(before)) if !self.git.is_ancestor(before, after) => "history was rewritten",
-            (Some(branch), None) if self.is_misleading(branch) => {
-                "its name could be taken for something else"
-            }
-            _ if self.is_in_use_elsewhere(name) => "checked out in another worktree",
-            (_, Some(_)) if self.is_unfinished => "you are in the middle of a rebase or the like",
-            _ if self.is_current(name) && !concludes_merge() => "you are in the middle of a merge",
-            _ if self.empties_hidden_file(after)? => "it empties a hidden file",
-            _ => return Ok(None),
-        }))
-    }
-
-    /// A branch called `origin/main` would win over the real thing.
-    fn is_misleading(&self, branch: &str) -> bool {
-        let first = branch.split('/').next().unwrap_or(branch);
-        let shadowed =
-            ["refs/", "refs/tags/", "refs/remotes/"].map(|start| format!("{start}{branch}"));
-        let remote = format!("refs/remotes/{first}/");
-        branch.starts_with('-')
-            || ["refs", "heads", "tags", "remotes", "appbox", "@"].contains(&first)
-            || branch.ends_with("HEAD")
-            || (branch.len() >= 7
-                && branch.bytes().all(|byte| byte.is_ascii_hexdigit())
-                && self.git.resolve(branch).is_some())
-            || self.refs.keys().any(|name| shadowed.contains(name) || name.starts_with(&remote))
-    }
-
-    /// In any commit that is new, also where it was copied or moved. A hidden directory looks empty,
-    /// so there a deletion counts too.
-    fn empties_hidden_file(&self, tip: &str) -> Result<bool> {
-        if self.record.hidden.is_empty() {
-            return Ok(false);
+    let known = git.values()?;
+    let (mut deletions, mut updates) = (String::new(), String::new());
+    for (name, value) in &order.tracking {
+        match value {
+            _ if name.starts_with(TAGS) && known.contains_key(name) => {}
+            Some(value) => updates += &format!("update {name} {value}\n"),
+            None => deletions += &format!("delete {name}\n"),
         }
-        let commits =
-            self.git.bytes(&["rev-list", tip, "--not", "--branches", "--remotes", "--tags"])?;
-        let raw = self.git.feed(
-            &["diff-tree", "--stdin", "--root", "-r", "-c", "--raw", "--no-abbrev", "-z"],
-            &commits,
-        )?;
-        let empty = self.git.text(&["hash-object", "--stdin"])?;
-        Ok(differences(&raw).iter().any(|change| {
-            let path = Path::new(OsStr::from_bytes(change.path));
-            self.record.hidden.iter().map(Path::new).any(|hidden| {
-                let is_within = path.starts_with(hidden) && path != hidden;
-                (change.object == empty && (is_within || path.file_name() == hidden.file_name()))
-                    || (change.mode == "000000" && is_within)
-            })
-        }))
+    }
+    for commands in [deletions, updates] {
+        git.feed(&["update-ref", "--no-deref", "-m", reason, "--stdin"], commands.as_bytes())?;
+    }
+    Ok(())
+}
+
+impl Delivery<'_> {
+    fn move_refs(&mut self, updates: &RefUpdates) -> Result<()> {
+        let (mut verdicts, mut excess) = (Vec::new(), Vec::new());
+        for update in &updates.changed {
+            if self.host.value_of(&update.name) == Some(&update.after) {
+                self.agree(update);
+            } else if verdicts.len() < MAX_REF_UPDATES {
+                verdicts.push((update, self.host.verdict(update)?));
+            } else {
+                excess.push(update);
+            }
+        }
+        // First: should a crash come between, an index is merely ahead, and the next run catches up.
+        let mut heads = Vec::new();
+        for (id, checkout) in &self.host.checkouts {
+            let head = self.next_head(checkout, updates.heads.get(id), &verdicts);
+            if head.commit != checkout.head.commit {
+                let (from, to) = (checkout.head.commit.as_deref(), head.commit.as_deref());
+                let left =
+                    index::advance(&checkout.git, from, to, checkout.merging.is_some())?.left;
+                self.outcome.remarks.extend(left.map(|paths| format!(
+                    "what you had staged is still staged, and would undo its commits there (`git restore --staged` takes theirs): {paths}"
+                )));
+            }
+            heads.push((id.clone(), head));
+        }
+        for (update, verdict) in verdicts {
+            self.apply(update, verdict)?;
+        }
+        self.keep_all(&excess)?;
+        for (id, head) in heads {
+            self.settle(&id, head, updates)?;
+        }
+        Ok(())
     }
 
-    /// The files in the work tree are those of the branch that the app ended on, so the user goes
-    /// there too, if nothing has happened on this side.
+    /// The files in the work tree are those of the branch that the app is on, so the user goes there
+    /// too, if nothing has happened on this side.
     fn next_head(
         &self,
-        updates: &RefUpdates,
-        verdicts: &[(&RefUpdate, Option<&str>)],
-        outcome: &mut Outcome,
+        checkout: &Checkout,
+        in_box: Option<&(Head, Head)>,
+        verdicts: &[(&RefUpdate, Verdict)],
     ) -> Head {
         let on = |branch: &Option<String>| {
-            let granted = verdicts.iter().find(|(update, objection)| {
-                Some(&update.name) == branch.as_ref() && objection.is_none()
-            });
+            let granted = verdicts
+                .iter()
+                .find(|(update, verdict)| Some(&update.name) == branch.as_ref() && verdict.moves());
             let standing =
-                branch.as_ref().map_or(self.head.commit.as_ref(), |name| self.value_of(name));
+                branch.as_ref().map_or(checkout.head.commit.as_ref(), |it| self.host.value_of(it));
             Head {
                 branch: branch.clone(),
                 commit: granted.map(|(update, _)| &update.after).or(standing).cloned(),
             }
         };
-        let (before, after) = (&updates.head_before, &updates.head_after);
-        let switched = after.branch.as_ref().filter(|name| {
-            name.starts_with(BRANCHES) && after.branch != before.branch && !self.is_current(name)
-        });
-        if let Some(branch) = switched.filter(|_| self.record.moves_branches) {
-            let is_calm =
-                self.head.branch == before.branch && self.merging.is_none() && !self.is_unfinished;
-            let has_stayed = self.head.commit == before.commit || verdicts.is_empty();
-            if is_calm
-                && has_stayed
-                && after.commit.is_some()
-                && on(&after.branch) == *after
-                && !self.is_in_use_elsewhere(branch)
-            {
-                return after.clone();
-            }
-            outcome
-                .remarks
-                .push(format!("your files are as it left them, on its branch {}", short(branch)));
+        if let Some((before, after)) = in_box.filter(|_| self.host.record.moves_branches)
+            && let Some(branch) = after.branch.as_ref().filter(|_| !after.is_at(before))
+            && branch.starts_with(BRANCHES)
+            && checkout.head == *before
+            && !checkout.is_busy()
+            && after.commit.is_some()
+            && on(&after.branch) == *after
+            && !self.host.is_in_use(branch)
+        {
+            return after.clone();
         }
-        on(&self.head.branch)
+        on(&checkout.head.branch)
     }
 
-    fn written_by(&self, update: &RefUpdate) -> Result<Vec<(String, bool)>> {
-        let nothing = || self.git.text(&["hash-object", "-t", "tree", "--stdin"]);
-        let from = update.before.clone().or(self.head.commit.clone()).map_or_else(nothing, Ok)?;
-        let raw = self.git.bytes(&[
-            "diff-tree",
-            "-r",
-            "--raw",
-            "-z",
-            "--diff-filter=d",
-            &from,
-            &update.after,
-        ])?;
+    fn apply(&mut self, update: &RefUpdate, verdict: Verdict) -> Result<()> {
+        let (RefUpdate { name, after, .. }, git) = (update, self.host.git);
+        let why = match verdict {
+            Verdict::Known => return Ok(()),
+            Verdict::Wait(_) if self.host.order.is_live => {
+                self.outcome.is_behind = true;
+                return Ok(());
+            }
+            Verdict::Wait(why) | Verdict::Keep(why) => why,
+            Verdict::Move | Verdict::Rewrite => match self.move_branch(update, verdict) {
+                Ok(()) => return Ok(()),
+                // Most likely the user's git has it locked, and the next round knows more.
+                Err(_) if self.host.order.is_live => {
+                    self.outcome.is_behind = true;
+                    return Ok(());
+                }
+                Err(_) => "git would not move it",
+            },
+        };
+        let earlier = self.outcome.synced.kept.insert(name.clone(), after.clone());
+        if earlier.as_ref() == Some(after) {
+            return Ok(());
+        }
+        self.outcome.starts.extend(update.before.clone().map(|start| (after.clone(), start)));
+        if let Some(kept) =
+            kept::keep(git, &self.reason, &self.place, name, after, earlier.as_ref())?
+        {
+            self.outcome.kept.push(format!("{} ({why})", shown_briefly(kept)));
+        }
+        Ok(())
+    }
+
+    fn move_branch(&mut self, update: &RefUpdate, verdict: Verdict) -> Result<()> {
+        let (RefUpdate { name, after, .. }, git) = (update, self.host.git);
+        let now = self.host.value_of(name).cloned();
+        if let Some(tip) = now.as_ref().filter(|_| verdict == Verdict::Rewrite) {
+            kept::keep_old_tip(git, &self.reason, &self.place, name, tip)?;
+        }
+        let not_kept = format!("--exclude={KEPT_REFS}*");
+        let new_commits = git.lines(&["rev-list", after, "--not", &not_kept, "--all"])?;
+        let written = self.written_between(now.as_ref(), after)?;
+        git.update_ref(&self.reason, name, now.as_deref(), Some(after))?;
+        self.outcome.new_commits.extend(new_commits);
+        self.outcome.written.extend(written);
+        self.outcome.moved.push(short(name));
+        if now.is_none() {
+            self.outcome.synced.made.insert(name.clone());
+        }
+        self.agree(update);
+        Ok(())
+    }
+
+    fn agree(&mut self, RefUpdate { name, after, .. }: &RefUpdate) {
+        self.outcome.synced.refs.insert(name.clone(), Some(after.clone()));
+        self.outcome.synced.kept.remove(name);
+    }
+
+    /// Puts a worktree on `head`, which its index has gone ahead to.
+    fn settle(&mut self, id: &str, head: Head, updates: &RefUpdates) -> Result<()> {
+        let checkout = &self.host.checkouts[id];
+        let git = &checkout.git;
+        if head != checkout.head {
+            let has_arrived = head.branch.as_ref().and_then(|it| git.resolve(it)) == head.commit;
+            if !has_arrived {
+                // The user has committed just now, and the index has gone ahead for nothing.
+                index::advance(git, head.commit.as_deref(), git.head().commit.as_deref(), false)?;
+                return Ok(());
+            }
+            if checkout.merging.is_some() {
+                git.bytes(&["merge", "--quit"])?;
+            }
+        }
+        if !head.is_at(&checkout.head) {
+            git.set_head(&self.reason, &head)?;
+            if id == OWN {
+                self.outcome.synced.switched = head.branch.as_deref().map(short);
+            }
+        }
+        match updates.heads.get(id).filter(|(before, after)| !after.is_at(before)) {
+            Some((_, after)) if after.is_at(&head) => {
+                self.outcome.synced.heads.insert(id.into(), head);
+            }
+            Some((_, Head { branch: Some(branch), .. }))
+                if !self.host.order.is_live && self.host.record.moves_branches =>
+            {
+                let branch = short(branch);
+                self.outcome
+                    .remarks
+                    .push(format!("your files are as it left them, on its branch {branch}"));
+            }
+            _ => {}
+        }
+        Ok(())
+    }
+
+    /// One whose branch could not come across is detached.
+    fn add_worktrees(&mut self, updates: &RefUpdates) -> Result<()> {
+        let git = self.host.git;
+        for (id, worktree) in self.host.order.worktrees.iter().filter(|(_, it)| !it.on_host) {
+            let Some((_, Head { branch, commit: Some(commit) })) = updates.heads.get(id) else {
+                continue;
+            };
+            if git.resolve(&format!("{commit}^{{commit}}")).is_none() {
+                continue;
+            }
+            let refs = git.refs()?;
+            let is_free = |name: &String| {
+                let known = refs.get(name).filter(|_| name.starts_with(BRANCHES));
+                known
+                    .is_some_and(|it| it.object == *commit && !it.is_checked_out && !it.is_symbolic)
+            };
+            let head =
+                Head { branch: branch.clone().filter(is_free), commit: Some(commit.clone()) };
+            worktrees::register(git, id, &worktree.path, &head, &self.reason)?;
+            self.outcome.synced.made.insert(id.clone());
+            self.outcome.synced.heads.insert(id.clone(), head);
+        }
+        Ok(())
+    }
+
+    /// Only those that the app has made in this run, and that the user has not touched.
+    fn delete_branches(&mut self, updates: &RefUpdates) -> Result<()> {
+        let (git, mut left) = (self.host.git, Vec::new());
+        for (name, tip) in updates.deleted.iter().filter(|(it, _)| self.host.refs.contains_key(it))
+        {
+            let is_apps = self.outcome.synced.made.contains(name)
+                && self.host.value_of(name) == Some(tip)
+                && git.refs()?.get(name).is_some_and(|it| !it.is_checked_out);
+            let exclude = format!("--exclude={}", name.trim_start_matches(BRANCHES));
+            let others = [&exclude, "--branches", "--remotes"];
+            if !is_apps || !self.host.loses_only_own(tip, &others)? {
+                left.push(short(name));
+                continue;
+            }
+            if !git.text(&[&["rev-list", "-1", tip, "--not"][..], &others].concat())?.is_empty() {
+                kept::keep_old_tip(git, &self.reason, &self.place, name, tip)?;
+            }
+            git.update_ref(&self.reason, name, Some(tip), None)?;
+            self.outcome.synced.made.remove(name);
+            self.outcome.synced.refs.insert(name.clone(), None);
+        }
+        for name in left.iter().take(3).filter(|_| !self.host.order.is_live) {
+            self.outcome
+                .remarks
+                .push(format!("it deleted the branch {name}, which you still have"));
+        }
+        Ok(())
+    }
+
+    fn conclude(self, updates: &RefUpdates) -> Result<Outcome> {
+        let Self { host, mut outcome, .. } = self;
+        if let Some(what) = &updates.unfinished
+            && host.checkouts[OWN].merging.is_none()
+        {
+            outcome.remarks.push(format!("it left a {} unfinished, which your git knows nothing of; your files may hold conflict markers", shown_briefly(what)));
+        }
+        if updates.passed_over > 0 {
+            outcome
+                .remarks
+                .push(format!("{} more tags or the like were dropped", updates.passed_over));
+        }
+        for object in &host.order.to_push {
+            if host.git.text(&["cat-file", "-t", object])? != "commit" {
+                outcome.why_not_push = Some("that is not a commit".into());
+            } else if empties_hidden_file(host.git, &host.record.hidden, object)? {
+                outcome.why_not_push = Some(EMPTIES.into());
+            }
+        }
+        if host.order.is_live {
+            outcome.host.refs = host.git.values()?;
+            outcome.host.main_head = host.git.main_worktree().map(|main| main.head());
+            let on_host = host.order.worktrees.iter().filter(|(_, it)| it.on_host);
+            for id in on_host.map(|(id, _)| id.as_str()).chain([OWN]) {
+                // A rebase detaches it for a while, and the box is not to follow that.
+                if host.checkouts.get(id).is_some_and(|checkout| checkout.is_unfinished) {
+                    outcome.is_behind = true;
+                    continue;
+                }
+                let mut head = host.git.worktree(id).head();
+                if let Some(branch) = &head.branch {
+                    head.commit = outcome.host.refs.get(branch).cloned();
+                }
+                outcome.host.heads.insert(id.into(), head);
+            }
+        }
+        Ok(outcome)
+    }
+
+    fn written_between(&self, from: Option<&String>, to: &str) -> Result<Vec<(String, bool)>> {
+        let git = self.host.git;
+        let from = from.or(self.host.checkouts[OWN].head.commit.as_ref());
+        let from = from.cloned().map_or_else(|| git.empty_tree(), Ok)?;
+        let raw = git.bytes(&["diff-tree", "-r", "--raw", "-z", "--diff-filter=d", &from, to])?;
         Ok(differences(&raw)
             .iter()
             .map(|change| (String::from_utf8_lossy(change.path).into(), change.mode == "120000"))
             .collect())
     }
 
-    fn reason(&self) -> String {
-        format!("appbox: from {}", self.record.app)
-    }
-
-    /// Only if it still has the value `before`.
-    fn update(&self, name: &str, before: Option<&str>, after: &str) -> Result<()> {
-        self.git
-            .bytes(&[
-                "update-ref",
-                "--no-deref",
-                "-m",
-                &self.reason(),
-                name,
-                after,
-                before.unwrap_or_default(),
-            ])
-            .map(drop)
-    }
-
-    /// Says where, if there are any.
-    fn keep_all(&self, updates: Vec<&RefUpdate>) -> Result<Option<String>> {
-        if updates.is_empty() {
-            return Ok(None);
+    /// In one run of git. While the app runs, they wait for the next round instead.
+    fn keep_all(&mut self, updates: &[&RefUpdate]) -> Result<()> {
+        if updates.is_empty() || self.host.order.is_live {
+            self.outcome.is_behind |= !updates.is_empty();
+            return Ok(());
         }
-        let Record { app, label, .. } = self.record;
-        let place =
-            format!("refs/appbox/{app}/{label}-{}", jiff::Timestamp::now().subsec_microsecond());
-        let command = |update: &&RefUpdate| {
-            format!(
-                "create {place}/{}\0{}\0",
-                update.name.trim_start_matches("refs/"),
-                update.after
-            )
+        let place = kept::unique(&self.place);
+        let command = |RefUpdate { name, after, .. }: &&RefUpdate| {
+            format!("create {place}/{}\0{after}\0", name.trim_start_matches("refs/"))
         };
-        self.git.feed(
+        self.host.git.feed(
             &["update-ref", "--no-deref", "-z", "--stdin"],
             updates.iter().map(command).collect::<String>().as_bytes(),
         )?;
-        Ok(Some(format!("{place}/ (the {} refs after the first {MAX_REF_UPDATES})", updates.len())))
-    }
-
-    fn keep(&self, update: &RefUpdate) -> Result<String> {
-        let Record { app, label, .. } = self.record;
-        let name = update
-            .name
-            .strip_prefix(BRANCHES)
-            .or(update.name.strip_prefix("refs/"))
-            .unwrap_or(&update.name);
-        let mut failure = Error::new("it cannot be named");
-        // Another run may have begun in the same second, and a branch may be called `stash`.
-        for place in (1..=20)
-            .map(|number| if number == 1 { label.clone() } else { format!("{label}-{number}") })
-        {
-            let kept = format!("refs/appbox/{app}/{place}/{name}");
-            match self.update(&kept, None, &update.after) {
-                Err(error) if self.value_of(&kept) != Some(&update.after) => failure = error,
-                _ => return Ok(kept),
-            }
-        }
-        Err(failure)
+        let count = updates.len();
+        self.outcome
+            .kept
+            .push(format!("{place}/ (the {count} refs after the first {MAX_REF_UPDATES})"));
+        Ok(())
     }
 }

@@ -8,15 +8,41 @@ use std::path::{Path, PathBuf};
 use std::process::{Command, Stdio};
 
 use rustix::fs::MemfdFlags;
+use serde::{Deserialize, Serialize};
 
-use super::Head;
 use crate::error::{Context, Error, Result};
 use crate::text::shown_briefly;
+
+pub const BRANCHES: &str = "refs/heads/";
+pub const TRACKING_REFS: &str = "refs/remotes/";
+pub const TAGS: &str = "refs/tags/";
+/// Among worktrees, the project itself.
+pub const OWN: &str = "";
+const UNFINISHED_FILES: [&str; 4] = ["rebase-merge", "rebase-apply", "sequencer", "BISECT_LOG"];
+/// With the reftable backend these are no files.
+const UNFINISHED_REFS: [&str; 2] = ["CHERRY_PICK_HEAD", "REVERT_HEAD"];
+
+#[derive(Default, Clone, PartialEq, Serialize, Deserialize)]
+pub struct Head {
+    pub branch: Option<String>,
+    pub commit: Option<String>,
+}
+
+impl Head {
+    /// Whether both name the same branch, or are detached at the same commit.
+    pub fn is_at(&self, other: &Self) -> bool {
+        self.branch == other.branch && (self.branch.is_some() || self.commit == other.commit)
+    }
+}
 
 #[derive(Clone)]
 pub struct Git {
     program: PathBuf,
+    pub common_dir: PathBuf,
     pub dir: PathBuf,
+    pub work_tree: Option<PathBuf>,
+    /// In place of its own.
+    pub index: Option<PathBuf>,
     /// Where new objects go instead of into the repository.
     pub quarantine: Option<PathBuf>,
     /// One more place to find objects in.
@@ -30,11 +56,36 @@ pub struct Ref {
 }
 
 impl Git {
-    pub fn new(program: &Path, dir: PathBuf) -> Self {
-        Self { program: program.into(), dir, quarantine: None, alternate: None }
+    pub fn new(program: &Path, common_dir: &Path, own_part: &Path) -> Self {
+        Self {
+            program: program.into(),
+            common_dir: common_dir.into(),
+            dir: common_dir.join(own_part),
+            work_tree: None,
+            index: None,
+            quarantine: None,
+            alternate: None,
+        }
     }
 
-    pub fn pipe(&self, args: &[impl AsRef<OsStr>], input: Stdio, output: Stdio) -> Result<Vec<u8>> {
+    pub fn worktree(&self, id: &str) -> Self {
+        let dir = if id == OWN { self.dir.clone() } else { self.common_dir.join(part_of(id)) };
+        Self { dir, ..self.clone() }
+    }
+
+    /// The main worktree, unless this is that.
+    pub fn main_worktree(&self) -> Option<Self> {
+        (self.dir != self.common_dir).then(|| Self { dir: self.common_dir.clone(), ..self.clone() })
+    }
+
+    /// With an index of its own, which is empty.
+    pub fn apart(&self) -> Result<Self> {
+        let index = PathBuf::from("/tmp/index");
+        crate::tree::remove_if_present(&index)?;
+        Ok(Self { index: Some(index), ..self.clone() })
+    }
+
+    pub fn command(&self, args: &[impl AsRef<OsStr>]) -> Command {
         let mut git = Command::new(&self.program);
         git.args(["-c", "core.hooksPath=/dev/null", "-c", "core.fsmonitor=false"]).args(args);
         git.envs(
@@ -44,9 +95,18 @@ impl Git {
         // Otherwise one dangling or misnamed ref stops every command that lists them. None of ours prunes.
         git.env("GIT_REF_PARANOIA", "0");
         git.env("GIT_DIR", &self.dir)
+            .envs(self.index.iter().map(|file| ("GIT_INDEX_FILE", file)))
             .envs(self.alternate.iter().map(|dir| ("GIT_ALTERNATE_OBJECT_DIRECTORIES", dir)))
             .envs(self.quarantine.iter().map(|dir| ("GIT_OBJECT_DIRECTORY", dir)));
-        let outcome = git.stdin(input).stdout(output).output().context("cannot run git")?;
+        if let Some(dir) = &self.work_tree {
+            git.env("GIT_WORK_TREE", dir).current_dir(dir);
+        }
+        git
+    }
+
+    pub fn pipe(&self, args: &[impl AsRef<OsStr>], input: Stdio, output: Stdio) -> Result<Vec<u8>> {
+        let outcome =
+            self.command(args).stdin(input).stdout(output).output().context("cannot run git")?;
         if outcome.status.success() {
             return Ok(outcome.stdout);
         }
@@ -70,6 +130,10 @@ impl Git {
         self.pipe(args, in_memory(input)?.into(), Stdio::piped())
     }
 
+    pub fn empty_tree(&self) -> Result<String> {
+        self.text(&["hash-object", "-t", "tree", "--stdin"])
+    }
+
     pub fn is_ancestor(&self, older: &str, newer: &str) -> bool {
         self.bytes(&["merge-base", "--is-ancestor", older, newer]).is_ok()
     }
@@ -83,6 +147,46 @@ impl Git {
             branch: self.text(&["symbolic-ref", "--quiet", "HEAD"]).ok(),
             commit: self.resolve("HEAD"),
         }
+    }
+
+    /// Whether it is in the middle of a rebase or the like. A merge does not count.
+    pub fn is_unfinished(&self) -> bool {
+        UNFINISHED_FILES.iter().any(|name| self.dir.join(name).exists())
+            || UNFINISHED_REFS.iter().any(|name| self.resolve(name).is_some())
+    }
+
+    pub fn lines(&self, args: &[&str]) -> Result<Vec<String>> {
+        Ok(self.text(args)?.lines().map(Into::into).collect())
+    }
+
+    /// Only if it still has the value `before`. Without a value, it is not there.
+    pub fn update_ref(
+        &self,
+        reason: &str,
+        name: &str,
+        before: Option<&str>,
+        after: Option<&str>,
+    ) -> Result<()> {
+        let start = ["update-ref", "--no-deref", "-m", reason];
+        let change = after.map_or(["-d", name], |after| [name, after]);
+        self.bytes(&[&start[..], &change, &[before.unwrap_or_default()]].concat()).map(drop)
+    }
+
+    pub fn set_head(&self, reason: &str, head: &Head) -> Result<()> {
+        match (&head.branch, &head.commit) {
+            (Some(branch), _) => self.bytes(&["symbolic-ref", "-m", reason, "HEAD", branch]),
+            (None, Some(commit)) => {
+                self.bytes(&["update-ref", "--no-deref", "-m", reason, "HEAD", commit])
+            }
+            (None, None) => Ok(Vec::new()),
+        }
+        .map(drop)
+    }
+
+    /// The refs that are not symbolic, each with its object.
+    pub fn values(&self) -> Result<BTreeMap<String, String>> {
+        let plain = self.refs()?.into_iter().filter(|(_, it)| !it.is_symbolic);
+        Ok(plain.map(|(name, it)| (name, it.object)).collect())
     }
 
     pub fn refs(&self) -> Result<BTreeMap<String, Ref>> {
@@ -101,6 +205,16 @@ impl Git {
         };
         Ok(self.text(&["for-each-ref", format])?.lines().filter_map(parse).collect())
     }
+}
+
+/// From the common directory to a linked worktree's own.
+pub fn part_of(id: &str) -> PathBuf {
+    Path::new("worktrees").join(id)
+}
+
+/// A branch's name for a terminal.
+pub fn short(name: &str) -> String {
+    shown_briefly(name.strip_prefix(BRANCHES).unwrap_or(name))
 }
 
 pub fn in_memory(content: &[u8]) -> Result<File> {
@@ -139,8 +253,4 @@ pub fn differences(raw: &[u8]) -> Vec<Difference<'_>> {
         }
     }
     all
-}
-
-pub fn is_object_id(text: &str) -> bool {
-    matches!(text.len(), 40 | 64) && text.bytes().all(|byte| byte.is_ascii_hexdigit())
 }

@@ -11,3 +11,4 @@ pub const POINTER: &str = "/.appbox/git/pointer";
 pub const BASE: &str = "/.appbox/git/base";
 pub const RECORD: &str = "/.appbox/git/record";
 pub const EXCHANGE: &str = "/.appbox/git/exchange";
+pub const ORDER: &str = "/.appbox/git/order";

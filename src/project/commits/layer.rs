@@ -1,60 +1,36 @@
 //! One run's private git directory, as the host keeps it in `commits/<repository>-<time>/`.
 //!
 //! `git/` is the box's to write. `base/` has the refs as they were at launch, `pinned/` has hard
-//! symlinks to the objects, and `record.json`, which comes last, says where the commits belong.
-//! A layer that nobody holds is from a crash.
+//! links to the objects, and `record.json`, which comes last, says where the commits belong.
+//! `synced.json` has what has crossed since. A layer that nobody holds is from a crash.
 
 use std::collections::BTreeSet;
 use std::ffi::OsString;
 use std::fs::File;
-use std::hash::{DefaultHasher, Hash, Hasher};
-use std::io::{self, Write};
-use std::os::fd::AsFd;
+use std::io::Write;
 use std::os::unix::ffi::OsStrExt;
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 use std::time::SystemTime;
 
-use rustix::fs::{FileType, OFlags};
+use rustix::fs::OFlags;
 use serde::{Deserialize, Serialize};
 
+use super::git::Git;
+use super::messages::{self, Synced};
+use super::skeleton::{REF_PARTS, Skeleton, WORKING_PARTS, fingerprint};
 use super::{git_paths, pinned};
-use crate::dirs::{Dirs, create_private};
+use crate::dirs::Dirs;
 use crate::error::{Context, Error, Result};
 use crate::manifest::Format;
 use crate::names::AppName;
 use crate::project::committing::Committing;
 use crate::project::git::Repository;
 use crate::text::shown;
-use crate::tree::{self, Builder, Copier, Found, LockedDir};
+use crate::tree::{self, LockedDir};
 
 const RECORD: &str = "record.json";
-/// What says which commits there are. None of it grows with the history.
-const REF_PARTS: [&str; 6] =
-    ["HEAD", "refs", "packed-refs", "reftable", "shallow", "logs/refs/stash"];
-/// Where git notes commits that no ref has, and what it has not finished.
-const TRACE_PARTS: [&str; 8] = [
-    "logs/HEAD",
-    "MERGE_HEAD",
-    "MERGE_AUTOSTASH",
-    "CHERRY_PICK_HEAD",
-    "REVERT_HEAD",
-    "rebase-merge",
-    "rebase-apply",
-    "worktrees",
-];
-const WORKING_PARTS: [&str; 10] = [
-    "index",
-    "config.worktree",
-    "description",
-    "hooks",
-    "info",
-    "FETCH_HEAD",
-    "ORIG_HEAD",
-    "MERGE_HEAD",
-    "MERGE_MSG",
-    "MERGE_MODE",
-];
+const SYNCED: &str = "synced.json";
 
 #[derive(Serialize, Deserialize)]
 pub struct Record {
@@ -68,7 +44,7 @@ pub struct Record {
     pub hidden: Vec<OsString>,
     pub moves_branches: bool,
     /// Of the refs, as the app got them.
-    fingerprint: u64,
+    pub fingerprint: u64,
     #[serde(default)]
     work_tree: Option<OsString>,
     /// In place of `own_part` on the host, once the commits are to go to another worktree.
@@ -92,12 +68,27 @@ fn identity_of(dir: &Path) -> Option<Identity> {
 pub struct GitLayer {
     locked: LockedDir,
     pub record: Record,
+    /// Of the host's refs, from before they were copied.
+    pub host_fingerprint: Option<u64>,
 }
 
 impl Record {
     /// The host's git directory that the commits are for.
     pub fn git_dir(&self) -> PathBuf {
-        Path::new(&self.common_dir).join(self.host_part.as_ref().unwrap_or(&self.own_part))
+        Path::new(&self.common_dir).join(self.host_part())
+    }
+
+    pub fn host_part(&self) -> &Path {
+        self.host_part.as_ref().unwrap_or(&self.own_part).as_ref()
+    }
+
+    /// In a helper box: `program` on the git directory at `dir`.
+    pub fn git_at(&self, program: &Path, dir: &str) -> Git {
+        Git::new(program, dir.as_ref(), self.own_part.as_ref())
+    }
+
+    pub fn reason(&self) -> String {
+        format!("appbox: from {}", self.app)
     }
 
     /// Whether the repository is still the one that the box had, and still there.
@@ -123,20 +114,16 @@ impl Record {
             0o600,
         )
     }
-
-    pub fn read(file: &Path) -> Result<Self> {
-        let bytes = std::fs::read(file).with_context(|| format!("cannot read {}", shown(file)))?;
-        serde_json::from_slice(&bytes)
-            .map_err(|error| Error::new(format!("cannot read {}: {error}", shown(file))))
-    }
 }
 
 impl GitLayer {
+    /// `settings` have the last word in its config.
     pub fn create(
         committing: &Committing,
         app: &AppName,
         hidden: &BTreeSet<&Path>,
         moves_branches: bool,
+        settings: &[u8],
     ) -> Result<Self> {
         let Committing { repository, layer, .. } = committing;
         let locked = LockedDir::create(layer.clone())?
@@ -145,9 +132,15 @@ impl GitLayer {
         let source = tree::open_real(&repository.common_dir, OFlags::DIRECTORY)
             .context("cannot open the repository")?;
 
+        let host_fingerprint = fingerprint(&source, |_| {}).ok();
+        let mut linked: Vec<&Repository> =
+            committing.worktrees.iter().chain([repository]).collect();
+        linked.retain(|it| it.git_dir != it.common_dir);
+        let parts: Vec<PathBuf> = linked.iter().map(|it| it.own_part().into()).collect();
+
         let mut base = Skeleton::new(
             &layer.join("base"),
-            own_part,
+            &parts,
             &repository.inert_config(),
             &[git_paths::OBJECTS],
         )?;
@@ -155,19 +148,19 @@ impl GitLayer {
         base.finish()?;
         pinned::link_objects(&repository.common_dir.join("objects"), &layer.join("pinned"))?;
 
-        let config = repository.relocated_config();
+        let config = [&repository.relocated_config(), settings].concat();
         let borrowed = [git_paths::OBJECTS, git_paths::PINNED];
-        let mut own = Skeleton::new(&layer.join("git"), own_part, &config, &borrowed)?;
+        let mut own = Skeleton::new(&layer.join("git"), &parts, &config, &borrowed)?;
         // An untracked secret must not be added either, or the host's next `commit -a` takes it.
         let patterns = hidden.iter().flat_map(|path| exact_pattern(path));
         own.file(
             "info/exclude".as_ref(),
             &repository.excludes().into_iter().chain([b'\n']).chain(patterns).collect::<Vec<u8>>(),
         )?;
-        if !own_part.as_os_str().is_empty() {
+        for worktree in linked {
             own.file(
-                &own_part.join("gitdir"),
-                &[repository.work_tree.join(".git").as_os_str().as_bytes(), b"\n"].concat(),
+                &worktree.own_part().join("gitdir"),
+                &[worktree.work_tree.join(".git").as_os_str().as_bytes(), b"\n"].concat(),
             )?;
         }
         committing
@@ -189,7 +182,7 @@ impl GitLayer {
             own_part: own_part.into(),
             hidden: hidden.iter().map(Into::into).collect(),
             moves_branches,
-            fingerprint: fingerprint(layer, own_part)?,
+            fingerprint: fingerprint_of(layer)?,
             work_tree: Some(repository.work_tree.clone().into()),
             host_part: None,
             identity: identity_of(&repository.common_dir),
@@ -197,12 +190,12 @@ impl GitLayer {
         };
         std::fs::write(layer.join(RECORD), serde_json::to_vec(&record).context(RECORD)?)
             .context("cannot make the box's repository")?;
-        Ok(Self { locked, record })
+        Ok(Self { locked, record, host_fingerprint })
     }
 
     /// For secrets that turn up while a box has the layer at `dir`.
     pub fn hide_during_run(dir: &Path, paths: &[&Path]) -> Result<()> {
-        let mut record = Record::read(&dir.join(RECORD))?;
+        let mut record = messages::read::<Record>(&dir.join(RECORD))?;
         record.hidden.extend(paths.iter().map(Into::into));
         record.write(dir)?;
         // The app can spoil this file, and then only has its branch kept aside.
@@ -224,8 +217,8 @@ impl GitLayer {
             .collect();
         let open = |path: &PathBuf| {
             let locked = LockedDir::take(&path.canonicalize().ok()?)?;
-            match Record::read(&path.join(RECORD)) {
-                Ok(record) => Some(Self { locked, record }),
+            match messages::read::<Record>(&path.join(RECORD)) {
+                Ok(record) => Some(Self { locked, record, host_fingerprint: None }),
                 // Its app never started.
                 Err(_) if path.join(RECORD).metadata().map_or(true, |meta| meta.len() == 0) => {
                     locked.remove().ok().and(None)
@@ -251,7 +244,7 @@ impl GitLayer {
 
     pub fn note_delivered(&mut self, names: Vec<String>) -> Result<()> {
         // The watcher may have added to it.
-        self.record = Record::read(&self.record_file())?;
+        self.record = messages::read::<Record>(&self.record_file())?;
         self.record.delivered.extend(names);
         self.record.write(self.locked.path())
     }
@@ -270,54 +263,40 @@ impl GitLayer {
     }
 
     pub fn has_changed(&self) -> bool {
-        fingerprint(self.locked.path(), self.record.own_part.as_ref()).ok()
-            != Some(self.record.fingerprint)
+        fingerprint_of(self.locked.path()).ok() != Some(self.record.fingerprint)
+    }
+
+    /// One that a power cut has spoiled counts for nothing.
+    pub fn synced(&self) -> Synced {
+        messages::read(&self.path(SYNCED)).unwrap_or_default()
+    }
+
+    pub fn save(&self, synced: &Synced) -> Result<()> {
+        if *synced == self.synced() {
+            return Ok(());
+        }
+        let bytes = serde_json::to_vec(synced).context(SYNCED)?;
+        tree::write_atomically(&self.path(SYNCED), &bytes, 0o600)
+    }
+
+    /// Also for those that the host has got since the launch.
+    pub fn pin_objects(&self) -> Result<()> {
+        pinned::link_objects(
+            &Path::new(&self.record.common_dir).join("objects"),
+            &self.path("pinned"),
+        )
     }
 
     pub fn remove(self) -> Result<()> {
         tree::remove_if_present(&self.record_file())?;
-        self.locked.remove()
+        // A helper box that has just been killed may still be adding a file.
+        let path = self.locked.path().to_owned();
+        self.locked.remove().or_else(|_| tree::remove_path(&path))
     }
 }
 
-fn fingerprint(layer: &Path, own_part: &Path) -> Result<u64> {
-    let mut stamps = BTreeSet::new();
-    tree::walk(
-        File::open(layer.join("git")).context("cannot open the box's repository")?,
-        |found| {
-            let is_wanted = (is_part(found, own_part, &REF_PARTS)
-                || is_part(found, own_part, &TRACE_PARTS))
-                && found.name != "index";
-            if is_wanted && found.kind() != FileType::Directory {
-                let stat = &found.stat;
-                stamps.insert((
-                    found.path.to_owned(),
-                    stat.st_ino,
-                    stat.st_size,
-                    stat.st_ctime,
-                    stat.st_ctime_nsec,
-                ));
-            }
-            Ok(is_wanted)
-        },
-    )?;
-    // Should another release hash otherwise, the layer is merely looked into for nothing.
-    let mut hasher = DefaultHasher::new();
-    stamps.hash(&mut hasher);
-    Ok(hasher.finish())
-}
-
-/// Whether it is, lies in or leads to one of `parts`, of the repository or of this worktree.
-fn is_part(found: &Found<'_>, own_part: &Path, parts: &[&str]) -> bool {
-    let is_directory = found.kind() == FileType::Directory;
-    let path = found.path.strip_prefix(own_part).unwrap_or(found.path);
-    let is_shared_index =
-        parts.contains(&"index") && path.as_os_str().as_bytes().starts_with(b"sharedindex.");
-    let is_named = parts
-        .iter()
-        .any(|part| path.starts_with(part) || (is_directory && Path::new(part).starts_with(path)));
-    (is_named || is_shared_index || (is_directory && own_part.starts_with(found.path)))
-        && !found.name.as_bytes().ends_with(b".lock")
+fn fingerprint_of(layer: &Path) -> Result<u64> {
+    fingerprint(File::open(layer.join("git")).context("cannot open the box's repository")?, |_| {})
 }
 
 /// A line for `info/exclude`. No pattern can spell a line break, so there `?` stands in.
@@ -328,67 +307,4 @@ fn exact_pattern(path: &Path) -> Vec<u8> {
         _ => vec![byte],
     });
     [b'/'].into_iter().chain(spelled).chain([b'\n']).collect()
-}
-
-/// A git directory being made. What it is given first stays, whatever is copied in later.
-pub(super) struct Skeleton<'a> {
-    copier: Copier,
-    own_part: &'a Path,
-}
-
-impl<'a> Skeleton<'a> {
-    pub fn new(dir: &Path, own_part: &'a Path, config: &[u8], borrowed: &[&str]) -> Result<Self> {
-        create_private(dir)?;
-        let copier =
-            Copier::new(File::open(dir).with_context(|| format!("cannot open {}", shown(dir)))?)?;
-        let mut skeleton = Self { copier, own_part };
-        skeleton.file("config".as_ref(), config)?;
-        skeleton
-            .file("objects/info/alternates".as_ref(), (borrowed.join("\n") + "\n").as_bytes())?;
-        ["refs", "objects/pack"]
-            .into_iter()
-            .try_for_each(|dir| skeleton.directory(dir.as_ref()).map(drop))
-            .context("cannot make a repository")?;
-        if !own_part.as_os_str().is_empty() {
-            skeleton.file(&own_part.join("commondir"), b"../..\n")?;
-        }
-        Ok(skeleton)
-    }
-
-    fn directory(&mut self, path: &Path) -> io::Result<tree::Place> {
-        path.iter()
-            .try_fold(Builder::ROOT, |place, name| self.copier.builder.directory(place, name, None))
-    }
-
-    fn file(&mut self, path: &Path, content: &[u8]) -> Result<()> {
-        let mut write = || {
-            let place = self.directory(path.parent().unwrap_or(path))?;
-            self.copier
-                .builder
-                .file(place, path.file_name().unwrap_or_default())?
-                .write_all(content)
-        };
-        write().with_context(|| format!("cannot write the box's {}", shown(path)))
-    }
-
-    fn copy(&mut self, source: impl AsFd, parts: &[&str]) -> Result<()> {
-        // Hooks are often symlinks. A symlink or a FIFO among the refs would only mislead or stall git.
-        let is_plain = |found: &Found<'_>| {
-            matches!(found.kind(), FileType::RegularFile | FileType::Directory)
-                || found.path.starts_with("hooks")
-        };
-        let wanted = |found: &Found<'_>| is_part(found, self.own_part, parts) && is_plain(found);
-        self.copier
-            .tree(source, Builder::ROOT, wanted)
-            .map_err(|error| error.within("cannot copy from the repository"))
-    }
-
-    /// Also those of the worktrees that the app has added.
-    pub fn copy_refs(&mut self, source: impl AsFd) -> Result<()> {
-        self.copy(source, &[&REF_PARTS[..], &["worktrees"]].concat())
-    }
-
-    pub fn finish(self) -> Result<()> {
-        self.copier.finish()
-    }
 }

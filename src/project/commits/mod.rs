@@ -1,29 +1,40 @@
-//! `git = "commit"`: a private repository for one run, and bringing its commits across.
+//! `git = "commit"`: a private repository for one run, kept in step with the user's.
 //!
-//! The box gets a git directory of its own, which borrows the host's objects. Afterwards two more
-//! boxes run, one after the other. The first sees only that directory, and turns what is new in it
-//! into a pack and a list of ref updates. The second sees the real repository, and believes neither.
+//! The box gets a git directory of its own, which borrows the host's objects. Three helper boxes keep
+//! the two in step, one after the other. `collect` sees only that directory, and turns what is new in
+//! it into a pack and a list of ref updates. `deliver` sees the real repository, and believes neither.
+//! `refresh` sees only the private directory again, and moves its refs to where the user's are.
 
 mod git;
 pub mod git_paths;
 mod pinned;
 mod index;
+mod messages;
+mod kept;
+mod skeleton;
 mod layer;
 mod lfs;
 mod traces;
 mod verify;
+mod worktrees;
+mod judge;
 mod deliver;
 mod collect;
+mod refresh;
+mod files;
+mod merge;
+mod take;
 
 use std::path::Path;
 
-use serde::{Deserialize, Serialize};
-
-pub use self::deliver::Outcome;
 use self::git::Git;
+pub use self::git::{BRANCHES, TAGS, TRACKING_REFS, in_memory};
 pub use self::layer::GitLayer;
 use self::layer::Record;
-use crate::error::{Context, Result};
+pub use self::messages::{FileChange, History, Job, KeptRef, Order, Outcome, Task};
+pub use self::skeleton::{copy_of_refs, fingerprint};
+pub use self::worktrees::survey_worktrees;
+use crate::error::Result;
 
 /// So that no object that an app has crafted keeps git busy for ever.
 const STEP_TIMEOUT_SECONDS: u32 = 300;
@@ -37,57 +48,46 @@ pub enum Step {
     /// The same, after a failure: without the refs whose objects are unsound.
     CollectSound,
     Deliver,
-}
-
-/// What the first box says that the app has done.
-#[derive(Serialize, Deserialize)]
-struct RefUpdates {
-    changed: Vec<RefUpdate>,
-    deleted: Vec<String>,
-    /// Such as "merge".
-    unfinished: Option<String>,
-    /// Refs other than branches that were too many to keep.
-    passed_over: usize,
-    head_before: Head,
-    head_after: Head,
-}
-
-#[derive(Serialize, Deserialize)]
-struct RefUpdate {
-    /// A whole ref name, or `HEAD`, or a stash's.
-    name: String,
-    before: Option<String>,
-    after: String,
-}
-
-#[derive(Clone, PartialEq, Serialize, Deserialize)]
-struct Head {
-    branch: Option<String>,
-    commit: Option<String>,
+    Refresh,
+    /// A [`Task`] in the user's repository, which needs no layer.
+    Task,
 }
 
 impl Step {
     /// Inside its box.
     pub fn perform(self, git: &Path) -> Result<Outcome> {
         nix::unistd::alarm::set(STEP_TIMEOUT_SECONDS);
-        let record = Record::read(git_paths::RECORD.as_ref())?;
-        let at = |dir: &Path| Git::new(git, dir.join(&record.own_part));
-        match self {
-            Self::Prepare => {
-                let paths = std::fs::read(git_paths::EXCHANGE)
-                    .context("cannot read the hidden files' names")?;
-                let git = at(git_paths::LAYER.as_ref());
-                git.feed(&["update-index", "--skip-worktree", "-z", "--stdin"], &paths)?;
-                // A sparse checkout sets and clears that flag as it likes.
-                let own = Path::new(git_paths::LAYER).join(&record.own_part);
-                if own.join("info/sparse-checkout").exists() {
-                    git.feed(&["update-index", "--assume-unchanged", "-z", "--stdin"], &paths)?;
-                }
-                Ok(Outcome::default())
-            }
-            Self::Collect => collect::run(&record, at, false),
-            Self::CollectSound => collect::run(&record, at, true),
-            Self::Deliver => deliver::run(&record, &Git::new(git, record.git_dir())),
-        }
+        let work: fn(&Record, &Order, &Path) -> Result<Outcome> = match self {
+            Self::Prepare => prepare,
+            Self::Collect => |record, order, git| collect::run(record, order, git, false),
+            Self::CollectSound => |record, order, git| collect::run(record, order, git, true),
+            Self::Deliver => deliver::run,
+            Self::Refresh => refresh::run,
+            Self::Task => return do_task(&messages::read(git_paths::ORDER.as_ref())?, git),
+        };
+        let record = messages::read(git_paths::RECORD.as_ref())?;
+        work(&record, &messages::read(git_paths::ORDER.as_ref())?, git)
     }
+}
+
+fn prepare(record: &Record, order: &Order, git: &Path) -> Result<Outcome> {
+    for (id, paths) in &order.hidden_files {
+        index::pass_over(&record.git_at(git, git_paths::LAYER).worktree(id), paths)?;
+    }
+    Ok(Outcome::default())
+}
+
+fn do_task(task: &Task, program: &Path) -> Result<Outcome> {
+    let mut git = Git::new(program, &task.common_dir, &task.own_part);
+    if let Job::Take { .. } | Job::Write(_) = task.job {
+        git.work_tree = Some(task.work_tree.clone());
+    }
+    let mut outcome = Outcome::default();
+    match &task.job {
+        Job::List => outcome.kept_refs = kept::list(&git)?,
+        Job::Take { name, history, hidden } => return take::run(&git, name, history, hidden),
+        Job::Write(changes) => files::write(&git, changes)?,
+        Job::AddWorktree { branch } => worktrees::add(&git, &task.work_tree, branch)?,
+    }
+    Ok(outcome)
 }

@@ -15,7 +15,7 @@ use crate::tree;
 /// git packs its loose objects before there are so many. Each costs a launch about 15 µs.
 const MAX_LOOSE: usize = 10_000;
 
-/// Makes hard links in the new directory `pinned`, as far as the filesystem allows that.
+/// Makes hard links in the directory `pinned`, as far as the filesystem allows that.
 pub fn link_objects(objects: &Path, pinned: &Path) -> Result<()> {
     create_private(pinned)?;
     let open = |path| tree::open_real(path, OFlags::DIRECTORY);
@@ -33,7 +33,8 @@ pub fn link_objects(objects: &Path, pinned: &Path) -> Result<()> {
         };
         match (found.depth, found.kind()) {
             (0, FileType::Directory) if is_wanted => {
-                return Ok(rustix::fs::mkdirat(&target, found.name, Mode::RWXU).is_ok());
+                let made = rustix::fs::mkdirat(&target, found.name, Mode::RWXU);
+                return Ok(matches!(made, Ok(()) | Err(Errno::EXIST)));
             }
             (1, FileType::RegularFile) if is_wanted => {}
             _ => return Ok(false),

@@ -8,7 +8,8 @@ use std::path::Path;
 
 use rustix::fs::OFlags;
 
-use super::git::{Git, is_object_id};
+use super::git::Git;
+use crate::project::git::payload::is_object_id;
 use crate::tree;
 
 const MAX_REFLOG_BYTES: u64 = 16 << 20;

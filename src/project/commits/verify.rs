@@ -4,7 +4,6 @@ use std::fs::File;
 use std::path::Path;
 use std::process::Stdio;
 
-use super::RefUpdate;
 use super::git::Git;
 use super::git_paths::{EXCHANGE, OBJECTS};
 use crate::dirs::create_private;
@@ -17,8 +16,8 @@ pub fn open_pack() -> Result<File> {
     File::open(Path::new(EXCHANGE).join("pack")).context("cannot read the pack")
 }
 
-/// Whether it is well-formed, and with the host's objects holds all that `updates` need.
-pub fn check_pack(git: &Git, updates: &[RefUpdate]) -> Result<()> {
+/// Whether it is well-formed, and with the host's objects holds all that `tips` need.
+pub fn check_pack(git: &Git, tips: &[&String]) -> Result<()> {
     let quarantine = Path::new(QUARANTINE);
     tree::remove_path(quarantine)?;
     ["info", "pack"].into_iter().try_for_each(|dir| create_private(&quarantine.join(dir)))?;
@@ -27,7 +26,7 @@ pub fn check_pack(git: &Git, updates: &[RefUpdate]) -> Result<()> {
     let mut apart = git.clone();
     apart.quarantine = Some(quarantine.into());
     apart.pipe(&["index-pack", "--stdin", "--strict"], open_pack()?.into(), Stdio::null())?;
-    let tips: String = updates.iter().map(|update| format!("{}\n", update.after)).collect();
+    let tips: String = tips.iter().map(|tip| format!("{tip}\n")).collect();
     apart
         .feed(&["rev-list", "--objects", "--quiet", "--stdin", "--not", "--all"], tips.as_bytes())
         .map(drop)

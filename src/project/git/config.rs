@@ -78,6 +78,11 @@ impl GitConfig {
         self.values().filter(|(known, _)| *known == key).last().map(|(_, value)| value)
     }
 
+    pub fn is_true(&self, key: &str) -> bool {
+        let value = self.get(key).unwrap_or_default();
+        ["true", "yes", "on", "1"].iter().any(|word| value.eq_ignore_ascii_case(word))
+    }
+
     /// Those that hold on every branch.
     pub fn values(&self) -> impl Iterator<Item = (&str, &OsStr)> {
         self.entries.iter().filter_map(|entry| match entry {

@@ -2,6 +2,7 @@
 
 pub mod config;
 pub mod index;
+pub mod payload;
 mod user;
 
 use std::collections::{BTreeMap, BTreeSet, HashSet};
@@ -15,7 +16,7 @@ use crate::machine::{read_real, resolve_existing};
 use crate::text::{fits_glob, shown, stable_hash};
 use crate::tree::SETTINGS_LIMIT;
 
-const POINTER_LIMIT: u64 = 8192;
+pub const POINTER_LIMIT: u64 = 8192;
 /// About two million files.
 const INDEX_LIMIT: u64 = 256 << 20;
 
@@ -64,6 +65,7 @@ const OWN_ENTRIES: [&str; 29] = [
     "*.lock",
     "*.new",
 ];
+const MAX_ALTERNATES: usize = 16;
 const MAX_ENTRIES_OF_TOOLS: usize = 16;
 
 #[derive(Debug, Clone)]
@@ -118,6 +120,27 @@ impl Repository {
             .then(|| at(&git_dir, &git_dir))
     }
 
+    /// The git directory that the file `work_tree/.git` names, which need not exist.
+    pub fn named_by(work_tree: &Path) -> Option<PathBuf> {
+        let bytes = read_real(&work_tree.join(".git"), POINTER_LIMIT).ok()?;
+        Some(OsStr::from_bytes(bytes.strip_prefix(b"gitdir: ")?.trim_ascii_end()).into())
+    }
+
+    /// The directories whose objects it borrows.
+    pub fn alternates(&self) -> Vec<PathBuf> {
+        let (mut found, mut at) = (vec![self.common_dir.join("objects")], 0);
+        while let Some(objects) = found.get(at).filter(|_| at <= MAX_ALTERNATES).cloned() {
+            let list =
+                read_real(&objects.join("info/alternates"), POINTER_LIMIT).unwrap_or_default();
+            let lines = list.split(|&byte| byte == b'\n').filter(|line| !line.is_empty());
+            let named =
+                lines.filter_map(|line| resolve_existing(&objects.join(OsStr::from_bytes(line))));
+            found.extend(named.map(|it| it.real).filter(|real| real.ends_with("objects")));
+            at += 1;
+        }
+        found.split_off(1)
+    }
+
     /// What a linked worktree's or a submodule's git directory says is its work tree.
     pub fn work_tree_named_in(git_dir: &Path) -> Option<PathBuf> {
         match read_pointer(&git_dir.join("gitdir"), "", git_dir) {
@@ -126,7 +149,7 @@ impl Repository {
         }
     }
 
-    fn config(&self, home: &Path) -> GitConfig {
+    pub fn config(&self, home: &Path) -> GitConfig {
         let mut config = GitConfig::default();
         let setting =
             Setting { home, git_dirs: std::slice::from_ref(&self.git_dir), remote_urls: &[] };

@@ -5,7 +5,7 @@ use std::path::{Path, PathBuf};
 
 use super::Repository;
 use super::config::{ConfigEntry, GitConfig, Setting};
-use crate::machine::resolve_existing;
+use crate::machine::{Machine, resolve_existing};
 
 const IDENTITY: [&str; 2] = ["user.name", "user.email"];
 /// Bounds `GIT_CONFIG_COUNT`.
@@ -45,6 +45,11 @@ impl UserConfig {
         }
         config.entries.extend(from_variables());
         Self { home: home.into(), config_dir, config }
+    }
+
+    /// Whether no box has been able to write any of its files.
+    pub fn is_trusted(&self, machine: &Machine) -> bool {
+        self.config.files.iter().all(|file| !file.exists() || machine.is_out_of_boxes_reach(file))
     }
 }
 

@@ -4,11 +4,11 @@ use rustix::process::Signal;
 
 use crate::support::*;
 
-const COMMIT: &[&str] = &["--git", "commit"];
+pub const COMMIT: &[&str] = &["--git", "commit"];
 
 /// Returns what appbox said.
 #[track_caller]
-fn work(world: &World, dir: &str, script: &str) -> String {
+pub fn work(world: &World, dir: &str, script: &str) -> String {
     world
         .boxed(COMMIT, &format!("exec 2>&1; set -e; {script}"))
         .current_dir(world.path(dir))
@@ -16,15 +16,11 @@ fn work(world: &World, dir: &str, script: &str) -> String {
         .stderr
 }
 
-fn commit(name: &str) -> String {
-    format!("echo {name} > {name}; git add {name}; git commit -qm {name} {name}")
-}
-
 /// The branch, its subjects, the status and what is kept aside, once the repository has proved sound.
 #[track_caller]
-fn state(world: &World, dir: &str) -> String {
+pub fn state(world: &World, dir: &str) -> String {
     let script = "git fsck --strict --no-dangling 2>&1 | grep -v '^notice' || true; git branch --show-current; git log --format=%s; git status --short
-        git for-each-ref --format='%(refname:lstrip=4)=%(subject)' refs/appbox; ls ~/.local/share/appbox/commits";
+        git for-each-ref --format='%(refname:lstrip=3)=%(subject)' refs/appbox | sed '/-replaced/d; s|[^/]*/||'; ls ~/.local/share/appbox/commits";
     world.host(&format!("cd {dir}; {script}")).trim().replace('\n', "|")
 }
 
@@ -36,7 +32,6 @@ fn a_commit_arrives_quietly_with_the_index_in_step_and_staged_work_kept() {
     world.host("echo later > later; git add later");
     let script = "git rm -rq dir; echo file > dir; echo more >> README; chmod +x README; git add dir README; git reset -q staged; git commit -qm second";
     assert_eq!(live.ask(&format!("{script}; {}", commit("third"))), "");
-    assert_eq!(world.host("git log -1 --format=%s"), "dir\n");
     assert_eq!(live.0.finish().stderr, "");
     assert_eq!(state(&world, "."), "main|third|second|dir|first|A  later|A  staged");
     assert_eq!(
@@ -142,15 +137,24 @@ fn a_flood_of_tags_keeps_no_commit_from_arriving() {
 fn of_racing_commits_the_hosts_wins_and_then_the_first_boxs() {
     let world = World::with_git();
     let mut outrun = world.live(COMMIT);
-    world.host(&commit("host"));
-    let (mut first, mut second) = (world.live(COMMIT), world.live(COMMIT));
-    for (live, name) in [(&mut outrun, "outrun"), (&mut first, "won"), (&mut second, "lost")] {
-        live.ask(&format!("git commit -q --allow-empty -m {name}"));
-    }
+    let mut later = Vec::new();
+    world.with_index_locked(|| {
+        outrun.ask("git commit -q --allow-empty -m outrun");
+        world.in_locked_index("git commit -q --allow-empty -m host");
+        for name in ["one", "two"] {
+            let mut live = world.live(COMMIT);
+            live.ask(&format!("git commit -q --allow-empty -m {name}"));
+            later.push(live);
+        }
+    });
     outrun.0.finish().stderr.has("your branch moved");
-    assert_eq!(first.0.finish().stderr, "");
-    second.0.finish().stderr.has("your branch moved");
-    state(&world, ".").has("main|won|host|first|main=").has("=outrun").has("=lost");
+    let said: Vec<String> = later.iter_mut().map(|live| live.0.finish().stderr).collect();
+    let (won, lost) = if said[0].is_empty() { ("one", "two") } else { ("two", "one") };
+    assert_eq!(said.concat().has("your branch moved").lines().count(), 1);
+    state(&world, ".")
+        .has(&format!("main|{won}|host|first|main="))
+        .has("=outrun")
+        .has(&format!("={lost}"));
 }
 
 #[test]
@@ -222,12 +226,12 @@ fn objects_that_are_malformed_forged_or_missing_never_come_across() {
 fn after_a_crash_the_next_run_recovers_the_commits() {
     let world = World::with_git();
     let mut live = world.live(COMMIT);
+    // While the user's own git is at work, they wait.
+    world.write(".git/index.lock", "");
     live.ask(&commit("second"));
     assert_eq!(world.boxed(&[], "true").ok().stderr, "");
     live.0.signal(Signal::KILL);
     live.0.finish();
-    // And while the user's own git is at work, they wait.
-    world.write(".git/index.lock", "");
     world.boxed(&[], "true").ok().stderr.has("index.lock");
     world.host("rm .git/index.lock");
     let outcome = world.boxed(&[], "git log -1 --format=%s").ok();
@@ -306,7 +310,7 @@ fn it_works_in_every_layout_of_repository() {
     work(
         &world,
         ".",
-        "git commit -qam pointer; for other in lib inner; do git -C $other log -1; if git -C $other commit --allow-empty -m x; then exit 1; fi; done",
+        "git commit -qam pointer; git -C lib log -1; ! git -C lib commit --allow-empty -m x",
     );
     assert_eq!(state(&world, "."), "main|pointer|lib|first");
     assert_eq!(work(&world, "../lib/..", "test ! -e .git"), "");
@@ -369,8 +373,10 @@ fn nothing_that_the_host_does_to_its_refs_or_objects_keeps_a_commit_from_arrivin
         let world = World::with_git();
         world.host(before);
         let mut live = world.live(COMMIT);
-        live.ask(&format!("{inside}; touch second; git add second; git commit -qm second"));
-        world.host(meanwhile);
+        world.with_index_locked(|| {
+            live.ask(&format!("{inside}; touch second; git add second; git commit -qm second"));
+            world.host(meanwhile);
+        });
         assert_eq!(live.0.finish().stderr, "", "{before}; {inside}");
         let check = "rm -f .git/refs/heads/dangling .git/refs/heads/main?2; git fsck --no-dangling; git log --format=%s; git status --short";
         assert_eq!(world.host(check), log);
@@ -384,8 +390,10 @@ fn git_goes_on_working_inside_after_the_host_has_pruned_its_branch() {
         "git update-ref refs/remotes/origin/x $(git commit-tree -p HEAD -m fetched HEAD^{tree})",
     );
     let mut live = world.live(COMMIT);
-    live.ask("git merge -q origin/x");
-    world.host("git update-ref -d refs/remotes/origin/x; git gc -q --prune=now");
+    world.with_index_locked(|| {
+        live.ask("git merge -q origin/x");
+        world.host("git update-ref -d refs/remotes/origin/x; git gc -q --prune=now");
+    });
     live.ask(&commit("second"));
     live.0.finish();
     assert_eq!(state(&world, "."), "main|second|fetched|first");
@@ -395,9 +403,11 @@ fn git_goes_on_working_inside_after_the_host_has_pruned_its_branch() {
 fn waiting_commits_do_not_go_to_a_clone_that_has_taken_their_projects_place() {
     let world = World::with_git();
     let mut live = world.live(COMMIT);
-    live.ask(&commit("second"));
-    live.0.signal(Signal::KILL);
-    live.0.finish();
+    world.with_index_locked(|| {
+        live.ask(&commit("second"));
+        live.0.signal(Signal::KILL);
+        live.0.finish();
+    });
     world.host("cd ..; mv shop old; git clone -q old shop");
     world.boxed(&[], "true").ok().stderr.has("NOT brought across");
     world.appbox(&["list"]).ok().stderr.has("appbox recover --from");
@@ -443,8 +453,13 @@ fn one_unsound_branch_blocks_no_other() {
 fn a_flood_of_branches_keeps_no_commit_from_arriving() {
     let world = World::with_git();
     let flood = "seq 1001 | sed 's|.*|create refs/heads/a& HEAD|' | git update-ref --stdin";
-    work(&world, ".", &format!("{flood}; {}", commit("second")))
-        .has("the 2 refs after the first 1000");
+    let mut live = world.live(COMMIT);
+    world.with_index_locked(|| {
+        live.ask(&format!("{flood}; {}", commit("second")));
+        live.0.signal(Signal::KILL);
+        live.0.finish();
+    });
+    world.appbox(&["recover"]).ok_in_time().stderr.has("the 2 refs after the first 1000");
     assert_eq!(
         world.host("git log --format=%s; git for-each-ref | wc -l"),
         "second\nfirst\n1002\n"
@@ -454,19 +469,10 @@ fn a_flood_of_branches_keeps_no_commit_from_arriving() {
 #[test]
 #[ignore = "needs git 2.45 or later, linked as git-with-reftable"]
 fn a_reftable_repository_loses_nothing_either() {
-    let world = World::with_git();
-    let git = program("git-with-reftable").canonicalize().unwrap();
-    let host = |script: &str| {
-        world.host(&format!("PATH={}:$PATH; {script}", git.parent().unwrap().display()))
-    };
-    let work = |script: &str| {
-        let path = world.path_with(git.parent().unwrap().to_str().unwrap());
-        world.boxed(COMMIT, &format!("exec 2>&1; set -e; {script}")).env("PATH", path).ok().stderr
-    };
-    host(
-        "rm -rf .git; git init -qb main --ref-format=reftable; git add .; git commit -qm first
-          git checkout -q --detach; git commit -q --allow-empty -m users; git checkout -q main",
-    );
+    let world = World::with_reftable();
+    let (host, work) =
+        (|script: &str| world.host(script), |script: &str| work(&world, ".", script));
+    host("git checkout -q --detach; git commit -q --allow-empty -m users; git checkout -q main");
     work(&format!("git checkout -q --detach; {}; git checkout -q main", commit("detached")))
         .has("kept as");
     work("git worktree add -q --detach /tmp/w; git -C /tmp/w commit -q --allow-empty -m added")
@@ -490,9 +496,11 @@ fn the_index_is_clean_after_an_intent_to_add_and_after_many_boxes_at_once() {
     assert_eq!(state(&world, "."), "main|second|first");
 
     let mut boxes: Vec<Live> = (0..12).map(|_| world.live(COMMIT)).collect();
-    for (number, live) in boxes.iter_mut().enumerate() {
-        live.ask(&commit(&format!("file{number}")));
-    }
+    world.with_index_locked(|| {
+        for (number, live) in boxes.iter_mut().enumerate() {
+            live.ask(&commit(&format!("file{number}")));
+        }
+    });
     boxes.iter_mut().for_each(|live| drop(live.0.child.stdin.take()));
     boxes.iter_mut().for_each(|live| drop(live.0.finish()));
     let counts =
@@ -520,6 +528,7 @@ fn work_that_waits_for_a_renamed_project_is_named_and_can_be_had() {
     world.inside(&["--review"], "echo reviewed >> README");
     world.host("git clone -q . ../dropped; cd ../dropped; $APPBOX exec --review touch x; cd ..; rm -rf dropped");
     let mut live = world.live(COMMIT);
+    world.write(".git/index.lock", "");
     live.ask(&commit("second"));
     world
         .appbox(&["list"])
@@ -529,7 +538,7 @@ fn work_that_waits_for_a_renamed_project_is_named_and_can_be_had() {
         .lacks("commits of");
     live.0.signal(Signal::KILL);
     live.0.finish();
-    world.host("mv ~/src/shop ~/src/store");
+    world.host("rm .git/index.lock; mv ~/src/shop ~/src/store");
 
     let in_store = |args: &[&str]| {
         let mut command = world.appbox(args);

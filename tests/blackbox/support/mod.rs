@@ -1,4 +1,6 @@
 mod compositor;
+mod forge;
+mod git;
 mod homes;
 mod net;
 mod process;
@@ -13,6 +15,8 @@ mod world;
 use std::time::{Duration, Instant};
 
 pub use compositor::{Compositor, Manner};
+pub use forge::Forge;
+pub use git::commit;
 pub use homes::{AWKWARD_HOME, LIST_HOME};
 pub use net::{Inside, Wire, unused_port};
 pub use process::{

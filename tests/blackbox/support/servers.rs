@@ -223,13 +223,17 @@ impl Authority {
 
     /// Saves its certificate as `~/ca.pem`.
     pub fn new(world: &World) -> Self {
+        Self::saved_as(world, "~/ca.pem")
+    }
+
+    pub fn saved_as(world: &World, path: &str) -> Self {
         let mut params = CertificateParams::default();
         params.distinguished_name.push(DnType::CommonName, "test authority");
         params.is_ca = IsCa::Ca(BasicConstraints::Unconstrained);
         params.key_usages = vec![KeyUsagePurpose::KeyCertSign];
         let authority =
             Self(CertifiedIssuer::self_signed(params, KeyPair::generate().unwrap()).unwrap());
-        world.write("~/ca.pem", authority.0.pem());
+        world.write(path, authority.0.pem());
         authority
     }
 

@@ -42,7 +42,7 @@ pub struct World {
     /// `~/src/shop`, where commands start.
     pub project: PathBuf,
     /// The end of `PATH`.
-    system_path: String,
+    pub(super) system_path: String,
 }
 
 impl World {

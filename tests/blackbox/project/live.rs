@@ -1,0 +1,216 @@
+//! While a box runs, its git and the user's stay in step.
+
+use super::commits::{COMMIT, state};
+use crate::support::*;
+
+/// The branch, its subjects and the status.
+pub const SEEN: &str = "git branch --show-current; git log --format=%s; git status --short";
+
+fn commits_and_switches_cross_both_ways(world: &World) {
+    let mut live = world.live(COMMIT);
+    assert_eq!(live.ask(&commit("its")), "");
+    world.awaits(SEEN, "main|its|first");
+    world.host(&commit("mine"));
+    live.awaits(SEEN, "main|mine|its|first");
+
+    assert_eq!(live.ask(&format!("git checkout -qb topic; {}", commit("more"))), "");
+    world.awaits(SEEN, "topic|more|mine|its|first");
+    for (script, expected) in [
+        ("git checkout -q main", "main|mine|its|first"),
+        ("git checkout -q --detach HEAD~", "its|first"),
+        ("git checkout -qb new; git commit -q --amend -m amended", "new|amended|first"),
+        ("git reset -q --hard topic", "new|more|mine|its|first"),
+    ] {
+        world.host(script);
+        live.awaits(SEEN, expected);
+    }
+    world.host("git branch -qD topic; git tag v1; git update-ref refs/remotes/origin/deep/x main");
+    live.awaits("git for-each-ref --format='%(refname:lstrip=2)'", "main|new|origin/deep/x|v1");
+    live.0.finish().stderr.lacks("kept");
+    assert_eq!(state(world, "."), "new|more|mine|its|first");
+}
+
+fn the_apps_own_unpushed_commits_can_be_rewritten(world: &World) {
+    // They stay its own from one run to the next.
+    world.inside(COMMIT, &commit("one"));
+    let mut live = world.live(COMMIT);
+    live.ask("git commit -q --amend -m two");
+    world.awaits(SEEN, "main|two|first");
+    live.ask(&format!("git checkout -qb topic HEAD~; {}", commit("three")));
+    world.awaits(SEEN, "topic|three|first");
+    live.ask("git rebase -q main");
+    world.awaits(SEEN, "topic|three|two|first");
+    let listed = world.json(&["commits"]);
+    let old_tips: Vec<String> = (listed.as_array().unwrap().iter())
+        .map(|it| format!("{} {} {}", it["state"], it["of"], it["subject"]).replace('"', ""))
+        .collect();
+    assert_eq!(old_tips, ["replaced main one", "replaced topic three"]);
+
+    // Not once they are pushed.
+    world.host("git update-ref refs/remotes/origin/topic topic");
+    live.ask("git commit -q --amend -m four");
+    world.awaits("$APPBOX commits | grep -c '^kept.*four'", "1");
+    assert_eq!(live.0.finish().stderr.has("history was rewritten").matches("kept as").count(), 1);
+    assert_eq!(world.host("git log -1 --format=%s"), "three\n");
+}
+
+fn each_side_waits_for_the_others_rebase(world: &World) {
+    world.host("git checkout -qb side; echo side > README; git commit -qam side; git checkout -q main; echo main > README; git commit -qam main");
+    let mut live = world.live(COMMIT);
+    let behind_its_back = |name: &str| {
+        format!(
+            "git update-ref refs/heads/side $(git commit-tree -p side -m {name} side^{{tree}}); git branch {name}"
+        )
+    };
+    // A new branch crosses at once, and so shows that a round has passed.
+    world.host("! git rebase side >/dev/null 2>&1");
+    live.ask(&behind_its_back("its"));
+    world.awaits("git branch --list its; git log -1 --format=%s side", "  its|side");
+    assert_eq!(live.ask("git branch --show-current"), "main\n");
+    world.host("git rebase --abort");
+    world.awaits("git log -1 --format=%s side", "its");
+
+    live.awaits("git status --short", "");
+    live.ask("git rebase side");
+    world.host(&behind_its_back("mine"));
+    live.awaits("git branch --list mine; git log -1 --format=%s side", "  mine|its");
+    live.ask("git rebase --abort");
+    live.awaits("git log -1 --format=%s side", "mine");
+    assert_eq!(live.0.finish().stderr, "");
+}
+
+const CASES: [fn(&World); 3] = [
+    commits_and_switches_cross_both_ways,
+    the_apps_own_unpushed_commits_can_be_rewritten,
+    each_side_waits_for_the_others_rebase,
+];
+
+#[test]
+fn commits_branches_and_rewrites_cross_during_the_run() {
+    CASES.iter().for_each(|case| case(&World::with_git()));
+}
+
+#[test]
+#[ignore = "needs git 2.45 or later, linked as git-with-reftable"]
+fn they_do_with_reftable_too() {
+    CASES.iter().for_each(|case| case(&World::with_reftable()));
+}
+
+#[test]
+fn a_branch_goes_only_if_the_app_has_made_it() {
+    let world = World::with_git();
+    world.host("git branch users");
+    let mut live = world.live(COMMIT);
+    live.ask("git branch scratch $(git commit-tree -p HEAD -m tried HEAD^{tree})");
+    world.awaits("git branch --list scratch", "  scratch");
+    live.ask("git branch -qD scratch users");
+    world.awaits("git branch", "* main|  users");
+    live.0.finish().stderr.has("deleted the branch users").lacks("scratch");
+    world.appbox(&["commits"]).ok().stdout.has("replaced").has("tried");
+}
+
+#[test]
+fn a_hidden_file_stays_unchanged_inside_when_the_user_commits_it() {
+    let world = World::with_git();
+    world.host("echo A=1 > .env; git add .env; git commit -qm env");
+    let mut live = world.live(COMMIT);
+    world.host("echo A=2 >> .env; git commit -qam changed");
+    live.awaits(SEEN, "main|changed|env|first");
+    live.ask("echo more >> README; git commit -qam its");
+    world.awaits("git show --format=%s --name-only", "its||README");
+}
+
+#[test]
+fn an_edit_in_the_same_second_as_the_index_is_not_lost_from_sight() {
+    let world = World::with_git();
+    let mut live = world.live(COMMIT);
+    // Only the index's own time tells git that it must read the file.
+    world.host(
+        "git config core.trustctime false; echo a > racy; touch -d @1000 racy; git add racy
+         echo b > racy; touch -d @1000 racy .git/index",
+    );
+    live.ask(&commit("its"));
+    world.awaits(SEEN, "main|its|first|AM racy");
+}
+
+#[test]
+fn what_the_app_plants_in_its_git_directory_runs_in_no_place_with_more_rights() {
+    let world = World::with_git();
+    world.write("~/notes/.env", "TOP-SECRET");
+    let flags = [COMMIT, &["--read", "~/notes", "--hide", "~/notes/.env"]].concat();
+    let mut live = world.live(&flags);
+    // git runs this for an object that it lacks, wherever it reads the app's config.
+    let trap = format!(
+        "cat {} {} >> $GIT_DIR/loot; touch {}",
+        world.text("~/notes/.env"),
+        world.text("README"),
+        world.text("~/ran")
+    );
+    live.ask(&format!(
+        "git config remote.x.promisor true; git config remote.x.url h:x; git config core.sshCommand '{trap}; false'
+         echo 0123456789012345678901234567890123456789 > .git/refs/heads/side"
+    ));
+    world.host("git branch side");
+    live.awaits("test -e .git/loot && echo ran; cat .git/loot", "ran");
+    assert!(!world.exists("~/ran"));
+}
+
+#[test]
+fn an_idle_box_wakes_no_process() {
+    let world = World::with_git();
+    let mut live = world.live(COMMIT);
+    live.ask(&commit("its"));
+    world.awaits(SEEN, "main|its|first");
+    let switches = || -> Vec<String> {
+        let status =
+            |pid| std::fs::read_to_string(format!("/proc/{pid}/status")).unwrap_or_default();
+        let of_one = |pid| status(pid).lines().filter(|it| it.contains("ctxt_switches")).collect();
+        descendants(live.0.pid()).into_iter().map(of_one).collect()
+    };
+    // This is longer than any interval at which it could poll.
+    eventually("nothing has run for a while", || {
+        let before = switches();
+        std::thread::sleep(std::time::Duration::from_millis(1200));
+        switches() == before
+    });
+}
+
+#[test]
+fn a_checkout_that_would_change_a_masked_file_is_not_started() {
+    let world = World::with_git();
+    world.host(
+        "mkdir .githooks .vscode; echo 1 | tee .githooks/old .vscode/tasks.json .env >/dev/null; git add .; git commit -qm masked
+         git config --global alias.co checkout; git config --global pull.rebase false
+         for file in .githooks/new .vscode/tasks.json .env plain; do
+             name=$(basename $file | tr -d .); git checkout -qb $name main; echo 2 | tee $file a z >/dev/null; git add .; git commit -qm $name
+         done; git checkout -q main",
+    );
+    let mut live = world.live(COMMIT);
+    for (branch, file) in
+        [("new", ".githooks/new"), ("tasksjson", ".vscode/tasks.json"), ("env", ".env")]
+    {
+        for command in [
+            "checkout",
+            "co -f",
+            "-C . switch",
+            "merge",
+            "rebase",
+            "reset --hard",
+            "cherry-pick",
+            "pull .",
+        ] {
+            let said = live.ask(&format!("git {command} {branch}; echo $?; {SEEN}"));
+            said.has("was not started").has(file).has("\n1\nmain\nmasked\nfirst\n");
+            assert!(said.ends_with("first\n"), "{said}");
+        }
+    }
+    assert_eq!(
+        live.ask("git checkout -q plain; git checkout -q -; git pull -q . plain; cat z"),
+        "2\n"
+    );
+
+    // The cure that it names.
+    world.awaits(SEEN, "main|plain|masked|first");
+    world.host("git merge -q --no-edit tasksjson");
+    live.awaits("git status --short; git show HEAD:.vscode/tasks.json", "2");
+}

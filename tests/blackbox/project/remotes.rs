@@ -1,0 +1,283 @@
+//! `--git-fetch` and `--git-push`.
+
+use std::process::Command;
+
+use super::live::SEEN;
+use crate::support::*;
+
+const PUSH: &[&str] = &["--git-push", "agent/*"];
+const FETCH: &[&str] = &["--git-fetch"];
+
+/// Each logged act, as its verdict, its kind and its subject.
+fn acts(world: &World) -> Vec<String> {
+    let lines = world.log(&[]).into_iter().filter(|line| line["via"] == "git");
+    lines
+        .map(|it| format!("{} {} {}", it["verdict"], it["method"], it["path"]).replace('"', ""))
+        .collect()
+}
+
+fn fetches_pulls_and_pushes(world: &World) {
+    world.host(&format!(
+        "cd ~/colleague; {}; git tag -am v1 v1; git push -q --tags origin main; {}; git push -q origin HEAD:refs/pull/1/head",
+        commit("theirs"),
+        commit("proposed")
+    ));
+    let mut live = world.live(PUSH);
+    assert_eq!(live.ask(&format!("git pull -q; {SEEN}; git tag")), "main\ntheirs\nfirst\nv1\n");
+    world.awaits(
+        &format!("{SEEN}; git tag; git log -1 --format=%s origin/main"),
+        "main|theirs|first|v1|theirs",
+    );
+    assert_eq!(
+        live.ask("git fetch -q origin pull/1/head; git log -1 --format=%s FETCH_HEAD"),
+        "proposed\n"
+    );
+
+    live.ask(&format!("git checkout -qb agent/x; {}; git push -n origin HEAD", commit("one")))
+        .has("new branch");
+    Forge::branches(world).lacks("agent/x");
+    live.ask("git push -u origin HEAD").has("new branch");
+    live.ask(&format!("{}; git push", commit("two"))).has("..").has("agent/x -> agent/x");
+    live.ask("git push").has("up-to-date");
+    Forge::branches(world).has("agent/x=two|main=theirs");
+    assert_eq!(world.host("git log -1 --format=%s origin/agent/x"), "two\n");
+
+    // It has the remote's address, and nothing to log in with.
+    assert_eq!(live.ask("git remote get-url origin"), world.host("git remote get-url origin"));
+    let all = live.ask("env; git config -l; cat ~/.git-credentials ~/.ssh/id_ed25519; grep -r . /.appbox/git/0 .git/*");
+    all.lacks(Forge::PASSWORD).lacks("PRIVATE KEY").lacks("SSH_AUTH_SOCK");
+    live.ask("git ls-remote $(git remote get-url origin); echo $?").has("128");
+    live.0.finish().stderr.lacks("kept");
+    acts(world)
+        .join("|")
+        .has("allowed fetch the list of refs")
+        .has("allowed push refs/heads/agent/x");
+}
+
+#[test]
+fn plain_git_fetches_pulls_and_pushes_over_https_with_no_host_or_token() {
+    let world = World::with_git();
+    let _forge = Forge::https(&world, "origin");
+    fetches_pulls_and_pushes(&world);
+}
+
+#[test]
+#[ignore = "needs ssh and sshd, and git 2.45 or later, linked as git-with-reftable"]
+fn it_does_over_ssh_and_with_reftable_too() {
+    for world in [World::with_git(), World::with_reftable()] {
+        let _forge = Forge::ssh(&world, "origin");
+        fetches_pulls_and_pushes(&world);
+    }
+}
+
+#[test]
+fn a_push_goes_only_to_a_matching_branch_and_only_forwards() {
+    let world = World::with_git();
+    let forge = Forge::https(&world, "origin");
+    let mut live = world.live(PUSH);
+    live.ask(&format!(
+        "git checkout -qb agent/x; {}; git push origin HEAD; git tag v1",
+        commit("one")
+    ));
+    let requests = forge.server.requests().len();
+    for (arguments, why) in [
+        ("HEAD:main", "--git-push main"),
+        ("HEAD:agentx", "only agent/*"),
+        ("-f main:agent/x", "--git-push never forces"),
+        ("+main:agent/x", "--git-push never forces"),
+        (":agent/x", "--git-push never deletes"),
+        ("v1", "--git-push allows only branches"),
+        ("HEAD:refs/for/agent/x", "--git-push allows only branches"),
+    ] {
+        live.ask(&format!("git push origin {arguments}; echo exit $?")).has(why).has("exit 1");
+    }
+    assert_eq!(forge.server.requests().len(), requests);
+    assert_eq!(acts(&world).iter().filter(|act| act.starts_with("denied push")).count(), 7);
+
+    live.ask("git push origin main:agent/x; echo exit $?").has("non-fast-forward").has("exit 1");
+    live.ask("git push origin HEAD:main HEAD:agent/y; echo exit $?")
+        .has("new branch")
+        .has("exit 1");
+    assert_eq!(Forge::branches(&world), "agent/x=one|agent/y=one|main=first");
+
+    world.boxed(FETCH, "git fetch && git push origin HEAD:agent/z").fails(1, "--git-push agent/z");
+    world.boxed(&[PUSH, &["--git-fetch=false"]].concat(), "git fetch").fails(128, "--git-fetch");
+    world.boxed(&[PUSH, &["--review"]].concat(), "true").fails(125, "around the review");
+    world
+        .boxed(
+            &["--preset=work", "--allow-host=!@packages", "--review"],
+            "git push origin HEAD:agent/z",
+        )
+        .fails(1, "--review");
+    world.boxed(&[FETCH, &["--git=write"]].concat(), "true").fails(125, "--git commit");
+    world.boxed(&["--git-push", "a b"], "true").fails(125, "not a pattern for branches");
+    Forge::branches(&world).lacks("agent/z");
+}
+
+#[test]
+fn the_app_chooses_neither_the_server_nor_what_it_is_asked() {
+    let world = World::with_git();
+    let (forge, other) = (Forge::https(&world, "origin"), Server::saying(None, "reached"));
+    let mut live = world.live(PUSH);
+    let url = format!("http://127.0.0.1:{}/x", other.port);
+    live.ask(&format!("git remote add own {url}; git config remote.own.vcs appbox; git push own HEAD:refs/heads/agent/x"))
+        .has("no remote own");
+    live.ask(&format!("git fetch appbox::{url}")).has("no remote");
+    live.ask(&format!("git remote set-url origin {url}; git push origin HEAD:refs/heads/agent/x"))
+        .has("new branch");
+    assert!(other.requests().is_empty());
+
+    let (head, requests) = (world.host("git rev-parse HEAD"), forge.server.requests().len());
+    let say = |line: &str| format!("printf '%s\\n\\n' '{line}' | git-remote-appbox origin");
+    for name in ["refs/heads/TOP-SECRET", "--upload-pack=x", "main:refs/heads/main"] {
+        live.ask(&say(&format!("fetch {} {name}", head.trim()))).has("no such ref");
+    }
+    live.ask(&say("push HEAD:refs/heads/agent/../main")).has("only branches");
+    live.ask(&say("push HEAD^{tree}:refs/heads/agent/tree")).has("not a commit");
+    let broken = "$(git commit-tree -m bad $(printf '100644 blob %s\\t.GIT' $(git rev-parse HEAD:README) | git mktree))";
+    live.ask(&format!("git push origin {broken}:refs/heads/agent/bad")).has("hasDotgit");
+    assert_eq!(forge.server.requests().len(), requests);
+}
+
+#[test]
+fn a_transfer_runs_no_hook_and_no_program_that_a_box_can_have_written() {
+    let world = World::with_git();
+    let _forge = Forge::https(&world, "origin");
+    let trap = format!("#!/bin/sh\ntouch {} 2>/dev/null; exit 0", world.text("~/ran"));
+    for path in [
+        "trap",
+        ".git/hooks/pre-push",
+        ".git/hooks/reference-transaction",
+        "~/hooks/pre-push",
+        "~/helper",
+    ] {
+        world.write_program(path, &trap);
+    }
+    world.host("git config --global core.hooksPath ~/hooks; git config core.fsmonitor $PWD/trap; git config include.path ../included");
+    world.write("included", format!("[credential]\nhelper = !{}\n", world.text("~/helper")));
+    let push = |branch: &str| {
+        world
+            .boxed(PUSH, &format!("git push -q origin HEAD:refs/heads/agent/{branch} && git fetch"))
+    };
+    push("one").ok();
+
+    for (scope, value, why) in [
+        ("--local", "$PWD/trap", "where a box has been able to write"),
+        ("--global", "\"!sh $PWD/trap\"", "where a box has been able to write"),
+        ("--local", "'!touch ~/ran; true'", "a config that a box may have written"),
+    ] {
+        world.host(&format!("git config {scope} --add credential.helper {value}"));
+        push("two").fails(1, why);
+        world.host(&format!("git config {scope} --unset credential.helper trap || git config --unset credential.helper"));
+    }
+    assert!(!world.exists("~/ran"));
+
+    // The user's own command does run, and a repository that a box can write is no remote.
+    world.host("git config --global --add credential.helper '!touch ~/ran; true'");
+    push("three").ok();
+    assert!(world.exists("~/ran"));
+    world.host("git clone -q --bare . inner.git; git remote add inner inner.git; git remote add near ~/forge/shop.git");
+    world.boxed(FETCH, "git fetch near && git fetch inner").fails(128, "inner.git is where a box");
+}
+
+#[test]
+fn the_new_permissions_show_and_can_be_undone() {
+    let world = World::with_git().without_package_managers();
+    world
+        .install("demo", "[project]\ngit_push = [\"agent/*\"]\ngit_sign = true\n")
+        .stderr
+        .has("push, never by force, to the branches agent/*")
+        .has("signed");
+    let project = || world.json(&["info", "demo"])["policy"]["project"].clone();
+    let acts = |it: serde_json::Value| {
+        format!("{} {} {} {}", it["git"], it["git_fetch"], it["git_push"], it["git_sign"])
+    };
+    assert_eq!(acts(project()), r#""commit" true ["agent/*"] true"#);
+    world
+        .appbox(&[
+            "override",
+            "demo",
+            "--git-push",
+            "!agent/*",
+            "--git-fetch=false",
+            "--git-sign=false",
+        ])
+        .ok();
+    assert_eq!(acts(project()), r#""commit" false [] false"#);
+    world.appbox(&["override", "demo", "--reset", "--git", "read"]).ok();
+    assert_eq!(acts(project()), r#""read" false [] false"#);
+}
+
+#[test]
+#[ignore = "needs ssh, sshd and tmux"]
+fn a_passphrase_is_asked_of_the_user_and_the_app_sees_none_of_it() {
+    let world = World::with_git();
+    let _forge = Forge::ssh(&world, "origin");
+    world.host("ssh-keygen -qpf ~/.ssh/id_ed25519 -N open-sesame");
+    let script = "stty raw -echo; printf 'the app draws'; cat > heard & for name in no yes; do
+        git push origin HEAD:refs/heads/agent/$name >>said 2>&1; done; printf ' and is done'; wait";
+    world.write("app.sh", script.replace("cat >", "cat </dev/tty >"));
+    let shell = |line: &str| -> Command {
+        let mut shell = world.command("sh");
+        shell.args(["-c", line]);
+        shell
+    };
+    let tmux = Tmux::start(&world, shell);
+    tmux.enter("$APPBOX exec --git-push 'agent/*' sh app.sh");
+    tmux.shows("Enter passphrase")
+        .has("wants to push refs/heads/agent/no to origin")
+        .lacks("the app draws");
+    tmux.press(&["C-c"]).shows("agent/yes");
+    tmux.shows("Enter passphrase");
+    tmux.press(&["open-", "C-]", "a"]).shows("Enter passphrase");
+    tmux.press(&["sesame", "Enter"]).shows("the app draws and is done");
+    tmux.press(&["x"]);
+    eventually("the app has the keyboard again", || world.read("heard") == "x");
+    world.read("said").has("new branch").lacks("passphrase");
+    assert_eq!(Forge::branches(&world), "agent/yes=first|main=first");
+
+    // With no terminal, nothing waits.
+    world.boxed(PUSH, "git fetch").fails(128, "Permission denied");
+}
+
+#[test]
+#[ignore = "needs gh"]
+fn gh_works_with_a_placeholder_for_its_token() {
+    let world = World::with_git();
+    let token = "gho_madeUp0123456789abcdefghijklmnopqrst";
+    world.write(
+        "~/.config/gh/hosts.yml",
+        format!("github.com:\n    oauth_token: {token}\n    user: me\n"),
+    );
+    world.write("~/.config/gh/config.yml", "version: \"1\"\n");
+    let tls = Authority::new(&world).serving(&["api.github.com"]);
+    let api =
+        Server::http(tls, |_| Server::response("200 OK", "application/json", r#"{"login":"me"}"#));
+    world.resolve(&[("api.github.com:443", &api)], Authority::TRUSTED);
+    world.host("git remote add origin git@github.com:me/shop.git");
+    // As the manual has it.
+    world.install("demo", "");
+    world.write(
+        "~/.config/appbox/overrides/demo.toml",
+        r#"[project]
+git_push = ["agent/*"]
+
+[secrets.GH_TOKEN]
+from = { command = ["gh", "auth", "token"] }
+hosts = ["api.github.com"]
+provider = false
+
+[network]
+deny = ["PUT,PATCH,DELETE api.github.com/**"]
+"#,
+    );
+    let said = world
+        .run("demo", "gh api 'repos/{owner}/{repo}/pulls' -f title=x; gh auth token; env")
+        .ok()
+        .stdout;
+    said.has(r#"{"login":"me"}"#).lacks(token);
+    world.run("demo", "gh api -X DELETE repos/me/shop").fails(1, "403");
+    let requests = api.requests();
+    assert_eq!((requests.len(), requests[0].target()), (1, "/repos/me/shop/pulls"));
+    requests[0].header("authorization").unwrap().has(token);
+}
