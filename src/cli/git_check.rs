@@ -8,12 +8,11 @@ use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 use std::process::{Command, Stdio};
 
-use rustix::fs::Access;
-use rustix::io::Errno;
+use rustix::fs::{StatVfs, StatVfsMountFlags};
 
 use crate::error::{Error, Result};
 use crate::facts::BROUGHT_PROGRAMS;
-use crate::project::commits::TRACKING_REFS;
+use crate::project::commits::{TRACKING_REFS, git_paths};
 use crate::text::{shown, some_of};
 
 /// git's own options that are followed by a value.
@@ -60,8 +59,9 @@ pub fn run(args: &Args) -> Result<()> {
         return Ok(());
     }
     let top = PathBuf::from(git.line(&["rev-parse", "--show-toplevel"]).unwrap_or_default());
+    let masked = paths_in(&std::fs::read(git_paths::MASKED).unwrap_or_default());
     let stuck: Vec<String> =
-        changed.iter().filter(|it| is_read_only(&top.join(it))).map(shown).collect();
+        changed.iter().filter(|it| is_masked(&top.join(it), &masked)).map(shown).collect();
     if stuck.is_empty() {
         return Ok(());
     }
@@ -73,15 +73,16 @@ pub fn run(args: &Args) -> Result<()> {
     .hint("the user can run it outside, and it then shows here at once"))
 }
 
-/// A file that is not there yet goes by its directory.
-fn is_read_only(path: &Path) -> bool {
-    let nearest =
-        path.ancestors().find(|it| it.symlink_metadata().is_ok_and(|it| !it.is_symlink()));
-    nearest.is_some_and(|it| {
-        let flags = rustix::fs::statvfs(it).map(|mount| mount.f_flag);
-        flags.is_ok_and(|it| it.contains(rustix::fs::StatVfsMountFlags::RDONLY))
-            || rustix::fs::access(it, Access::WRITE_OK) == Err(Errno::ROFS)
-    })
+/// Those that were masked during the run are known by their mounts, except under gVisor.
+fn is_masked(path: &Path, at_launch: &[PathBuf]) -> bool {
+    let is_read_only = |it: StatVfs| it.f_flag.contains(StatVfsMountFlags::RDONLY);
+    at_launch.iter().any(|masked| path.starts_with(masked) || masked.starts_with(path))
+        || (!path.is_symlink() && rustix::fs::statvfs(path).is_ok_and(is_read_only))
+}
+
+fn paths_in(list: &[u8]) -> Vec<PathBuf> {
+    let names = list.split(|&byte| byte == 0).filter(|name| !name.is_empty());
+    names.map(|name| OsStr::from_bytes(name).into()).collect()
 }
 
 impl Git<'_> {
@@ -101,13 +102,13 @@ impl Git<'_> {
     }
 
     fn paths(&self, args: &[&str]) -> Option<Vec<PathBuf>> {
-        let names = self.output(&[args, &["--name-only", "--no-renames", "-z", "--"]].concat())?;
-        let names = names.split(|&byte| byte == 0).filter(|name| !name.is_empty());
-        Some(names.map(|name| OsStr::from_bytes(name).into()).collect())
+        Some(paths_in(
+            &self.output(&[args, &["--name-only", "--no-renames", "-z", "--"]].concat())?,
+        ))
     }
 
     fn between(&self, from: &str, to: &str) -> Option<Vec<PathBuf>> {
-        self.paths(&["diff-tree", "-r", from, to])
+        self.paths(&["diff-tree", "-r", "--ignore-submodules", from, to])
     }
 
     /// The files that the command would write or remove. `None` where that cannot be told.

@@ -70,6 +70,10 @@ pub fn for_box(
             set(&format!("remote.{remote}.vcs"), GIT_VCS);
         }
     }
+    // The box's config does not last, so a branch would lose its upstream with each run.
+    if !policy.project.git_push.is_empty() && config.get("push.autosetupremote").is_none() {
+        set("push.autoSetupRemote", "true");
+    }
     let switches: Vec<&str> =
         SIGNING_SWITCHES.into_iter().filter(|it| config.is_true(it)).collect();
     // With the user's ssh agent, the repository's own settings may work inside as they are.

@@ -37,6 +37,12 @@ impl Layout {
         }
         if let Some(committing) = &project.committing {
             self.private_git(committing);
+            let masked = project.survey.hidden.keys().chain(project.survey.protected.keys());
+            let line =
+                |path| [project.root.join(path).as_os_str().as_encoded_bytes(), b"\0"].concat();
+            let content =
+                Content::File { content: masked.flat_map(line).collect(), executable: false };
+            self.add(git_paths::MASKED, content, "generated");
         }
         // What lies in another of the box's directories is as that one has it.
         let is_elsewhere = |path: &&PathBuf| {

@@ -62,6 +62,7 @@ pub fn run(record: &Record, order: &Order, program: &Path) -> Result<Outcome> {
     }
     if record.moves_branches {
         delivery.add_worktrees(&updates)?;
+        delivery.follow_detached_worktrees(&updates)?;
     }
     delivery.delete_branches(&updates)?;
     delivery.conclude(&updates)
@@ -317,6 +318,23 @@ impl Delivery<'_> {
             worktrees::register(git, id, &worktree.path, &head, &self.reason)?;
             self.outcome.synced.made.insert(id.clone());
             self.outcome.synced.heads.insert(id.clone(), head);
+        }
+        Ok(())
+    }
+
+    /// At the exit, when their commits have come across. Only those that the app has made follow.
+    fn follow_detached_worktrees(&self, updates: &RefUpdates) -> Result<()> {
+        for (id, checkout) in self.host.checkouts.iter().filter(|_| !self.host.order.is_live) {
+            if let Some((before, after @ Head { branch: None, commit: Some(commit) })) =
+                updates.heads.get(id)
+                && self.outcome.synced.made.contains(id)
+                && checkout.git.head() == *before
+                && !checkout.is_busy()
+                && checkout.git.resolve(&format!("{commit}^{{commit}}")).is_some()
+            {
+                index::advance(&checkout.git, before.commit.as_deref(), Some(commit), false)?;
+                checkout.git.set_head(&self.reason, after)?;
+            }
         }
         Ok(())
     }

@@ -12,3 +12,5 @@ pub const BASE: &str = "/.appbox/git/base";
 pub const RECORD: &str = "/.appbox/git/record";
 pub const EXCHANGE: &str = "/.appbox/git/exchange";
 pub const ORDER: &str = "/.appbox/git/order";
+/// The project's hidden and read-only paths, each ending in a NUL.
+pub const MASKED: &str = "/.appbox/git/masked";

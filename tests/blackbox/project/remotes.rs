@@ -48,6 +48,8 @@ fn fetches_pulls_and_pushes(world: &World) {
     all.lacks(Forge::PASSWORD).lacks("PRIVATE KEY").lacks("SSH_AUTH_SOCK");
     live.ask("git ls-remote $(git remote get-url origin); echo $?").has("128");
     live.0.finish().stderr.lacks("kept");
+    world.inside(PUSH, &format!("{}; git push", commit("next-run")));
+    Forge::branches(world).has("agent/x=next-run");
     acts(world)
         .join("|")
         .has("allowed fetch the list of refs")

@@ -53,12 +53,13 @@ fn the_app_makes_one(world: &World) {
     world.awaits(&format!("{WORKTREES}; git branch --list gone"), "shop|main|shop/.trees/a|a");
     assert_eq!(live.0.finish().stderr, "");
 
-    let next = format!(
-        "cd .trees/a; {}; git worktree add -q --detach ../b; cd ../b; {}",
-        commit("next"),
-        commit("b")
-    );
-    work(world, ".", &next).has("kept as").lacks("look at");
+    let next =
+        format!("cd .trees/a; {}; git worktree add -q --detach ../b; cd ../b", commit("next"));
+    let mut live = world.live(COMMIT);
+    assert_eq!(live.ask(&next), "");
+    world.awaits("cd .trees/b; git log -1 --format=%s", "next");
+    live.ask(&commit("b"));
+    live.0.finish().stderr.has("kept as").lacks("look at");
     world.awaits(
         &format!(
             "cd .trees/a; {SEEN}; cd ../b; git fsck; git status --short; git log -1 --format=%s"
