@@ -3,6 +3,6 @@
 # the command is a common one that checks nothing out.
 case ${1-} in
 add | blame | branch | cat-file | commit | config | diff | fetch | for-each-ref | grep | log | ls-files | \
-    push | remote | rev-list | rev-parse | show | status | tag | worktree) ;;
+    push | remote | rev-list | rev-parse | show | status | tag) ;;
 *) appbox git-check -- "$@" || exit ;;
 esac

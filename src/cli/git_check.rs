@@ -12,6 +12,7 @@ use rustix::fs::{StatVfs, StatVfsMountFlags};
 
 use crate::error::{Error, Result};
 use crate::facts::BROUGHT_PROGRAMS;
+use crate::launch::git::requests::LOOKS_AHEAD;
 use crate::project::commits::{TRACKING_REFS, git_paths};
 use crate::text::{shown, some_of};
 
@@ -88,6 +89,7 @@ fn paths_in(list: &[u8]) -> Vec<PathBuf> {
 impl Git<'_> {
     fn output(&self, args: &[&str]) -> Option<Vec<u8>> {
         let mut git = Command::new(&self.program);
+        git.env(LOOKS_AHEAD, "1");
         let ran = git.args(self.options).args(args).stdin(Stdio::null()).output().ok()?;
         ran.status.success().then_some(ran.stdout)
     }
@@ -137,6 +139,9 @@ impl Git<'_> {
             }
             "reset" if has(&["--hard", "--merge", "--keep"]) => {
                 self.between("HEAD", &first("HEAD")?)
+            }
+            "worktree" if operands.first() == Some(&"remove") => {
+                Some(vec![Path::new(operands.get(1)?).canonicalize().ok()?.join(".git")])
             }
             "merge" => self.merged(&first("@{upstream}")?),
             "rebase" => self.rebased(&first("@{upstream}")?),

@@ -5,7 +5,7 @@ use std::process::Command;
 
 use super::output;
 use crate::error::{Context, Error, Result};
-use crate::launch::git::requests::{Connection, PushedRef, Request};
+use crate::launch::git::requests::{Connection, LOOKS_AHEAD, PushedRef, Request};
 use crate::project::commits::{BRANCHES, TRACKING_REFS};
 
 #[derive(clap::Args)]
@@ -18,13 +18,18 @@ pub fn remote(args: &Args) -> Result<()> {
     let remote = args.words.first().ok_or(Error::new("git names no remote"))?;
     let broker = Connection::open()?;
     let (mut wanted, mut updates) = (Vec::new(), Vec::new());
-    let (mut is_dry, mut format) = (false, String::new());
+    let (mut is_dry, mut has_lease, mut format) = (false, false, String::new());
+    let comes_again = std::env::var_os(LOOKS_AHEAD).is_some();
     for line in std::io::stdin().lock().lines() {
         let (line, remote) = (line.context("cannot hear from git")?, remote.clone());
         let reply = match line.split(' ').collect::<Vec<_>>()[..] {
             ["capabilities"] => "fetch\npush\noption\nobject-format\n\n".into(),
             ["option", "dry-run", value] => {
                 is_dry = value == "true";
+                "ok\n".into()
+            }
+            ["option", "cas", ..] => {
+                has_lease = true;
                 "ok\n".into()
             }
             ["option", "object-format", ..] => {
@@ -36,24 +41,17 @@ pub fn remote(args: &Args) -> Result<()> {
                 return Err(Error::new(format!("a fetch through appbox cannot set {name}")));
             }
             ["option", ..] => "unsupported\n".into(),
-            ["list"] => format!("{format}{}\n", ask(&broker, &Request::List { remote })?),
-            // The remote judges the push, so git needs only names here, and the user no second prompt.
-            ["list", "for-push"] => {
-                let names = format!(
-                    "--format=? {BRANCHES}%(refname:lstrip={})",
-                    3 + remote.matches('/').count()
-                );
-                format!(
-                    "{format}{}\n",
-                    git(&["for-each-ref", &names, &format!("{TRACKING_REFS}{remote}/")])?
-                )
+            ["list"] => {
+                format!("{format}{}\n", ask(&broker, &Request::List { remote, comes_again })?)
             }
+            ["list", "for-push"] => format!("{format}{}\n", known_branches(&remote)?),
             ["fetch", object, name] => {
                 wanted.push((object.into(), name.into()));
                 continue;
             }
             ["push", ..] => {
-                updates.push(pushed_ref(&line["push ".len()..])?);
+                let update = pushed_ref(&line["push ".len()..])?;
+                updates.push(PushedRef { is_forced: update.is_forced || has_lease, ..update });
                 continue;
             }
             [""] if !wanted.is_empty() => {
@@ -69,6 +67,27 @@ pub fn remote(args: &Args) -> Result<()> {
         output::bytes(reply.as_bytes())?;
     }
     Ok(())
+}
+
+/// The remote judges a push, so git needs only names, and the user is spared a second prompt.
+fn known_branches(remote: &str) -> Result<String> {
+    // Without values, git would call a lease stale, and the app would not learn why it is refused.
+    let (mut has_lease, mut pid) = (false, std::os::unix::process::parent_id().to_string());
+    for _ in 0..2 {
+        let read =
+            |name| std::fs::read_to_string(format!("/proc/{pid}/{name}")).unwrap_or_default();
+        has_lease |= read("cmdline").contains("\0--force-with-lease");
+        pid = read("status")
+            .lines()
+            .find_map(|it| it.strip_prefix("PPid:"))
+            .unwrap_or_default()
+            .trim()
+            .into();
+    }
+    let (value, depth) =
+        (if has_lease { "%(objectname)" } else { "?" }, 3 + remote.matches('/').count());
+    let format = format!("--format={value} {BRANCHES}%(refname:lstrip={depth})");
+    git(&["for-each-ref", &format, &format!("{TRACKING_REFS}{remote}/")])
 }
 
 fn pushed_ref(refspec: &str) -> Result<PushedRef> {

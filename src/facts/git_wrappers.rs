@@ -23,7 +23,7 @@ pub fn all(project: &Project, policy: &ProjectPolicy, own: &RuntimeFacts) -> Vec
         wrappers.push((GIT_SIGNER.into(), calling("git-sign")));
     }
     let mut masked = project.survey.hidden.keys().chain(project.survey.protected.keys());
-    if masked.any(|path| !path.ends_with(".git")) {
+    if masked.any(|path| path != ".git") {
         let check = include_str!("../../share/check-git.sh");
         let script = format!(
             "{START_OF_WRAPPERS}\nappbox() {{ {appbox} \"$@\"; }}\n{check}\nrun_real \"$@\"\n"

@@ -221,7 +221,13 @@ impl<'a, 'b> Supervisor<'a, 'b> {
                 }
                 self.repeat_at_exit(text);
             }
-            (Some(FromBroker::Notice(text)), _) => self.tell(text),
+            (Some(FromBroker::Notice(text)), relay) => {
+                let notify = || self.sources.notify.into_iter().for_each(|notify| notify(&text));
+                match relay {
+                    Some(relay) => relay.interject(notify),
+                    None => notify(),
+                }
+            }
             (Some(FromBroker::Prompt { title, master }), Some(relay)) => {
                 if let Ok(master) = master.into_owned() {
                     self.menu = None;

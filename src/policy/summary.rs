@@ -103,15 +103,7 @@ impl Policy {
                 "write .git: it can destroy history, and plant hooks and config that your own git would run, outside any box".into(),
             ],
         };
-        if project.may_fetch() {
-            lines.push("have your git fetch from its remotes".into());
-        }
-        let branches = project.pushable_branches().iter().map(|it| shown(it.to_string()));
-        lines.extend(listed("have your git push, never by force, to the branches ", branches));
-        if project.may_sign() {
-            lines
-                .push("have its commits and tags signed with your key, which stays outside".into());
-        }
+        lines.extend(self.git_acts_in_words());
         lines.push("secret files (.env, keys and the like) are hidden".into());
         if project.dotenv == DotenvMode::StandIn {
             lines.push("dotenv files show their names, with stand-in values".into());
@@ -129,6 +121,21 @@ impl Policy {
         add("NOT hidden: ", &project.hide, false);
         add("also read-only: ", &project.protect, true);
         add("NOT read-only: ", &project.protect, false);
+        lines
+    }
+
+    /// What the user's git does for it.
+    pub fn git_acts_in_words(&self) -> Vec<String> {
+        let (project, mut lines) = (&self.project, Vec::new());
+        if project.may_fetch() {
+            lines.push("have your git fetch from its remotes".into());
+        }
+        let branches = project.pushable_branches().iter().map(|it| shown(it.to_string()));
+        lines.extend(listed("have your git push, never by force, to the branches ", branches));
+        if project.may_sign() {
+            lines
+                .push("have its commits and tags signed with your key, which stays outside".into());
+        }
         lines
     }
 

@@ -33,6 +33,7 @@ pub fn text(launch: &Launch) -> Result<String> {
         ("Starts in", short(&plan.working_directory)),
         ("Variables", names.join(", ")),
     ];
+    lines.extend(policy.git_acts_in_words().into_iter().map(|act| ("Git", format!("may {act}"))));
     let permissions = machine.permissions(policy).into_iter();
     lines.extend(permissions.filter(|(topic, _)| ["Desktop", "Secrets"].contains(topic)));
     let copies = facts.tool_settings.copies.iter().filter(|copy| !copy.text.is_empty());

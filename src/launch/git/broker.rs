@@ -1,5 +1,6 @@
 //! The process that keeps a running box's repository in step, and answers its git's requests.
 
+use std::cell::{Cell, RefCell};
 use std::collections::{BTreeMap, BTreeSet};
 use std::os::fd::AsFd;
 use std::os::unix::net::{UnixListener, UnixStream};
@@ -11,10 +12,10 @@ use rustix::process::{Pid, Signal};
 
 use super::live::Live;
 use super::requests::{self, Answer, MAX_REQUEST_BYTES, PushedRef, Request};
-use super::settings::Act;
 use super::signing;
 use super::steps::Steps;
 use super::transfer::{MAX_PUSHED_REFS, Remote, judge_push};
+use super::users_config::Act;
 use super::users_git::{User, UsersGit};
 use crate::error::{Context, Error, Result};
 use crate::ipc::channel::Channel;
@@ -30,6 +31,7 @@ use crate::text::{shown_briefly, some_of};
 const MAX_CLIENTS: usize = 64;
 /// For a box to send the rest of a request, or to read its answer.
 const CLIENT_TIMEOUT: Duration = Duration::from_secs(10);
+const LIST_LIFETIME: Duration = Duration::from_secs(30);
 const SERVING: &str = "cannot serve the box's git";
 
 /// Dropping it ends the process.
@@ -40,9 +42,13 @@ pub struct Broker {
 
 struct Server<'a> {
     steps: Steps<'a>,
-    user: User<'a>,
+    supervisor: &'a Channel,
+    has_terminal: bool,
+    refused_at: Cell<Option<Instant>>,
     /// The names of each remote's refs, as it last gave them.
-    listed: BTreeMap<String, BTreeSet<String>>,
+    listed: RefCell<BTreeMap<String, BTreeSet<String>>>,
+    /// A list that is about to be asked for again, with its remote and its time.
+    recent: Cell<Option<(String, Instant, String)>>,
     log: log::Writer,
 }
 
@@ -92,8 +98,15 @@ fn serve(steps: Steps<'_>, supervisor: &Channel) -> Result<()> {
     let listener = listener.map(|it| it.into_owned().map(UnixListener::from)).transpose();
     let (listener, signals) =
         (listener.context(SERVING)?, Signals::intercept(&[SIGIO]).context(SERVING)?);
-    let user = User { supervisor, has_terminal };
-    let mut server = Server { steps, user, listed: BTreeMap::new(), log: log::Writer::new() };
+    let server = Server {
+        steps,
+        supervisor,
+        has_terminal,
+        refused_at: Cell::default(),
+        listed: RefCell::default(),
+        recent: Cell::default(),
+        log: log::Writer::new(),
+    };
     let (mut live, mut clients) = (Live::new(steps), Vec::<UnixStream>::new());
     loop {
         let listener = listener.as_ref().filter(|_| clients.len() < MAX_CLIENTS);
@@ -133,41 +146,66 @@ impl Server<'_> {
     fn tell(&self, more: Option<String>) -> Result<()> {
         let mut synced = self.steps.layer.synced();
         for line in std::mem::take(&mut synced.untold).into_iter().chain(more) {
-            self.user.supervisor.send(&FromBroker::Notice(line)).context(SERVING)?;
+            self.supervisor.send(&FromBroker::Notice(line)).context(SERVING)?;
         }
         // On a full disk they are told again.
         let _ = self.steps.layer.save(&synced);
         Ok(())
     }
 
-    fn answer(&mut self, client: &UnixStream) -> std::io::Result<()> {
+    fn answer(&self, client: &UnixStream) -> std::io::Result<()> {
         client.set_read_timeout(Some(CLIENT_TIMEOUT))?;
         client.set_write_timeout(Some(CLIENT_TIMEOUT))?;
+        let Self { supervisor, has_terminal, ref refused_at, .. } = *self;
+        let user = User { supervisor, has_terminal, refused_at, client: client.as_fd() };
         let answer = match requests::receive(client, MAX_REQUEST_BYTES)? {
-            Request::List { remote } => self.fetch(&remote, None),
-            Request::Fetch { remote, wanted } => self.fetch(&remote, Some(&wanted)),
-            Request::Push { remote, updates, is_dry } => self.push(&remote, &updates, is_dry),
-            Request::Sign { payload } => self.sign(&payload),
+            Request::List { remote, comes_again } => self.list(user, &remote, comes_again),
+            Request::Fetch { remote, wanted } => self.fetch(user, &remote, Some(&wanted)),
+            Request::Push { remote, updates, is_dry } => self.push(user, &remote, &updates, is_dry),
+            Request::Sign { payload } => self.sign(user, &payload),
         };
         requests::send(client, &answer)
     }
 
+    /// Each connection to the remote may cost the user a passphrase or a touch.
+    fn list(&self, user: User<'_>, name: &str, comes_again: bool) -> Result<Answer> {
+        let recent = self
+            .recent
+            .take()
+            .filter(|(remote, at, _)| remote == name && at.elapsed() < LIST_LIFETIME);
+        if let Some((.., output)) = recent.filter(|_| !comes_again) {
+            return Ok(Answer { output, ..Answer::default() });
+        }
+        let answer = self.fetch(user, name, None)?;
+        self.recent.set(comes_again.then(|| (name.into(), Instant::now(), answer.output.clone())));
+        Ok(answer)
+    }
+
     /// Without `wanted`, it lists what there is.
-    fn fetch(&mut self, name: &str, wanted: Option<&[(String, String)]>) -> Result<Answer> {
+    fn fetch(
+        &self,
+        user: User<'_>,
+        name: &str,
+        wanted: Option<&[(String, String)]>,
+    ) -> Result<Answer> {
+        let purpose =
+            if wanted.is_some() { "fetch what is new from" } else { "see what is new at" };
         let what = wanted.map_or("the list of refs".into(), |wanted| {
             some_of(&wanted.iter().map(|(_, name)| shown_briefly(name)).collect::<Vec<_>>(), 3)
         });
         let remote =
             match self.steps.launch.policy.project.may_fetch() {
-                true => Remote::open(self.steps, self.user, name, "fetch from"),
+                true => Remote::open(self.steps, user, name, purpose),
                 false => Err(Error::new("this box may not fetch")
                     .hint("the user can start it with --git-fetch")),
             };
         let rule = remote.is_ok().then_some("--git-fetch");
         let answer = remote.and_then(|remote| match wanted {
-            Some(wanted) => remote.fetch(wanted, self.listed.entry(name.into()).or_default()),
+            Some(wanted) => {
+                remote.fetch(wanted, self.listed.borrow_mut().entry(name.into()).or_default())
+            }
             None => remote.list().map(|(answer, names)| {
-                self.listed.insert(name.into(), names);
+                self.listed.borrow_mut().insert(name.into(), names);
                 answer
             }),
         });
@@ -175,7 +213,13 @@ impl Server<'_> {
         answer
     }
 
-    fn push(&self, name: &str, updates: &[PushedRef], is_dry: bool) -> Result<Answer> {
+    fn push(
+        &self,
+        user: User<'_>,
+        name: &str,
+        updates: &[PushedRef],
+        is_dry: bool,
+    ) -> Result<Answer> {
         if updates.len() > MAX_PUSHED_REFS {
             let error = Error::new(format!("--git-push takes {MAX_PUSHED_REFS} branches at once"));
             self.note(("push", name, "too many refs"), None, Some(&error.message));
@@ -198,7 +242,7 @@ impl Server<'_> {
         if !allowed.is_empty() {
             let names: Vec<String> = allowed.iter().map(|it| shown_briefly(&it.target)).collect();
             let purpose = format!("push {} to", some_of(&names, 3));
-            let remote = Remote::open(self.steps, self.user, name, &purpose);
+            let remote = Remote::open(self.steps, user, name, &purpose);
             let is_allowed = remote.is_ok();
             answer = remote.and_then(|remote| remote.push(&allowed, is_dry));
             for (update, rule) in allowed.iter().zip(&rules) {
@@ -214,7 +258,7 @@ impl Server<'_> {
         answer.map(|answer| Answer { output: refusals + &answer.output, ..answer })
     }
 
-    fn sign(&self, bytes: &[u8]) -> Result<Answer> {
+    fn sign(&self, user: User<'_>, bytes: &[u8]) -> Result<Answer> {
         let payload =
             match self.steps.launch.policy.project.may_sign() {
                 true => Payload::parse(bytes),
@@ -223,7 +267,7 @@ impl Server<'_> {
             };
         let kind = payload.as_ref().map_or("something", |payload| payload.kind);
         let answer = payload.and_then(|payload| {
-            let git = UsersGit::new(self.steps, self.user, Act::Sign, format!("sign a {kind}"))?;
+            let git = UsersGit::new(self.steps, user, Act::Sign, format!("sign a {kind}"))?;
             signing::sign(&git, bytes, &payload)
         });
         let failure = answer.as_ref().err().map(|it| &*it.message);

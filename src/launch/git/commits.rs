@@ -2,7 +2,7 @@
 
 use std::collections::BTreeSet;
 use std::os::unix::ffi::OsStrExt;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 use super::settings;
 use super::steps::{MAX_NAMED, Steps, take_turn};
@@ -52,8 +52,19 @@ pub fn begin(launch: &Launch, notify: &dyn Fn(&str)) -> Result<Option<GitLayer>>
     }
     let moves_branches = launch.policy.project.access != ProjectAccess::Review;
     let settings = settings::for_box(launch, project, repository, notify);
-    let mut layer =
-        GitLayer::create(committing, &launch.policy.app, &hidden, moves_branches, &settings)?;
+    // These are in the box even where the host has none, and git could not clean them away.
+    let generated: Vec<PathBuf> =
+        project.generated_hooks().iter().map(|(dir, it)| dir.join(it)).collect();
+    let ignored: Vec<&Path> =
+        generated.iter().flat_map(|it| it.strip_prefix(&project.root)).collect();
+    let mut layer = GitLayer::create(
+        committing,
+        &launch.policy.app,
+        &hidden,
+        moves_branches,
+        &settings,
+        &ignored,
+    )?;
 
     if !order.hidden_files.is_empty() {
         let config = Path::new(git_paths::LAYER).join("config");

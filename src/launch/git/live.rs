@@ -84,6 +84,12 @@ impl<'a> Live<'a> {
         (order.synced, order.host) = (outcome.synced, outcome.host);
         order.is_transferring = is_transferring;
         order.own_commits.clear();
+        if let Some(project) = &self.steps.launch.facts.project {
+            let dirs = project.generated_hooks().into_iter().map(|(dir, _)| dir);
+            order
+                .unchanging
+                .extend(dirs.filter_map(|it| Some(it.strip_prefix(&project.root).ok()?.into())));
+        }
         self.is_behind = self.steps.refresh(&order)? || outcome.is_behind;
         self.seen = now;
         Ok(())

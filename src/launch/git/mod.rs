@@ -6,6 +6,7 @@ mod settings;
 mod commits;
 mod live;
 pub mod requests;
+mod users_config;
 mod users_git;
 mod signing;
 mod transfer;

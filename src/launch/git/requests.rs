@@ -12,10 +12,15 @@ use crate::plan::GIT_SOCKET;
 /// The names of about 100,000 refs.
 pub(super) const MAX_REQUEST_BYTES: u64 = 16 << 20;
 
+/// It is set for a fetch that only looks ahead for a pull.
+pub const LOOKS_AHEAD: &str = "APPBOX_GIT_LOOKS_AHEAD";
+
 #[derive(Serialize, Deserialize)]
 pub enum Request {
+    /// With `comes_again`, the next such request can have the same answer.
     List {
         remote: String,
+        comes_again: bool,
     },
     /// Each of `wanted` is an object, and its name in the list.
     Fetch {

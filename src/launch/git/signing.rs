@@ -1,6 +1,7 @@
 //! Signing a box's commit or tag outside, as the user's git would.
 
 use super::requests::Answer;
+use super::steps::history;
 use super::users_git::UsersGit;
 use crate::error::{Context, Error, Result};
 use crate::project::git::config::expand;
@@ -26,9 +27,15 @@ pub fn sign(git: &UsersGit<'_>, bytes: &[u8], payload: &Payload<'_>) -> Result<A
     }
     if let Some((author, time)) = payload.author.filter(|(author, _)| !is_user(author)) {
         // A rebase or a cherry-pick keeps the author and the time of a commit that the user has.
-        let args = ["log", "--all", "--no-mailmap", "-F", "--date=raw", "--format=%an <%ae> %ad"];
+        let args =
+            ["log", "--all", "--no-mailmap", "-F", "--date=raw", "--format=%H %an <%ae> %ad"];
         let known = git.git(&[&args[..], &[&format!("--author={author}")]].concat(), None)?;
-        if !known.output.lines().any(|line| line == format!("{author} {time}")) {
+        let of_apps = history(git.steps.launch, git.steps.repository).commits;
+        let is_original = |(commit, authored): (&str, &str)| {
+            authored == format!("{author} {time}")
+                && !of_apps.values().flatten().any(|it| it == commit)
+        };
+        if !known.output.lines().filter_map(|line| line.split_once(' ')).any(is_original) {
             return Err(refuse(author));
         }
     }

@@ -139,6 +139,7 @@ impl Steps<'_> {
         let outcome = self.perform(Step::Refresh, order, shares)?;
         let mut synced = order.synced.clone();
         (synced.refs, synced.heads) = (outcome.synced.refs, outcome.synced.heads);
+        synced.merges = outcome.synced.merges;
         self.layer.save(&synced)?;
         Ok(outcome.is_behind)
     }

@@ -9,8 +9,8 @@ use super::steps::{MAX_NAMED, deliveries, history, in_helper_box, take_turn, wri
 use crate::error::{Context, Error, Result};
 use crate::facts::Share;
 use crate::launch::prepared::Launch;
-use crate::names::WorktreeName;
-use crate::project::commits::{FileChange, Job, KeptRef, Outcome, Step, Task, git_paths};
+use crate::names::{AppName, WorktreeName};
+use crate::project::commits::{FileChange, GitLayer, Job, KeptRef, Outcome, Step, Task, git_paths};
 use crate::project::git::Repository;
 use crate::project::git::config::setting;
 use crate::project::{Project, worktrees_of};
@@ -45,6 +45,23 @@ impl<'a> Tasks<'a> {
 
     pub fn kept_refs(&self) -> Result<Vec<KeptRef>> {
         Ok(self.perform(Job::List, &self.project.root)?.kept_refs)
+    }
+
+    /// Those of `kept` that are from the run which last had something kept aside.
+    pub fn of_latest_run(&self, mut kept: Vec<KeptRef>) -> Vec<KeptRef> {
+        let starts = history(self.launch, self.repository).starts;
+        let age = |it: &KeptRef| starts.iter().position(|(object, _)| *object == it.object);
+        let latest =
+            kept.iter().max_by_key(|it| (age(it).map(std::cmp::Reverse), &it.run)).cloned();
+        kept.retain(|it| {
+            latest.as_ref().is_some_and(|last| (&it.app, &it.run) == (&last.app, &last.run))
+        });
+        kept
+    }
+
+    /// Each is an app, a branch, and why that waits.
+    pub fn held_back(&self) -> Vec<(AppName, String, String)> {
+        GitLayer::held_back(&self.launch.machine.dirs, self.repository)
     }
 
     /// Returns what the user should know.

@@ -7,8 +7,9 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::fmt::Write;
 
 use super::requests::{Answer, PushedRef};
-use super::settings::{Act, ForUsersGit, remotes_in};
+use super::settings::{note_upstream, remotes_in};
 use super::steps::Steps;
+use super::users_config::{Act, ForUsersGit, local_path};
 use super::users_git::{User, UsersGit};
 use crate::error::{Error, Result};
 use crate::manifest::{BranchPattern, ProjectAccess, is_branch_name};
@@ -66,21 +67,27 @@ impl<'a> Remote<'a> {
         // A repository on this machine runs its own hooks.
         let (machine, repository) = (&steps.launch.machine, steps.repository);
         let settings = ForUsersGit { machine, repository, act: Act::Transfer, dir: &git.dir };
-        let mut local = Vec::new();
+        let mut is_local = false;
         for flag in ["--no-push", "--push"] {
-            let urls = git.git(&["remote", "get-url", "--all", flag, name], None)?;
-            local.extend(urls.output.lines().filter_map(|url| settings.local_path(url.as_ref())));
+            let urls =
+                git.git(&["remote", "get-url", "--all", flag, name], None)?.or_error("git")?;
+            for path in urls.output.lines().filter_map(|url| local_path(url.as_ref())) {
+                // git decodes it, and tries several endings.
+                let path = path.to_string_lossy();
+                let is_safe =
+                    |end| settings.is_safe(&format!("{}{end}", path.trim_end_matches('/')));
+                if path.contains('%')
+                    || !["", "/.git", ".git", ".git/.git"].into_iter().all(is_safe)
+                {
+                    return Err(Error::new(format!(
+                        "the remote {} is where a box may have written",
+                        shown(&*path)
+                    )));
+                }
+                is_local = true;
+            }
         }
-        // git tries both spellings.
-        let spellings =
-            local.iter().flat_map(|it| [it.clone(), format!("{}.git", it.display()).into()]);
-        if let Some(path) = spellings.into_iter().find(|it| !machine.is_out_of_boxes_reach(it)) {
-            return Err(Error::new(format!(
-                "the remote {} is where a box has been able to write",
-                shown(path)
-            )));
-        }
-        if !local.is_empty() {
+        if is_local {
             git.protocols = "ssh:https:http:git:file";
         }
         Ok(Self { before: tracking_refs(&git)?, git, name })
@@ -161,10 +168,18 @@ impl<'a> Remote<'a> {
             };
         }
         let ran = if output.is_empty() { ran.or_error("git push")? } else { ran };
-        self.follow()?;
+        let Steps { launch, repository, .. } = self.git.steps;
+        let pushed = output
+            .lines()
+            .filter_map(|line| line.strip_prefix("ok refs/heads/")?.split(' ').next());
+        let noted = (pushed.filter(|_| !is_dry))
+            .try_for_each(|branch| note_upstream(launch, repository, branch, self.name));
+        let failure = self.follow().and(noted).err();
+        let remark = failure
+            .map(|it| format!("appbox: the user's refs have not followed: {}\n", it.message));
         // The box's git says the rest again.
         let of_remote = ran.messages.split_inclusive('\n').filter(|it| it.starts_with("remote:"));
-        Ok(Answer { output, messages: of_remote.collect() })
+        Ok(Answer { output, messages: of_remote.chain(remark.as_deref()).collect() })
     }
 
     /// Does to the user's refs what the transfer has done to their copies.

@@ -3,9 +3,10 @@
 //! They work in a repository made for the purpose. It has a copy of the user's refs, the real objects,
 //! no hooks, and a config with nothing in it that a box can have made to run a program.
 
+use std::cell::Cell;
 use std::ffi::OsStr;
 use std::io::{self, Seek};
-use std::os::fd::OwnedFd;
+use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 use std::os::unix::ffi::OsStrExt;
 use std::os::unix::process::CommandExt;
 use std::path::PathBuf;
@@ -17,8 +18,8 @@ use rustix::fs::{Mode, OFlags};
 use rustix::process::{Pid, PidfdFlags, Signal};
 use rustix::pty::OpenptFlags;
 
-use super::settings::{Act, ForUsersGit};
 use super::steps::Steps;
+use super::users_config::{Act, ForUsersGit};
 use crate::credentials;
 use crate::dirs::create_private;
 use crate::error::{Context, Error, Result};
@@ -33,6 +34,8 @@ use crate::text::{fits_glob, shown};
 use crate::tree;
 
 const TIMEOUT: Duration = Duration::from_secs(15 * 60);
+/// So that an app cannot keep the keyboard from the user by asking again and again.
+const REST_AFTER_REFUSAL: Duration = Duration::from_secs(20);
 const MAX_OUTPUT_BYTES: u64 = 256 << 20;
 const MAX_MESSAGE_BYTES: usize = 64 << 10;
 /// git's other variables choose a repository or a config, or trace what is sent.
@@ -50,11 +53,15 @@ const KEPT_VARIABLES: [&str; 9] = [
 /// ssh writes this among its errors, and then waits for a security key to be touched.
 const TOUCH_REQUEST: &[u8] = b"Confirm user presence";
 
-/// The way to the user.
+/// Those whom a request concerns.
 #[derive(Clone, Copy)]
 pub struct User<'a> {
     pub supervisor: &'a Channel,
     pub has_terminal: bool,
+    /// When the user last refused a prompt, or failed to answer one.
+    pub refused_at: &'a Cell<Option<Instant>>,
+    /// The git in the box that has asked.
+    pub client: BorrowedFd<'a>,
 }
 
 pub struct UsersGit<'a> {
@@ -153,11 +160,19 @@ impl<'a> UsersGit<'a> {
         })
         .context(&step)?;
 
-        let messages = self.attend(child, &prompts, &errors);
+        let mut is_shown = false;
+        let messages = self.attend(child, &prompts, &errors, &mut is_shown);
         if messages.is_err() {
             let _ = rustix::process::kill_process_group(child, Signal::KILL);
         }
         let status = process::wait_for(child).context(&step)?;
+        if is_shown {
+            self.user.supervisor.send(&FromBroker::EndOfPrompt).context(&step)?;
+            self.user.refused_at.set((status.exit_status() != Some(0)).then(Instant::now));
+            if status.terminating_signal() == Some(Signal::INT.as_raw()) {
+                return Err(Error::new("the user has refused it"));
+            }
+        }
         let messages = String::from_utf8_lossy(&messages.context(&step)?).replace("\x1b[K", "");
         output.rewind().context(&step)?;
         let output = tree::read_limited(output, MAX_OUTPUT_BYTES).context(&step)?;
@@ -169,47 +184,56 @@ impl<'a> UsersGit<'a> {
     }
 
     /// Returns the child's errors, once it has exited.
-    fn attend(&self, child: Pid, prompts: &Pty, errors: &Pty) -> io::Result<Vec<u8>> {
+    fn attend(
+        &self,
+        child: Pid,
+        prompts: &Pty,
+        errors: &Pty,
+        is_shown: &mut bool,
+    ) -> io::Result<Vec<u8>> {
         let exit = rustix::process::pidfd_open(child, PidfdFlags::empty())?;
         let (deadline, mut messages) = (Instant::now() + TIMEOUT, Vec::new());
-        let (app, mut is_shown) = (&self.steps.launch.policy.app, false);
-        let wish = format!("{app} wants to {}", self.purpose);
-        let outcome = loop {
-            let mut fds: Vec<PollFd<'_>> = [&exit, &errors.master, &prompts.master]
-                .map(|fd| PollFd::new(fd, PollFlags::IN))
-                .into();
-            // Once it is shown, the supervisor reads it.
-            fds.truncate(if is_shown { 2 } else { 3 });
+        let User { supervisor, refused_at, client, .. } = self.user;
+        let wish = format!("{} wants to {}", self.steps.launch.policy.app, self.purpose);
+        loop {
+            let mut fds: Vec<PollFd<'_>> =
+                [exit.as_fd(), errors.master.as_fd(), prompts.master.as_fd(), client]
+                    .map(|fd| PollFd::from_borrowed_fd(fd, PollFlags::IN))
+                    .into();
+            // Once the prompt is shown, the supervisor reads it. It then stays, whatever the app does,
+            // lest the rest of a passphrase go to the app.
+            fds.truncate(if *is_shown { 2 } else { 4 });
             let left = Timespec::try_from(deadline.saturating_duration_since(Instant::now())).ok();
             if rustix::io::retry_on_intr(|| rustix::event::poll(&mut fds, left.as_ref()))? == 0 {
-                break Err(io::ErrorKind::TimedOut.into());
+                return Err(io::ErrorKind::TimedOut.into());
             }
             let is_ready = |at: usize| fds.get(at).is_some_and(|fd| !fd.revents().is_empty());
             let mut chunk = [0; 4096];
             while let Ok(length @ 1..) = rustix::io::read(&errors.master, &mut chunk) {
                 if chunk.starts_with(TOUCH_REQUEST) {
-                    self.user
-                        .supervisor
+                    supervisor
                         .send(&FromBroker::Notice(format!("{wish}: touch your security key")))?;
                 }
                 messages.extend(&chunk[..length.min(MAX_MESSAGE_BYTES - messages.len())]);
             }
             if is_ready(0) {
-                break Ok(messages);
+                return Ok(messages);
+            }
+            if is_ready(3) {
+                return Err(io::Error::other("the app has given up"));
             }
             if is_ready(2) {
-                is_shown = true;
+                if refused_at.get().is_some_and(|at| at.elapsed() < REST_AFTER_REFUSAL) {
+                    return Err(io::Error::other("it needs the user, who has just refused"));
+                }
+                *is_shown = true;
                 let title = format!(
                     "appbox: {wish}. It cannot see what you type here. Ctrl-C refuses.\n\n"
                 );
-                let master = Fd::duplicate(&prompts.master)?;
-                self.user.supervisor.send(&FromBroker::Prompt { title, master })?;
+                supervisor
+                    .send(&FromBroker::Prompt { title, master: Fd::duplicate(&prompts.master)? })?;
             }
-        };
-        if is_shown {
-            self.user.supervisor.send(&FromBroker::EndOfPrompt)?;
         }
-        outcome
     }
 
     pub fn write(&self, name: &str, content: &[u8]) -> Result<PathBuf> {

@@ -1,27 +1,22 @@
 //! The second box: verifying the pack, and making those ref updates that lose the user nothing.
 
-use std::fs::File;
-use std::os::unix::fs::FileExt;
 use std::path::Path;
-use std::process::Stdio;
 
-use super::git::{BRANCHES, Git, Head, OWN, TAGS, differences, short};
-use super::git_paths::EXCHANGE;
+use super::git::{BRANCHES, Git, Head, OWN, differences, short};
 use super::judge::{Checkout, EMPTIES, Judge, Verdict, empties_hidden_file};
 use super::kept::{self, KEPT_REFS};
 use super::layer::Record;
 use super::messages::{Order, Outcome, RefUpdate, RefUpdates};
-use super::verify::{check_pack, open_pack};
-use super::{index, lfs, worktrees};
-use crate::error::{Context, Error, Result};
-use crate::project::git::payload::is_object_id;
+use super::receive::{follow_remote, read_updates, receive_objects, store_again_after_gc};
+use super::{index, lfs, merging, worktrees};
+use crate::error::Result;
 use crate::text::shown_briefly;
 use crate::tree;
 
 /// Each takes several runs of git. The rest are kept aside in one.
 const MAX_REF_UPDATES: usize = 1000;
-/// As git's own `unpackLimit`: fewer objects are not worth a pack of their own.
-const FEWEST_IN_A_PACK: u32 = 100;
+/// After so many rounds in which git would not move a branch, that is kept aside.
+const MAX_ATTEMPTS: u32 = 3;
 
 struct Delivery<'a> {
     host: Judge<'a>,
@@ -37,12 +32,19 @@ pub fn run(record: &Record, order: &Order, program: &Path) -> Result<Outcome> {
     let updates = if order.has_pack { read_updates()? } else { RefUpdates::default() };
     let tips: Vec<&String> =
         updates.changed.iter().map(|it| &it.after).chain(&order.to_push).collect();
+    let mut new_commits = Vec::new();
     if !tips.is_empty() {
         receive_objects(git, &tips)?;
+        let listed: String = tips.iter().map(|tip| format!("{tip}\n")).collect();
+        let new = git.feed(&["rev-list", "--stdin", "--not", "--all"], listed.as_bytes())?;
+        new_commits.extend(String::from_utf8_lossy(&new).lines().map(String::from));
         lfs::receive(Path::new(&record.common_dir))?;
     }
     follow_remote(git, order, &record.reason())?;
     let mut synced = order.synced.clone();
+    if order.has_pack && order.to_push.is_empty() {
+        synced.waiting.clear();
+    }
     // A detached one may have commits of the user's that nothing else has.
     for id in order.removed_worktrees.iter().filter(|id| git.worktree(id).head().branch.is_some()) {
         tree::remove_path(&git.worktree(id).dir)?;
@@ -51,10 +53,16 @@ pub fn run(record: &Record, order: &Order, program: &Path) -> Result<Outcome> {
     }
 
     let mut delivery = Delivery {
-        host: Judge { record, order, git, refs: git.refs()?, checkouts: Checkout::all(git, order) },
+        host: Judge {
+            record,
+            order,
+            git,
+            refs: git.refs_in_use()?,
+            checkouts: Checkout::all(git, order),
+        },
         reason: record.reason(),
         place: format!("{KEPT_REFS}{}/{}", record.app, record.label),
-        outcome: Outcome { synced, ..Outcome::default() },
+        outcome: Outcome { synced, new_commits, ..Outcome::default() },
     };
     delivery.move_refs(&updates)?;
     if !tips.is_empty() {
@@ -66,71 +74,6 @@ pub fn run(record: &Record, order: &Order, program: &Path) -> Result<Outcome> {
     }
     delivery.delete_branches(&updates)?;
     delivery.conclude(&updates)
-}
-
-fn read_updates() -> Result<RefUpdates> {
-    let file = File::open(Path::new(EXCHANGE).join("ref-updates"));
-    let bytes = file
-        .and_then(|file| tree::read_limited(file, 16 << 20))
-        .context("cannot read the box's refs")?;
-    let updates: RefUpdates =
-        serde_json::from_slice(&bytes).context("cannot read the box's refs")?;
-    if updates.changed.iter().any(|update| update.name.contains(char::is_control)) {
-        return Err(Error::new("one of the box's refs has a name that none can have"));
-    }
-    let of_refs = updates.changed.iter().flat_map(|it| it.before.iter().chain([&it.after]));
-    let of_heads = updates.heads.values().flat_map(|(_, after)| &after.commit);
-    if !of_refs.chain(of_heads).all(|id| is_object_id(id)) {
-        return Err(Error::new("the box's refs name something that is no object"));
-    }
-    Ok(updates)
-}
-
-/// Nothing enters the repository until all of it is known to be well-formed and complete.
-fn receive_objects(git: &Git, tips: &[&String]) -> Result<()> {
-    check_pack(git, tips)?;
-    let mut count = [0; 4];
-    open_pack()?.read_exact_at(&mut count, 8).context("cannot read the pack")?;
-    let store = if u32::from_be_bytes(count) < FEWEST_IN_A_PACK {
-        ["unpack-objects", "-q"]
-    } else {
-        ["index-pack", "--stdin"]
-    };
-    git.pipe(&store, open_pack()?.into(), Stdio::null()).map(drop)
-}
-
-/// `git gc --prune=now` deletes the loose objects that no ref led to when it looked, but no new pack.
-fn store_again_after_gc(host: &Judge<'_>, tips: &[&String]) -> Result<()> {
-    let known = host.refs.values().map(|it| format!("^{}\n", it.object));
-    let revisions: String = tips.iter().map(|tip| format!("{tip}\n")).chain(known).collect();
-    let is_whole = || {
-        let args = ["rev-list", "--objects", "--quiet", "--stdin"];
-        host.git.feed(&args, revisions.as_bytes()).is_ok()
-    };
-    if host.git.common_dir.join("gc.pid").exists() || !is_whole() {
-        host.git.pipe(&["index-pack", "--stdin"], open_pack()?.into(), Stdio::null())?;
-    }
-    Ok(())
-}
-
-/// A tag that the user has stays as it is.
-fn follow_remote(git: &Git, order: &Order, reason: &str) -> Result<()> {
-    if order.tracking.is_empty() {
-        return Ok(());
-    }
-    let known = git.values()?;
-    let (mut deletions, mut updates) = (String::new(), String::new());
-    for (name, value) in &order.tracking {
-        match value {
-            _ if name.starts_with(TAGS) && known.contains_key(name) => {}
-            Some(value) => updates += &format!("update {name} {value}\n"),
-            None => deletions += &format!("delete {name}\n"),
-        }
-    }
-    for commands in [deletions, updates] {
-        git.feed(&["update-ref", "--no-deref", "-m", reason, "--stdin"], commands.as_bytes())?;
-    }
-    Ok(())
 }
 
 impl Delivery<'_> {
@@ -145,10 +88,26 @@ impl Delivery<'_> {
                 excess.push(update);
             }
         }
-        // First: should a crash come between, an index is merely ahead, and the next run catches up.
         let mut heads = Vec::new();
+        let moved = self.advance_indexes(updates, &verdicts, &mut heads).and_then(|()| {
+            verdicts.into_iter().try_for_each(|(update, verdict)| self.apply(update, verdict))
+        });
+        // After a failure too, since this takes back an index that has gone ahead.
+        for (id, head) in heads {
+            self.settle(&id, head, updates)?;
+        }
+        moved.and_then(|()| self.keep_all(&excess))
+    }
+
+    /// First: should a crash come between, an index is merely ahead, and the next run catches up.
+    fn advance_indexes(
+        &mut self,
+        updates: &RefUpdates,
+        verdicts: &[(&RefUpdate, Verdict)],
+        heads: &mut Vec<(String, Head)>,
+    ) -> Result<()> {
         for (id, checkout) in &self.host.checkouts {
-            let head = self.next_head(checkout, updates.heads.get(id), &verdicts);
+            let head = self.next_head(checkout, updates.heads.get(id), verdicts);
             if head.commit != checkout.head.commit {
                 let (from, to) = (checkout.head.commit.as_deref(), head.commit.as_deref());
                 let left =
@@ -158,13 +117,6 @@ impl Delivery<'_> {
                 )));
             }
             heads.push((id.clone(), head));
-        }
-        for (update, verdict) in verdicts {
-            self.apply(update, verdict)?;
-        }
-        self.keep_all(&excess)?;
-        for (id, head) in heads {
-            self.settle(&id, head, updates)?;
         }
         Ok(())
     }
@@ -206,26 +158,31 @@ impl Delivery<'_> {
         let (RefUpdate { name, after, .. }, git) = (update, self.host.git);
         let why = match verdict {
             Verdict::Known => return Ok(()),
-            Verdict::Wait(_) if self.host.order.is_live => {
+            Verdict::Wait(why) if self.host.order.is_live => {
+                self.outcome.synced.waiting.insert(short(name), why.into());
                 self.outcome.is_behind = true;
                 return Ok(());
             }
             Verdict::Wait(why) | Verdict::Keep(why) => why,
             Verdict::Move | Verdict::Rewrite => match self.move_branch(update, verdict) {
                 Ok(()) => return Ok(()),
-                // Most likely the user's git has it locked, and the next round knows more.
-                Err(_) if self.host.order.is_live => {
-                    self.outcome.is_behind = true;
-                    return Ok(());
+                Err(_) => {
+                    // The user's git may have it locked just now.
+                    let failures = self.outcome.synced.failures.entry(name.clone()).or_default();
+                    *failures += 1;
+                    if self.host.order.is_live && *failures < MAX_ATTEMPTS {
+                        self.outcome.is_behind = true;
+                        return Ok(());
+                    }
+                    "git would not move it"
                 }
-                Err(_) => "git would not move it",
             },
         };
         let earlier = self.outcome.synced.kept.insert(name.clone(), after.clone());
         if earlier.as_ref() == Some(after) {
             return Ok(());
         }
-        self.outcome.starts.extend(update.before.clone().map(|start| (after.clone(), start)));
+        self.outcome.starts.push((after.clone(), update.before.clone()));
         if let Some(kept) =
             kept::keep(git, &self.reason, &self.place, name, after, earlier.as_ref())?
         {
@@ -237,14 +194,11 @@ impl Delivery<'_> {
     fn move_branch(&mut self, update: &RefUpdate, verdict: Verdict) -> Result<()> {
         let (RefUpdate { name, after, .. }, git) = (update, self.host.git);
         let now = self.host.value_of(name).cloned();
-        if let Some(tip) = now.as_ref().filter(|_| verdict == Verdict::Rewrite) {
-            kept::keep_old_tip(git, &self.reason, &self.place, name, tip)?;
-        }
-        let not_kept = format!("--exclude={KEPT_REFS}*");
-        let new_commits = git.lines(&["rev-list", after, "--not", &not_kept, "--all"])?;
         let written = self.written_between(now.as_ref(), after)?;
-        git.update_ref(&self.reason, name, now.as_deref(), Some(after))?;
-        self.outcome.new_commits.extend(new_commits);
+        match now.as_ref().filter(|_| verdict == Verdict::Rewrite) {
+            Some(tip) => kept::replace(git, &self.reason, &self.place, name, tip, Some(after))?,
+            None => git.update_ref(&self.reason, name, now.as_deref(), Some(after))?,
+        }
         self.outcome.written.extend(written);
         self.outcome.moved.push(short(name));
         if now.is_none() {
@@ -257,6 +211,7 @@ impl Delivery<'_> {
     fn agree(&mut self, RefUpdate { name, after, .. }: &RefUpdate) {
         self.outcome.synced.refs.insert(name.clone(), Some(after.clone()));
         self.outcome.synced.kept.remove(name);
+        self.outcome.synced.failures.remove(name);
     }
 
     /// Puts a worktree on `head`, which its index has gone ahead to.
@@ -265,8 +220,8 @@ impl Delivery<'_> {
         let git = &checkout.git;
         if head != checkout.head {
             let has_arrived = head.branch.as_ref().and_then(|it| git.resolve(it)) == head.commit;
-            if !has_arrived {
-                // The user has committed just now, and the index has gone ahead for nothing.
+            if !has_arrived || !git.head().is_at(&checkout.head) {
+                // The user has committed or switched just now, and the index has gone ahead for nothing.
                 index::advance(git, head.commit.as_deref(), git.head().commit.as_deref(), false)?;
                 return Ok(());
             }
@@ -307,7 +262,7 @@ impl Delivery<'_> {
             if git.resolve(&format!("{commit}^{{commit}}")).is_none() {
                 continue;
             }
-            let refs = git.refs()?;
+            let refs = git.refs_in_use()?;
             let is_free = |name: &String| {
                 let known = refs.get(name).filter(|_| name.starts_with(BRANCHES));
                 known
@@ -315,9 +270,18 @@ impl Delivery<'_> {
             };
             let head =
                 Head { branch: branch.clone().filter(is_free), commit: Some(commit.clone()) };
-            worktrees::register(git, id, &worktree.path, &head, &self.reason)?;
-            self.outcome.synced.made.insert(id.clone());
-            self.outcome.synced.heads.insert(id.clone(), head);
+            match worktrees::register(git, id, &worktree.path, &head, &self.reason) {
+                Ok(()) => {
+                    self.outcome.synced.made.insert(id.clone());
+                    self.outcome.synced.heads.insert(id.clone(), head);
+                }
+                Err(_) if self.host.order.is_live => {}
+                Err(error) => self.outcome.remarks.push(format!(
+                    "your git lacks its worktree {}: {}",
+                    shown_briefly(&worktree.path),
+                    error.message
+                )),
+            }
         }
         Ok(())
     }
@@ -346,17 +310,18 @@ impl Delivery<'_> {
         {
             let is_apps = self.outcome.synced.made.contains(name)
                 && self.host.value_of(name) == Some(tip)
-                && git.refs()?.get(name).is_some_and(|it| !it.is_checked_out);
+                && git.refs_in_use()?.get(name).is_some_and(|it| !it.is_checked_out);
             let exclude = format!("--exclude={}", name.trim_start_matches(BRANCHES));
             let others = [&exclude, "--branches", "--remotes"];
             if !is_apps || !self.host.loses_only_own(tip, &others)? {
                 left.push(short(name));
                 continue;
             }
-            if !git.text(&[&["rev-list", "-1", tip, "--not"][..], &others].concat())?.is_empty() {
-                kept::keep_old_tip(git, &self.reason, &self.place, name, tip)?;
+            if git.text(&[&["rev-list", "-1", tip, "--not"][..], &others].concat())?.is_empty() {
+                git.update_ref(&self.reason, name, Some(tip), None)?;
+            } else {
+                kept::replace(git, &self.reason, &self.place, name, tip, None)?;
             }
-            git.update_ref(&self.reason, name, Some(tip), None)?;
             self.outcome.synced.made.remove(name);
             self.outcome.synced.refs.insert(name.clone(), None);
         }
@@ -402,6 +367,9 @@ impl Delivery<'_> {
                     head.commit = outcome.host.refs.get(branch).cloned();
                 }
                 outcome.host.heads.insert(id.into(), head);
+                if let Some(merge) = merging::read(&host.git.worktree(id))? {
+                    outcome.host.merges.insert(id.into(), merge);
+                }
             }
         }
         Ok(outcome)

@@ -39,15 +39,27 @@ pub fn unmade(git: &Git, from: &str, to: &str) -> Result<Vec<FileChange>> {
     let names = apart.bytes(&["diff-files", "--name-only", "-z"])?;
     let mut touched: HashSet<&Path> =
         names.split(|&byte| byte == 0).map(|name| OsStr::from_bytes(name).as_ref()).collect();
+    let replaced: HashSet<&Path> = (old.iter().filter(|it| it.mode != DELETED))
+        .map(|it| it.path.as_path())
+        .filter(|path| !touched.contains(path))
+        .collect();
+    // git would remove a file that is where it needs a directory.
+    let is_in_the_way = |above: &Path| {
+        let found = in_work_tree(git, above).symlink_metadata();
+        found.is_ok_and(|it| !it.is_dir()) && !replaced.contains(above)
+    };
     let absent = old.iter().filter(|it| it.mode == DELETED).map(|it| it.path.as_path());
-    touched.extend(absent.filter(|path| in_work_tree(git, path).symlink_metadata().is_ok()));
+    touched.extend(absent.filter(|path| {
+        in_work_tree(git, path).symlink_metadata().is_ok() || path.ancestors().any(is_in_the_way)
+    }));
     let mut new = changes(git, from, to)?;
     new.retain(|change| !touched.contains(change.path.as_path()));
     Ok(new)
 }
 
 pub fn write(git: &Git, changes: &[FileChange]) -> Result<()> {
-    for change in changes.iter().filter(|change| change.mode == DELETED) {
+    // The old files go first, so that git needs no leave to remove anything.
+    for change in changes {
         let file = in_work_tree(git, &change.path);
         // A symlink on the way could lead into the git directory.
         if tree::open_real(&file, rustix::fs::OFlags::PATH).is_ok() {
@@ -56,7 +68,7 @@ pub fn write(git: &Git, changes: &[FileChange]) -> Result<()> {
     }
     let apart = git.apart()?;
     stage(&apart, changes)?;
-    apart.bytes(&["checkout-index", "--all", "--force"]).map(drop)
+    apart.bytes(&["checkout-index", "--all"]).map(drop)
 }
 
 pub fn stage(git: &Git, changes: &[FileChange]) -> Result<()> {

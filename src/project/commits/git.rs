@@ -183,6 +183,20 @@ impl Git {
         .map(drop)
     }
 
+    /// As [`Self::refs`]. A branch that a worktree is rebasing or bisecting counts as checked out.
+    pub fn refs_in_use(&self) -> Result<BTreeMap<String, Ref>> {
+        let mut refs = self.refs()?;
+        let linked = std::fs::read_dir(self.common_dir.join("worktrees")).into_iter().flatten();
+        for dir in linked.flatten().map(|entry| entry.path()).chain([self.common_dir.clone()]) {
+            for file in ["rebase-merge/head-name", "rebase-apply/head-name", "BISECT_START"] {
+                let name = std::fs::read_to_string(dir.join(file)).unwrap_or_default();
+                let name = format!("{BRANCHES}{}", name.trim().trim_start_matches(BRANCHES));
+                refs.entry(name).and_modify(|known| known.is_checked_out = true);
+            }
+        }
+        Ok(refs)
+    }
+
     /// The refs that are not symbolic, each with its object.
     pub fn values(&self) -> Result<BTreeMap<String, String>> {
         let plain = self.refs()?.into_iter().filter(|(_, it)| !it.is_symbolic);

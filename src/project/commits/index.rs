@@ -13,6 +13,7 @@ use crate::text::{shown_briefly, some_of};
 /// An editor that runs `git status` holds the index for a moment.
 const ATTEMPTS: u32 = 20;
 const BETWEEN_ATTEMPTS: Duration = Duration::from_millis(100);
+const MAX_ARGUMENTS: usize = 100;
 
 pub struct Advanced {
     /// The files that it has now, and did not have in this form.
@@ -70,7 +71,11 @@ pub fn advance(
     };
     let entries: Vec<u8> = due.iter().flat_map(entry).collect();
     if !entries.is_empty() {
+        let flagged = flagged(git, &due)?;
         change(git, &["update-index", "-z", "--index-info"], &entries)?;
+        for (flag, paths) in flagged.iter().filter(|(_, paths)| !paths.is_empty()) {
+            change(git, &["update-index", flag, "-z", "--stdin"], paths)?;
+        }
     }
     // A conflict that was settled by keeping our side is no change between the two commits.
     let unmerged: Vec<&[u8]> = unlike
@@ -91,6 +96,27 @@ pub fn advance(
         added: added.map(|change| change.path.into()).collect(),
         left: (!left.is_empty()).then(|| some_of(&left, 5)),
     })
+}
+
+/// The flags that a new entry would lose, each with its paths.
+fn flagged(git: &Git, changes: &[&Difference<'_>]) -> Result<[(&'static str, Vec<u8>); 2]> {
+    let paths: HashSet<&[u8]> =
+        changes.iter().filter(|it| it.mode != "000000").map(|it| it.path).collect();
+    let mut args = ["ls-files", "-v", "-z", "--"].map(OsStr::new).to_vec();
+    if paths.len() <= MAX_ARGUMENTS {
+        args.extend(paths.iter().map(|path| OsStr::from_bytes(path)));
+    }
+    let (mut skipped, mut assumed) = (Vec::new(), Vec::new());
+    for line in git.bytes(&args)?.split(|&byte| byte == 0) {
+        let [tag, b' ', path @ ..] = line else { continue };
+        if paths.contains(path) && tag.eq_ignore_ascii_case(&b's') {
+            skipped.extend([path, b"\0"].concat());
+        }
+        if paths.contains(path) && b"hs".contains(tag) {
+            assumed.extend([path, b"\0"].concat());
+        }
+    }
+    Ok([("--skip-worktree", skipped), ("--assume-unchanged", assumed)])
 }
 
 /// Has git take hidden files for unchanged. Each of `paths` ends in a NUL.

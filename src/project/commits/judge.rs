@@ -54,6 +54,10 @@ impl Checkout {
         self.head.branch.as_deref() == Some(branch)
     }
 
+    pub fn is_locked(&self) -> bool {
+        self.git.dir.join("index.lock").exists()
+    }
+
     pub fn is_busy(&self) -> bool {
         self.is_unfinished || self.merging.is_some()
     }
@@ -113,11 +117,14 @@ impl Judge<'_> {
             None if is_misleading(self.git, &self.refs, branch) => {
                 Keep("its name could be taken for something else")
             }
+            Some(_) if self.checkouts.values().any(|checkout| checkout.is_unfinished) => {
+                Wait("you are in the middle of a rebase or the like")
+            }
             _ if checkout.is_none() && self.is_in_use(name) => {
                 Keep("checked out in another worktree")
             }
-            Some(_) if self.checkouts.values().any(|checkout| checkout.is_unfinished) => {
-                Wait("you are in the middle of a rebase or the like")
+            _ if self.order.is_live && checkout.is_some_and(Checkout::is_locked) => {
+                Wait("your git has the index locked")
             }
             _ if merging.is_some_and(|other| !self.git.is_ancestor(other, after)) => {
                 Wait("you are in the middle of a merge")

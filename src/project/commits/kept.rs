@@ -45,9 +45,24 @@ pub fn keep(
     Err(failure)
 }
 
-/// Keeps the tip that a branch is about to lose.
-pub fn keep_old_tip(git: &Git, reason: &str, place: &str, branch: &str, tip: &str) -> Result<()> {
-    keep(git, reason, &unique(&format!("{place}{REPLACED}")), branch, tip, None).map(drop)
+/// Moves a branch from `tip`, or deletes it, and in the same step keeps that tip.
+pub fn replace(
+    git: &Git,
+    reason: &str,
+    place: &str,
+    branch: &str,
+    tip: &str,
+    new: Option<&str>,
+) -> Result<()> {
+    let (place, name) =
+        (unique(&format!("{place}{REPLACED}")), branch.trim_start_matches(BRANCHES));
+    let change = match new {
+        Some(new) => format!("update {branch}\0{new}\0{tip}\0"),
+        None => format!("delete {branch}\0{tip}\0"),
+    };
+    let commands = format!("create {place}/{name}\0{tip}\0{change}");
+    git.feed(&["update-ref", "--no-deref", "-m", reason, "-z", "--stdin"], commands.as_bytes())
+        .map(drop)
 }
 
 pub fn unique(place: &str) -> String {

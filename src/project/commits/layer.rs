@@ -117,13 +117,14 @@ impl Record {
 }
 
 impl GitLayer {
-    /// `settings` have the last word in its config.
+    /// `settings` have the last word in its config. git is to ignore `hidden` and `ignored` alike.
     pub fn create(
         committing: &Committing,
         app: &AppName,
         hidden: &BTreeSet<&Path>,
         moves_branches: bool,
         settings: &[u8],
+        ignored: &[&Path],
     ) -> Result<Self> {
         let Committing { repository, layer, .. } = committing;
         let locked = LockedDir::create(layer.clone())?
@@ -144,7 +145,7 @@ impl GitLayer {
             &repository.inert_config(),
             &[git_paths::OBJECTS],
         )?;
-        base.copy(&source, &REF_PARTS)?;
+        base.copy(&source, &[&REF_PARTS[..], &["MERGE_HEAD"]].concat())?;
         base.finish()?;
         pinned::link_objects(&repository.common_dir.join("objects"), &layer.join("pinned"))?;
 
@@ -152,7 +153,7 @@ impl GitLayer {
         let borrowed = [git_paths::OBJECTS, git_paths::PINNED];
         let mut own = Skeleton::new(&layer.join("git"), &parts, &config, &borrowed)?;
         // An untracked secret must not be added either, or the host's next `commit -a` takes it.
-        let patterns = hidden.iter().flat_map(|path| exact_pattern(path));
+        let patterns = hidden.iter().chain(ignored).flat_map(|path| exact_pattern(path));
         own.file(
             "info/exclude".as_ref(),
             &repository.excludes().into_iter().chain([b'\n']).chain(patterns).collect::<Vec<u8>>(),
@@ -227,6 +228,22 @@ impl GitLayer {
             }
         };
         paths.iter().filter_map(open).collect()
+    }
+
+    /// What the running boxes of a project hold back: each app, with a branch and the reason.
+    pub fn held_back(dirs: &Dirs, repository: &Repository) -> Vec<(AppName, String, String)> {
+        let mut all = Vec::new();
+        for entry in std::fs::read_dir(dirs.git_layers()).into_iter().flatten().flatten() {
+            if entry.file_name().as_bytes().starts_with(repository.layer_prefix().as_bytes())
+                && let Ok(record) = messages::read::<Record>(&entry.path().join(RECORD))
+                && let Ok(synced) = messages::read::<Synced>(&entry.path().join(SYNCED))
+            {
+                all.extend(
+                    synced.waiting.into_iter().map(|(it, why)| (record.app.clone(), it, why)),
+                );
+            }
+        }
+        all
     }
 
     pub fn path(&self, part: &str) -> PathBuf {

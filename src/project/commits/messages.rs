@@ -24,6 +24,12 @@ pub struct Synced {
     pub heads: BTreeMap<String, Head>,
     /// The box's value of each branch, when that was last kept aside.
     pub kept: BTreeMap<String, String>,
+    /// How often git has refused to move each branch.
+    pub failures: BTreeMap<String, u32>,
+    /// For a terminal: the branches that wait for the user's git, each with the reason.
+    pub waiting: BTreeMap<String, String>,
+    /// The other side of each worktree's unfinished merge, where that is no longer the launch's.
+    pub merges: BTreeMap<String, Option<String>>,
     /// The branches and worktrees that the app has made, and so may take away again.
     pub made: BTreeSet<String>,
     /// The branch to which the user has followed the app.
@@ -54,7 +60,7 @@ impl Synced {
             }
             heads.insert(id.into(), head);
         }
-        Ok(Refs { refs, heads, main_head: None })
+        Ok(Refs { refs, heads, ..Refs::default() })
     }
 }
 
@@ -65,6 +71,16 @@ pub struct Refs {
     pub heads: BTreeMap<String, Head>,
     /// That of the main worktree, where the project is a linked one.
     pub main_head: Option<Head>,
+    pub merges: BTreeMap<String, Merge>,
+}
+
+/// One that has not been committed.
+#[derive(Clone, Serialize, Deserialize)]
+pub struct Merge {
+    pub other: String,
+    pub message: String,
+    /// What makes an index of `HEAD` into the merge's, for `git update-index --index-info`.
+    pub entries: Vec<u8>,
 }
 
 /// A worktree in the project, other than the project itself.
@@ -98,6 +114,8 @@ pub struct Order {
     pub host: Refs,
     /// A git in the box is about to move remote-tracking refs itself.
     pub is_transferring: bool,
+    /// Directories whose files the box goes on seeing as they were, from the project's top.
+    pub unchanging: Vec<OsString>,
     /// The tracked ones, by worktree, each ending in a NUL.
     pub hidden_files: BTreeMap<String, Vec<u8>>,
 }
@@ -120,7 +138,7 @@ pub struct Outcome {
     pub unsound: Vec<String>,
     pub new_commits: Vec<String>,
     /// Each commit that was kept aside, and the tip of the user's that its box had.
-    pub starts: Vec<(String, String)>,
+    pub starts: Vec<(String, Option<String>)>,
     pub kept_refs: Vec<KeptRef>,
     /// What the work tree lacks of a branch that was taken.
     pub unwritten: Vec<FileChange>,
@@ -138,7 +156,7 @@ pub struct History {
     /// By app.
     pub commits: BTreeMap<String, Vec<String>>,
     /// As in [`Outcome`].
-    pub starts: Vec<(String, String)>,
+    pub starts: Vec<(String, Option<String>)>,
 }
 
 #[derive(Serialize, Deserialize)]

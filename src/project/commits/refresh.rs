@@ -13,7 +13,7 @@ use super::git_paths::{BASE, LAYER};
 use super::judge::Checkout;
 use super::layer::Record;
 use super::messages::{Order, Outcome, Refs};
-use super::{index, worktrees};
+use super::{index, merging, worktrees};
 use crate::error::Result;
 
 const REASON: &str = "appbox: from outside the box";
@@ -43,14 +43,40 @@ pub fn run(record: &Record, order: &Order, program: &Path) -> Result<Outcome> {
     {
         main.set_head(REASON, head)?;
     }
+    let base = record.git_at(program, BASE);
+    let mut outcome = Outcome { synced: order.synced.clone(), ..Outcome::default() };
+    let mut checkouts = Checkout::all(&git, order);
+    let mut merges = Vec::new();
+    for (id, checkout) in checkouts.iter_mut().filter(|(id, _)| order.host.heads.contains_key(*id))
+    {
+        let at_launch = || base.worktree(id).resolve("MERGE_HEAD");
+        let agreed = order.synced.merges.get(id).cloned().unwrap_or_else(at_launch);
+        let users = order.host.merges.get(id);
+        let other = users.map(|merge| merge.other.clone());
+        if other == agreed {
+            continue;
+        }
+        if checkout.merging == other {
+            outcome.synced.merges.insert(id.clone(), other);
+        } else if checkout.merging != agreed || checkout.is_unfinished || checkout.is_locked() {
+            outcome.is_behind = true;
+        } else {
+            if checkout.merging.take().is_some() {
+                merging::end(&checkout.git)?;
+            }
+            outcome.synced.merges.insert(id.clone(), None);
+            merges.extend(users.map(|merge| (id.clone(), merge)));
+        }
+    }
+
     let mut refresh = Refresh {
         record,
         order,
         git: &git,
-        agreed: &order.synced.agreed(&record.git_at(program, BASE), order.worktrees.keys())?,
+        agreed: &order.synced.agreed(&base, order.worktrees.keys())?,
         refs: &git.refs()?,
-        checkouts: &Checkout::all(&git, order),
-        outcome: Outcome { synced: order.synced.clone(), ..Outcome::default() },
+        checkouts: &checkouts,
+        outcome,
     };
     let mut moves = refresh.due_moves();
     let mut heads = Vec::new();
@@ -63,6 +89,12 @@ pub fn run(record: &Record, order: &Order, program: &Path) -> Result<Outcome> {
     refresh.make(&moves)?;
     for (id, checkout, head) in heads {
         refresh.settle(id, checkout, &head)?;
+    }
+    for (id, merge) in
+        merges.into_iter().filter(|(id, _)| git.worktree(id).head() == order.host.heads[id])
+    {
+        merging::begin(&git.worktree(&id), merge)?;
+        refresh.outcome.synced.merges.insert(id, Some(merge.other.clone()));
     }
     for (id, worktree) in order.worktrees.iter().filter(|(_, it)| !it.in_box) {
         if let Some(head) = order.host.heads.get(id) {
@@ -155,12 +187,8 @@ impl<'a> Refresh<'a> {
         let (from, to) = (from.commit.as_deref(), to.commit.as_deref());
         let mut hidden = Vec::new();
         for path in index::advance(&checkout.git, from, to, true)?.added {
-            if self
-                .record
-                .hidden
-                .iter()
-                .any(|it| Path::new(OsStr::from_bytes(&path)).starts_with(it))
-            {
+            let mut unseen = self.record.hidden.iter().chain(&self.order.unchanging);
+            if unseen.any(|it| Path::new(OsStr::from_bytes(&path)).starts_with(it)) {
                 hidden.extend(path.into_iter().chain([0]));
             }
         }
@@ -184,8 +212,6 @@ impl<'a> Refresh<'a> {
                     && self.git.update_ref(REASON, name, *old, *new).is_ok())
             {
                 self.agree(name, *new);
-            } else {
-                self.outcome.is_behind = true;
             }
         }
         Ok(())
@@ -199,8 +225,8 @@ impl<'a> Refresh<'a> {
         let git = &checkout.git;
         if *head != checkout.head {
             let has_arrived = head.branch.as_ref().is_none_or(|it| git.resolve(it) == head.commit);
-            if !has_arrived {
-                // The app has committed just now, and its index has gone ahead for nothing.
+            if !has_arrived || !git.head().is_at(&checkout.head) {
+                // The app has committed or switched just now, and its index has gone ahead for nothing.
                 return self.advance(checkout, head, &git.head());
             }
         }
@@ -216,5 +242,5 @@ impl<'a> Refresh<'a> {
 }
 
 fn is_at_work(checkout: &Checkout) -> bool {
-    checkout.is_busy() || checkout.git.dir.join("index.lock").exists()
+    checkout.is_busy() || checkout.is_locked()
 }

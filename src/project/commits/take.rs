@@ -9,7 +9,7 @@ use super::kept::{self, KEPT_REFS};
 use super::messages::{History, KeptRef, Outcome};
 use super::{files, index, merge};
 use crate::error::{Error, Result};
-use crate::text::{shown_briefly, shown_word};
+use crate::text::{shown_briefly, shown_word, some_of};
 
 const REASON: &str = "appbox commits --take";
 
@@ -17,18 +17,25 @@ const REASON: &str = "appbox commits --take";
 pub fn run(git: &Git, name: &str, history: &History, hidden: &[OsString]) -> Result<Outcome> {
     let kept = kept::list(git)?.into_iter().find(|kept| kept.name == name);
     let kept = kept.ok_or(Error::new("it is gone"))?;
+    let is_branch = git.resolve(&format!("{BRANCHES}{}", kept.of)).is_some();
     let is_a = |kind: &str| {
         let number = kept.of.strip_prefix(kind).map(|rest| rest.trim_start_matches('-'));
-        number.is_some_and(|it| it.bytes().all(|byte| byte.is_ascii_digit()))
-            && git.resolve(&format!("{BRANCHES}{}", kept.of)).is_none()
+        number.is_some_and(|it| it.bytes().all(|byte| byte.is_ascii_digit())) && !is_branch
     };
     let mut outcome = Outcome::default();
     if let Some(tag) = kept.of.strip_prefix("tags/") {
+        let refs = git.refs()?;
+        if is_misleading(git, &refs, tag) || refs.contains_key(&format!("{BRANCHES}{tag}")) {
+            return Err(Error::new("you have a ref of that name, or it could be taken for one")
+                .hint(format!("give it another: git tag NAME {}", shown_word(name))));
+        }
         git.update_ref(REASON, &format!("{TAGS}{tag}"), None, Some(&kept.object))
             .map_err(|_| Error::new("you have another tag of that name"))?;
         outcome.remarks.push(format!("You have the tag {} now.", shown_briefly(tag)));
     } else if is_a("stash") {
         take_stash(git, &kept, &mut outcome)?;
+    } else if ["notes/", "replace/"].iter().any(|start| kept.of.starts_with(start)) && !is_branch {
+        return Err(Error::new("it is no branch, tag or stash"));
     } else if empties_hidden_file(git, hidden, &kept.object)? {
         return Err(Error::new(EMPTIES).hint(format!("see `git log -p {}`", shown_word(name))));
     } else {
@@ -71,7 +78,7 @@ fn take_branch(
     history: &History,
     outcome: &mut Outcome,
 ) -> Result<()> {
-    let (refs, name, theirs) = (git.refs()?, short(branch), kept.object.as_str());
+    let (refs, name, theirs) = (git.refs_in_use()?, short(branch), kept.object.as_str());
     let is_current = git.head().branch.as_deref() == Some(branch);
     let ours = refs.get(branch).map(|known| known.object.as_str());
     if ours.is_none() && is_misleading(git, &refs, &kept.of) {
@@ -89,12 +96,12 @@ fn take_branch(
         );
     }
 
+    let mut old_tip = None;
     let (tip, how) = match ours {
         Some(ours) if git.is_ancestor(ours, theirs) => (theirs.into(), "has its commits now"),
         Some(ours) => match rewritten(git, theirs, ours, history)? {
             Some(start) if start == ours => {
-                let place = format!("{KEPT_REFS}{}/{}", kept.app, kept.run);
-                kept::keep_old_tip(git, REASON, &place, branch, ours)?;
+                old_tip = Some(ours);
                 (theirs.into(), "is rewritten, and `appbox commits` has its old tip")
             }
             None if git.is_ancestor(theirs, ours) => (ours.into(), "has all its commits already"),
@@ -109,7 +116,14 @@ fn take_branch(
                         shown_word(&kept.name)
                     ))
                 });
-                (merged?, "has its commits and yours now, in a merge that is not signed")
+                let (merged, settled) = merged?;
+                if !settled.is_empty() {
+                    outcome.remarks.push(format!(
+                        "Where both of you changed the same lines, it has those of the work tree: {}",
+                        some_of(&settled, 20)
+                    ));
+                }
+                (merged, "has its commits and yours now, in a merge that is not signed")
             }
         },
         None => (theirs.to_owned(), "is a branch now"),
@@ -122,7 +136,12 @@ fn take_branch(
             .remarks
             .extend(left.map(|paths| format!("What you had staged is still staged: {paths}")));
     }
-    if let Err(error) = git.update_ref(REASON, branch, ours, Some(&tip)) {
+    let place = format!("{KEPT_REFS}{}/{}", kept.app, kept.run);
+    let moved = match old_tip {
+        Some(old) => kept::replace(git, REASON, &place, branch, old, Some(&tip)),
+        None => git.update_ref(REASON, branch, ours, Some(&tip)),
+    };
+    if let Err(error) = moved {
         if is_current {
             index::advance(git, Some(&tip), git.head().commit.as_deref(), false)?;
         }
@@ -139,7 +158,8 @@ fn rewritten<'a>(
     ours: &str,
     history: &'a History,
 ) -> Result<Option<&'a str>> {
-    let start = history.starts.iter().find(|(kept, _)| kept == theirs).map(|(_, it)| it.as_str());
+    let start =
+        history.starts.iter().find(|(kept, _)| kept == theirs).and_then(|(_, it)| it.as_deref());
     let is_replaced =
         |start: &&str| git.is_ancestor(start, ours) && !git.is_ancestor(start, theirs);
     let Some(start) = start.filter(is_replaced) else { return Ok(None) };

@@ -12,6 +12,7 @@ use super::git::{BRANCHES, Git, Head, part_of};
 use super::layer::GitLayer;
 use super::messages::{Order, Worktree};
 use crate::error::{Context, Result};
+use crate::manifest::is_branch_name;
 use crate::project::git::{POINTER_LIMIT, Repository};
 use crate::tree;
 
@@ -22,7 +23,9 @@ pub const MAX_WORKTREES: usize = 100;
 pub fn survey_worktrees(layer: &GitLayer, repository: &Repository, order: &mut Order) {
     let (root, common) = (&repository.work_tree, &repository.common_dir);
     let is_sound = |id: &str, path: &Path| {
-        path.starts_with(root)
+        // git would give any other another name.
+        is_branch_name(id)
+            && path.starts_with(root)
             && path != root
             && !path.starts_with(common)
             && path
@@ -70,11 +73,14 @@ pub fn register(git: &Git, id: &str, path: &Path, head: &Head, reason: &str) -> 
     // git knows what each ref backend needs there, but takes only an empty directory.
     let empty = format!("/tmp/worktrees/{id}");
     git.bytes(&["worktree", "add", "--lock", "--no-checkout", "--detach", &empty, commit])?;
-    own.bytes(&["read-tree", commit])?;
-    own.set_head(reason, head)?;
-    std::fs::write(own.dir.join("gitdir"), [path.as_os_str().as_bytes(), b"/.git\n"].concat())
-        .and_then(|()| std::fs::remove_file(own.dir.join("locked")))
-        .context("cannot add a worktree")
+    let finish = || {
+        own.bytes(&["read-tree", commit])?;
+        own.set_head(reason, head)?;
+        std::fs::write(own.dir.join("gitdir"), [path.as_os_str().as_bytes(), b"/.git\n"].concat())
+            .and_then(|()| std::fs::remove_file(own.dir.join("locked")))
+            .context("cannot add a worktree")
+    };
+    finish().inspect_err(|_| drop(tree::remove_path(&own.dir)))
 }
 
 /// In a helper box: checks `branch` out in the empty directory `path`. A new one starts at `HEAD`.

@@ -219,7 +219,11 @@ fn take_while<'a>(rest: &mut &'a [u8], mut wanted: impl FnMut(u8) -> bool) -> &'
 /// As the text of a config file.
 pub fn setting(key: &str, value: &OsStr) -> Option<Vec<u8>> {
     let (section, name) = key.rsplit_once('.')?;
-    let header = section.split_once('.').map_or(section.into(), |(a, b)| format!("{a} \"{b}\""));
+    // A key that was parsed has its escapes still, but a branch's name can have a bare quote.
+    let escaped =
+        |text: &str| if text.contains('\\') { text.into() } else { text.replace('"', "\\\"") };
+    let header =
+        section.split_once('.').map_or(section.into(), |(a, b)| format!("{a} \"{}\"", escaped(b)));
     Some([format!("[{header}]\n\t{name} = ").as_bytes(), &quoted(value), b"\n"].concat())
 }
 

@@ -66,6 +66,7 @@ fn each_side_waits_for_the_others_rebase(world: &World) {
     world.host("! git rebase side >/dev/null 2>&1");
     live.ask(&behind_its_back("its"));
     world.awaits("git branch --list its; git log -1 --format=%s side", "  its|side");
+    world.awaits("$APPBOX commits 2>&1 | grep -c '^waiting *side.*rebase'", "1");
     assert_eq!(live.ask("git branch --show-current"), "main\n");
     world.host("git rebase --abort");
     world.awaits("git log -1 --format=%s side", "its");
@@ -79,7 +80,28 @@ fn each_side_waits_for_the_others_rebase(world: &World) {
     assert_eq!(live.0.finish().stderr, "");
 }
 
-const CASES: [fn(&World); 3] = [
+fn the_app_can_settle_a_merge_that_the_user_begins_meanwhile(world: &World) {
+    world.host("git checkout -qb side; echo side | tee README new; git add .; git commit -qm side; git checkout -q main; echo main > README; git commit -qam main");
+    let mut live = world.live(COMMIT);
+    for (script, expected) in [
+        ("! git merge side", "UU README|A  new"),
+        ("git merge --abort", ""),
+        ("! git merge side", "UU README|A  new"),
+    ] {
+        world.host(script);
+        live.awaits("git status --short", expected);
+    }
+    live.awaits("git rev-parse -q --verify MERGE_HEAD | wc -l", "1");
+    live.ask("echo both > README; git commit -qa --no-edit --cleanup=strip");
+    world.awaits(
+        "git log -1 --format=%s; git status --short; ls .git | grep MERGE_HEAD",
+        "Merge branch 'side'",
+    );
+    assert_eq!(live.0.finish().stderr, "");
+}
+
+const CASES: [fn(&World); 4] = [
+    the_app_can_settle_a_merge_that_the_user_begins_meanwhile,
     commits_and_switches_cross_both_ways,
     the_apps_own_unpushed_commits_can_be_rewritten,
     each_side_waits_for_the_others_rebase,
@@ -112,9 +134,14 @@ fn a_branch_goes_only_if_the_app_has_made_it() {
 #[test]
 fn a_hidden_file_stays_unchanged_inside_when_the_user_commits_it() {
     let world = World::with_git();
-    world.host("echo A=1 > .env; git add .env; git commit -qm env");
+    world.host("mkdir .husky; echo A=1 | tee .env .husky/pre-push; git add .; git commit -qm env");
     let mut live = world.live(COMMIT);
-    world.host("echo A=2 >> .env; git commit -qam changed");
+    // The box keeps the hook that it has read, and has an empty `.husky/_` that git must not trip on.
+    assert_eq!(
+        live.ask("cat .husky/*push; touch new; git stash -qu && git stash drop -q"),
+        "A=1\n"
+    );
+    world.host("echo A=2 | tee -a .env > new; mv new .husky/pre-push; git commit -qam changed");
     live.awaits(SEEN, "main|changed|env|first");
     live.ask("echo more >> README; git commit -qam its");
     world.awaits("git show --format=%s --name-only", "its||README");
@@ -156,11 +183,31 @@ fn what_the_app_plants_in_its_git_directory_runs_in_no_place_with_more_rights() 
 }
 
 #[test]
-fn an_idle_box_wakes_no_process() {
+fn the_users_flags_in_the_index_and_their_rebase_elsewhere_are_left_alone() {
+    let world = World::with_git();
+    world.host(
+        "git worktree add -q ../side; (cd ../side; echo side > README; git commit -qam side; git rebase -qx false main 2>/dev/null || true)
+         git update-index --assume-unchanged README; git update-index --skip-worktree README",
+    );
+    let script = "git update-index --cacheinfo 100644,$(git rev-parse side:README),README; git commit -qm its
+        git update-ref refs/heads/side $(git commit-tree -p side -m more side^{tree})";
+    world.boxed(COMMIT, script).ok().stderr.has("side (checked out in another worktree)");
+    assert_eq!(
+        world.host("git log -1 --format=%s; git ls-files -v; git log -1 --format=%s side"),
+        "its\ns README\nside\n"
+    );
+}
+
+#[test]
+fn an_idle_box_wakes_no_process_even_if_a_ref_cannot_cross() {
     let world = World::with_git();
     let mut live = world.live(COMMIT);
-    live.ask(&commit("its"));
-    world.awaits(SEEN, "main|its|first");
+    // Neither side can have both of these names.
+    world.with_index_locked(|| {
+        live.ask(&format!("{}; git branch fix/a", commit("its")));
+        world.host("git branch fix");
+    });
+    world.awaits(&format!("{SEEN}; $APPBOX commits 2>&1 | grep -c fix/a"), "main|its|first|1");
     let switches = || -> Vec<String> {
         let status =
             |pid| std::fs::read_to_string(format!("/proc/{pid}/status")).unwrap_or_default();

@@ -48,7 +48,8 @@ fn fetches_pulls_and_pushes(world: &World) {
     all.lacks(Forge::PASSWORD).lacks("PRIVATE KEY").lacks("SSH_AUTH_SOCK");
     live.ask("git ls-remote $(git remote get-url origin); echo $?").has("128");
     live.0.finish().stderr.lacks("kept");
-    world.inside(PUSH, &format!("{}; git push", commit("next-run")));
+    world.host("git config --global push.followTags true");
+    world.inside(PUSH, &format!("set -e; git pull; {}; git push", commit("next-run")));
     Forge::branches(world).has("agent/x=next-run");
     acts(world)
         .join("|")
@@ -87,6 +88,7 @@ fn a_push_goes_only_to_a_matching_branch_and_only_forwards() {
         ("HEAD:agentx", "only agent/*"),
         ("-f main:agent/x", "--git-push never forces"),
         ("+main:agent/x", "--git-push never forces"),
+        ("--force-with-lease main:agent/x", "--git-push never forces"),
         (":agent/x", "--git-push never deletes"),
         ("v1", "--git-push allows only branches"),
         ("HEAD:refs/for/agent/x", "--git-push allows only branches"),
@@ -94,7 +96,7 @@ fn a_push_goes_only_to_a_matching_branch_and_only_forwards() {
         live.ask(&format!("git push origin {arguments}; echo exit $?")).has(why).has("exit 1");
     }
     assert_eq!(forge.server.requests().len(), requests);
-    assert_eq!(acts(&world).iter().filter(|act| act.starts_with("denied push")).count(), 7);
+    assert_eq!(acts(&world).iter().filter(|act| act.starts_with("denied push")).count(), 8);
 
     live.ask("git push origin main:agent/x; echo exit $?").has("non-fast-forward").has("exit 1");
     live.ask("git push origin HEAD:main HEAD:agent/y; echo exit $?")
@@ -163,16 +165,30 @@ fn a_transfer_runs_no_hook_and_no_program_that_a_box_can_have_written() {
     };
     push("one").ok();
 
-    for (scope, value, why) in [
-        ("--local", "$PWD/trap", "where a box has been able to write"),
-        ("--global", "\"!sh $PWD/trap\"", "where a box has been able to write"),
-        ("--local", "'!touch ~/ran; true'", "a config that a box may have written"),
+    let (in_reach, not_obeyed) =
+        ("where a box has been able to write", "appbox does not obey it there");
+    for (scope, key, value, why) in [
+        ("--local", "credential.helper", "$PWD/trap", in_reach),
+        ("--global", "core.askPass", "\"sh $PWD/trap\"", in_reach),
+        ("--local", "credential.helper", "'!touch ~/ran; true'", not_obeyed),
+        ("--local", "credential.helper", "'store --file=../git/leak'", not_obeyed),
+        ("--local", "core.sshCommand", "sh", not_obeyed),
+        ("--local", "core.sshCommand", "'ssh -F ../git/config'", not_obeyed),
+        ("--local", "core.sshCommand", "'ssh -F /proc/self/cwd/../git/config'", in_reach),
+        ("--local", "core.sshCommand", "'ssh -o ProxyCommand=x'", not_obeyed),
+        ("--local", "core.sshCommand", "'ssh -o UserKnownHostsFile=~/.profile'", not_obeyed),
+        ("--local", "remote.origin.receivepack", "sh", not_obeyed),
+        ("--local", "http.cookieFile", "~/.profile", not_obeyed),
+        ("--local", "http.proxy", "127.0.0.1:1", not_obeyed),
+        ("--local", "url.../git.insteadOf", "$(git remote get-url origin)", "where a box may have"),
     ] {
-        world.host(&format!("git config {scope} --add credential.helper {value}"));
+        world.host(&format!("git config {scope} {key} {value}"));
         push("two").fails(1, why);
-        world.host(&format!("git config {scope} --unset credential.helper trap || git config --unset credential.helper"));
+        world.host(&format!("git config {scope} --unset {key}"));
     }
     assert!(!world.exists("~/ran"));
+    world.host("git config credential.helper store; git config http.postBuffer 9999999; git config core.sshCommand 'ssh -i ~/key'");
+    push("two").ok();
 
     // The user's own command does run, and a repository that a box can write is no remote.
     world.host("git config --global --add credential.helper '!touch ~/ran; true'");
@@ -183,6 +199,30 @@ fn a_transfer_runs_no_hook_and_no_program_that_a_box_can_have_written() {
 }
 
 #[test]
+fn a_transfer_that_the_app_gives_up_holds_no_commit_back() {
+    let (world, (server, accept)) = (World::with_git(), Server::manual());
+    world.host(&format!("git remote add origin http://127.0.0.1:{}/x", server.port));
+    let mut live = world.live(FETCH);
+    live.ask("setsid git fetch & fetch=$!");
+    let _stalled = accept();
+    live.ask(&format!("kill -9 -$fetch; {}", commit("its")));
+    world.awaits(SEEN, "main|its|first");
+}
+
+#[test]
+fn a_pull_that_is_checked_first_connects_no_more_often() {
+    let world = World::with_git();
+    let _forge = Forge::https(&world, "origin");
+    world.write(".env", "SECRET");
+    world.host(&format!("cd ~/colleague; {}; git push -q", commit("theirs")));
+    world.inside(FETCH, "git pull -q");
+    assert_eq!(acts(&world).len(), 2);
+    world.host("cd ~/colleague; echo A=1 > .env; git add .; git commit -qm env; git push -q");
+    world.boxed(FETCH, "git pull").fails(1, "git pull was not started");
+    assert_eq!(world.host("git log -1 --format=%s; cat .env"), "theirs\nSECRET");
+}
+
+#[test]
 fn the_new_permissions_show_and_can_be_undone() {
     let world = World::with_git().without_package_managers();
     world
@@ -190,6 +230,12 @@ fn the_new_permissions_show_and_can_be_undone() {
         .stderr
         .has("push, never by force, to the branches agent/*")
         .has("signed");
+    world
+        .appbox(&["explain", "demo"])
+        .ok()
+        .stdout
+        .has("may have your git push")
+        .has("may have its commits");
     let project = || world.json(&["info", "demo"])["policy"]["project"].clone();
     let acts = |it: serde_json::Value| {
         format!("{} {} {} {}", it["git"], it["git_fetch"], it["git_push"], it["git_sign"])
@@ -216,7 +262,8 @@ fn a_passphrase_is_asked_of_the_user_and_the_app_sees_none_of_it() {
     let world = World::with_git();
     let _forge = Forge::ssh(&world, "origin");
     world.host("ssh-keygen -qpf ~/.ssh/id_ed25519 -N open-sesame");
-    let script = "stty raw -echo; printf 'the app draws'; cat > heard & for name in no yes; do
+    let script =
+        "stty raw -echo; printf 'the app draws'; cat > heard & for name in yes no again; do
         git push origin HEAD:refs/heads/agent/$name >>said 2>&1; done; printf ' and is done'; wait";
     world.write("app.sh", script.replace("cat >", "cat </dev/tty >"));
     let shell = |line: &str| -> Command {
@@ -227,15 +274,20 @@ fn a_passphrase_is_asked_of_the_user_and_the_app_sees_none_of_it() {
     let tmux = Tmux::start(&world, shell);
     tmux.enter("$APPBOX exec --git-push 'agent/*' sh app.sh");
     tmux.shows("Enter passphrase")
-        .has("wants to push refs/heads/agent/no to origin")
+        .has("wants to push refs/heads/agent/yes to origin")
         .lacks("the app draws");
-    tmux.press(&["C-c"]).shows("agent/yes");
-    tmux.shows("Enter passphrase");
     tmux.press(&["open-", "C-]", "a"]).shows("Enter passphrase");
-    tmux.press(&["sesame", "Enter"]).shows("the app draws and is done");
+    tmux.press(&["sesame", "Enter"]).shows("agent/no");
+    tmux.shows("Enter passphrase");
+    tmux.press(&["C-c"]).shows("the app draws and is done");
     tmux.press(&["x"]);
     eventually("the app has the keyboard again", || world.read("heard") == "x");
-    world.read("said").has("new branch").lacks("passphrase");
+    world
+        .read("said")
+        .has("new branch")
+        .has("has refused it")
+        .has("has just refused")
+        .lacks("passphrase");
     assert_eq!(Forge::branches(&world), "agent/yes=first|main=first");
 
     // With no terminal, nothing waits.

@@ -37,6 +37,12 @@ fn only_a_well_formed_commit_or_tag_of_the_users_is_signed() {
     ] {
         live.ask(&format!("git {arguments} || echo refused")).has("refused").has(who);
     }
+    // Nor does it help the app to make that author's commit unsigned first.
+    live.ask(
+        "git commit -q --no-gpg-sign --allow-empty --author='Boss <boss@example.test>' -m forged",
+    );
+    world.awaits("git log -1 --format=%s", "forged");
+    live.ask("git commit --amend --allow-empty --no-edit").has("this is by Boss");
     let me = "Test User <user@example.test> 1 +0000";
     let start = format!("tree $(git rev-parse HEAD^{{tree}})\\nauthor {me}\\ncommitter {me}");
     let mut sign = |text: &str| live.ask(&format!("printf \"{text}\" | appbox-git-sign -bsau x"));
@@ -54,7 +60,7 @@ fn only_a_well_formed_commit_or_tag_of_the_users_is_signed() {
     assert_eq!(world.read("~/signed"), before);
     sign(&format!("{start}\\n\\nx")).has("PGP SIGNATURE");
     let log = world.appbox(&["log"]).ok().stdout;
-    assert_eq!((log.matches("allowed").count(), log.matches("denied").count()), (4, 10));
+    assert_eq!((log.matches("allowed").count(), log.matches("denied").count()), (4, 11));
 }
 
 #[test]

@@ -75,8 +75,38 @@ fn a_race_in_one_file_goes_by_the_work_tree_or_changes_nothing() {
     assert_eq!(state(&world, "."), before);
 
     world.write("README", "hello\nmine\nits\n");
-    take(&world);
+    take(&world).has("those of the work tree: README");
     assert_eq!(subjects(&world), "first its mine");
+
+    // A change that clashes with nothing is never left out.
+    world.host("seq 30 > long; git add long; git commit -qm long");
+    let (mine, its) = (
+        "sed -i 1s/1/mine/ long; git commit -qam a",
+        "sed -i '1s/.*/its/; 30s/30/its/' long; git commit -qam b",
+    );
+    race(&world, mine, its).0.finish();
+    world.host("git checkout -q long");
+    world.appbox(&["commits", "--take"]).fails(1, "conflicts with your commits in long");
+}
+
+#[test]
+fn no_file_of_the_users_makes_way_for_a_directory_and_only_the_latest_run_is_taken() {
+    let world = World::with_git();
+    let aside = |script: &str| format!("git checkout -q --detach; {script}; git checkout -q main");
+    work(
+        &world,
+        ".",
+        &aside("GIT_COMMITTER_DATE=2040-01-01T00:00 git commit -q --allow-empty -m abandoned"),
+    );
+    let first_run = world.host("date +%s");
+    eventually("the next run has another name", || world.host("date +%s") != first_run);
+    work(&world, ".", &aside(&format!("mkdir notes; {}; {}", commit("notes/a"), commit("plain"))));
+    world.write("notes", "PRECIOUS\n");
+    take(&world).has("lists 1 more");
+    assert_eq!(
+        world.host("cat notes plain; git log --format=%s"),
+        "PRECIOUS\nplain\nplain\nnotes/a\nfirst\n"
+    );
 }
 
 #[test]
@@ -134,7 +164,9 @@ fn what_was_kept_for_being_dangerous_is_not_brought_in_blindly() {
     };
     work(&world, ".", &smuggle(".env", ""));
     world.appbox(&["commits", "--take"]).fails(1, "empties a hidden file");
-    work(&world, ".", "git branch tags");
+    work(&world, ".", "git branch tags; git tag main; git notes add -m x 2>&1");
+    world.appbox(&["commits", "--take", "tags/main"]).fails(1, "you have a ref of that name");
+    world.appbox(&["commits", "--take", "notes/commits"]).fails(1, "no branch, tag or stash");
     world.appbox(&["commits", "--take", "tags"]).fails(1, "could be taken for something else");
     world
         .host("git for-each-ref --format='delete %(refname)' refs/appbox | git update-ref --stdin");
@@ -160,7 +192,7 @@ fn what_a_killed_box_has_left_is_listed_and_taken() {
     });
     assert_eq!(
         world.json(&["commits"]),
-        serde_json::json!([{ "state": "waiting", "app": "exec" }])
+        serde_json::json!([{ "state": "waiting", "app": "exec", "of": null, "reason": "its box was killed" }])
     );
     take(&world);
     assert_eq!(subjects(&world), "first its mine");

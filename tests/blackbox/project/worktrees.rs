@@ -79,6 +79,16 @@ fn the_user_makes_one(world: &World) {
         world.awaits(&format!("cd .trees/{name}; {SEEN}"), &format!("{name}er|its|env|first"));
     }
     live.ask("echo > .trees/old/.git").has("Read-only");
+    live.ask("git worktree remove -f .trees/old; cat .trees/old/README")
+        .has("was not started")
+        .has("hello");
+
+    // A lock in one worktree holds up no other.
+    world.write(".git/worktrees/old/index.lock", "");
+    live.ask(&format!("git -C .trees/old commit -q --allow-empty -m held; {}", commit("top")));
+    world.awaits(SEEN, "main|top|env|first");
+    world.host("rm .git/worktrees/old/index.lock");
+    world.awaits("git log -1 --format=%s older", "held");
     live.0.finish().stderr.lacks("kept");
 }
 
@@ -154,6 +164,7 @@ fn the_host_takes_only_a_directory_of_the_project_for_a_worktree() {
         "for name in out link bare; do git worktree add -q /tmp/$name; done; ln -s {elsewhere} link; mkdir bare
          echo {elsewhere}/.git > .git/worktrees/out/gitdir
          echo $PWD/link/.git > .git/worktrees/link/gitdir; echo $PWD/bare/.git > .git/worktrees/bare/gitdir
+         git worktree add -q odd; mv .git/worktrees/odd '.git/worktrees/o d'; sed -i 's/odd$/o d/' odd/.git
          git worktree add -q good; echo '[core] fsmonitor = x' > .git/worktrees/good/config.worktree"
     );
     work(&world, ".", &script);
