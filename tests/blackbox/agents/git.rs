@@ -1,5 +1,6 @@
 //! Real agents that commit, sign and push beside the user.
 
+use super::grants::answer_claudes_own_questions;
 use super::{Agent, CLAUDE, CODEX, KEY_BODY};
 use crate::support::*;
 
@@ -75,4 +76,35 @@ fn claude_is_fetched_with_codex_and_each_pushes_signed_commits_from_its_worktree
 #[ignore = "needs the same, and git 2.45 or later, linked as git-with-reftable"]
 fn claude_is_fetched_with_codex_and_they_do_so_with_reftable() {
     work_in_two_worktrees(World::with_reftable());
+}
+
+#[test]
+#[ignore = "needs npm and its registry, tmux, ssh and sshd"]
+fn claude_is_fetched_and_its_screen_gives_way_to_a_passphrase() {
+    let claude = Agent::fetch(CLAUDE);
+    let world = &claude.world;
+    let _forge = Forge::ssh(world, "origin");
+    world.host("ssh-keygen -qpf ~/.ssh/id_ed25519 -N open-sesame; $APPBOX override claude --git-push 'agent/*'");
+    answer_claudes_own_questions(&claude);
+    claude.provider.will_run(&format!("{}; git push origin HEAD:agent/x", commit("its")));
+    let tmux = Tmux::start(world, |line| claude.shell(line));
+    tmux.enter(
+        "claude --worktree one --permission-mode acceptEdits --allowedTools Bash; echo status $?",
+    );
+    tmux.shows("accept edits");
+    tmux.enter("do the work")
+        .shows("Enter passphrase")
+        .has("claude wants to push")
+        .lacks("do the work");
+    tmux.press(&["open-sesame", "Enter"]).shows(Provider::DONE).has("do the work").lacks("sesame");
+    assert_eq!(Forge::branches(world), "agent/x=its|main=first");
+    world.awaits(
+        "git -C .claude/worktrees/one status -sb; git log -1 --format=%s worktree-one",
+        "## worktree-one|its",
+    );
+
+    tmux.enter("/exit").shows("❯ 1. Keep worktree");
+    tmux.press(&["Down"]).shows("❯ 2. Remove");
+    tmux.press(&["Enter"]).shows("status 0").lacks("appbox:");
+    assert_eq!(world.host("git worktree list | wc -l; git branch"), "1\n* main\n");
 }

@@ -99,7 +99,7 @@ fn claude_is_fetched_and_works_under_the_preset_with_no_grant_but_a_keypress() {
 }
 
 /// As a user has answered who has run it in this project before.
-fn answer_claudes_own_questions(claude: &Agent) {
+pub fn answer_claudes_own_questions(claude: &Agent) {
     let placeholder =
         claude.shell("$APPBOX shell claude -c 'printf %s $ANTHROPIC_API_KEY'").ok().stdout;
     let answers = serde_json::json!({
