@@ -117,6 +117,12 @@ impl Steps<'_> {
             let commits = history.commits.entry(app.into()).or_default();
             commits.splice(..0, outcome.new_commits.drain(..));
             commits.truncate(MAX_REMEMBERED);
+            if let Some(project) =
+                self.launch.facts.project.as_ref().filter(|_| !outcome.starts.is_empty())
+            {
+                history.hidden.extend(self.layer.record.hidden.iter().cloned());
+                history.protected.extend(project.survey.protected.keys().map(Into::into));
+            }
             history.starts.splice(..0, outcome.starts.drain(..));
             history.starts.truncate(MAX_REMEMBERED);
             let file = deliveries(self.launch, self.repository).join(HISTORY);

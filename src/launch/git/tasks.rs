@@ -66,14 +66,16 @@ impl<'a> Tasks<'a> {
 
     /// Returns what the user should know.
     pub fn take(&self, kept: &KeptRef) -> Result<Vec<String>> {
-        let (project, history) = (self.project, history(self.launch, self.repository));
-        let hidden = project.survey.hidden.keys().map(Into::into).collect();
-        let job = Job::Take { name: kept.name.clone(), history, hidden };
+        let (project, mut history) = (self.project, history(self.launch, self.repository));
+        history.hidden.extend(project.survey.hidden.keys().map(Into::into));
+        let masked_in_run = &history.hidden | &history.protected;
+        let job = Job::Take { name: kept.name.clone(), history };
         let Outcome { mut remarks, unwritten, .. } = self.perform(job, &project.root)?;
 
         // A commit can hold what the app could not have written.
         let is_masked = |it: &FileChange| {
-            project.hides(&it.path) || project.host_would_run(&it.path, it.mode == "120000")
+            it.path.ancestors().any(|path| masked_in_run.contains(path.as_os_str()))
+                || project.host_would_run(&it.path, it.mode == "120000")
         };
         let (masked, plain): (Vec<_>, Vec<_>) = unwritten.into_iter().partition(is_masked);
         if !plain.is_empty() {

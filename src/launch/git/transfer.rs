@@ -5,6 +5,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::fmt::Write;
+use std::path::Path;
 
 use super::requests::{Answer, PushedRef};
 use super::settings::{note_upstream, remotes_in};
@@ -72,16 +73,10 @@ impl<'a> Remote<'a> {
             let urls =
                 git.git(&["remote", "get-url", "--all", flag, name], None)?.or_error("git")?;
             for path in urls.output.lines().filter_map(|url| local_path(url.as_ref())) {
-                // git decodes it, and tries several endings.
-                let path = path.to_string_lossy();
-                let is_safe =
-                    |end| settings.is_safe(&format!("{}{end}", path.trim_end_matches('/')));
-                if path.contains('%')
-                    || !["", "/.git", ".git", ".git/.git"].into_iter().all(is_safe)
-                {
+                if !is_safe_repository(&settings, &path.to_string_lossy()) {
                     return Err(Error::new(format!(
-                        "the remote {} is where a box may have written",
-                        shown(&*path)
+                        "the remote {} is missing, is a linked worktree, or is where a box may have written",
+                        shown(path)
                     )));
                 }
                 is_local = true;
@@ -196,6 +191,17 @@ impl<'a> Remote<'a> {
             self.git.steps.deliver(&mut order).map(drop)
         }
     }
+}
+
+fn is_safe_repository(settings: &ForUsersGit<'_>, path: &str) -> bool {
+    // git tries each of these endings.
+    let places = ["", "/.git", ".git", ".git/.git"]
+        .map(|end| format!("{}{end}", path.trim_end_matches('/')));
+    let leads_on = |place: &Path| place.is_file() || place.join("commondir").exists();
+    // It decodes the one, and takes the other for the start of a host.
+    !path.contains(['%', '['])
+        && places.iter().any(|place| Path::new(place).is_dir())
+        && places.iter().all(|place| settings.is_safe(place) && !leads_on(place.as_ref()))
 }
 
 fn tracking_refs(git: &UsersGit<'_>) -> Result<BTreeMap<String, String>> {

@@ -7,16 +7,16 @@ use std::ffi::{OsStr, OsString};
 use std::path::{Path, PathBuf};
 
 use crate::error::{Context, Error, Result};
-use crate::machine::{Machine, read_real, resolve};
+use crate::machine::{Machine, resolve};
 use crate::project::Project;
 use crate::project::git::Repository;
-use crate::project::git::config::{self, ConfigEntry, GitConfig, Setting, expand, setting};
+use crate::project::git::config::{ConfigEntry, GitConfig, Setting, expand, setting};
 use crate::text::{is_listed, shown};
-use crate::tree::SETTINGS_LIMIT;
 
 const FOR_TRANSFERS: &str = include_str!("../../../share/settings/git-transfers.txt");
 const FOR_SIGNING: &str = "gpg.*";
 const PLAIN_KEYS: &str = include_str!("../../../share/settings/git-plain.txt");
+const SSH_CONFIGS: &str = "*/.ssh/*config*\n*ssh_config";
 const SIGNERS: [&str; 5] = ["gpg", "gpg2", "gpgsm", "op-ssh-sign", "ssh-keygen"];
 /// Those of ssh's options that start no program and name no file, in lower case.
 const PLAIN_SSH_OPTIONS: [&str; 7] = [
@@ -61,21 +61,12 @@ impl ForUsersGit<'_> {
 
     /// Without the files that it includes from where an app can write.
     fn own_config(&self) -> GitConfig {
-        let (Repository { common_dir, git_dir, .. }, home) =
-            (self.repository, &self.machine.dirs.home);
-        let mut own = GitConfig::default();
-        for file in [common_dir.join("config"), git_dir.join("config.worktree")] {
-            for (key, value) in config::parse(&read_real(&file, SETTINGS_LIMIT).unwrap_or_default())
-            {
-                let path = expand(&value, common_dir, home);
-                if key != "include.path" {
-                    own.entries.push(ConfigEntry::Value(key, value));
-                } else if self.machine.is_out_of_boxes_reach(&path) {
-                    own.read(&path, Setting::without_repository(home));
-                }
-            }
-        }
-        own
+        let home = &self.machine.dirs.home;
+        self.repository.config_with(Setting {
+            remote_urls: &self.repository.config(home).remote_urls(),
+            may_include: &|file| self.machine.is_out_of_boxes_reach(file),
+            ..Setting::without_repository(home)
+        })
     }
 
     fn text_of(&self, entries: &[ConfigEntry], is_trusted: bool) -> Result<Vec<u8>> {
@@ -113,26 +104,29 @@ impl ForUsersGit<'_> {
     }
 
     fn check(&self, key: &str, value: &str, is_trusted: bool) -> Result<()> {
+        let value = value.replace(" $HOME/", " ~/").replace("=$HOME/", "=~/");
         let words = shlex::split(value.trim_start_matches('!')).unwrap_or_default();
-        let mut paths =
+        let paths =
             words.iter().flat_map(|word| word.split('=')).filter(|it| it.starts_with(['/', '~']));
-        if let Some(path) = paths.find(|path| !self.is_safe(path)) {
-            let (key, path) = (shown(key), shown(path));
-            return Err(Error::new(format!(
-                "git's {key} names {path}, where a box has been able to write"
-            ))
-            .hint("move that file out of the project"));
+        for path in paths.map(|it| expand(it.as_ref(), "/".as_ref(), &self.machine.dirs.home)) {
+            if !self.machine.is_out_of_boxes_reach(&path) {
+                let (key, path) = (shown(key), shown(path));
+                return Err(Error::new(format!(
+                    "git's {key} names {path}, where a box has been able to write"
+                ))
+                .hint("move that file out of the project"));
+            }
         }
-        let has_shell_code = value.contains(|c: char| "$`;&|<>(){}*?[%\\\n".contains(c));
+        let has_shell_code = value.contains(|c: char| "$`;&|<>(){}*?[%#\\\n".contains(c));
         let words: Vec<&str> = words.iter().map(String::as_str).collect();
-        if is_trusted || (!has_shell_code && self.is_harmless(key, value, &words)) {
+        if is_trusted || (!has_shell_code && self.is_harmless(key, &value, &words)) {
             return Ok(());
         }
         Err(Error::new(format!(
             "git's {} is in a config that a box may have written, and appbox does not obey it there",
             shown(key)
         ))
-        .hint("move it to your own git config; `includeIf \"gitdir:…\"` keeps it to this project"))
+        .hint("move it to a global config that lies in no project; `includeIf \"gitdir:…\"` keeps it to this one"))
     }
 
     fn is_harmless(&self, key: &str, value: &str, words: &[&str]) -> bool {
@@ -140,42 +134,62 @@ impl ForUsersGit<'_> {
             Some((_, name)) => names.contains(&name) && self.is_safe(program),
             None => names.contains(&program),
         };
+        let is_word = |text: &str| text.chars().all(|c| c.is_ascii_alphanumeric() || c == '-');
         match (key.rsplit('.').next().unwrap_or(key), words) {
             ("sshcommand", [program, options @ ..]) => {
-                is_one_of(program, &["ssh"])
-                    && options.chunks(2).all(|it| self.is_harmless_for_ssh(it))
+                is_one_of(program, &["ssh"]) && self.are_harmless_for_ssh(options)
             }
             ("helper", [program, "auth", "git-credential"]) => is_one_of(program, &["gh", "glab"]),
-            ("helper", ["cache", timeout, ..]) => {
-                timeout.starts_with("--timeout") && !value.contains("--s")
-            }
+            ("helper", ["cache", ..]) => (value.strip_prefix("cache --timeout"))
+                .map_or(value == "cache", |time| {
+                    time.trim_start_matches([' ', '=']).parse::<u32>().is_ok()
+                }),
             // git runs `git credential-NAME`.
-            ("helper", _) => value.chars().all(|c| c.is_ascii_alphanumeric() || c == '-'),
+            ("helper", _) => is_word(value),
             ("program", _) => is_one_of(value, &SIGNERS),
             ("sslcainfo" | "sslcapath" | "sslcert" | "sslkey", _) => self.is_safe(value),
+            ("proxy", _) => value.is_empty(),
             // These serve only to check signatures.
             ("allowedsignersfile" | "revocationfile" | "mintrustlevel", _) => true,
             _ => false,
         }
     }
 
-    fn is_harmless_for_ssh(&self, option: &[&str]) -> bool {
-        match option {
-            ["-l" | "-p", _] => true,
-            ["-i" | "-F", file] => self.is_safe(file),
-            ["-o", setting] => setting.split_once('=').is_some_and(|(name, value)| {
-                let is_one_file = !value.contains(char::is_whitespace) && self.is_safe(value);
-                match &*name.to_lowercase() {
-                    "identityfile" => is_one_file,
-                    // ssh adds to this one.
-                    "userknownhostsfile" => {
-                        is_one_file && (value == "/dev/null" || value.contains("known_hosts"))
-                    }
-                    name => PLAIN_SSH_OPTIONS.contains(&name),
+    fn are_harmless_for_ssh(&self, options: &[&str]) -> bool {
+        let mut words = options.iter().copied();
+        while let Some(word) = words.next() {
+            let (flag, attached) = word.split_at_checked(2).unwrap_or_default();
+            let takes_none = ["-4", "-6", "-a", "-q", "-x"].contains(&word);
+            let value = if takes_none || !attached.is_empty() {
+                attached
+            } else {
+                words.next().unwrap_or_default()
+            };
+            let (name, setting) = value.split_once(['=', ' ']).unwrap_or_default();
+            let is_one_file = !setting.contains(char::is_whitespace) && self.is_safe(setting);
+            let is_harmless = match (flag, &*name.to_lowercase()) {
+                ("-l" | "-p", _) => true,
+                ("-i", _) => self.is_safe(value),
+                // ssh quotes the lines that it cannot read, and the app sees its errors.
+                ("-F", _) => {
+                    ["none", "/dev/null"].contains(&value)
+                        || (self.is_safe(value)
+                            && !value.contains("..")
+                            && is_listed(SSH_CONFIGS, value))
                 }
-            }),
-            _ => false,
+                ("-o", "identityfile" | "identityagent") => is_one_file || setting == "none",
+                // ssh adds to this one.
+                ("-o", "userknownhostsfile") => {
+                    is_one_file && (setting == "/dev/null" || setting.ends_with("known_hosts"))
+                }
+                ("-o", name) => PLAIN_SSH_OPTIONS.contains(&name),
+                _ => takes_none,
+            };
+            if !is_harmless {
+                return false;
+            }
         }
+        true
     }
 
     /// Whether it means the same file to every process, and no box has been able to write that.

@@ -7,6 +7,7 @@ use std::path::Path;
 
 use super::git::{BRANCHES, Git, Head, OWN, Ref, differences};
 use super::layer::Record;
+use super::merging;
 use super::messages::{Order, RefUpdate};
 use crate::error::Result;
 
@@ -109,7 +110,7 @@ impl Judge<'_> {
             }
         }
         let checkout = self.checkouts.values().find(|checkout| checkout.is_on(name));
-        let merging = checkout.and_then(|checkout| checkout.merging.as_ref());
+        let merging = checkout.map(|checkout| merging::heads(&checkout.git)).unwrap_or_default();
         Ok(match now {
             Some(now) if !adds && !self.loses_only_own(now, &[after])? => {
                 Keep("history was rewritten")
@@ -126,7 +127,7 @@ impl Judge<'_> {
             _ if self.order.is_live && checkout.is_some_and(Checkout::is_locked) => {
                 Wait("your git has the index locked")
             }
-            _ if merging.is_some_and(|other| !self.git.is_ancestor(other, after)) => {
+            _ if merging.lines().any(|other| !self.git.is_ancestor(other, after)) => {
                 Wait("you are in the middle of a merge")
             }
             _ if empties_hidden_file(self.git, &self.record.hidden, after)? => Keep(EMPTIES),

@@ -20,14 +20,25 @@ pub fn read(git: &Git) -> Result<Option<Merge>> {
         }
     }
     let message = std::fs::read_to_string(git.dir.join("MERGE_MSG")).unwrap_or_default();
-    Ok(Some(Merge { other, message, entries }))
+    Ok(Some(Merge { other, all: heads(git), message, entries }))
 }
 
-pub fn begin(git: &Git, merge: &Merge) -> Result<()> {
+/// All that is being merged, with a line for each commit.
+pub fn heads(git: &Git) -> String {
+    std::fs::read_to_string(git.dir.join("MERGE_HEAD")).unwrap_or_default()
+}
+
+/// Returns the files that have merged without a conflict.
+pub fn begin(git: &Git, merge: &Merge) -> Result<Vec<Vec<u8>>> {
     git.feed(&["update-index", "-z", "--index-info"], &merge.entries)?;
     std::fs::write(git.dir.join("MERGE_MSG"), &merge.message)
-        .and_then(|()| std::fs::write(git.dir.join("MERGE_HEAD"), format!("{}\n", merge.other)))
-        .context("cannot show the box your merge")
+        .and_then(|()| std::fs::write(git.dir.join("MERGE_HEAD"), &merge.all))
+        .context("cannot show the box your merge")?;
+    let merged = merge.entries.split(|&byte| byte == 0).filter_map(|entry| {
+        let tab = entry.iter().position(|&byte| byte == b'\t')?;
+        entry[..tab].ends_with(b" 0").then(|| entry[tab + 1..].to_vec())
+    });
+    Ok(merged.collect())
 }
 
 /// The index is then that of `HEAD` again.

@@ -78,6 +78,8 @@ pub struct Refs {
 #[derive(Clone, Serialize, Deserialize)]
 pub struct Merge {
     pub other: String,
+    /// Its `MERGE_HEAD`, which may name more.
+    pub all: String,
     pub message: String,
     /// What makes an index of `HEAD` into the merge's, for `git update-index --index-info`.
     pub entries: Vec<u8>,
@@ -155,6 +157,9 @@ pub struct History {
     format: Format,
     /// By app.
     pub commits: BTreeMap<String, Vec<String>>,
+    /// What the runs that have had something kept could not see, or not write.
+    pub hidden: BTreeSet<OsString>,
+    pub protected: BTreeSet<OsString>,
     /// As in [`Outcome`].
     pub starts: Vec<(String, Option<String>)>,
 }
@@ -176,7 +181,6 @@ pub enum Job {
     Take {
         name: String,
         history: History,
-        hidden: Vec<OsString>,
     },
     Write(Vec<FileChange>),
     /// In the task's work tree, which is empty.

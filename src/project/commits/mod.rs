@@ -87,7 +87,7 @@ fn do_task(task: &Task, program: &Path) -> Result<Outcome> {
     let mut outcome = Outcome::default();
     match &task.job {
         Job::List => outcome.kept_refs = kept::list(&git)?,
-        Job::Take { name, history, hidden } => return take::run(&git, name, history, hidden),
+        Job::Take { name, history } => return take::run(&git, name, history),
         Job::Write(changes) => files::write(&git, changes)?,
         Job::AddWorktree { branch } => worktrees::add(&git, &task.work_tree, branch)?,
     }

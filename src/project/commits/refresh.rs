@@ -93,7 +93,7 @@ pub fn run(record: &Record, order: &Order, program: &Path) -> Result<Outcome> {
     for (id, merge) in
         merges.into_iter().filter(|(id, _)| git.worktree(id).head() == order.host.heads[id])
     {
-        merging::begin(&git.worktree(&id), merge)?;
+        refresh.pass_over_unseen(&git.worktree(&id), merging::begin(&git.worktree(&id), merge)?)?;
         refresh.outcome.synced.merges.insert(id, Some(merge.other.clone()));
     }
     for (id, worktree) in order.worktrees.iter().filter(|(_, it)| !it.in_box) {
@@ -185,14 +185,19 @@ impl<'a> Refresh<'a> {
             return Ok(());
         }
         let (from, to) = (from.commit.as_deref(), to.commit.as_deref());
+        self.pass_over_unseen(&checkout.git, index::advance(&checkout.git, from, to, true)?.added)
+    }
+
+    /// Otherwise the app's next commit would take what it sees of such files for a change.
+    fn pass_over_unseen(&self, git: &Git, new_entries: Vec<Vec<u8>>) -> Result<()> {
         let mut hidden = Vec::new();
-        for path in index::advance(&checkout.git, from, to, true)?.added {
+        for path in new_entries {
             let mut unseen = self.record.hidden.iter().chain(&self.order.unchanging);
             if unseen.any(|it| Path::new(OsStr::from_bytes(&path)).starts_with(it)) {
                 hidden.extend(path.into_iter().chain([0]));
             }
         }
-        if hidden.is_empty() { Ok(()) } else { index::pass_over(&checkout.git, &hidden) }
+        if hidden.is_empty() { Ok(()) } else { index::pass_over(git, &hidden) }
     }
 
     fn make(&mut self, moves: &Moves<'a>) -> Result<()> {

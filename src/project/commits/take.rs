@@ -1,7 +1,6 @@
 //! `appbox commits --take`: bringing what was kept aside to where it belongs.
 
 use std::collections::BTreeSet;
-use std::ffi::OsString;
 
 use super::git::{BRANCHES, Git, TAGS, short};
 use super::judge::{EMPTIES, empties_hidden_file, is_misleading};
@@ -14,7 +13,7 @@ use crate::text::{shown_briefly, shown_word, some_of};
 const REASON: &str = "appbox commits --take";
 
 /// The ref goes once its work is elsewhere. The remarks say what became of it.
-pub fn run(git: &Git, name: &str, history: &History, hidden: &[OsString]) -> Result<Outcome> {
+pub fn run(git: &Git, name: &str, history: &History) -> Result<Outcome> {
     let kept = kept::list(git)?.into_iter().find(|kept| kept.name == name);
     let kept = kept.ok_or(Error::new("it is gone"))?;
     let is_branch = git.resolve(&format!("{BRANCHES}{}", kept.of)).is_some();
@@ -36,7 +35,11 @@ pub fn run(git: &Git, name: &str, history: &History, hidden: &[OsString]) -> Res
         take_stash(git, &kept, &mut outcome)?;
     } else if ["notes/", "replace/"].iter().any(|start| kept.of.starts_with(start)) && !is_branch {
         return Err(Error::new("it is no branch, tag or stash"));
-    } else if empties_hidden_file(git, hidden, &kept.object)? {
+    } else if empties_hidden_file(
+        git,
+        &Vec::from_iter(history.hidden.iter().cloned()),
+        &kept.object,
+    )? {
         return Err(Error::new(EMPTIES).hint(format!("see `git log -p {}`", shown_word(name))));
     } else {
         let branch =

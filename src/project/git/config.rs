@@ -16,6 +16,8 @@ pub struct GitConfig {
     pub entries: Vec<ConfigEntry>,
     /// Every file that was read, or would be if it existed or its condition held.
     pub files: Vec<PathBuf>,
+    /// Those of them that were read.
+    pub sources: Vec<PathBuf>,
 }
 
 #[derive(Debug, Clone)]
@@ -33,11 +35,12 @@ pub struct Setting<'a> {
     /// The git directory: its real path, and the one by which the user's shell got there.
     pub git_dirs: &'a [PathBuf],
     pub remote_urls: &'a [OsString],
+    pub may_include: &'a dyn Fn(&Path) -> bool,
 }
 
 impl<'a> Setting<'a> {
     pub fn without_repository(home: &'a Path) -> Self {
-        Self { home, git_dirs: &[], remote_urls: &[] }
+        Self { home, git_dirs: &[], remote_urls: &[], may_include: &|_| true }
     }
 }
 
@@ -50,12 +53,15 @@ impl GitConfig {
         self.files.push(path.into());
         let Some(resolved) = resolve(path).ok().filter(|resolved| resolved.exists) else { return };
         let text = read_real(&resolved.real, SETTINGS_LIMIT).unwrap_or_default();
+        self.sources.push(path.into());
         let dir = path.parent().unwrap_or(path);
         for (key, value) in parse(&text) {
             let condition =
                 key.strip_prefix("includeif.").and_then(|key| key.strip_suffix(".path"));
             let included = || expand(&value, dir, setting.home);
+            let is_include = condition.is_some() || key == "include.path";
             match condition {
+                _ if is_include && !(setting.may_include)(&included()) => {}
                 None if key == "include.path" => self.read(&included(), setting),
                 None => self.entries.push(ConfigEntry::Value(key, value)),
                 Some(condition) if condition.starts_with("onbranch:") => {
@@ -76,6 +82,11 @@ impl GitConfig {
 
     pub fn get(&self, key: &str) -> Option<&OsStr> {
         self.values().filter(|(known, _)| *known == key).last().map(|(_, value)| value)
+    }
+
+    pub fn remote_urls(&self) -> Vec<OsString> {
+        let is_url = |key: &str| key.starts_with("remote.") && key.ends_with(".url");
+        self.values().filter(|(key, _)| is_url(key)).map(|(_, url)| url.into()).collect()
     }
 
     pub fn is_true(&self, key: &str) -> bool {
@@ -218,6 +229,10 @@ fn take_while<'a>(rest: &mut &'a [u8], mut wanted: impl FnMut(u8) -> bool) -> &'
 
 /// As the text of a config file.
 pub fn setting(key: &str, value: &OsStr) -> Option<Vec<u8>> {
+    // git ends a key at a NUL, and would take it for another.
+    if key.contains(char::is_control) || value.as_bytes().contains(&0) {
+        return None;
+    }
     let (section, name) = key.rsplit_once('.')?;
     // A key that was parsed has its escapes still, but a branch's name can have a bare quote.
     let escaped =

@@ -150,9 +150,12 @@ impl Repository {
     }
 
     pub fn config(&self, home: &Path) -> GitConfig {
+        self.config_with(Setting::without_repository(home))
+    }
+
+    pub fn config_with(&self, setting: Setting<'_>) -> GitConfig {
         let mut config = GitConfig::default();
-        let setting =
-            Setting { home, git_dirs: std::slice::from_ref(&self.git_dir), remote_urls: &[] };
+        let setting = Setting { git_dirs: std::slice::from_ref(&self.git_dir), ..setting };
         config.read(&self.common_dir.join("config"), setting);
         config.read(&self.git_dir.join("config.worktree"), setting);
         config

@@ -1,6 +1,5 @@
 //! The user's own git configuration.
 
-use std::ffi::OsString;
 use std::path::{Path, PathBuf};
 
 use super::Repository;
@@ -29,13 +28,19 @@ impl UserConfig {
             .map_or(vec![config_dir.join("config"), home.join(".gitconfig")], |file| vec![file]);
 
         let own = repository.map(|repository| repository.config(home)).unwrap_or_default();
-        let is_url = |key: &str| key.starts_with("remote.") && key.ends_with(".url");
-        let urls = own.values().filter(|(key, _)| is_url(key));
-        let remote_urls: Vec<OsString> = urls.map(|(_, url)| url.into()).collect();
+        let remote_urls = own.remote_urls();
         let git_dirs = repository.map(spellings_of).unwrap_or_default();
         let mut config = GitConfig::default();
         for file in absolute("GIT_CONFIG_SYSTEM").into_iter().chain(global) {
-            config.read(&file, Setting { home, git_dirs: &git_dirs, remote_urls: &remote_urls });
+            config.read(
+                &file,
+                Setting {
+                    home,
+                    git_dirs: &git_dirs,
+                    remote_urls: &remote_urls,
+                    may_include: &|_| true,
+                },
+            );
         }
         // The repository's own config may have these from a file that no box sees.
         for key in IDENTITY {
@@ -49,7 +54,7 @@ impl UserConfig {
 
     /// Whether no box has been able to write any of its files.
     pub fn is_trusted(&self, machine: &Machine) -> bool {
-        self.config.files.iter().all(|file| !file.exists() || machine.is_out_of_boxes_reach(file))
+        self.config.sources.iter().all(|file| machine.is_out_of_boxes_reach(file))
     }
 }
 

@@ -81,12 +81,12 @@ fn each_side_waits_for_the_others_rebase(world: &World) {
 }
 
 fn the_app_can_settle_a_merge_that_the_user_begins_meanwhile(world: &World) {
-    world.host("git checkout -qb side; echo side | tee README new; git add .; git commit -qm side; git checkout -q main; echo main > README; git commit -qam main");
+    world.host("echo A=1 > .env; git add .; git commit -qm env; git checkout -qb side; echo side | tee README new .env; git add .; git commit -qm side; git checkout -q main; echo main > README; git commit -qam main");
     let mut live = world.live(COMMIT);
     for (script, expected) in [
-        ("! git merge side", "UU README|A  new"),
+        ("! git merge side", "M  .env|UU README|A  new"),
         ("git merge --abort", ""),
-        ("! git merge side", "UU README|A  new"),
+        ("! git merge side", "M  .env|UU README|A  new"),
     ] {
         world.host(script);
         live.awaits("git status --short", expected);
@@ -97,7 +97,7 @@ fn the_app_can_settle_a_merge_that_the_user_begins_meanwhile(world: &World) {
         "git log -1 --format=%s; git status --short; ls .git | grep MERGE_HEAD",
         "Merge branch 'side'",
     );
-    assert_eq!(live.0.finish().stderr, "");
+    live.0.finish().stderr.lacks("kept");
 }
 
 const CASES: [fn(&World); 4] = [

@@ -172,9 +172,16 @@ fn a_transfer_runs_no_hook_and_no_program_that_a_box_can_have_written() {
         ("--global", "core.askPass", "\"sh $PWD/trap\"", in_reach),
         ("--local", "credential.helper", "'!touch ~/ran; true'", not_obeyed),
         ("--local", "credential.helper", "'store --file=../git/leak'", not_obeyed),
+        ("--local", "credential.helper", "\"cache --timeout=5 --'s'ocket=../git/x\"", not_obeyed),
+        ("--local", "core.sshCommand", "'ssh -F ~/.git-credentials'", not_obeyed),
         ("--local", "core.sshCommand", "sh", not_obeyed),
         ("--local", "core.sshCommand", "'ssh -F ../git/config'", not_obeyed),
-        ("--local", "core.sshCommand", "'ssh -F /proc/self/cwd/../git/config'", in_reach),
+        (
+            "--local",
+            "core.sshCommand",
+            "'ssh -F /proc/self/cwd/../git/ssh_config'",
+            "git's core.sshcommand",
+        ),
         ("--local", "core.sshCommand", "'ssh -o ProxyCommand=x'", not_obeyed),
         ("--local", "core.sshCommand", "'ssh -o UserKnownHostsFile=~/.profile'", not_obeyed),
         ("--local", "remote.origin.receivepack", "sh", not_obeyed),
@@ -186,8 +193,10 @@ fn a_transfer_runs_no_hook_and_no_program_that_a_box_can_have_written() {
         push("two").fails(1, why);
         world.host(&format!("git config {scope} --unset {key}"));
     }
+    world.host(r#"cp .git/config ~/config; printf '[credential "helper\0"]\nusername = "!touch ~/ran #"\n' >> .git/config"#);
+    push("two").ok();
     assert!(!world.exists("~/ran"));
-    world.host("git config credential.helper store; git config http.postBuffer 9999999; git config core.sshCommand 'ssh -i ~/key'");
+    world.host("cp ~/config .git/config; git config credential.helper store; git config http.postBuffer 9999999; git config core.sshCommand 'ssh -q -i $HOME/key -oIdentitiesOnly=yes -F ~/.ssh/config'");
     push("two").ok();
 
     // The user's own command does run, and a repository that a box can write is no remote.
@@ -195,7 +204,38 @@ fn a_transfer_runs_no_hook_and_no_program_that_a_box_can_have_written() {
     push("three").ok();
     assert!(world.exists("~/ran"));
     world.host("git clone -q --bare . inner.git; git remote add inner inner.git; git remote add near ~/forge/shop.git");
-    world.boxed(FETCH, "git fetch near && git fetch inner").fails(128, "inner.git is where a box");
+    world
+        .boxed(FETCH, "git fetch near && git fetch inner")
+        .fails(128, "where a box may have written");
+    world.host(r#"git worktree add -q ../linked; git remote add linked ../linked; git remote add odd "file:///none@[x]$PWD/inner.git""#);
+    for remote in ["linked", "odd"] {
+        world
+            .boxed(FETCH, &format!("git fetch {remote}"))
+            .fails(128, "where a box may have written");
+    }
+}
+
+#[test]
+fn settings_that_are_included_for_this_project_count_and_those_for_another_do_not() {
+    let world = World::with_git();
+    let _forge = Forge::https(&world, "origin");
+    world.write(
+        "~/login",
+        format!(
+            "[credential]\nhelper = \"!echo username=me; echo password={}; :\"\n",
+            Forge::PASSWORD
+        ),
+    );
+    world.write("~/trust", "[http]\nsslCAInfo = ~/forge/ca.pem\n");
+    world.write("~/src/other/settings", "[user]\nname = Other\n");
+    world.host(
+        "git config --global --remove-section credential; git config --global --remove-section http
+         git config --global includeIf.gitdir:~/src/other/.path ~/src/other/settings; (cd ../other; $APPBOX exec true)
+         git config --global includeIf.gitdir:~/src/shop/.path ~/login",
+    );
+    world.boxed(FETCH, "git fetch").fails(128, "certificate");
+    world.host("git config includeIf.gitdir:~/src/.path ~/trust");
+    world.boxed(FETCH, "git fetch").ok();
 }
 
 #[test]

@@ -162,6 +162,10 @@ fn what_was_kept_for_being_dangerous_is_not_brought_in_blindly() {
              git commit -qm smuggled"
         )
     };
+    world.boxed(&[COMMIT, &["--hide", "README"]].concat(), &smuggle("README", "")).ok();
+    world.appbox(&["commits", "--take"]).fails(1, "empties a hidden file");
+    world
+        .host("git for-each-ref --format='delete %(refname)' refs/appbox | git update-ref --stdin");
     work(&world, ".", &smuggle(".env", ""));
     world.appbox(&["commits", "--take"]).fails(1, "empties a hidden file");
     work(&world, ".", "git branch tags; git tag main; git notes add -m x 2>&1");
