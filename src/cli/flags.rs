@@ -20,7 +20,7 @@ const VARIABLE: &str = "APPBOX_FLAGS";
 #[derive(clap::Args, Default, PartialEq)]
 #[command(next_help_heading = "Permissions (a value that starts with ! takes an entry away)")]
 pub struct Flags {
-    /// strict (only what the manifest asks for), or work (also packages, asking and commits)
+    /// strict (only what the manifest asks for), or work (also packages, asking, commits and pushes)
     #[arg(long, value_name = "NAME", overrides_with = "preset")]
     preset: Option<String>,
     /// Allow a host: example.com, *.example.com, example.com:22, 'GET example.com/docs/**', @llm or *

@@ -104,6 +104,10 @@ fn a_push_goes_only_to_a_matching_branch_and_only_forwards() {
         .has("exit 1");
     assert_eq!(Forge::branches(&world), "agent/x=one|agent/y=one|main=first");
 
+    world
+        .boxed(&["--git", "commit"], "git push origin HEAD:agent/z")
+        .fails(128, "--git-push PATTERN");
+    assert_eq!(world.boxed(&["--git", "commit"], "git fetch -q .").ok().stderr, "");
     world.boxed(FETCH, "git fetch && git push origin HEAD:agent/z").fails(1, "--git-push agent/z");
     world.boxed(&[PUSH, &["--git-fetch=false"]].concat(), "git fetch").fails(128, "--git-fetch");
     world.boxed(&[PUSH, &["--review"]].concat(), "true").fails(125, "around the review");
