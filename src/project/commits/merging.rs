@@ -7,7 +7,8 @@ use super::messages::Merge;
 use crate::error::{Context, Result};
 
 pub fn read(git: &Git) -> Result<Option<Merge>> {
-    let Some(other) = git.resolve("MERGE_HEAD") else { return Ok(None) };
+    let all = heads(git);
+    let Some(other) = all.lines().next().map(String::from) else { return Ok(None) };
     let raw = git.bytes(&["diff-index", "--cached", "--raw", "--no-abbrev", "-z", "HEAD", "--"])?;
     let paths: HashSet<&[u8]> = differences(&raw).iter().map(|change| change.path).collect();
     let (mut entries, removal) = (Vec::new(), format!("0 {}\t", "0".repeat(other.len())));
@@ -20,7 +21,7 @@ pub fn read(git: &Git) -> Result<Option<Merge>> {
         }
     }
     let message = std::fs::read_to_string(git.dir.join("MERGE_MSG")).unwrap_or_default();
-    Ok(Some(Merge { other, all: heads(git), message, entries }))
+    Ok(Some(Merge { other, all, message, entries }))
 }
 
 /// All that is being merged, with a line for each commit.

@@ -12,7 +12,7 @@ use super::git::{BRANCHES, Git, Head, Ref, TAGS, TRACKING_REFS};
 use super::git_paths::{BASE, LAYER};
 use super::judge::Checkout;
 use super::layer::Record;
-use super::messages::{Order, Outcome, Refs};
+use super::messages::{Merge, Order, Outcome, Refs};
 use super::{index, merging, worktrees};
 use crate::error::Result;
 
@@ -46,28 +46,7 @@ pub fn run(record: &Record, order: &Order, program: &Path) -> Result<Outcome> {
     let base = record.git_at(program, BASE);
     let mut outcome = Outcome { synced: order.synced.clone(), ..Outcome::default() };
     let mut checkouts = Checkout::all(&git, order);
-    let mut merges = Vec::new();
-    for (id, checkout) in checkouts.iter_mut().filter(|(id, _)| order.host.heads.contains_key(*id))
-    {
-        let at_launch = || base.worktree(id).resolve("MERGE_HEAD");
-        let agreed = order.synced.merges.get(id).cloned().unwrap_or_else(at_launch);
-        let users = order.host.merges.get(id);
-        let other = users.map(|merge| merge.other.clone());
-        if other == agreed {
-            continue;
-        }
-        if checkout.merging == other {
-            outcome.synced.merges.insert(id.clone(), other);
-        } else if checkout.merging != agreed || checkout.is_unfinished || checkout.is_locked() {
-            outcome.is_behind = true;
-        } else {
-            if checkout.merging.take().is_some() {
-                merging::end(&checkout.git)?;
-            }
-            outcome.synced.merges.insert(id.clone(), None);
-            merges.extend(users.map(|merge| (id.clone(), merge)));
-        }
-    }
+    let merges = end_merges(order, &base, &mut checkouts, &mut outcome)?;
 
     let mut refresh = Refresh {
         record,
@@ -103,6 +82,39 @@ pub fn run(record: &Record, order: &Order, program: &Path) -> Result<Outcome> {
         }
     }
     Ok(refresh.outcome)
+}
+
+/// Ends those of the user's merges in the box that have ended outside. Returns those that it is yet
+/// to be shown, by worktree.
+fn end_merges<'a>(
+    order: &'a Order,
+    base: &Git,
+    checkouts: &mut BTreeMap<String, Checkout>,
+    outcome: &mut Outcome,
+) -> Result<Vec<(String, &'a Merge)>> {
+    let mut merges = Vec::new();
+    for (id, checkout) in checkouts.iter_mut().filter(|(id, _)| order.host.heads.contains_key(*id))
+    {
+        let at_launch = || base.worktree(id).resolve("MERGE_HEAD");
+        let agreed = order.synced.merges.get(id).cloned().unwrap_or_else(at_launch);
+        let users = order.host.merges.get(id);
+        let other = users.map(|merge| merge.other.clone());
+        if other == agreed {
+            continue;
+        }
+        if checkout.merging == other {
+            outcome.synced.merges.insert(id.clone(), other);
+        } else if checkout.merging != agreed || checkout.is_unfinished || checkout.is_locked() {
+            outcome.is_behind = true;
+        } else {
+            if checkout.merging.take().is_some() {
+                merging::end(&checkout.git)?;
+            }
+            outcome.synced.merges.insert(id.clone(), None);
+            merges.extend(users.map(|merge| (id.clone(), merge)));
+        }
+    }
+    Ok(merges)
 }
 
 impl<'a> Refresh<'a> {

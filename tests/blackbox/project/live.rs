@@ -257,7 +257,8 @@ fn a_checkout_that_would_change_a_masked_file_is_not_started() {
     );
 
     // The cure that it names.
-    world.awaits(SEEN, "main|plain|masked|first");
+    // The user may have followed it to `plain` for a moment, and `main` moves only after that.
+    world.awaits(&format!("git log -1 --format=%s main; {SEEN}"), "plain|main|plain|masked|first");
     world.host("git merge -q --no-edit tasksjson");
     live.awaits("git status --short; git show HEAD:.vscode/tasks.json", "2");
 }
