@@ -14,10 +14,11 @@ impl Forge {
     /// Of `me` with that password.
     const LOGIN: &str = "Basic bWU6bWFkZS11cC1wYXNzd29yZA==";
 
-    /// Its repository is `~/forge/shop.git`, and `~/colleague` is somebody else's clone of that.
+    /// Its repository is `~/forge/shop.git`, and `~/colleague` is somebody else's clone of that. The
+    /// server's git may be too old for a reftable.
     fn make_repository(world: &World) {
         world.host(
-            "test -d ~/forge || { git clone -q --bare . ~/forge/shop.git; git clone -q ~/forge/shop.git ~/colleague; }
+            "test -d ~/forge || { GIT_DEFAULT_REF_FORMAT=files git clone -q --bare . ~/forge/shop.git; git clone -q ~/forge/shop.git ~/colleague; }
              git -C ~/forge/shop.git config http.receivepack true",
         );
     }
