@@ -20,10 +20,11 @@ fn work_in_two_worktrees(world: World) {
     let (world, host) = (&claude.world, |line: &str| claude.shell(line));
     world.appbox(&["install", "codex", "-y", "--fetch"]).with_real_registries().ok_in_time();
     let (_https, _ssh) = (Forge::https(world, "origin"), Forge::ssh(world, "secure"));
-    world.host("echo proof.txt >> .git/info/exclude");
+    world.host("printf 'proof.txt\\nended\\n' >> .git/info/exclude");
     Forge::sign_with_ssh(world);
     world.write("~/task.sh", TASK);
-    claude.provider.will_run("sh ~/task.sh");
+    claude.provider.will_run("sh ~/task.sh; touch ended");
+    claude.provider.awaited.set(world.path("../shop.worktrees/codex/ended")).unwrap();
     let mut agents = [CLAUDE, CODEX].map(|kind| {
         let flags =
             format!("--worktree {} --git-push 'agent/*' --git-sign --read ~/task.sh", kind.name);

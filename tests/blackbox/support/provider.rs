@@ -1,16 +1,19 @@
 //! A stand-in for a model provider, which has an agent run one shell command.
 
-use std::sync::{Arc, Mutex};
+use std::path::PathBuf;
+use std::sync::{Arc, Mutex, OnceLock};
 
 use serde_json::{Value, json};
 
-use super::{Authority, Request, Server};
+use super::{Authority, Request, Server, eventually};
 
 const SAY: &str = "say ";
 
 pub struct Provider {
     pub server: Server,
     command: Arc<Mutex<String>>,
+    /// codex stops waiting for a long command, so the last reply to it waits for this file.
+    pub awaited: Arc<OnceLock<PathBuf>>,
 }
 
 impl Provider {
@@ -21,11 +24,17 @@ impl Provider {
 
     pub fn start(authority: &Authority, hosts: &[&str]) -> Self {
         let command = Arc::<Mutex<String>>::default();
-        let current = command.clone();
+        let awaited = Arc::<OnceLock<PathBuf>>::default();
+        let (current, file) = (command.clone(), awaited.clone());
         let server = Server::http(authority.serving(hosts), move |request| {
+            let has_run =
+                || has_tool_output(&serde_json::from_slice(&request.body).unwrap_or_default());
+            if let Some(file) = file.get().filter(|_| has_run()) {
+                eventually("the command ends", || file.exists());
+            }
             answer(request, &current.lock().unwrap())
         });
-        Self { server, command }
+        Self { server, command, awaited }
     }
 
     /// To an agent that offers no tools, and edits files by what the model says.
@@ -139,10 +148,13 @@ fn named_events(events: &[Value]) -> Vec<u8> {
     Server::response("200 OK", "text/event-stream", events.iter().map(event).collect::<String>())
 }
 
+fn has_tool_output(request: &Value) -> bool {
+    items(&request["input"]).any(|item| item["type"] == "custom_tool_call_output")
+}
+
 /// OpenAI's responses, streamed. The one tool on offer runs JavaScript, which can start a shell.
 fn responses(request: &Value, command: &str) -> Vec<u8> {
-    let item = match items(&request["input"]).any(|item| item["type"] == "custom_tool_call_output")
-    {
+    let item = match has_tool_output(request) {
         true => {
             json!({ "type": "message", "role": "assistant", "content": [{ "type": "output_text", "text": Provider::DONE }] })
         }
