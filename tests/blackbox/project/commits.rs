@@ -16,6 +16,16 @@ pub fn work(world: &World, dir: &str, script: &str) -> String {
         .stderr
 }
 
+/// The same, but the host gets to see only how the script leaves things.
+#[track_caller]
+pub fn work_unseen(world: &World, script: &str) -> String {
+    let mut live = world.live(COMMIT);
+    world.with_index_locked(|| {
+        live.ask(&format!("(set -e; {script}); echo status $?")).has("status 0");
+    });
+    live.0.finish().stderr
+}
+
 /// The branch, its subjects, the status and what is kept aside, once the repository has proved sound.
 #[track_caller]
 pub fn state(world: &World, dir: &str) -> String {
@@ -207,7 +217,8 @@ fn objects_that_are_malformed_forged_or_missing_never_come_across() {
         tree_of("100644 blob 0123456789012345678901234567890123456789\\tmissing"),
         format!("blob=$(git rev-parse HEAD:README); {}", tree_of("100644 blob '$blob'\\t.GIT")),
         format!(
-            "{loose}; {}; cp -f $(loose $(echo other | git hash-object -w --stdin)) $(loose $(git rev-parse HEAD:forged))",
+            "{loose}; git checkout -q --detach; {}; cp -f $(loose $(echo other | git hash-object -w --stdin)) $(loose $(git rev-parse HEAD:forged))
+             git update-ref refs/heads/main HEAD; git symbolic-ref HEAD refs/heads/main",
             commit("forged")
         ),
     ] {
@@ -517,7 +528,7 @@ fn a_hidden_file_is_unchanged_in_a_sparse_checkout_too() {
         }
         world.host(&format!("git add .; git commit -qm env; git sparse-checkout set {flag} in"));
         let script = "git checkout -qb x; git checkout -q main; git branch -qd x; test -z \"$(git status --short)\"; echo more >> README; git commit -qam more";
-        work(&world, ".", script).lacks("and git");
+        work_unseen(&world, script).lacks("and git");
         assert_eq!(state(&world, "."), "main|more|env|first");
     }
 }

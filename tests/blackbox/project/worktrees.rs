@@ -1,6 +1,6 @@
 //! `--worktree`, and the worktrees that the app or the user makes in the project.
 
-use super::commits::{COMMIT, state, work};
+use super::commits::{COMMIT, state, work_unseen};
 use super::live::SEEN;
 use crate::support::*;
 
@@ -167,7 +167,7 @@ fn the_host_takes_only_a_directory_of_the_project_for_a_worktree() {
          git worktree add -q odd; mv .git/worktrees/odd '.git/worktrees/o d'; sed -i 's/odd$/o d/' odd/.git
          git worktree add -q good; echo '[core] fsmonitor = x' > .git/worktrees/good/config.worktree"
     );
-    work(&world, ".", &script);
+    work_unseen(&world, &script);
     assert_eq!(
         world.host("ls .git/worktrees; grep -rl fsmonitor .git/worktrees || true"),
         "good\n"
