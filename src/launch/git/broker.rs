@@ -4,6 +4,7 @@ use std::cell::{Cell, RefCell};
 use std::collections::{BTreeMap, BTreeSet};
 use std::os::fd::AsFd;
 use std::os::unix::net::{UnixListener, UnixStream};
+use std::path::PathBuf;
 use std::time::{Duration, Instant};
 
 use nix::sys::signal::Signal::SIGIO;
@@ -27,17 +28,22 @@ use crate::project::git::payload::Payload;
 use crate::proxy::log::{self, Record, Via};
 use crate::sys::signals::Signals;
 use crate::text::{shown_briefly, some_of};
+use crate::tree;
 
 const MAX_CLIENTS: usize = 64;
 /// For a box to send the rest of a request, or to read its answer.
 const CLIENT_TIMEOUT: Duration = Duration::from_secs(10);
 const LIST_LIFETIME: Duration = Duration::from_secs(30);
+/// A part of the layer that no app has.
+const TELLING: &str = "base";
 const SERVING: &str = "cannot serve the box's git";
 
 /// Dropping it ends the process.
 pub struct Broker {
     pid: Pid,
     pub channel: Channel,
+    /// It locks this directory from sending a notice until that is noted, lest one be given twice.
+    telling: PathBuf,
 }
 
 struct Server<'a> {
@@ -67,11 +73,16 @@ impl Broker {
             let steps = Steps { launch, layer, repository, is_live: true };
             apart.context(SERVING).and_then(|()| serve(steps, &supervisor)).is_err().into()
         };
-        Ok(Self { pid: process::fork_tied(body).context(SERVING)?, channel })
+        Ok(Self {
+            pid: process::fork_tied(body).context(SERVING)?,
+            channel,
+            telling: layer.path(TELLING),
+        })
     }
 
     /// Returns the notices that the supervisor has not read.
     pub fn stop(self) -> Vec<String> {
+        let _silence = tree::lock_directory(&self.telling);
         let _ = rustix::process::kill_process(self.pid, Signal::KILL);
         let _ = rustix::io::ioctl_fionbio(&self.channel, true);
         let mut notices = Vec::new();
@@ -144,6 +155,7 @@ fn serve(steps: Steps<'_>, supervisor: &Channel) -> Result<()> {
 impl Server<'_> {
     /// Sends `more` after the lines that deliveries have left.
     fn tell(&self, more: Option<String>) -> Result<()> {
+        let _telling = tree::lock_directory(&self.steps.layer.path(TELLING));
         let mut synced = self.steps.layer.synced();
         for line in std::mem::take(&mut synced.untold).into_iter().chain(more) {
             self.supervisor.send(&FromBroker::Notice(line)).context(SERVING)?;
