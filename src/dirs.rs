@@ -118,6 +118,11 @@ impl Dirs {
         self.data.join("lasting-answers")
     }
 
+    /// A directory for each project that has any.
+    pub fn checkpoints(&self) -> PathBuf {
+        self.data.join("checkpoints")
+    }
+
     pub fn git_layers(&self) -> PathBuf {
         self.data.join("commits")
     }

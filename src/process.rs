@@ -169,11 +169,22 @@ pub fn peer_of(socket: &impl AsFd) -> io::Result<UnixCredentials> {
     Ok(nix::sys::socket::getsockopt(socket, nix::sys::socket::sockopt::PeerCredentials)?)
 }
 
-/// The letter for a process's state, and its group.
-pub fn state_of(pid: i32) -> Option<(char, i32)> {
+/// The ids of all processes.
+pub fn all_ids() -> impl Iterator<Item = i32> {
+    let entries = std::fs::read_dir("/proc").into_iter().flatten().flatten();
+    entries.filter_map(|entry| entry.file_name().to_str()?.parse().ok())
+}
+
+/// Those of `/proc/PID/stat` that come after the name, which may hold anything.
+pub fn stat_fields(pid: i32) -> Option<Vec<String>> {
     let stat = std::fs::read(format!("/proc/{pid}/stat")).ok()?;
     let after_name = str::from_utf8(stat.rsplit(|&byte| byte == b')').next()?).ok()?;
-    match after_name.split_whitespace().collect::<Vec<_>>()[..] {
+    Some(after_name.split_whitespace().map(Into::into).collect())
+}
+
+/// The letter for a process's state, and its group.
+pub fn state_of(pid: i32) -> Option<(char, i32)> {
+    match &stat_fields(pid)?[..] {
         [state, _parent, group, ..] => Some((state.chars().next()?, group.parse().ok()?)),
         _ => None,
     }

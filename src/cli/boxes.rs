@@ -11,11 +11,13 @@ use serde_json::json;
 use super::output;
 use crate::dirs::Dirs;
 use crate::error::{Error, Result};
+use crate::sandbox::Usage;
 use crate::store::{Call, Listing, RunningBox};
-use crate::text::{local_time, shown, shown_briefly, shown_word};
+use crate::text::{byte_size, local_time, shown, shown_briefly, shown_word, some_of};
 
 /// For each step of ending a box, before the next and harsher one.
 const GRACE: Duration = Duration::from_secs(2);
+const MAX_PORTS: usize = 6;
 
 #[derive(clap::Args)]
 pub struct PsArgs {
@@ -44,20 +46,37 @@ pub fn id_of(running: &RunningBox) -> Option<String> {
 
 pub fn ps(dirs: &Dirs, args: &PsArgs) -> Result<()> {
     let all = RunningBox::all(dirs);
+    let usages = Usage::of_each(&all.iter().map(|running| running.pid).collect::<Vec<_>>());
     let state = |running: &RunningBox| if running.is_suspended() { "suspended" } else { "running" };
     if args.json {
-        let describe = |running: &RunningBox| {
+        let describe = |(running, usage): (&RunningBox, &Option<Usage>)| {
+            let usage = usage.as_ref();
             let (Listing { app, started, project, command, worktree, .. }, pid) =
                 (&running.listing, running.pid.map(|pid| pid.as_raw_pid()));
-            json!({ "id": id_of(running), "pid": pid, "app": app, "state": state(running), "started": started, "project": project, "worktree": worktree, "command": command })
+            json!({
+                "id": id_of(running),
+                "pid": pid,
+                "app": app,
+                "state": state(running),
+                "started": started,
+                "project": project,
+                "worktree": worktree,
+                "command": command,
+                "memory": usage.map(|it| it.memory),
+                "cpu_seconds": usage.map(|it| it.cpu_seconds),
+                "cpu_percent": usage.map(|it| it.cpu_percent),
+                "ports": usage.map(|it| &it.ports),
+            })
         };
-        return output::json(&all.iter().map(describe).collect::<Vec<_>>());
+        return output::json(&all.iter().zip(&usages).map(describe).collect::<Vec<_>>());
     }
     if all.is_empty() {
         output::say("No boxes are running.");
         return Ok(());
     }
-    let row = |running: &RunningBox| {
+    let row = |(running, usage): (&RunningBox, &Option<Usage>)| {
+        let ports: Vec<String> =
+            usage.iter().flat_map(|it| &it.ports).map(u16::to_string).collect();
         let Listing { app, started, project, command, .. } = &running.listing;
         let program = command
             .iter()
@@ -70,13 +89,16 @@ pub fn ps(dirs: &Dirs, args: &PsArgs) -> Result<()> {
             app.to_string(),
             state(running).into(),
             local_time(*started),
+            usage.as_ref().map_or("-".into(), |it| byte_size(it.memory)),
+            usage.as_ref().map_or("-".into(), |it| format!("{}%", it.cpu_percent)),
+            if ports.is_empty() { "-".into() } else { some_of(&ports, MAX_PORTS) },
             project.as_ref().map_or("-".into(), |project| dirs.short(project.as_ref())),
             shown_briefly(words.join(" ")),
         ]
     };
     output::line(&output::table(
-        ["ID", "APP", "STATE", "STARTED", "PROJECT", "COMMAND"],
-        all.iter().map(row),
+        ["ID", "APP", "STATE", "STARTED", "MEMORY", "CPU", "PORTS", "PROJECT", "COMMAND"],
+        all.iter().zip(&usages).map(row),
     ))
 }
 

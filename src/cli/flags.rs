@@ -20,7 +20,7 @@ const VARIABLE: &str = "APPBOX_FLAGS";
 #[derive(clap::Args, Default, PartialEq)]
 #[command(next_help_heading = "Permissions (a value that starts with ! takes an entry away)")]
 pub struct Flags {
-    /// strict (only what the manifest asks for), or work (also packages, asking, commits and pushes)
+    /// strict (only what the manifest asks for), or work (also packages, asking, commits, pushes and checkpoints)
     #[arg(long, value_name = "NAME", overrides_with = "preset")]
     preset: Option<String>,
     /// Allow a host: example.com, *.example.com, example.com:22, 'GET example.com/docs/**', @llm or *
@@ -98,6 +98,21 @@ pub struct Flags {
     /// Leave the project as it is, and keep the app's changes for `diff` and `apply`
     #[arg(long, value_name = "BOOL", num_args = 0..=1, require_equals = true, default_missing_value = "true", hide_possible_values = true, overrides_with = "review", conflicts_with = "no_project")]
     review: Option<bool>,
+    /// Save the project before and during the run, for `changes` and `undo`, as yolo mode does
+    #[arg(long, value_name = "BOOL", num_args = 0..=1, require_equals = true, default_missing_value = "true", hide_possible_values = true, overrides_with = "checkpoint")]
+    checkpoint: Option<bool>,
+    /// Limit the box's memory, as in 4G; none lifts this or any other limit
+    #[arg(long, value_name = "SIZE", overrides_with = "memory")]
+    memory: Option<String>,
+    /// Limit its processes and threads, as in 2048
+    #[arg(long, value_name = "COUNT", overrides_with = "processes")]
+    processes: Option<String>,
+    /// Limit it to the time of so many processors, as in 1.5
+    #[arg(long, value_name = "COUNT", overrides_with = "cpus")]
+    cpus: Option<String>,
+    /// End it after this long, as in 2h, and exit with 124
+    #[arg(long, value_name = "TIME", overrides_with = "time")]
+    time: Option<String>,
     /// Use an empty home that is gone when the app exits
     #[arg(long, overrides_with = "ephemeral")]
     ephemeral: bool,
@@ -219,6 +234,7 @@ impl Flags {
         project.git_fetch = self.git_fetch;
         project.git_push = all("--git-push", &self.git_push)?;
         project.git_sign = self.git_sign;
+        project.checkpoint = self.checkpoint;
         project.dir = self
             .project
             .map(|dir| path(dirs, &dir))
@@ -228,6 +244,12 @@ impl Flags {
             .review
             .map(|is_on| if is_on { ProjectAccess::Review } else { ProjectAccess::Write });
         project.access = self.no_project.then_some(ProjectAccess::None).or(review);
+
+        let limits = &mut layer.limits;
+        limits.memory = all("--memory", self.memory.as_slice())?.pop();
+        limits.processes = all("--processes", self.processes.as_slice())?.pop();
+        limits.cpus = all("--cpus", self.cpus.as_slice())?.pop();
+        limits.time = all("--time", self.time.as_slice())?.pop();
 
         for binding in &self.secret {
             add_secret(&mut layer, binding).map_err(|error| error.within("--secret"))?;

@@ -159,7 +159,7 @@ pub fn policy_json(policy: &Policy) -> Value {
     };
     let secrets: BTreeMap<_, _> =
         policy.secrets.iter().map(|(name, each)| (name, secret(name, each))).collect();
-    let Policy { project, desktop, .. } = policy;
+    let Policy { project, desktop, limits, .. } = policy;
     json!({
         "preset": policy.preset,
         "command": policy.command,
@@ -191,6 +191,13 @@ pub fn policy_json(policy: &Policy) -> Value {
             "add_dirs": project.add_dirs.iter().map(|dir| &dir.value).collect::<Vec<_>>(),
             "dotenv": project.dotenv,
             "reveal": project.reveal,
+            "checkpoint": policy.has_checkpoints(),
+        },
+        "limits": {
+            "memory": limits.memory.map(|size| size.0),
+            "processes": limits.processes.map(|count| count.0),
+            "cpus": limits.cpus.map(|cpus| cpus.count()),
+            "time": limits.time.map(|time| time.0.as_secs_f64()),
         },
         "filesystem": { "read": grants(false), "write": grants(true) },
         "env": { "pass": variables(true), "set": variables(false), "stop_if_set": policy.stop_if_set },

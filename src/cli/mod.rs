@@ -35,7 +35,11 @@ mod export;
 mod list;
 mod proposal;
 mod reset;
+mod change_list;
 mod review;
+mod comparison;
+mod changes;
+mod undo;
 mod snapshot;
 mod import;
 mod install;
@@ -59,7 +63,7 @@ struct Cli {
 }
 
 const EXIT_STATUS: &str = "\
-run, shell, exec and enter exit as the app did (128+N for signal N), with 125 when appbox failed, and \
+run, shell, exec and enter exit as the app did (128+N for signal N), with 124 when its time was up, with 125 when appbox failed, and \
 with 126 or 127 when the command cannot run or is missing. Other commands exit with 0, with 1 on \
 failure, and with 2 on wrong usage.
 
@@ -99,17 +103,21 @@ enum Command {
     Import(import::Args),
     /// Copy an app's settings from your real home into its own
     Adopt(adopt::Args),
+    /// Show what has changed in this project since a checkpoint, by default the start of the last run
+    Changes(changes::Args),
+    /// Put the project's files and index back as they were at that checkpoint
+    Undo(undo::Args),
     /// Show the changes that an app has made to this project under --review
     Diff(review::DiffArgs),
-    /// Make those changes to the project
+    /// Make the changes under review to the project
     Apply(review::ApplyArgs),
-    /// Drop those changes
+    /// Drop the changes under review
     Discard(review::DiscardArgs),
     /// List an app's commits that were kept aside or still wait, or bring them onto your branch
     Commits(commits::Args),
     /// Get the commits of a box that was killed, or work that waits for a project that has moved
     Recover(recover::Args),
-    /// List the running boxes
+    /// List the running boxes, with their memory, CPU and listening ports
     Ps(boxes::PsArgs),
     /// Run a shell or a command in a running box, behind the same walls
     Enter(boxes::EnterArgs),
@@ -269,6 +277,8 @@ fn dispatch(command: Command, early: Option<FirstProcess>) -> Result<u8> {
         Command::Export(args) => export::run(dirs, &args),
         Command::Import(args) => import::run(dirs, &args),
         Command::Adopt(args) => adopt::run(dirs, &args),
+        Command::Changes(args) => changes::run(dirs, &args),
+        Command::Undo(args) => undo::run(dirs, &args),
         Command::Diff(args) => review::diff(dirs, &args),
         Command::Apply(args) => review::apply(dirs, &args),
         Command::Discard(args) => review::discard(dirs, &args),

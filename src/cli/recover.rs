@@ -8,6 +8,7 @@ use crate::error::{Error, Result};
 use crate::launch::{self, Waiting};
 use crate::machine::{Machine, resolve};
 use crate::names::AppName;
+use crate::project::checkpoints::Store;
 use crate::text::shown;
 
 #[derive(clap::Args)]
@@ -22,7 +23,12 @@ pub fn run(dirs: &Dirs, args: &Args) -> Result<()> {
     let (machine, project) = (&launch.machine, launch.facts.needed_project()?);
     if let Some(old) = &args.from {
         let moved = waiting_for(machine, old)?;
-        if moved.is_empty() {
+        // A directory that is still there may be another project, with checkpoints of its own.
+        let gone = resolve(&typed_path(machine, old)?).ok().filter(|it| !it.exists);
+        let store = Store::of(dirs, &project.root);
+        if gone.map(|it| Store::of(dirs, &it.real).move_to(&store)).transpose()? == Some(true) {
+            output::say("This project has its checkpoints again.");
+        } else if moved.is_empty() {
             return Err(Error::new(format!("no work waits for {}", shown(old)))
                 .hint("`appbox list` names all that does"));
         }
@@ -69,9 +75,13 @@ pub fn discard_for_missing_project(
 }
 
 pub fn waiting_for(machine: &Machine, project: &Path) -> Result<Vec<Waiting>> {
-    let typed = machine.expansions().expand(&flags::path(&machine.dirs, project.as_ref())?)?;
+    let typed = typed_path(machine, project)?;
     let real = resolve(&typed).map_or(typed.clone(), |resolved| resolved.real);
     let mut all = Waiting::all(machine);
     all.retain(|waiting| waiting.project == typed || waiting.project == real);
     Ok(all)
+}
+
+fn typed_path(machine: &Machine, path: &Path) -> Result<PathBuf> {
+    machine.expansions().expand(&flags::path(&machine.dirs, path.as_ref())?)
 }

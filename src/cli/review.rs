@@ -1,14 +1,12 @@
 //! `diff`, `apply` and `discard`.
 
-use std::ffi::OsStr;
-use std::io::{self, IsTerminal};
-use std::os::unix::ffi::OsStrExt;
+use std::collections::BTreeSet;
 use std::path::{Path, PathBuf};
 
 use serde_json::json;
 
-use super::output::{self, Colour};
-use super::recover;
+use super::change_list::{self, RUNS, Row};
+use super::{output, recover};
 use crate::dirs::Dirs;
 use crate::error::{Context, Error, Result};
 use crate::launch::{Subject, policy_here};
@@ -16,14 +14,13 @@ use crate::machine::Machine;
 use crate::manifest::Layer;
 use crate::names::AppName;
 use crate::process;
-use crate::project::Project;
 use crate::project::commits::GitLayer;
-use crate::project::review::{Change, Kind, Review, listed, write_patch};
+use crate::project::review::{Change, Review, listed, write_patch};
+use crate::project::{FileKind as Kind, MARKERS, PACKAGES, Project};
 use crate::store::Installed;
-use crate::text::{shown, some_of};
+use crate::text::{shown, some_of, stable_hash};
 
 const MAX_NAMED: usize = 20;
-const RUNS: &str = "THE HOST WOULD RUN THIS";
 const CRASHED: &str = "a run did not end properly, and if the machine went down then, files may be cut short or empty";
 const CONFLICTS: &str = "YOU HAVE CHANGED THIS TOO";
 
@@ -43,7 +40,7 @@ pub struct DiffArgs {
     /// Only these files and directories
     #[arg(value_name = "PATH")]
     paths: Vec<PathBuf>,
-    /// List the paths instead of printing a patch
+    /// List the paths instead of printing a patch, with one line for each dependency tree
     #[arg(long, visible_alias = "stat")]
     summary: bool,
     /// List the paths as JSON
@@ -152,23 +149,42 @@ impl<'a> Pending<'a> {
         })
     }
 
-    fn marks(&self, change: &Change) -> Vec<&'static str> {
-        [(self.would_run(change), RUNS), (change.is_conflict, CONFLICTS)]
-            .into_iter()
-            .filter_map(|(is_so, mark)| is_so.then_some(mark))
-            .collect()
+    fn row<'c>(&self, change: &'c Change) -> Row<'c> {
+        let marks = [(self.would_run(change), RUNS), (change.is_conflict, CONFLICTS)];
+        Row {
+            verb: verb(change),
+            path: &change.entry.path,
+            is_directory: change.entry.is_about_directories(),
+            marks: marks.into_iter().filter_map(|(is_so, mark)| is_so.then_some(mark)).collect(),
+        }
     }
 
-    fn summary(&self, changes: &[&Change]) -> String {
-        let row = |change: &&Change| {
-            let slash = if change.entry.is_about_directories() { "/" } else { "" };
-            vec![
-                verb(change).into(),
-                format!("{}{slash}", shown(&change.entry.path)),
-                self.marks(change).join(", "),
-            ]
-        };
-        output::columns(&listed(changes).iter().map(row).collect::<Vec<_>>())
+    /// Each dependency tree takes one line, unless one of the `typed` paths is in it.
+    fn summary(&self, changes: &[&Change], typed: &[PathBuf]) -> String {
+        let is_new = |it: &&&Change| it.entry.old.is_none();
+        let new: BTreeSet<&Path> =
+            changes.iter().filter(is_new).map(|it| it.entry.path.as_path()).collect();
+        let typed: Vec<PathBuf> =
+            typed.iter().filter_map(|path| self.project.relative(path)).collect();
+        let mut trees = BTreeSet::new();
+        for dir in changes
+            .iter()
+            .filter_map(|it| it.entry.path.parent())
+            .flat_map(Path::ancestors)
+            .collect::<BTreeSet<_>>()
+        {
+            // An app could plant a marker among the user's own files, to hide its edits there.
+            let is_new_tree = new.contains(dir)
+                && (PACKAGES.iter().any(|name| dir.ends_with(name))
+                    || MARKERS.iter().any(|name| new.contains(dir.join(name).as_path())));
+            let is_tree =
+                is_new_tree || self.project.survey.dependency_trees.contains(&stable_hash(dir));
+            if is_tree && !typed.iter().any(|path| path.starts_with(dir)) {
+                trees.insert(dir);
+            }
+        }
+        let rows: Vec<Row<'_>> = listed(changes).iter().map(|change| self.row(change)).collect();
+        change_list::summary(&rows, &trees)
     }
 
     fn say_there_are_none(&self) {
@@ -181,11 +197,7 @@ impl<'a> Pending<'a> {
 }
 
 fn verb(change: &Change) -> &'static str {
-    match (change.entry.old, change.entry.new) {
-        (None, _) => "added",
-        (_, None) => "deleted",
-        _ => "changed",
-    }
+    change_list::verb(change.entry.old.is_some(), change.entry.new.is_some())
 }
 
 fn named<'c>(changes: impl Iterator<Item = &'c &'c Change>) -> Option<String> {
@@ -214,57 +226,24 @@ pub fn diff(dirs: &Dirs, args: &DiffArgs) -> Result<()> {
         return Ok(());
     };
     if args.summary {
-        return output::line(&pending.summary(&changes));
+        return output::line(&pending.summary(&changes, &args.paths));
     }
     let sides = review.sides()?;
     for change in listed(&changes) {
         let path = &change.entry.path;
-        let mut patch: Vec<u8> = pending
-            .marks(change)
-            .iter()
-            .flat_map(|mark| format!("# {mark}: {}\n", shown(path)).into_bytes())
-            .collect();
+        let both = change.entry.old.zip(change.entry.new).filter(|(old, new)| old.kind == new.kind);
+        let mut patch = change_list::comments(
+            &pending.row(change),
+            both.map(|(old, new)| (old.mode, new.mode)),
+        );
         write_patch(&sides, &change.entry, pending.project.hides(path), &mut patch)
             .with_context(|| format!("cannot read {}", shown(path)))?;
-        if let Some(remark) = unsaid_by_git(change) {
-            patch.splice(..0, format!("# {remark}: {}\n", shown(path)).into_bytes());
-        }
-        print_patch(&patch)?;
+        change_list::print_patch(&patch)?;
     }
     if let Some(paths) = named(changes.iter().filter(|change| pending.would_run(change))) {
         output::notice(&format!("programs outside the box would run these: {paths}"));
     }
     Ok(())
-}
-
-/// A patch knows no directories, and of a mode only the owner's right to execute.
-fn unsaid_by_git(change: &Change) -> Option<String> {
-    match (change.entry.old, change.entry.new) {
-        (Some(old), Some(new)) if old.kind == new.kind && old.mode != new.mode => {
-            Some(format!("mode {:o} becomes {:o}", old.mode, new.mode))
-        }
-        _ => change.entry.is_about_directories().then(|| format!("directory {}", verb(change))),
-    }
-}
-
-/// Exact for a program. For a terminal, nothing in it can hide a line from the reader.
-fn print_patch(patch: &[u8]) -> Result<()> {
-    let stdout = io::stdout();
-    if !stdout.is_terminal() {
-        return output::bytes(patch);
-    }
-    let line = |line: &[u8]| {
-        let pieces = line.strip_suffix(b"\n").unwrap_or(line).split(|&byte| byte == b'\t');
-        let text =
-            pieces.map(|piece| shown(OsStr::from_bytes(piece))).collect::<Vec<_>>().join("\t");
-        let colour = [(b'+', Colour::Green), (b'-', Colour::Red), (b'#', Colour::Yellow)]
-            .into_iter()
-            .find(|(first, _)| line.first() == Some(first));
-        colour.map_or(text.clone(), |(_, colour)| output::paint(&text, colour, &stdout)) + "\n"
-    };
-    output::bytes(
-        patch.split_inclusive(|&byte| byte == b'\n').map(line).collect::<String>().as_bytes(),
-    )
 }
 
 pub fn apply(dirs: &Dirs, args: &ApplyArgs) -> Result<()> {
@@ -285,7 +264,7 @@ pub fn apply(dirs: &Dirs, args: &ApplyArgs) -> Result<()> {
         return pending.review.map_or(Ok(()), Review::discard);
     };
     refuse_conflicts(&shown_changes)?;
-    output::say(&pending.summary(&shown_changes));
+    output::say(&pending.summary(&shown_changes, &args.paths));
     if pending.may_be_cut() && !args.despite_crash {
         if args.yes {
             return Err(Error::new(format!("nothing was applied: {CRASHED}")).hint(format!(

@@ -30,7 +30,7 @@ pub fn git_files_and_program(bytes: &[u8]) {
 
     for hash_bytes in [20, 32] {
         let mut paths = 0;
-        index::for_each_path(bytes, hash_bytes, |path, _| {
+        index::for_each_entry(bytes, hash_bytes, |index::Entry { path, .. }| {
             assert!(path.len() <= index::MAX_PATH_BYTES && !path.contains(&0));
             paths += 1;
         });

@@ -7,6 +7,7 @@ use crate::machine::{Certificates, JavaStore, Machine};
 use crate::manifest::{Config, Layer};
 use crate::plan::{Plan, Run};
 use crate::policy::Policy;
+use crate::project::Project;
 use crate::proxy::Routes;
 use crate::secrets::Vault;
 use crate::store::Joining;
@@ -29,6 +30,14 @@ pub struct Launch {
 }
 
 impl Launch {
+    /// The user may have typed the app's own arguments for yolo mode.
+    pub fn projects_with_checkpoints(&self) -> Vec<&Project> {
+        let is_typed =
+            self.policy.yolo.last().is_some_and(|it| self.plan.command.contains(&it.into()));
+        let is_on = self.policy.project.checkpoint.unwrap_or(self.policy.yolo_is_on || is_typed);
+        self.facts.projects().filter(|project| is_on && project.writable).collect()
+    }
+
     pub fn routes(&self) -> Result<Routes> {
         let mut routes = Routes::from_settings(&self.config, |name| std::env::var(name).ok())?;
         // The user has named these, wherever they are.

@@ -1,5 +1,9 @@
-//! What comes before and after an app's box: its home, its review, its commits, and the notices.
+//! What comes before and after an app's box: its home, its checkpoints, its review, its commits,
+//! and the notices.
 
+use std::io::IsTerminal;
+
+use super::checkpointer::Checkpointer;
 use super::join::{self, Joined};
 use super::prepared::Launch;
 use super::supervise::{Held, supervise};
@@ -24,6 +28,10 @@ pub fn run(launch: &Launch, early: Option<FirstProcess>, notify: &dyn Fn(&str)) 
         Joined::Yes(status) => return Ok(status),
         Joined::No(turn) => held.turn = turn,
     }
+
+    let checkpointer = Checkpointer::start(launch)?;
+    let wait_for_checkpoint = || checkpointer.iter().try_for_each(|it| it.wait_for_first(notify));
+    held.before_start = Some(&wait_for_checkpoint);
 
     let mut _mount_points = None;
     if policy.home == HomeMode::Persistent {
@@ -52,6 +60,7 @@ pub fn run(launch: &Launch, early: Option<FirstProcess>, notify: &dyn Fn(&str)) 
     let outcome = supervise(launch, held, notify);
 
     // All this is done after a failure too, since the app may have run.
+    checkpointer.iter().for_each(Checkpointer::end_run);
     let mut closing = Vec::new();
     let mut refused = &[][..];
     if let Ok(outcome) = &outcome {
@@ -65,6 +74,8 @@ pub fn run(launch: &Launch, early: Option<FirstProcess>, notify: &dyn Fn(&str)) 
     closing.extend(notices::after(launch, refused, &taken));
     closing.extend(about_commits);
     closing.extend(about_review);
+    closing
+        .extend(checkpointer.into_iter().flat_map(|it| it.finish(std::io::stderr().is_terminal())));
     if let Some(project) = facts.project.as_ref().filter(|it| !it.borrowed.is_empty()) {
         let here = join::listing(launch).project;
         if !RunningBox::all(&machine.dirs).iter().any(|other| other.listing.project == here) {

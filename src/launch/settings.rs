@@ -217,6 +217,10 @@ pub(super) fn check_runtime(policy: &Policy) -> Result<()> {
             Error::new(why).hint("use another runtime, or set `nested = false` under [sandbox]")
         );
     }
+    if policy.limits.processes.is_some() && !support.host_kernel {
+        let why = format!("{runtime} has a kernel of its own, whose processes no cgroup can count");
+        return Err(Error::new(why).hint("use another runtime, or go without: --processes none"));
+    }
     for socket in policy.desktop.sockets.iter().map(|socket| socket.value) {
         if matches!(socket, Socket::Wayland | Socket::Audio | Socket::Gpu)
             && !support.desktop_sockets

@@ -3,6 +3,7 @@
 use std::path::Path;
 
 use super::git_link::Start;
+use super::limits::Limiter;
 use super::live::{self, LiveSettings};
 use super::prepared::Launch;
 use super::settings::Subject;
@@ -35,6 +36,8 @@ pub struct Held<'a> {
     /// Other launches of the app wait for it, until this box is listed and they can join it.
     pub turn: Option<Turn>,
     pub git_broker: Option<&'a Channel>,
+    /// Waits for what has been going on while the box was built.
+    pub before_start: Option<&'a dyn Fn() -> Result<()>>,
 }
 
 pub struct Outcome {
@@ -57,7 +60,7 @@ pub fn supervise(launch: &Launch, held: Held<'_>, notify: &dyn Fn(&str)) -> Resu
 
 fn build_and_run(launch: &Launch, held: Held<'_>, notify: &dyn Fn(&str)) -> Result<Outcome> {
     let Launch { machine, policy, facts, plan, .. } = launch;
-    let Held { early, home, turn, git_broker } = held;
+    let Held { early, home, turn, git_broker, before_start } = held;
     create_own_directories_in_view(launch)?;
     let signals = Supervisor::intercept_signals()?;
     let terminal = Terminal::detect()?;
@@ -108,6 +111,8 @@ fn build_and_run(launch: &Launch, held: Held<'_>, notify: &dyn Fn(&str)) -> Resu
             .context("the git broker has died")?;
     }
     drop(app_mounts);
+    let mut limiter = Limiter::new(launch, &sandbox)?;
+    before_start.map(|wait| wait()).transpose()?;
     let mut relay = None;
     if let Some((terminal, master)) = terminal.zip(master) {
         relay = Some(Relay::new(
@@ -127,13 +132,18 @@ fn build_and_run(launch: &Launch, held: Held<'_>, notify: &dyn Fn(&str)) -> Resu
         settings: Some(&mut settings),
         calls: registered.as_ref(),
         git_broker,
+        limiter: limiter.as_mut(),
         url_opener,
         notify: Some(notify),
     };
     let exit = Supervisor::new(sandbox, signals, relay, sources).run();
 
     drop((services, home, registered));
-    let exit = spool.finish().and(exit);
+    let mut exit = spool.finish().and(exit);
+    if let (Ok(exit), Some(limiter)) = (&mut exit, limiter) {
+        let (status, notices) = limiter.finish();
+        exit.amend(status, notices);
+    }
     let mut traffic = settings.daemon.map(DaemonConnection::finish).unwrap_or_default();
     traffic
         .refused

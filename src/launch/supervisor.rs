@@ -8,6 +8,7 @@ use rustix::event::{PollFd, PollFlags, Timespec};
 
 use super::alert;
 use super::git_link::FromBroker;
+use super::limits::Limiter;
 use super::live::{Change, LiveSettings};
 use super::menu::Menu;
 use super::rate::Rate;
@@ -51,6 +52,12 @@ impl Exit {
         }
     }
 
+    /// `status` replaces the app's.
+    pub fn amend(&mut self, status: Option<u8>, notices: Vec<String>) {
+        self.status = status.unwrap_or(self.status);
+        self.to_repeat.extend(notices);
+    }
+
     /// The status to exit with. After Ctrl-C it dies as the app did instead: a shell reports that
     /// the same way, and takes only that as its cue to end a loop or a script.
     pub fn pass_on(self) -> u8 {
@@ -72,6 +79,7 @@ pub struct EventSources<'a, 'b> {
     pub calls: Option<&'b Registered>,
     pub url_opener: Option<UrlOpener<'a>>,
     pub git_broker: Option<&'b Channel>,
+    pub limiter: Option<&'b mut Limiter<'a>>,
     pub notify: Option<&'a dyn Fn(&str)>,
 }
 
@@ -154,6 +162,7 @@ impl<'a, 'b> Supervisor<'a, 'b> {
             relay.engage();
         }
         self.sandbox.order(&Order::Start);
+        self.sources.limiter.iter_mut().for_each(|limiter| limiter.start_clock());
         loop {
             if let Some(exit) = self.step()? {
                 return Ok(Exit { to_repeat: std::mem::take(&mut self.to_repeat), ..exit });
@@ -199,6 +208,10 @@ impl<'a, 'b> Supervisor<'a, 'b> {
         if ready.git {
             self.hear_git_broker();
         }
+        let limiter = self.sources.limiter.as_mut();
+        for notice in limiter.map(|it| it.tend(&self.sandbox)).unwrap_or_default() {
+            self.tell_beside_screen(notice);
+        }
         let exit = if ready.sandbox { self.on_report()? } else { None };
         let keys = self.relay.as_mut().map(Relay::pump).unwrap_or_default();
         self.serve_menu(&keys);
@@ -209,25 +222,7 @@ impl<'a, 'b> Supervisor<'a, 'b> {
     fn hear_git_broker(&mut self) {
         let message = self.sources.git_broker.and_then(|it| it.receive().ok().flatten());
         match (message.map(|(message, _)| message), &mut self.relay) {
-            // A line would spoil the app's screen, and be drawn over.
-            (Some(FromBroker::Notice(text)), Some(relay))
-                if relay.is_covered() || (relay.is_engaged() && !relay.app_writes_lines()) =>
-            {
-                if let Some(settings) =
-                    self.sources.settings.as_ref().filter(|_| self.alerts.allows())
-                {
-                    relay.signal_user(&alert::sequences(&text));
-                    alert::show_elsewhere(&settings.launch.machine, &text, true);
-                }
-                self.repeat_at_exit(text);
-            }
-            (Some(FromBroker::Notice(text)), relay) => {
-                let notify = || self.sources.notify.into_iter().for_each(|notify| notify(&text));
-                match relay {
-                    Some(relay) => relay.interject(notify),
-                    None => notify(),
-                }
-            }
+            (Some(FromBroker::Notice(text)), _) => self.tell_beside_screen(text),
             (Some(FromBroker::Prompt { title, master }), Some(relay)) => {
                 if let Ok(master) = master.into_owned() {
                     self.menu = None;
@@ -242,6 +237,26 @@ impl<'a, 'b> Supervisor<'a, 'b> {
                     "the git broker has died, so commits come across only at the exit".into(),
                 );
             }
+        }
+    }
+
+    fn tell_beside_screen(&mut self, text: String) {
+        let notify = || self.sources.notify.into_iter().for_each(|notify| notify(&text));
+        match &mut self.relay {
+            // A line would spoil the app's screen, and be drawn over.
+            Some(relay)
+                if relay.is_covered() || (relay.is_engaged() && !relay.app_writes_lines()) =>
+            {
+                if let Some(settings) =
+                    self.sources.settings.as_ref().filter(|_| self.alerts.allows())
+                {
+                    relay.signal_user(&alert::sequences(&text));
+                    alert::show_elsewhere(&settings.launch.machine, &text, true);
+                }
+                self.repeat_at_exit(text);
+            }
+            Some(relay) => relay.interject(notify),
+            None => notify(),
         }
     }
 
@@ -380,6 +395,7 @@ impl<'a, 'b> Supervisor<'a, 'b> {
             self.relay.as_ref().and_then(Relay::due),
             self.menu.as_ref().map(|menu| menu.closes_at),
             self.sources.daemon().and_then(DaemonConnection::due),
+            self.sources.limiter.as_ref().and_then(|limiter| limiter.due()),
         ];
         let timeout =
             dues.into_iter().flatten().min().and_then(|due| {

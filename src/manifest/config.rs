@@ -8,7 +8,7 @@ use serde::Deserialize;
 
 use super::menu_key::MenuKey;
 use super::source::Source;
-use super::values::Format;
+use super::values::{Format, Size};
 use crate::error::Result;
 use crate::names::{HostRule, Target, UpstreamUrl, UserPath};
 
@@ -20,6 +20,31 @@ pub struct Config {
     pub proxy: Proxy,
     pub daemon: Daemon,
     pub ask: Ask,
+    pub checkpoints: Checkpoints,
+}
+
+#[derive(Debug, Deserialize)]
+#[serde(default, deny_unknown_fields, expecting = "a table")]
+pub struct Checkpoints {
+    /// The time between two of them during a run.
+    pub seconds: NonZeroU32,
+    /// How many a project keeps from during runs, and how many of the others.
+    pub keep: NonZeroU32,
+    /// The most that all of a project's may take on the disk.
+    pub size: Size,
+    /// The largest file that is saved.
+    pub file_size: Size,
+}
+
+impl Default for Checkpoints {
+    fn default() -> Self {
+        Self {
+            seconds: const { NonZeroU32::new(180).unwrap() },
+            keep: const { NonZeroU32::new(20).unwrap() },
+            size: Size(4 << 30),
+            file_size: Size(100 << 20),
+        }
+    }
 }
 
 #[derive(Debug, Deserialize)]

@@ -10,6 +10,7 @@ use super::desktop::DesktopTable;
 use super::keywords::{
     DotenvMode, GitAccess, HomeMode, NetworkMode, Preset, ProjectAccess, Runtime,
 };
+use super::limits::LimitsTable;
 use super::lists::{Entry, HostEntry};
 use super::package::Package;
 use super::path_flag::PathFlag;
@@ -44,6 +45,7 @@ pub struct Layer {
     pub secrets: BTreeMap<EnvName, SecretTable>,
     pub desktop: DesktopTable,
     pub sandbox: Sandbox,
+    pub limits: LimitsTable,
 }
 
 impl Layer {
@@ -92,7 +94,9 @@ impl Layer {
             || self.project.dotenv.is_some()
             || !self.project.reveal.is_empty()
             || !self.project.private.is_empty()
+            || self.project.checkpoint.is_some()
             || self.sandbox.user_tools.is_some()
+            || self.limits != LimitsTable::default()
     }
 }
 
@@ -125,6 +129,7 @@ pub struct Project {
     pub add_dirs: Vec<Entry<UserPath>>,
     pub dotenv: Option<DotenvMode>,
     pub reveal: Vec<Entry<EnvName>>,
+    pub checkpoint: Option<bool>,
 }
 
 #[derive(Debug, Clone, Default, Serialize, Deserialize)]

@@ -62,7 +62,7 @@ impl<'de, T: FromStr<Err = Error>> Deserialize<'de> for Entry<T> {
 }
 
 /// Reads `3000` as it would `"3000"`.
-struct TextOrNumber<T>(PhantomData<T>);
+pub(super) struct TextOrNumber<T>(pub PhantomData<T>);
 
 impl<T: FromStr<Err = Error>> de::Visitor<'_> for TextOrNumber<T> {
     type Value = T;
@@ -81,6 +81,10 @@ impl<T: FromStr<Err = Error>> de::Visitor<'_> for TextOrNumber<T> {
 
     fn visit_i64<E: de::Error>(self, number: i64) -> Result<T, E> {
         self.visit_str(&number.to_string())
+    }
+
+    fn visit_f64<E: de::Error>(self, number: f64) -> Result<T, E> {
+        self.visit_str(&format!("{number:?}"))
     }
 }
 

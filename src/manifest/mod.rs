@@ -6,6 +6,7 @@ mod path_flag;
 mod paths;
 mod source;
 mod values;
+mod limits;
 mod menu_key;
 mod config;
 mod desktop;
@@ -19,7 +20,7 @@ mod edit;
 
 use std::path::Path;
 
-pub use self::config::Config;
+pub use self::config::{Checkpoints as CheckpointConfig, Config};
 pub use self::desktop::{BusName, DesktopTable};
 pub use self::document::{DOCUMENT_LIMIT, Document};
 pub use self::edit::{IsInherited, merge_into_override};
@@ -29,6 +30,7 @@ pub use self::keywords::{
     Socket, words_for,
 };
 pub use self::layer::{Layer, Network as NetworkTable, ProjectFile};
+pub use self::limits::{Cpus, LimitsTable, Processes, Time};
 pub use self::lists::{Entry, HostEntry};
 pub use self::menu_key::MenuKey;
 pub use self::package::{Package, Place};

@@ -200,7 +200,7 @@ impl fmt::Display for Port {
 }
 
 /// A number of bytes, written like "512M" or "2GiB".
-#[derive(Debug, Clone, Copy)]
+#[derive(Debug, Clone, Copy, PartialEq, PartialOrd)]
 pub struct Size(pub u64);
 
 impl FromStr for Size {

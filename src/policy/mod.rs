@@ -4,6 +4,7 @@ mod built_in;
 mod origin;
 mod desktop;
 mod hosts;
+mod limits;
 mod paths;
 mod secret;
 mod summary;
@@ -24,6 +25,7 @@ pub use self::desktop::DesktopPolicy;
 use self::gateways::Gateway;
 pub use self::gateways::Lookup;
 pub use self::hosts::{ClosedHost, HostLayer, HostRules, ListedRule, Verdict};
+pub use self::limits::Limits;
 pub use self::origin::{Origin, Sourced};
 pub use self::paths::{PROJECT_FILE, PathRules, lies_among_secrets};
 pub use self::secret::{Secret, ValueSource};
@@ -100,6 +102,7 @@ pub struct Policy {
     pub tmpfs_size: Option<u64>,
     /// Whether the box gets the user's toolchains and their settings.
     pub user_tools: bool,
+    pub limits: Limits,
 }
 
 #[derive(Debug, Clone)]
@@ -118,6 +121,8 @@ pub struct ProjectPolicy {
     pub add_dirs: Vec<Sourced<UserPath>>,
     pub dotenv: DotenvMode,
     pub reveal: Vec<EnvName>,
+    /// Where no layer says, yolo mode decides.
+    pub checkpoint: Option<bool>,
 }
 
 impl Default for ProjectPolicy {
@@ -135,6 +140,7 @@ impl Default for ProjectPolicy {
             add_dirs: Vec::new(),
             dotenv: DotenvMode::Empty,
             reveal: Vec::new(),
+            checkpoint: None,
         }
     }
 }
@@ -254,6 +260,7 @@ impl Policy {
             nested: false,
             tmpfs_size: None,
             user_tools: true,
+            limits: Limits::default(),
         }
     }
 
@@ -289,6 +296,7 @@ impl Policy {
         replace(&mut self.nested, layer.sandbox.nested);
         replace(&mut self.user_tools, layer.sandbox.user_tools);
         replace(&mut self.tmpfs_size, layer.sandbox.tmpfs_size.map(|size| Some(size.0)));
+        self.limits.apply(layer.limits, origin);
 
         let project = &mut self.project;
         let pushes = layer.project.git_push.iter().any(|entry| matches!(entry, Entry::Add(_)));
@@ -315,6 +323,7 @@ impl Policy {
         }
         replace(&mut project.dotenv, layer.project.dotenv);
         add_up(&mut project.reveal, layer.project.reveal);
+        replace(&mut project.checkpoint, layer.project.checkpoint.map(Some));
 
         let (read, write) = (layer.filesystem.read, layer.filesystem.write);
         let grants =
@@ -364,6 +373,12 @@ impl Policy {
                 };
             }
         }
+    }
+
+    /// Whether a run has checkpoints, whatever arguments the user types.
+    pub fn has_checkpoints(&self) -> bool {
+        self.project.access == ProjectAccess::Write
+            && self.project.checkpoint.unwrap_or(self.yolo_is_on)
     }
 
     /// What snapshots and exports leave out. One with a login in it is more than a cache.

@@ -43,6 +43,8 @@ pub enum Permission {
     ReadProject,
     ProposeChanges,
     WriteProject,
+    WriteWithoutCheckpoints,
+    WriteInYoloWithoutCheckpoints,
     Commit,
     Fetch,
     Push(String),
@@ -93,7 +95,7 @@ pub enum Permission {
     GetYoloArgument(String),
 }
 
-/// All of a policy that affects a box, but for its hosts and the size of its tmpfs.
+/// All of a policy that affects a box, but for its hosts, its limits and the size of its tmpfs.
 #[derive(Default, Serialize)]
 pub struct Permissions {
     pub granted: BTreeSet<Permission>,
@@ -144,10 +146,11 @@ impl Permissions {
             ask,
             // It allows nothing, and denies nothing.
             no_ask: _,
-            // These three are compared by what they allow, not by how they are written.
+            // These four are compared by what they allow, not by how they are written.
             hosts: _,
             fallback: _,
             tmpfs_size: _,
+            limits: _,
             secrets,
             secret_sources: _,
             host_ports,
@@ -249,7 +252,12 @@ impl Permissions {
             add_dirs,
             dotenv,
             reveal,
+            checkpoint,
         } = project;
+        if *checkpoint == Some(true) {
+            self.withheld.insert(WriteWithoutCheckpoints);
+        }
+        self.grant_if(*checkpoint == Some(false), WriteInYoloWithoutCheckpoints);
         self.granted.extend(add_dirs.iter().map(|dir| UseDirectory(dir.value.to_string())));
         if *dotenv == DotenvMode::StandIn {
             self.granted.insert(SeeDotenvNames);
@@ -351,6 +359,8 @@ impl fmt::Display for Permission {
             ReadProject => "read the project".into(),
             ProposeChanges => "propose changes to the project".into(),
             WriteProject => "write the project".into(),
+            WriteWithoutCheckpoints => "write the project without checkpoints".into(),
+            WriteInYoloWithoutCheckpoints => "go without checkpoints even in yolo mode".into(),
             Commit => "commit to the project's branches".into(),
             Fetch => "have your git fetch from the project's remotes".into(),
             Push(pattern) => format!("have your git push to the branches {}", shown(pattern)),

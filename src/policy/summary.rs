@@ -63,6 +63,7 @@ impl Policy {
             let line = "may build sandboxes of its own, which opens more of the kernel to it";
             lines.push(("Sandbox", line.into()));
         }
+        lines.extend(self.limits.in_words().map(|line| ("Limits", line)));
         lines.extend(self.note.iter().map(|note| ("Note", shown(note.trim()))));
         lines
     }
@@ -104,6 +105,11 @@ impl Policy {
             ],
         };
         lines.extend(self.git_acts_in_words());
+        if self.has_checkpoints() {
+            lines.push("checkpoints are saved before and during a run, for `appbox undo`".into());
+        } else if project.checkpoint == Some(false) && project.access == ProjectAccess::Write {
+            lines.push("NO checkpoints, even in yolo mode".into());
+        }
         lines.push("secret files (.env, keys and the like) are hidden".into());
         if project.dotenv == DotenvMode::StandIn {
             lines.push("dotenv files show their names, with stand-in values".into());

@@ -20,6 +20,7 @@ impl Policy {
             lines.extend(now.settings.difference(&before.settings).map(ToString::to_string));
         }
         lines.extend(self.wider_hosts(old));
+        lines.extend(self.limits.raised_from(&old.limits));
         let may_be_larger = match (old.tmpfs_size, self.tmpfs_size) {
             (Some(before), Some(now)) => now > before,
             // The default depends on the machine's memory.
@@ -37,7 +38,8 @@ impl Policy {
         permissions
             .granted
             .retain(|it| !matches!(it, Permission::ReachHostPort(_) | Permission::Publish(_)));
-        hash_of_data(&(permissions, self.runtime, self.tmpfs_size, self.yolo_is_on))
+        let limits = self.limits.in_words();
+        hash_of_data(&(permissions, self.runtime, self.tmpfs_size, self.yolo_is_on, limits))
     }
 
     /// Its rules and its fallback, whichever secrets have a value today.

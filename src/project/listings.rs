@@ -33,6 +33,11 @@ const KINDS: [Kind; 3] = [Kind::File, Kind::Directory, Kind::Symlink];
 
 pub type Entries = Vec<(OsString, Kind)>;
 
+/// Whether a change after `now` is sure to get a later stamp than `changed`.
+pub fn is_settled(changed: Duration, now: Duration) -> bool {
+    changed + if changed.subsec_nanos() == 0 { TICK_OF_WHOLE_SECONDS } else { TICK } < now
+}
+
 #[derive(Clone, Copy)]
 pub struct Version {
     device: u64,
@@ -170,8 +175,7 @@ impl<'a> Notes<'a> {
                 .is_ok_and(|stat| FAITHFUL_FILESYSTEMS.contains(&(stat.f_type as u32)))
         });
         self.faithful = Some((version.device, is_faithful));
-        let tick = if version.changed.subsec_nanos() == 0 { TICK_OF_WHOLE_SECONDS } else { TICK };
-        is_faithful && version.changed + tick < saved.now
+        is_faithful && is_settled(version.changed, saved.now)
     }
 
     /// `entries` are those that matter, of `names` in all.

@@ -10,6 +10,8 @@ mod tokens;
 mod committing;
 mod copies;
 mod listings;
+mod file_kind;
+pub mod patch;
 pub mod review;
 mod suspects;
 mod warnings;
@@ -18,20 +20,25 @@ mod new_files;
 mod scan;
 mod survey;
 mod worktree;
+pub mod checkpoints;
 
 use std::collections::{BTreeMap, BTreeSet};
+use std::os::fd::OwnedFd;
 use std::os::unix::fs::MetadataExt;
 use std::path::{Component, Path, PathBuf};
+
+use rustix::fs::OFlags;
 
 pub use self::committing::Committing;
 pub use self::copies::PrivateFile;
 use self::dotenv::StandIn;
 pub use self::exit_audit::ExitAudit;
+pub use self::file_kind::Kind as FileKind;
 pub use self::findings::Survey;
 use self::git::{Repository, UserConfig};
 use self::locate::{is_system, locate};
 pub use self::new_files::Verdict;
-pub use self::scan::{PACKAGES, Scanner, VIRTUALENV_PARTS, is_plain_virtualenv};
+pub use self::scan::{MARKERS, PACKAGES, Scanner, VIRTUALENV_PARTS, is_plain_virtualenv};
 pub use self::suspects::{holds_secret, is_secret_file};
 pub use self::worktree::worktrees_of;
 use crate::error::{Context, Error, Result};
@@ -42,7 +49,7 @@ use crate::manifest::{
 use crate::names::UserPath;
 use crate::policy::{Kind, Origin, PROJECT_FILE, PathRules, ProjectPolicy, Sourced};
 use crate::text::{shown, stable_hash};
-use crate::tree::SETTINGS_LIMIT;
+use crate::tree::{self, SETTINGS_LIMIT};
 
 /// Each is a mount, and mounts slow a launch down.
 const MAX_MASKS: usize = 10_000;
@@ -292,7 +299,9 @@ impl Project {
 
     /// A path that the user typed, from the root. It need not exist, and no symlink in it is followed.
     pub fn relative(&self, typed: &Path) -> Option<PathBuf> {
-        let cwd = std::env::current_dir().ok().filter(|cwd| cwd.starts_with(&self.root));
+        // An app may have deleted the current directory.
+        let cwd = std::env::current_dir().ok().or(std::env::var_os("PWD").map(Into::into));
+        let cwd = cwd.filter(|cwd| cwd.starts_with(&self.root));
         let mut path = cwd.unwrap_or(self.root.clone());
         for part in typed.components() {
             match part {
@@ -301,6 +310,11 @@ impl Project {
             }
         }
         Some(path.strip_prefix(&self.root).ok()?.components().collect())
+    }
+
+    pub fn open(&self) -> Result<OwnedFd> {
+        tree::open_real(&self.root, OFlags::PATH | OFlags::DIRECTORY)
+            .context("cannot open the project")
     }
 
     fn has_ceded(&self, path: &Path) -> bool {

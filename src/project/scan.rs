@@ -20,14 +20,15 @@ use crate::text::{shown, stable_hash};
 use crate::{threads, tree};
 
 /// Past either of these a directory is hidden whole, since it cannot be searched.
-const DEEPEST: usize = 128;
-const MAX_PATH_BYTES: usize = 3800;
+pub const DEEPEST: usize = 128;
+pub const MAX_PATH_BYTES: usize = 3800;
 /// A search that has met more directories than this shares out the rest.
 const FEW_DIRECTORIES: usize = 200;
 const SIGNS_OF_GIT: [&str; 5] = [".git", "HEAD", "commondir", "objects", "refs"];
 /// What makes a directory a dependency tree: its own name, or one of two files in it.
 pub const PACKAGES: [&str; 2] = ["node_modules", "site-packages"];
 const VIRTUALENV_FILE: &str = "pyvenv.cfg";
+pub const MARKERS: [&str; 2] = [VIRTUALENV_FILE, CACHE_FILE];
 /// A directory with anything else in it was something else before it was a virtualenv.
 pub const VIRTUALENV_PARTS: [&str; 11] = [
     VIRTUALENV_FILE,

@@ -12,6 +12,11 @@ use crate::policy::{Kind, Origin, Sourced};
 use crate::text::shown;
 
 impl Project {
+    /// As [`Self::survey`], for a time after the launch.
+    pub fn survey_again(&self) -> Result<Survey> {
+        Ok(self.survey(&|hash| self.survey.has_searched(hash), &|_| false)?.0)
+    }
+
     /// Searches the project as it is now.
     pub(super) fn survey(
         &self,

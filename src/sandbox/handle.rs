@@ -193,6 +193,11 @@ impl Sandbox {
         Pid::from_raw(number.filter(|number| *number > 0)?)
     }
 
+    /// The process from which all of the box descends, with any runtime of its own.
+    pub fn first_process(&self) -> Option<Pid> {
+        self.child
+    }
+
     /// Does not wait.
     pub fn kill(&self) {
         let Some(child) = self.child else { return };

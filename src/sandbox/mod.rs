@@ -15,7 +15,9 @@ pub mod backend;
 pub use self::child::checklist::{build_after_exec, init_under_runtime};
 pub use self::child::{landlock_has_scopes, landlock_version};
 pub use self::handle::{FirstProcess, Sandbox};
-pub use self::live::{NewSecrets, WatchProcess, Watcher, forward_files};
+pub use self::live::{
+    NewSecrets, Process, Scope, Usage, WatchProcess, Watcher, check_machine, forward_files,
+};
 pub use self::messages::{ExecRequest, Order, Report};
 pub use self::mount::masks::Handles;
 pub use self::network::{BoxFds, listen_in_box, listening_ports, publish};

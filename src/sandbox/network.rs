@@ -153,23 +153,26 @@ fn either_family(
 
 /// The TCP ports that are listened on in the network namespace of the process `pid`.
 pub fn listening_ports(pid: Pid) -> BTreeSet<u16> {
+    listeners(pid.as_raw_pid()).into_iter().map(|(port, _)| port).collect()
+}
+
+/// The same, each with its socket's inode.
+pub fn listeners(pid: i32) -> Vec<(u16, u64)> {
     const LISTEN: &str = "0A";
-    let mut ports = BTreeSet::new();
+    let mut found = Vec::new();
     for table in ["tcp", "tcp6"] {
-        let Ok(file) = File::open(format!("/proc/{}/net/{table}", pid.as_raw_pid())) else {
+        let Ok(file) = File::open(format!("/proc/{pid}/net/{table}")) else {
             continue;
         };
         // After the heading, the kernel lists the listeners first.
         for line in BufReader::new(file).lines().skip(1).map_while(Result::ok) {
-            let [_, local, _, LISTEN, ..] = line.split_whitespace().collect::<Vec<_>>()[..] else {
-                break;
-            };
-            ports.extend(
-                local.rsplit(':').next().and_then(|port| u16::from_str_radix(port, 16).ok()),
-            );
+            let words: Vec<&str> = line.split_whitespace().collect();
+            let [_, local, _, LISTEN, _, _, _, _, _, inode, ..] = words[..] else { break };
+            let port = local.rsplit(':').next().and_then(|port| u16::from_str_radix(port, 16).ok());
+            found.extend(port.zip(inode.parse().ok()));
         }
     }
-    ports
+    found
 }
 
 /// Answers one request with a socket for IPv4 and, if there is IPv6, one for that. False once

@@ -36,6 +36,7 @@ pub fn tidy(dirs: &Dirs) {
     apps::sweep(dirs);
     programs::sweep(dirs, || apps::programs_in_use(dirs));
     roots::sweep(dirs);
+    crate::project::checkpoints::sweep(dirs);
     for dir in [&dirs.shims(), &dirs.desktop_entries] {
         crate::tree::sweep_drafts(dir);
     }

@@ -77,6 +77,11 @@ impl DraftFile {
 
     pub fn replace(self, target: &Path) -> io::Result<()> {
         self.file.sync_data()?;
+        self.replace_without_syncing(target)
+    }
+
+    /// After a power cut, the file may be empty.
+    pub fn replace_without_syncing(self, target: &Path) -> io::Result<()> {
         std::fs::rename(&self.path, target)
     }
 }

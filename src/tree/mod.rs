@@ -8,12 +8,13 @@ mod locked;
 mod file;
 
 use std::ffi::OsStr;
-use std::io::Write;
+use std::fs::File;
+use std::io::{Cursor, Read, Write};
 use std::os::fd::{AsFd, AsRawFd, OwnedFd};
 use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 
-use rustix::fs::{AtFlags, FileType, Mode, OFlags, ResolveFlags};
+use rustix::fs::{AtFlags, FileType, Mode, OFlags, ResolveFlags, Stat};
 use rustix::io::Result;
 use serde::Serialize;
 use serde::de::DeserializeOwned;
@@ -55,6 +56,28 @@ pub fn open_without_symlinks(path: &Path) -> Result<OwnedFd> {
 fn open_with(root: impl AsFd, path: &Path, flags: OFlags, more: ResolveFlags) -> Result<OwnedFd> {
     let flags = flags | OFlags::NOFOLLOW | OFlags::CLOEXEC;
     rustix::fs::openat2(root, path, flags, Mode::empty(), ResolveFlags::NO_SYMLINKS | more)
+}
+
+/// The directory that holds `path`, and its name there.
+pub fn parent_below(root: impl AsFd, path: &Path) -> std::io::Result<(OwnedFd, &OsStr)> {
+    let dir = open_below(root, path.parent().unwrap_or(path), OFlags::PATH | OFlags::DIRECTORY)?;
+    Ok((dir, path.file_name().unwrap_or_default()))
+}
+
+/// Opens a regular file, and nothing else.
+pub fn open_file_below(root: impl AsFd, path: &Path) -> std::io::Result<(File, Stat)> {
+    let (dir, name) = parent_below(root, path)?;
+    Found::at(dir.as_fd(), name)?.open()
+}
+
+/// A file's content, or a symlink's target.
+pub fn content_below(root: impl AsFd, path: &Path) -> std::io::Result<Box<dyn Read>> {
+    let (dir, name) = parent_below(root, path)?;
+    let found = Found::at(dir.as_fd(), name)?;
+    if found.kind() != FileType::Symlink {
+        return Ok(Box::new(found.open()?.0));
+    }
+    Ok(Box::new(Cursor::new(found.symlink_target()?.into_os_string().into_encoded_bytes())))
 }
 
 /// Opens the directory that is to hold `path`, making those that are missing.

@@ -2,6 +2,7 @@
 
 mod git;
 mod grants;
+mod undo;
 mod working_day;
 
 use std::process::{Command, Stdio};

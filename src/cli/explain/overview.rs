@@ -34,8 +34,12 @@ pub fn text(launch: &Launch) -> Result<String> {
         ("Variables", names.join(", ")),
     ];
     lines.extend(policy.git_acts_in_words().into_iter().map(|act| ("Git", format!("may {act}"))));
+    for project in launch.projects_with_checkpoints() {
+        lines.push(("Checkpoints", format!("of {}, for `appbox undo`", short(&project.root))));
+    }
     let permissions = machine.permissions(policy).into_iter();
-    lines.extend(permissions.filter(|(topic, _)| ["Desktop", "Secrets"].contains(topic)));
+    let is_shown = |topic: &str| ["Desktop", "Secrets", "Limits"].contains(&topic);
+    lines.extend(permissions.filter(|(topic, _)| is_shown(topic)));
     let copies = facts.tool_settings.copies.iter().filter(|copy| !copy.text.is_empty());
     let copies: Vec<String> = copies.map(|copy| format!("~/{}", shown(&copy.path))).collect();
     lines.extend(

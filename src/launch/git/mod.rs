@@ -12,7 +12,9 @@ mod signing;
 mod transfer;
 mod broker;
 mod tasks;
+mod checkpoints;
 
 pub use self::broker::Broker;
+pub use self::checkpoints::GitChanges;
 pub use self::commits::{begin, finish, recover};
 pub use self::tasks::Tasks;

@@ -28,15 +28,20 @@ const SETTINGS: [&str; 8] = [
     "index.sparse",
 ];
 
+pub(super) const EXCHANGE: &str = "task-exchange";
+
 pub struct Tasks<'a> {
-    launch: &'a Launch,
-    project: &'a Project,
-    repository: &'a Repository,
+    pub(super) launch: &'a Launch,
+    pub(super) project: &'a Project,
+    pub(super) repository: &'a Repository,
 }
 
 impl<'a> Tasks<'a> {
     pub fn new(launch: &'a Launch) -> Result<Self> {
-        let project = launch.facts.needed_project()?;
+        Self::in_project(launch, launch.facts.needed_project()?)
+    }
+
+    pub fn in_project(launch: &'a Launch, project: &'a Project) -> Result<Self> {
         let repository = project.repository.as_ref();
         let repository = repository
             .ok_or(Error::new(format!("{} is no git repository", shown(&project.root))))?;
@@ -122,6 +127,12 @@ impl<'a> Tasks<'a> {
     }
 
     fn perform(&self, job: Job, work_tree: &Path) -> Result<Outcome> {
+        let _turn = take_turn(self.launch, self.repository)?;
+        self.perform_from(&deliveries(self.launch, self.repository), job, work_tree)
+    }
+
+    /// `dir` is for this task alone. The box can write its `exchange`, if there is one.
+    pub(super) fn perform_from(&self, dir: &Path, job: Job, work_tree: &Path) -> Result<Outcome> {
         let Self { launch, project, repository } = *self;
         let (users, mut config) = (in_effect(project, repository), repository.inert_config());
         config.extend(SETTINGS.iter().filter_map(|key| setting(key, users.get(key)?)).flatten());
@@ -136,13 +147,17 @@ impl<'a> Tasks<'a> {
             config.extend(b"[lfs]\nskipdownloaderrors = true\n");
         }
 
-        let _turn = take_turn(launch, repository)?;
-        let [config_file, order] =
-            ["config", "task.json"].map(|it| deliveries(launch, repository).join(it));
+        let [config_file, order, exchange] =
+            ["config", "task.json", EXCHANGE].map(|it| dir.join(it));
         let mut shares = writable_repository(repository, &config_file);
-        shares.push(Share::readable(&order, git_paths::ORDER));
-        if !matches!(job, Job::List) {
+        if job.only_reads() {
+            shares.iter_mut().for_each(|share| share.is_writable = false);
+        } else {
             shares.insert(0, Share::writable(work_tree, work_tree));
+        }
+        shares.push(Share::readable(&order, git_paths::ORDER));
+        if exchange.exists() {
+            shares.push(Share::writable(exchange, git_paths::EXCHANGE));
         }
         let (common_dir, own_part) = (repository.common_dir.clone(), repository.own_part().into());
         let task = Task { common_dir, own_part, work_tree: work_tree.into(), job };

@@ -82,7 +82,11 @@ impl Git {
     pub fn apart(&self) -> Result<Self> {
         let index = PathBuf::from("/tmp/index");
         crate::tree::remove_if_present(&index)?;
-        Ok(Self { index: Some(index), ..self.clone() })
+        Ok(self.with_index(&index))
+    }
+
+    pub fn with_index(&self, file: &Path) -> Self {
+        Self { index: Some(file.into()), ..self.clone() }
     }
 
     pub fn command(&self, args: &[impl AsRef<OsStr>]) -> Command {

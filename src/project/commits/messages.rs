@@ -8,6 +8,7 @@ use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
 use super::git::{Git, Head, OWN};
+use super::state::RepositoryState;
 use crate::error::{Context, Error, Result};
 use crate::ipc::bytes;
 use crate::manifest::Format;
@@ -142,6 +143,7 @@ pub struct Outcome {
     /// Each commit that was kept aside, and the tip of the user's that its box had.
     pub starts: Vec<(String, Option<String>)>,
     pub kept_refs: Vec<KeptRef>,
+    pub state: RepositoryState,
     /// What the work tree lacks of a branch that was taken.
     pub unwritten: Vec<FileChange>,
     pub synced: Synced,
@@ -187,6 +189,23 @@ pub enum Job {
     AddWorktree {
         branch: String,
     },
+    /// Into the exchange directory, with up to `room` bytes of staged files.
+    SaveIndex {
+        room: u64,
+    },
+    CompareWith(RepositoryState),
+    /// From the exchange directory.
+    RestoreIndex,
+}
+
+impl Job {
+    pub fn needs_work_tree(&self) -> bool {
+        matches!(self, Self::Take { .. } | Self::Write(_) | Self::RestoreIndex)
+    }
+
+    pub fn only_reads(&self) -> bool {
+        matches!(self, Self::List | Self::SaveIndex { .. } | Self::CompareWith(_))
+    }
 }
 
 #[derive(Clone, Serialize, Deserialize)]

@@ -9,6 +9,7 @@ mod git;
 pub mod git_paths;
 mod pinned;
 mod index;
+mod state;
 mod messages;
 mod kept;
 mod skeleton;
@@ -35,6 +36,7 @@ pub use self::layer::GitLayer;
 use self::layer::Record;
 pub use self::messages::{FileChange, History, Job, KeptRef, Order, Outcome, Task};
 pub use self::skeleton::{copy_of_refs, fingerprint};
+pub use self::state::{RepositoryState, SAVED_INDEX, SAVED_PACK};
 pub use self::worktrees::survey_worktrees;
 use crate::error::Result;
 
@@ -81,7 +83,7 @@ fn prepare(record: &Record, order: &Order, git: &Path) -> Result<Outcome> {
 
 fn do_task(task: &Task, program: &Path) -> Result<Outcome> {
     let mut git = Git::new(program, &task.common_dir, &task.own_part);
-    if let Job::Take { .. } | Job::Write(_) = task.job {
+    if task.job.needs_work_tree() {
         git.work_tree = Some(task.work_tree.clone());
     }
     let mut outcome = Outcome::default();
@@ -90,6 +92,12 @@ fn do_task(task: &Task, program: &Path) -> Result<Outcome> {
         Job::Take { name, history } => return take::run(&git, name, history),
         Job::Write(changes) => files::write(&git, changes)?,
         Job::AddWorktree { branch } => worktrees::add(&git, &task.work_tree, branch)?,
+        Job::SaveIndex { room } => outcome.state = state::save(&git, *room)?,
+        Job::CompareWith(old) => {
+            outcome.state = state::describe(&git)?;
+            outcome.remarks = state::commits_between(&git, old, &outcome.state);
+        }
+        Job::RestoreIndex => state::restore_index(&git)?,
     }
     Ok(outcome)
 }

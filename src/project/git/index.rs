@@ -1,4 +1,4 @@
-//! The names in git's index, versions 2 to 4.
+//! The entries of git's index, versions 2 to 4.
 
 /// ctime, mtime, dev, ino, mode, uid, gid and size.
 const STAT_BYTES: usize = 40;
@@ -7,11 +7,25 @@ const EXTENDED_FLAG: u8 = 0x40;
 /// otherwise stand for gigabytes of names.
 pub const MAX_PATH_BYTES: usize = 4096;
 
-/// Calls `visit` with each path and its object's id, and stops quietly where the file is cut short or malformed.
-pub fn for_each_path(
+pub struct Entry<'a> {
+    pub path: &'a [u8],
+    pub object: &'a [u8],
+    stat: &'a [u8],
+}
+
+impl Entry<'_> {
+    /// The file's size and the seconds of its mtime when git last looked, each cut to 32 bits.
+    pub fn size_and_time(&self) -> [u32; 2] {
+        let field = |at: usize| self.stat[at..].first_chunk().copied().unwrap_or_default();
+        [36, 8].map(field).map(u32::from_be_bytes)
+    }
+}
+
+/// Calls `visit` with each entry, and stops quietly where the file is cut short or malformed.
+pub fn for_each_entry(
     index: &[u8],
     hash_bytes: usize,
-    mut visit: impl FnMut(&[u8], &[u8]),
+    mut visit: impl FnMut(Entry<'_>),
 ) -> Option<()> {
     let (version, rest) = index.strip_prefix(b"DIRC")?.split_first_chunk()?;
     let (count, mut rest) = rest.split_first_chunk()?;
@@ -21,14 +35,14 @@ pub fn for_each_path(
     for _ in 0..u32::from_be_bytes(*count) {
         let flags = *rest.get(STAT_BYTES + hash_bytes)?;
         let fixed = STAT_BYTES + hash_bytes + if flags & EXTENDED_FLAG == 0 { 2 } else { 4 };
-        let object = &rest[STAT_BYTES..STAT_BYTES + hash_bytes];
+        let (stat, object) = rest[..STAT_BYTES + hash_bytes].split_at(STAT_BYTES);
         rest = rest.get(fixed..)?;
         let kept = if prefix_compressed { path.len().checked_sub(offset(&mut rest)?)? } else { 0 };
         let length = rest.iter().position(|&byte| byte == 0)?;
         path.truncate(kept);
         path.extend(&rest[..length]);
         if path.len() <= MAX_PATH_BYTES {
-            visit(&path, object);
+            visit(Entry { path: &path, object, stat });
         }
         let padded =
             if prefix_compressed { length + 1 } else { ((fixed + length + 8) & !7) - fixed };
@@ -63,7 +77,7 @@ mod tests {
         fn any_bytes_yield_no_more_paths_than_fit(version in 2u8..5, body in prop::collection::vec(any::<u8>(), 0..400)) {
             let index = [&b"DIRC\0\0\0"[..], &[version], b"\xff\xff\xff\xff", &body].concat();
             let mut paths = 0;
-            for_each_path(&index, 20, |_, _| paths += 1);
+            for_each_entry(&index, 20, |_| paths += 1);
             prop_assert!(paths <= body.len() / 62);
         }
     }

@@ -18,7 +18,7 @@ use crate::tree::SETTINGS_LIMIT;
 
 pub const POINTER_LIMIT: u64 = 8192;
 /// About two million files.
-const INDEX_LIMIT: u64 = 256 << 20;
+pub const INDEX_LIMIT: u64 = 256 << 20;
 
 const STORAGE_SETTINGS: [&str; 10] = [
     "core.repositoryformatversion",
@@ -247,6 +247,19 @@ impl Repository {
         }
         let wanted: HashSet<&[u8]> = paths.iter().map(|path| path.as_os_str().as_bytes()).collect();
         let lengths: BTreeSet<usize> = wanted.iter().map(|path| path.len()).collect();
+        let mut tracked = BTreeMap::new();
+        self.for_each_tracked(home, |index::Entry { path, object, .. }| {
+            let mut ends = lengths
+                .range(..=path.len())
+                .filter(|&&end| path.get(end).is_none_or(|&next| next == b'/'));
+            if ends.any(|&end| wanted.contains(&path[..end])) {
+                tracked.insert(OsStr::from_bytes(path).into(), object.into());
+            }
+        });
+        tracked
+    }
+
+    pub fn for_each_tracked(&self, home: &Path, mut visit: impl FnMut(index::Entry<'_>)) {
         let sha256 = self
             .config(home)
             .get("extensions.objectformat")
@@ -256,18 +269,9 @@ impl Repository {
             entry.file_name() == "index"
                 || entry.file_name().as_bytes().starts_with(b"sharedindex.")
         });
-        let mut tracked = BTreeMap::new();
         for bytes in indexes.filter_map(|entry| read_real(&entry.path(), INDEX_LIMIT).ok()) {
-            index::for_each_path(&bytes, if sha256 { 32 } else { 20 }, |path, object| {
-                let mut ends = lengths
-                    .range(..=path.len())
-                    .filter(|&&end| path.get(end).is_none_or(|&next| next == b'/'));
-                if ends.any(|&end| wanted.contains(&path[..end])) {
-                    tracked.insert(OsStr::from_bytes(path).into(), object.into());
-                }
-            });
+            index::for_each_entry(&bytes, if sha256 { 32 } else { 20 }, &mut visit);
         }
-        tracked
     }
 
     /// The settings that hold a password or token, which a box can read with the rest of `.git`.

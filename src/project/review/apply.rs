@@ -9,7 +9,7 @@ use rustix::fs::{AtFlags, Mode, OFlags};
 
 use super::Change;
 use super::review_parts::DRAFT;
-use super::scan::{Entry, Kind, Node, Sides, is_directory, open_file, parent_in};
+use super::scan::{Entry, Kind, Node, Sides, is_directory};
 use crate::error::{Context, Result};
 use crate::text::shown;
 use crate::tree::{self, ContentCopier, Found};
@@ -36,7 +36,7 @@ fn clear(sides: &Sides, entry: &Entry) -> io::Result<()> {
     if entry.old.is_none() || (entry.new.is_some() && was_directory == is_directory(entry.new)) {
         return Ok(());
     }
-    let (dir, name) = parent_in(&sides.project, &entry.path)?;
+    let (dir, name) = tree::parent_below(&sides.project, &entry.path)?;
     Ok(rustix::fs::unlinkat(
         dir,
         name,
@@ -46,7 +46,7 @@ fn clear(sides: &Sides, entry: &Entry) -> io::Result<()> {
 
 fn make(sides: &Sides, entry: &Entry, new: Node, copier: &mut ContentCopier) -> io::Result<()> {
     let ((dir, name), mode) =
-        (parent_in(&sides.project, &entry.path)?, Mode::from_raw_mode(new.mode));
+        (tree::parent_below(&sides.project, &entry.path)?, Mode::from_raw_mode(new.mode));
     if new.kind == Kind::Directory {
         if !is_directory(entry.old) {
             rustix::fs::mkdirat(&dir, name, mode)?;
@@ -56,10 +56,10 @@ fn make(sides: &Sides, entry: &Entry, new: Node, copier: &mut ContentCopier) -> 
     }
     let _ = rustix::fs::unlinkat(&dir, DRAFT, AtFlags::empty());
     if new.kind == Kind::Symlink {
-        let (source, _) = parent_in(&sides.upper, &entry.path)?;
+        let (source, _) = tree::parent_below(&sides.upper, &entry.path)?;
         rustix::fs::symlinkat(Found::at(source.as_fd(), name)?.symlink_target()?, &dir, DRAFT)?;
     } else {
-        let (source, stat) = open_file(&sides.upper, &entry.path)?;
+        let (source, stat) = tree::open_file_below(&sides.upper, &entry.path)?;
         let flags = OFlags::WRONLY | OFlags::CREATE | OFlags::EXCL | OFlags::CLOEXEC;
         let draft = File::from(rustix::fs::openat(&dir, DRAFT, flags, Mode::RUSR | Mode::WUSR)?);
         // Its time is now, so that a build sees it as changed.
@@ -70,6 +70,6 @@ fn make(sides: &Sides, entry: &Entry, new: Node, copier: &mut ContentCopier) -> 
 }
 
 pub fn remove_draft(sides: &Sides, beside: &Path) {
-    let _ = parent_in(&sides.project, beside)
+    let _ = tree::parent_below(&sides.project, beside)
         .map(|(dir, _)| rustix::fs::unlinkat(dir, DRAFT, AtFlags::empty()));
 }

@@ -65,10 +65,8 @@ fn key(path: &Path) -> String {
 }
 
 fn digest(sides: &Sides, entry: &Entry) -> Option<String> {
-    let old = entry.old.filter(|old| {
-        matches!(old.kind, Kind::File | Kind::Symlink) && old.size <= MAX_HASHED_BYTES
-    })?;
-    scan::content(&sides.project, &entry.path, old.kind).and_then(tree::sha256).ok()
+    entry.old.filter(|old| old.kind.has_content() && old.size <= MAX_HASHED_BYTES)?;
+    tree::content_below(&sides.project, &entry.path).and_then(tree::sha256).ok()
 }
 
 fn as_it_is(sides: &Sides, entry: &Entry) -> Was {

@@ -20,8 +20,7 @@ use rustix::fs::{AtFlags, OFlags, XattrFlags};
 use self::bases::Ledger;
 pub use self::patch::write_patch;
 use self::review_parts::{MASK, UPPER, WORK};
-pub use self::scan::Kind;
-use self::scan::{Entry, Sides};
+use self::scan::{Entry, Kind, Sides};
 use crate::dirs::create_private;
 use crate::error::{Context, Error, Result};
 use crate::text::shown;
@@ -226,7 +225,7 @@ pub fn listed<'a>(changes: &[&'a Change]) -> Vec<&'a Change> {
 }
 
 fn prune(sides: &Sides, entry: &Entry) -> std::io::Result<()> {
-    let (dir, name) = scan::parent_in(&sides.upper, &entry.path)?;
+    let (dir, name) = tree::parent_below(&sides.upper, &entry.path)?;
     let is_directory = entry.new.is_some_and(|new| new.kind == Kind::Directory);
     Ok(rustix::fs::unlinkat(
         dir,

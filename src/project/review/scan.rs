@@ -3,19 +3,17 @@
 //! There a device node says that a path was deleted, and an opaque directory that it was deleted and
 //! made anew.
 
-use std::ffi::OsStr;
-use std::fs::File;
-use std::io::{self, Read};
+use std::io;
 use std::os::fd::{AsFd, OwnedFd};
-use std::os::unix::ffi::OsStringExt;
 use std::os::unix::fs::FileExt;
 use std::path::{Path, PathBuf};
 
-use rustix::fs::{FileType, OFlags, Stat};
+use rustix::fs::{OFlags, Stat};
 use serde::{Deserialize, Serialize};
 
 use super::review_parts::DRAFT;
 use crate::error::{Error, Result};
+pub use crate::project::file_kind::Kind;
 use crate::tree::{self, Found, open_below};
 
 pub const OPAQUE: &str = "user.overlay.opaque";
@@ -25,17 +23,6 @@ const MAX_PATH_BYTES: usize = 3800;
 pub struct Sides {
     pub upper: OwnedFd,
     pub project: OwnedFd,
-}
-
-#[derive(Clone, Copy, PartialEq, Serialize, Deserialize)]
-#[serde(rename_all = "lowercase")]
-pub enum Kind {
-    File,
-    #[serde(rename = "link")]
-    Symlink,
-    Directory,
-    /// In the project, a socket or the like.
-    Other,
 }
 
 #[derive(Clone, Copy, PartialEq, Serialize, Deserialize)]
@@ -64,15 +51,9 @@ pub struct Entry {
 impl Node {
     #[allow(clippy::unnecessary_cast, reason = "the fields' types differ between architectures")]
     pub fn of(stat: &Stat) -> Self {
-        let kind = match FileType::from_raw_mode(stat.st_mode) {
-            FileType::RegularFile => Kind::File,
-            FileType::Symlink => Kind::Symlink,
-            FileType::Directory => Kind::Directory,
-            _ => Kind::Other,
-        };
         let changed = (stat.st_ctime as i64, stat.st_ctime_nsec as i64);
         Self {
-            kind,
+            kind: Kind::of(stat),
             mode: stat.st_mode & 0o777,
             size: stat.st_size as u64,
             inode: stat.st_ino,
@@ -171,36 +152,17 @@ fn add_deleted(
     })
 }
 
-pub fn parent_in<'a>(root: &OwnedFd, path: &'a Path) -> io::Result<(OwnedFd, &'a OsStr)> {
-    let dir = open_below(root, path.parent().unwrap_or(path), OFlags::PATH | OFlags::DIRECTORY)?;
-    Ok((dir, path.file_name().unwrap_or_default()))
-}
-
-pub fn open_file(root: &OwnedFd, path: &Path) -> io::Result<(File, Stat)> {
-    let (dir, name) = parent_in(root, path)?;
-    Found::at(dir.as_fd(), name)?.open()
-}
-
-/// A file's content, or a symlink's target.
-pub fn content(root: &OwnedFd, path: &Path, kind: Kind) -> io::Result<Box<dyn Read>> {
-    if kind != Kind::Symlink {
-        return Ok(Box::new(open_file(root, path)?.0));
-    }
-    Ok(Box::new(io::Cursor::new(symlink_target(root, path)?)))
-}
-
-fn symlink_target(root: &OwnedFd, path: &Path) -> io::Result<Vec<u8>> {
-    let (dir, name) = parent_in(root, path)?;
-    Ok(Found::at(dir.as_fd(), name)?.symlink_target()?.into_os_string().into_vec())
-}
-
 /// Takes time in step with the data, however large the holes.
 pub fn has_same_content(sides: &Sides, path: &Path, kind: Kind) -> io::Result<bool> {
     if kind == Kind::Symlink {
-        return Ok(symlink_target(&sides.upper, path)? == symlink_target(&sides.project, path)?);
+        let target = |root| {
+            let (dir, name) = tree::parent_below(root, path)?;
+            Found::at(dir.as_fd(), name)?.symlink_target().map(PathBuf::into_os_string)
+        };
+        return Ok(target(&sides.upper)? == target(&sides.project)?);
     }
     let ((ours, our_stat), (theirs, their_stat)) =
-        (open_file(&sides.upper, path)?, open_file(&sides.project, path)?);
+        (tree::open_file_below(&sides.upper, path)?, tree::open_file_below(&sides.project, path)?);
     if our_stat.st_size != their_stat.st_size {
         return Ok(false);
     }

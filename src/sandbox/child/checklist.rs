@@ -2,8 +2,8 @@
 //!
 //! With the native runtime one process takes all the steps, and then stays as the box's init (PID 1).
 //! With another runtime, that program takes some of the first eleven, and init takes the rest.
-//! A step that fails ends the process, so no app starts in a box that is partly built. No step limits
-//! the app's processor time, memory or number of processes.
+//! A step that fails ends the process, so no app starts in a box that is partly built. Limits on
+//! memory, processes and CPUs are set from outside before step 19: see `sandbox/live/cgroup.rs`.
 //!
 //! The *supervisor* is the `appbox` that the user started, which stays outside. It sends the *plan*:
 //! the whole box as data. Before that it sends the *base*: the identity, and the mounts that it

@@ -182,7 +182,7 @@ impl Init<'_> {
 
     fn freeze(&mut self) {
         self.stopped_before.clear();
-        for pid in processes() {
+        for pid in process::all_ids() {
             if let Some(('T', group)) = process::state_of(pid)
                 && group != self.app.as_raw_pid()
             {
@@ -198,7 +198,7 @@ impl Init<'_> {
             send(EVERYONE, Signal::SIGCONT);
             return;
         }
-        for pid in processes() {
+        for pid in process::all_ids() {
             if !stay_stopped.contains(&pid) {
                 send(pid, Signal::SIGCONT);
             }
@@ -213,9 +213,4 @@ impl Init<'_> {
 
 fn send(target: i32, signal: Signal) {
     let _ = kill(nix::unistd::Pid::from_raw(target), signal);
-}
-
-fn processes() -> impl Iterator<Item = i32> {
-    let entries = std::fs::read_dir("/proc").into_iter().flatten().flatten();
-    entries.filter_map(|entry| entry.file_name().to_str()?.parse().ok())
 }

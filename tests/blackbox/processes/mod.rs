@@ -1,8 +1,10 @@
 //! The processes in a box, on each runtime and kind of machine.
 
 mod boxes;
+mod cgroups;
 mod confinement;
 mod lifetime;
+mod limits;
 mod machines;
 mod runtimes;
 mod terminal;

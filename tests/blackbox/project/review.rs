@@ -378,3 +378,31 @@ fn changes_outlast_their_app_and_are_named_before_they_go_with_its_data() {
     let said = world.appbox(&["uninstall", "demo", "--delete-data", "-y"]).ok().stderr;
     said.has("changes of demo wait for ~/src/shop, and would be lost too");
 }
+
+#[test]
+fn the_summary_folds_dependency_trees_but_nothing_that_matters() {
+    let world = World::new();
+    world.host("mkdir -p src web/node_modules/old; echo mine | tee src/a web/node_modules/old/a");
+    let script = "mkdir -p node_modules/a/.vscode .venv/lib; touch node_modules/a/1 node_modules/a/2 node_modules/a/.vscode/tasks.json
+        touch .venv/pyvenv.cfg .venv/lib/x src/pyvenv.cfg web/node_modules/new; echo its | tee src/a web/node_modules/old/a";
+    world.inside(REVIEW, script);
+    let summary = |more: &[&str]| {
+        let text = world.appbox(&[&["diff", "exec", "--summary"], more].concat()).ok().stdout;
+        text.lines()
+            .map(|line| line.split_whitespace().collect::<Vec<_>>().join(" "))
+            .collect::<Vec<_>>()
+    };
+    assert_eq!(
+        summary(&[]),
+        [
+            "added .venv/ 2 files",
+            "added node_modules/ 2 files",
+            "added node_modules/a/.vscode/tasks.json THE HOST WOULD RUN THIS",
+            "changed src/a",
+            "added src/pyvenv.cfg",
+            "changed web/node_modules/ 2 files",
+        ]
+    );
+    assert_eq!(summary(&[".venv"]), ["added .venv/lib/x", "added .venv/pyvenv.cfg"]);
+    waiting(&world).has("node_modules/a/1");
+}

@@ -1,3 +1,4 @@
+mod checkpoints;
 mod compositor;
 mod forge;
 mod git;
@@ -14,6 +15,7 @@ mod world;
 
 use std::time::{Duration, Instant};
 
+pub use checkpoints::CHECKPOINT;
 pub use compositor::{Compositor, Manner};
 pub use forge::Forge;
 pub use git::commit;

@@ -1,0 +1,76 @@
+//! Which paths git would ignore. A file of patterns that cannot be read ignores nothing, so that
+//! more is saved.
+
+use std::fs::File;
+use std::os::fd::BorrowedFd;
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+
+use ignore::gitignore::{Gitignore, GitignoreBuilder};
+use rustix::fs::OFlags;
+
+use crate::project::Project;
+use crate::project::git::{Repository, config};
+use crate::tree::{self, SETTINGS_LIMIT};
+
+pub const IGNORE_FILE: &str = ".gitignore";
+
+/// The patterns that apply in one directory, outermost first.
+#[derive(Clone, Default)]
+pub struct Ignores {
+    /// Each with its directory in the project.
+    files: Vec<Arc<(PathBuf, Gitignore)>>,
+    /// A directory above is ignored.
+    pub covers_all: bool,
+}
+
+impl Ignores {
+    /// The user's own patterns, and the repository's. Those from above a work tree do not reach in.
+    pub fn of_work_tree(project: &Project, top: &Path) -> Self {
+        let (user, mut ignores) = (&project.user_git, Self::default());
+        let named = user.config.get("core.excludesfile");
+        let users = named.map_or(user.config_dir.join("ignore"), |it| {
+            config::expand(it, &user.home, &user.home)
+        });
+        ignores.add(top, tree::open_trusted(&users).ok());
+        let work_tree: PathBuf = project.root.join(top).components().collect();
+        if let Some(repository) = Repository::at(&work_tree, &project.root) {
+            let file = tree::open_real(&repository.common_dir.join("info/exclude"), OFlags::PATH);
+            ignores.add(top, file.ok().map(Into::into));
+        }
+        ignores
+    }
+
+    /// `dir` is open at `path`.
+    pub fn read_file_in(&mut self, dir: BorrowedFd<'_>, path: &Path) {
+        let file = tree::open_below(dir, IGNORE_FILE.as_ref(), OFlags::PATH);
+        self.add(path, file.ok().map(Into::into));
+    }
+
+    fn add(&mut self, dir: &Path, file: Option<File>) {
+        let is_fit = |file: &File| {
+            file.metadata().is_ok_and(|it| it.is_file() && it.len() <= SETTINGS_LIMIT)
+        };
+        let Some(file) = file.filter(is_fit) else { return };
+        let mut builder = GitignoreBuilder::new(".");
+        builder.add(tree::path_of(&file));
+        if let Ok(patterns) = builder.build()
+            && !patterns.is_empty()
+        {
+            self.files.push(Arc::new((dir.into(), patterns)));
+        }
+    }
+
+    pub fn has(&self, path: &Path, is_directory: bool) -> bool {
+        if self.covers_all {
+            return true;
+        }
+        for (dir, patterns) in self.files.iter().rev().map(|it| &**it) {
+            let found = patterns.matched(path.strip_prefix(dir).unwrap_or(path), is_directory);
+            if !found.is_none() {
+                return found.is_ignore();
+            }
+        }
+        false
+    }
+}
