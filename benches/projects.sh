@@ -1,6 +1,6 @@
 # shellcheck shell=bash
-# What `--git commit` and `--review` add to a run in a repository of 100,000 files, and how soon a
-# commit crosses there.
+# What `--git commit`, `--review` and `--checkpoint` add to a run in a repository of 100,000 files,
+# and how soon a commit crosses there.
 # shellcheck source=benches/common.sh
 . "$(dirname "$0")/common.sh"
 
@@ -65,3 +65,26 @@ for from in inside outside; do
     echo "a commit from $from shows after $(median_ms <"$HOME/from-$from") ms, and $((slowest / 1000000)) at most"
     target "a commit from $from shows on the other side" "$slowest / 1e9" '<=' 1 "s, at the slowest"
 done
+
+# Checkpoints. Each figure is the median of three, in ms.
+echo exit >&"${box[1]}"
+wait
+took() {
+    local before
+    before=$(date +%s%N)
+    "$appbox" "$@" >/dev/null 2>&1
+    echo $(($(date +%s%N) - before))
+}
+for _ in {1..3}; do
+    rm -rf "$HOME/.local/share/appbox/checkpoints"
+    sync
+    took exec --checkpoint true >>"$HOME/checkpoint-the first run"
+    rm -r dir0?
+    took changes >>"$HOME/checkpoint-changes"
+    took undo -y >>"$HOME/checkpoint-undo of 10,000 deletions"
+done
+for times in "$HOME"/checkpoint-*; do
+    echo "--checkpoint, ${times#*/checkpoint-}: $(median_ms <"$times") ms"
+done
+echo "the checkpoints take $(du -sm "$HOME/.local/share/appbox/checkpoints" | cut -f1) MiB, and the files $(du -sm --exclude .git . | cut -f1)"
+measure "--checkpoint" "exec date" "exec --checkpoint date"

@@ -144,7 +144,7 @@ impl<'a> Comparison<'a> {
         })
     }
 
-    /// Such as "checkpoint 7 of /src/shop (before claude ran, 2026-01-31 12:00)".
+    /// Such as "checkpoint 7 of /src/shop (before demo ran, 2026-01-31 12:00)".
     pub fn name(&self) -> String {
         let record = &self.target.record;
         let root = shown(&self.checkpoints.project.root);

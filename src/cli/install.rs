@@ -23,7 +23,7 @@ pub struct Args {
     /// Install it under another name, with a home of its own
     #[arg(long = "as", value_name = "NAME")]
     name: Option<AppName>,
-    /// strict (only what the manifest asks for), or work (also packages, asking, commits and your settings)
+    /// strict (only what the manifest asks for), or work (also packages, asking, commits, checkpoints and your settings)
     #[arg(long, value_name = "NAME")]
     preset: Option<Preset>,
     /// Accept the permissions without being asked

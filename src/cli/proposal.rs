@@ -19,7 +19,7 @@ pub fn present_with_presets(proposal: &Proposal<'_>, question: &str) -> Result<b
     show(proposal);
     let more = proposal.policy_with(Preset::Work)?.widenings(&proposal.policy, false);
     output::say(&format!(
-        "That is the preset `strict`. With the preset `work` it may also:\n  {}",
+        "That is the preset `strict`. With the preset `work` it may also:\n  {}\nWith `work`, `appbox undo` can take a run back.",
         more.join("\n  ")
     ));
     match output::answer_to(question, "or w for work: ")?.as_str() {

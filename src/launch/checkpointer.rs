@@ -146,7 +146,10 @@ fn serve(launch: &Launch, supervisor: &Channel) -> std::io::Result<()> {
     outcomes.extend(runs.iter().flat_map(|run| run.gaps(launch)).map(Ok));
     supervisor.send(&outcomes)?;
 
-    let mut failure = runs.iter().filter_map(|run| run.checkpoints.prune().err()).last();
+    let mut failure = None;
+    for run in &runs {
+        failure = run.checkpoints.prune().err().or(failure);
+    }
     checkpoints::sweep(&launch.machine.dirs);
     let interval = Duration::from_secs(launch.config.checkpoints.seconds.get().into());
     let mut wait = interval;
