@@ -127,6 +127,11 @@ impl Dirs {
         self.data.join("commits")
     }
 
+    /// For each repository, hard links to its loose objects that the last committing box has left.
+    pub fn spare_links(&self) -> PathBuf {
+        self.data.join("spare-links")
+    }
+
     pub fn all_review_layers(&self) -> PathBuf {
         self.data.join("reviews")
     }

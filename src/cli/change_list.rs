@@ -16,7 +16,7 @@ pub struct Row<'a> {
     pub verb: &'static str,
     pub path: &'a Path,
     pub is_directory: bool,
-    pub marks: Vec<&'static str>,
+    pub marks: Vec<String>,
 }
 
 pub fn verb(was_there: bool, is_there: bool) -> &'static str {
@@ -62,7 +62,7 @@ pub fn comments(row: &Row<'_>, modes: Option<(u32, u32)>) -> Vec<u8> {
         Some((old, new)) if old != new => Some(format!("mode {old:o} becomes {new:o}")),
         _ => row.is_directory.then(|| format!("directory {}", row.verb)),
     };
-    let remarks = remark.as_deref().into_iter().chain(row.marks.iter().copied());
+    let remarks = remark.iter().chain(&row.marks);
     remarks.flat_map(|remark| format!("# {remark}: {}\n", shown(row.path)).into_bytes()).collect()
 }
 

@@ -1,19 +1,26 @@
 //! `changes`.
 
+use std::collections::BTreeMap;
 use std::io;
+use std::path::Path;
 
 use serde_json::json;
 
 use super::change_list::{self, Row};
-use super::comparison::{Comparison, Which};
+use super::checkpoint_choice::Which;
+use super::comparison::{Comparison, verb};
 use super::output;
 use crate::dirs::Dirs;
 use crate::error::{Context, Result};
 use crate::launch::Checkpoints;
-use crate::project::checkpoints::{Cause, Change, Checkpoint, Node};
+use crate::project::checkpoints::{
+    Cause, Change, Checkpoint, Listing, Node, Omission, Store, compare,
+};
 use crate::project::patch::{Side, write_patch};
-use crate::text::{byte_size, local_time, shown};
+use crate::text::{byte_size, local_time, shown, some_of};
 use crate::tree;
+
+const MAX_NAMED: usize = 5;
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -34,19 +41,18 @@ pub struct Args {
 }
 
 pub fn run(dirs: &Dirs, args: &Args) -> Result<()> {
-    let launch = args.which.look_around(dirs)?;
-    let checkpoints = Checkpoints::new(&launch, launch.facts.needed_project()?);
+    let root = args.which.root(dirs)?;
     if args.list {
-        return list(dirs, &checkpoints, args.json);
+        return list(dirs, &root, args.json);
     }
-    let comparison =
-        Comparison::new(&checkpoints, args.which.to, args.which.paths_in(&checkpoints)?)?;
+    let comparison = Comparison::new(dirs, &root, args.which.to, args.which.paths_in(&root)?)?;
     let listed = comparison.listed();
     if args.json {
         let describe = |change: &&Change| {
             json!({
                 "path": change.path.to_string_lossy(),
-                "change": change_list::verb(change.old.is_some(), change.new.is_some()),
+                "change": verb(change),
+                "moved_to": change.moved_to.as_deref().map(Path::to_string_lossy),
                 "kind": change.new.or(change.old).map(|node| node.kind),
                 "host_would_run": comparison.would_run(change, change.new),
                 "changed_since_run": comparison.is_later(change),
@@ -57,13 +63,27 @@ pub fn run(dirs: &Dirs, args: &Args) -> Result<()> {
     }
 
     if listed.is_empty() {
-        output::say(&format!("No file has changed since {}.", comparison.name()));
+        output::say(&format!(
+            "No file has changed since {}. --list shows the others.",
+            comparison.name()
+        ));
     } else if args.patch {
         listed.iter().try_for_each(|change| print_patch(&comparison, change))?;
     } else {
         output::say(&format!("Since {}:", comparison.name()));
         let rows: Vec<Row<'_>> = listed.iter().map(|it| comparison.row(it, it.new)).collect();
         output::line(&comparison.summary(&rows))?;
+    }
+    let is_unseen = |it: &Node| {
+        it.is_directory() && matches!(it.omission, Some(Omission::Built | Omission::TooLarge))
+    };
+    let unseen: Vec<String> =
+        comparison.old.select(is_unseen).iter().map(|it| shown(&it.0) + "/").collect();
+    if !unseen.is_empty() && comparison.paths.is_empty() {
+        output::say(&format!(
+            "Changes within these would not show: {}",
+            some_of(&unseen, MAX_NAMED)
+        ));
     }
     if comparison.index_differs() {
         output::say("git's index has changed.");
@@ -72,15 +92,16 @@ pub fn run(dirs: &Dirs, args: &Args) -> Result<()> {
     Ok(())
 }
 
-fn print_patch(comparison: &Comparison<'_>, change: &Change) -> Result<()> {
-    let (Checkpoints { project, store, .. }, path) = (comparison.checkpoints, &change.path);
+fn print_patch(comparison: &Comparison, change: &Change) -> Result<()> {
+    let (Checkpoints { project, store, .. }, path) = (comparison.checkpoints(), &change.path);
     let both = change.old.zip(change.new).filter(|(old, new)| old.kind == new.kind);
-    let row = comparison.row(change, change.new);
+    let (mut row, is_shown) = (comparison.row(change, change.new), !project.hides(path));
+    row.marks
+        .extend((!is_shown && change.omission.is_none()).then(|| "hidden, so not shown".into()));
     let mut patch = change_list::comments(&row, both.map(|(old, new)| (old.mode, new.mode)));
     let root = project.open()?;
     let mut write = || -> io::Result<()> {
         let content_of = |node: Option<Node>| node.and_then(|node| Some((node, node.content?)));
-        let is_shown = !project.hides(path);
         let (mut old, mut new) = (None, None);
         if let Some((node, id)) = content_of(change.old) {
             let content = is_shown.then(|| store.objects.open(id)).transpose()?;
@@ -99,8 +120,9 @@ fn print_patch(comparison: &Comparison<'_>, change: &Change) -> Result<()> {
     change_list::print_patch(&patch)
 }
 
-fn list(dirs: &Dirs, checkpoints: &Checkpoints<'_>, as_json: bool) -> Result<()> {
-    let (store, all) = (&checkpoints.store, checkpoints.store.checkpoints());
+fn list(dirs: &Dirs, root: &Path, as_json: bool) -> Result<()> {
+    let store = Store::of(dirs, root);
+    let all = store.checkpoints();
     if as_json {
         let describe = |Checkpoint { id, record }: &Checkpoint| {
             let kind = match record.cause {
@@ -113,13 +135,33 @@ fn list(dirs: &Dirs, checkpoints: &Checkpoints<'_>, as_json: bool) -> Result<()>
         return output::json(&all.iter().map(describe).collect::<Vec<_>>());
     }
     if all.is_empty() {
-        output::say(&format!("{} has no checkpoints.", dirs.short(&checkpoints.project.root)));
+        output::say(&format!("{} has no checkpoints.", dirs.short(root)));
         return Ok(());
     }
-    let row = |Checkpoint { id, record }: &Checkpoint| {
-        vec![id.to_string(), local_time(record.time), record.cause.in_words()]
-    };
-    output::line(&output::table(["ID", "TIME", "TAKEN"], all.iter().map(row)))?;
+    let (mut rows, mut next) = (Vec::new(), None);
+    for checkpoint @ Checkpoint { id, record } in all.iter().rev() {
+        let listing = store.listing_of(checkpoint).ok();
+        let then =
+            listing.as_ref().zip(next.as_ref()).map_or("-".into(), |(old, new)| tally(old, new));
+        rows.push(vec![id.to_string(), local_time(record.time), record.cause.in_words(), then]);
+        next = listing;
+    }
+    output::line(&output::table(
+        ["ID", "TIME", "TAKEN", "FILES UNTIL THE NEXT"],
+        rows.into_iter().rev(),
+    ))?;
     output::say(&format!("They take {} in {}.", byte_size(store.size()), dirs.short(&store.dir)));
     Ok(())
+}
+
+/// Such as "2 changed, 30 deleted".
+fn tally(old: &Listing, new: &Listing) -> String {
+    let mut counts = BTreeMap::new();
+    for change in compare(old, new) {
+        if change.old.iter().chain(&change.new).any(|node| node.content.is_some()) {
+            *counts.entry(verb(&change)).or_insert(0) += 1;
+        }
+    }
+    let parts: Vec<String> = counts.iter().map(|(verb, count)| format!("{count} {verb}")).collect();
+    if parts.is_empty() { "no change".into() } else { parts.join(", ") }
 }

@@ -37,6 +37,7 @@ mod proposal;
 mod reset;
 mod change_list;
 mod review;
+mod checkpoint_choice;
 mod comparison;
 mod changes;
 mod undo;

@@ -16,7 +16,7 @@ use crate::names::AppName;
 use crate::process;
 use crate::project::commits::GitLayer;
 use crate::project::review::{Change, Review, listed, write_patch};
-use crate::project::{FileKind as Kind, MARKERS, PACKAGES, Project};
+use crate::project::{FileKind as Kind, MARKERS, PACKAGES, Project, typed_in_project};
 use crate::store::Installed;
 use crate::text::{shown, some_of, stable_hash};
 
@@ -120,7 +120,7 @@ impl<'a> Pending<'a> {
     fn chosen<'c>(&self, changes: &'c [Change], paths: &[PathBuf]) -> Result<Vec<&'c Change>> {
         let mut inside = Vec::new();
         for path in paths {
-            let relative = self.project.relative(path).filter(|relative| {
+            let relative = typed_in_project(&self.project.root, path).filter(|relative| {
                 changes.iter().any(|change| change.entry.path.starts_with(relative))
             });
             inside.push(relative.ok_or_else(|| {
@@ -155,7 +155,10 @@ impl<'a> Pending<'a> {
             verb: verb(change),
             path: &change.entry.path,
             is_directory: change.entry.is_about_directories(),
-            marks: marks.into_iter().filter_map(|(is_so, mark)| is_so.then_some(mark)).collect(),
+            marks: marks
+                .into_iter()
+                .filter_map(|(is_so, mark)| is_so.then(|| mark.into()))
+                .collect(),
         }
     }
 
@@ -165,7 +168,7 @@ impl<'a> Pending<'a> {
         let new: BTreeSet<&Path> =
             changes.iter().filter(is_new).map(|it| it.entry.path.as_path()).collect();
         let typed: Vec<PathBuf> =
-            typed.iter().filter_map(|path| self.project.relative(path)).collect();
+            typed.iter().filter_map(|path| typed_in_project(&self.project.root, path)).collect();
         let mut trees = BTreeSet::new();
         for dir in changes
             .iter()

@@ -10,6 +10,7 @@ use nix::sys::signal::Signal::{SIGHUP, SIGINT, SIGQUIT, SIGTERM};
 use rustix::event::{PollFd, PollFlags, Timespec};
 use rustix::process::{Pid, Signal};
 use rustix::time::{ClockId, clock_gettime};
+use serde::{Deserialize, Serialize};
 
 use super::checkpoints::{Checkpoints, Taken};
 use super::prepared::Launch;
@@ -34,6 +35,20 @@ pub struct Checkpointer {
     /// A layer has asked for checkpoints, and not just yolo mode.
     is_required: bool,
     has_started: Cell<bool>,
+}
+
+/// The checkpointer's first message, once the app may start.
+#[derive(Default, Serialize, Deserialize)]
+struct Started {
+    failures: Vec<Error>,
+    notices: Vec<String>,
+}
+
+/// Its second, in answer to the time at which the run ended.
+#[derive(Serialize, Deserialize)]
+struct Finished {
+    failure: Option<Error>,
+    about_deletions: Vec<String>,
 }
 
 /// One project's part of the run.
@@ -86,20 +101,18 @@ impl Checkpointer {
             timeout = None;
         }
 
-        let died = || vec![Err(Error::new("no checkpoint was saved: its process has died"))];
-        let outcomes = self.channel.receive::<Vec<Result<String>>>().context(HEARING)?;
-        for outcome in outcomes.map_or_else(died, |(outcomes, _)| outcomes) {
-            match outcome {
-                Ok(notice) => notify(&notice),
-                Err(error) if self.is_required => {
-                    let cure = error.hint.clone().unwrap_or("mend that".into());
-                    return Err(error.hint(format!("{cure}, or run with --checkpoint=false")));
-                }
-                Err(error) => {
-                    notify(&format!("{}. `appbox undo` cannot undo this run", error.message))
-                }
+        let started = self.channel.receive::<Started>().context(HEARING)?.map(|(it, _)| it);
+        let died = vec![Error::new("no checkpoint was saved: its process has died")];
+        let Started { failures, notices } =
+            started.unwrap_or(Started { failures: died, notices: Vec::new() });
+        for error in failures {
+            if self.is_required {
+                let cure = error.hint.clone().unwrap_or("mend that".into());
+                return Err(error.hint(format!("{cure}, or run with --checkpoint=false")));
             }
+            notify(&format!("{}. `appbox undo` cannot undo this run", error.message));
         }
+        notices.iter().for_each(|notice| notify(notice));
         self.has_started.set(true);
         Ok(())
     }
@@ -114,11 +127,11 @@ impl Checkpointer {
         if !self.has_started.get() {
             return Vec::new();
         }
-        match self.channel.receive::<[Vec<String>; 2]>() {
-            Ok(Some(([failures, summaries], _))) if has_user => [failures, summaries].concat(),
-            Ok(Some(([failures, _], _))) => failures,
-            _ => vec!["the process that saves checkpoints died during the run".into()],
-        }
+        let Ok(Some((finished, _))) = self.channel.receive::<Finished>() else {
+            return vec!["the process that saves checkpoints died during the run".into()];
+        };
+        let about_deletions = finished.about_deletions.into_iter().filter(|_| has_user);
+        finished.failure.map(|error| error.message).into_iter().chain(about_deletions).collect()
     }
 }
 
@@ -132,19 +145,19 @@ impl Drop for Checkpointer {
 fn serve(launch: &Launch, supervisor: &Channel) -> std::io::Result<()> {
     process::override_modes();
     let app = &launch.policy.app;
-    let (mut runs, mut outcomes) = (Vec::new(), Vec::new());
+    let (mut runs, mut started) = (Vec::new(), Started::default());
     for project in launch.projects_with_checkpoints() {
         let checkpoints = Checkpoints::new(launch, project);
         match checkpoints.take(Cause::Start { app: app.clone() }) {
             Ok(start) => runs.extend(start.map(|start| Run { checkpoints, start })),
             Err(error) => {
                 let root = launch.machine.dirs.short(&project.root);
-                outcomes.push(Err(error.within(format!("no checkpoint of {root} was saved"))))
+                started.failures.push(error.within(format!("no checkpoint of {root} was saved")))
             }
         }
     }
-    outcomes.extend(runs.iter().flat_map(|run| run.gaps(launch)).map(Ok));
-    supervisor.send(&outcomes)?;
+    started.notices.extend(runs.iter().flat_map(|run| run.gaps(launch)));
+    supervisor.send(&started)?;
 
     let mut failure = None;
     for run in &runs {
@@ -167,14 +180,14 @@ fn serve(launch: &Launch, supervisor: &Channel) -> std::io::Result<()> {
     }
 
     let Some((time, _)) = supervisor.receive::<Timestamp>()? else { return Ok(()) };
-    let mut summaries = Vec::new();
+    let mut about_deletions = Vec::new();
     for run in &runs {
         match run.end(launch, time) {
-            Ok(summary) => summaries.extend(summary),
+            Ok(summary) => about_deletions.extend(summary),
             Err(error) => failure = Some(error),
         }
     }
-    supervisor.send(&[Vec::from_iter(failure.map(|error| error.message)), summaries])
+    supervisor.send(&Finished { failure, about_deletions })
 }
 
 fn is_readable_within(channel: &Channel, time: Duration) -> std::io::Result<bool> {
@@ -196,17 +209,18 @@ impl Run<'_> {
             [(Omission::TooLarge, "too large"), (Omission::Unreadable, "not readable")]
         {
             let mut paths = Vec::new();
-            for (path, node) in self.start.listing.iter() {
-                if node.omission == Some(why) && !is_protected(path) {
-                    paths
-                        .push(self.name(launch, path) + if node.is_directory() { "/" } else { "" });
+            for (path, node) in self.start.listing.select(|node| node.omission == Some(why)) {
+                if !is_protected(&path) {
+                    paths.push(
+                        self.name(launch, &path) + if node.is_directory() { "/" } else { "" },
+                    );
                 }
             }
             paths.sort();
             if !paths.is_empty() {
                 let paths = some_of(&paths, MAX_NAMED);
                 notices.push(format!(
-                    "{what} for a checkpoint, so `appbox undo` cannot bring back: {paths}"
+                    "{what} for a checkpoint, so `appbox undo` cannot bring back: {paths}. --protect keeps a path from the app"
                 ));
             }
         }
@@ -231,12 +245,13 @@ impl Run<'_> {
     fn end(&self, launch: &Launch, time: Timestamp) -> Result<Option<String>> {
         let project = self.checkpoints.project;
         let gone = deleted_since(&self.start.listing, &project.open()?);
-        let end = End { time, deleted: gone.iter().map(|(path, _)| path.into()).collect() };
+        let end = End { time, deleted: gone.iter().map(|(path, _)| path.clone()).collect() };
         self.checkpoints.store.note_end(self.start.id, &end)?;
 
-        let files = gone
-            .iter()
-            .filter(|(_, node)| !node.is_directory() && node.omission != Some(Omission::Built));
+        let files = gone.iter().filter(|(_, node)| match node.omission {
+            None => !node.is_directory(),
+            Some(why) => why != Omission::Built,
+        });
         let names: Vec<String> = files.map(|(path, _)| self.name(launch, path)).collect();
         if names.is_empty() {
             return Ok(None);
@@ -249,7 +264,7 @@ impl Run<'_> {
         };
         let (count, names) = (counted(names.len(), "file"), some_of(&names, 3));
         Ok(Some(format!(
-            "this run deleted {count} ({names}). To look, and put things back: appbox undo{flag}"
+            "this run deleted {count} ({names}). To see what can be put back: appbox undo{flag}"
         )))
     }
 }

@@ -2,6 +2,8 @@
 
 use std::fs::File;
 
+use jiff::Timestamp;
+
 use super::git::{GitChanges, Tasks};
 use super::prepared::Launch;
 use crate::error::{Error, Result};
@@ -70,16 +72,14 @@ impl<'a> Checkpoints<'a> {
     /// The project as it is, to be compared with `target`. Every file is read, since an app can
     /// write one and leave its times as they were.
     pub fn look(&self, target: &Listing) -> Result<Listing> {
-        let survey = self.project.survey_again()?;
-        Capture { survey: Some(&survey), target: Some(target), ..self.capture() }.run()
+        Capture { target: Some(target), ..self.capture() }.run()
     }
 
     /// As [`Self::look`], and saves it.
     pub fn take_before_undo(&self, cause: Cause, target: &Listing) -> Result<Taken> {
-        let (survey, mut writer) = (self.project.survey_again()?, self.store.writer()?);
+        let mut writer = self.store.writer()?;
         let (target, incoming) = (Some(target), Some(&writer.incoming));
-        let listing =
-            Capture { survey: Some(&survey), target, incoming, ..self.capture() }.run()?;
+        let listing = Capture { target, incoming, ..self.capture() }.run()?;
         let (git, why_no_index) = self.save_git(&writer);
         let listing_id = writer.add_listing(&listing)?;
         let (id, _hold) = writer.finish(cause, listing_id, git)?;
@@ -93,10 +93,15 @@ impl<'a> Checkpoints<'a> {
         }
     }
 
-    pub fn git_changes_since(&self, checkpoint: &Checkpoint) -> Result<GitChanges> {
+    /// `ended` is when its run did.
+    pub fn git_changes_since(
+        &self,
+        checkpoint: &Checkpoint,
+        ended: Option<Timestamp>,
+    ) -> Result<GitChanges> {
         let Some(old) = &checkpoint.record.git else { return Ok(GitChanges::default()) };
         let gone = Error::new("its repository is gone, and a checkpoint does not hold the history");
-        self.git().ok_or(gone)?.changes_since(&self.store, old)
+        self.git().ok_or(gone)?.changes_since(&self.store, old, ended)
     }
 
     pub fn prune(&self) -> Result<()> {

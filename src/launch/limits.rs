@@ -6,10 +6,13 @@ use std::os::unix::ffi::OsStrExt;
 use std::path::Path;
 use std::time::{Duration, Instant};
 
-use nix::sys::signal::Signal;
+use nix::sys::signal::{SigEvent, SigevNotify, Signal};
+use nix::sys::timer::{Expiration, Timer, TimerSetTimeFlags};
+use nix::time::ClockId;
 
 use super::prepared::Launch;
-use crate::error::{Error, Result};
+use crate::error::{Context, Error, Result};
+use crate::policy::{Origin, Policy};
 use crate::sandbox::{Order, Process, Sandbox, Scope, check_machine};
 use crate::text::byte_size;
 
@@ -20,6 +23,7 @@ const GRACE: Duration = Duration::from_secs(5);
 const BETWEEN_LOOKS: Duration = Duration::from_millis(250);
 /// The kernel kills the largest process. This makes one count as larger by half of the limit.
 const OOM_HANDICAP: i32 = 500;
+const TIMING: &str = "cannot set the time limit";
 
 pub struct Limiter<'a> {
     launch: &'a Launch,
@@ -28,6 +32,8 @@ pub struct Limiter<'a> {
     /// When the time is up, and after that, when the grace is.
     deadline: Option<Instant>,
     is_time_up: bool,
+    /// Resumes the supervisor once the time is up. An app can have it suspended, and wake itself.
+    alarm: Option<Timer>,
     /// The app's first process.
     app: Option<i32>,
     /// The processes that have got their handicap, or are spared it.
@@ -43,27 +49,17 @@ impl<'a> Limiter<'a> {
         if limits.of_cgroup.is_empty() && limits.time.is_none() {
             return Ok(None);
         }
-        let mut scope = None;
-        if let Some(first) = limits.of_cgroup.first() {
-            scope = Some(start_scope(launch, sandbox).map_err(|error| {
-                let flags: Vec<String> =
-                    limits.of_cgroup.iter().map(|it| format!("{} none", it.value)).collect();
-                let hint = format!(
-                    "{}; or go without: {}",
-                    error.hint.as_deref().unwrap_or("mend that"),
-                    flags.join(" ")
-                );
-                error
-                    .within(format!("cannot set the limit {}, from {}", first.value, first.origin))
-                    .hint(hint)
-            })?);
-        }
+        let scope = (!limits.of_cgroup.is_empty()).then(|| start_scope(launch, sandbox));
+        let scope = scope.transpose().map_err(|error| refusal(&launch.policy, error))?;
+        let wake = SigEvent::new(SigevNotify::SigevSignal { signal: Signal::SIGCONT, si_value: 0 });
+        let alarm = limits.time.map(|_| Timer::new(ClockId::CLOCK_MONOTONIC, wake));
         Ok(Some(Self {
             launch,
             scope,
             next_look: None,
             deadline: None,
             is_time_up: false,
+            alarm: alarm.transpose().context(TIMING)?,
             app: None,
             seen: HashSet::new(),
             told_kills: 0,
@@ -71,11 +67,16 @@ impl<'a> Limiter<'a> {
         }))
     }
 
-    pub fn start_clock(&mut self) {
+    pub fn start_clock(&mut self) -> Result<()> {
         let (limits, now) = (&self.launch.policy.limits, Instant::now());
         self.deadline = limits.time.map(|time| now + time.0);
         let has_events = limits.memory.is_some() || limits.processes.is_some();
         self.next_look = has_events.then_some(now + BETWEEN_LOOKS);
+        if let Some((alarm, time)) = self.alarm.as_mut().zip(limits.time) {
+            let times = Expiration::IntervalDelayed(time.0.into(), GRACE.into());
+            alarm.set(times, TimerSetTimeFlags::empty()).context(TIMING)?;
+        }
+        Ok(())
     }
 
     /// When to call [`Self::tend`] at the latest.
@@ -86,13 +87,13 @@ impl<'a> Limiter<'a> {
     /// Returns what the user should know.
     pub fn tend(&mut self, sandbox: &Sandbox) -> Vec<String> {
         let now = Instant::now();
-        if self.deadline.take_if(|deadline| *deadline <= now).is_some() {
+        if let Some(deadline) = self.deadline.take_if(|deadline| *deadline <= now) {
             if self.is_time_up {
                 sandbox.kill();
             } else {
                 sandbox.order(&Order::signal(Signal::SIGTERM, true));
                 sandbox.order(&Order::signal(Signal::SIGCONT, true));
-                (self.is_time_up, self.deadline) = (true, Some(now + GRACE));
+                (self.is_time_up, self.deadline) = (true, Some(deadline + GRACE));
             }
         }
         if self.next_look.is_none_or(|due| due > now) {
@@ -166,9 +167,28 @@ impl<'a> Limiter<'a> {
     }
 }
 
+/// Fails if the policy has a limit that this machine cannot have at all.
+pub fn check_limits(policy: &Policy) -> Result<()> {
+    if policy.limits.of_cgroup.is_empty() {
+        return Ok(());
+    }
+    check_machine(policy.nested).map_err(|error| refusal(policy, error))
+}
+
+fn refusal(policy: &Policy, cause: Error) -> Error {
+    let limits = &policy.limits.of_cgroup;
+    let named: Vec<String> =
+        limits.iter().map(|it| format!("{} (from {})", it.value, it.origin)).collect();
+    let lifted: Vec<String> = limits.iter().map(|it| format!("{} none", it.value)).collect();
+    let is_saved = limits.iter().any(|it| it.origin != Origin::Flags);
+    let command = if is_saved { format!("appbox override {} ", policy.app) } else { String::new() };
+    let cure = cause.hint.clone().unwrap_or("mend that".into());
+    let hint = format!("{cure}; or go without: {command}{}", lifted.join(" "));
+    cause.within(format!("cannot set {}", named.join(", "))).hint(hint)
+}
+
 fn start_scope(launch: &Launch, sandbox: &Sandbox) -> Result<Scope> {
     let Launch { machine, policy, .. } = launch;
-    check_machine(policy.nested)?;
     let busctl =
         machine.trusted_program("busctl").map_err(|error| error.hint("install systemd"))?;
     let first = sandbox.first_process().ok_or(Error::new("the box has no process"))?;

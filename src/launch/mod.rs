@@ -37,6 +37,7 @@ mod waiting;
 pub use self::checkpoints::Checkpoints;
 pub use self::exec::enter;
 pub use self::helper_box::{HelperBox, Online, edit_rootfs};
+pub use self::limits::check_limits;
 pub use self::live::Change;
 pub use self::overrides::{Override, Told, requests_of};
 pub use self::prepare::{Request, Start, look_around, prepare};

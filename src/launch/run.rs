@@ -5,6 +5,7 @@ use std::io::IsTerminal;
 
 use super::checkpointer::Checkpointer;
 use super::join::{self, Joined};
+use super::limits::check_limits;
 use super::prepared::Launch;
 use super::supervise::{Held, supervise};
 use super::{git, notices, private_files};
@@ -18,6 +19,7 @@ use crate::store::{Home, RunningBox, Use, copies};
 /// Returns the app's exit status. `notify` is for the few things that the user should know.
 pub fn run(launch: &Launch, early: Option<FirstProcess>, notify: &dyn Fn(&str)) -> Result<u8> {
     let Launch { machine, policy, facts, plan, .. } = launch;
+    check_limits(policy)?;
     for forwarded in &plan.forwarded_files {
         if forwarded.is_writable {
             machine.tainted.update(&forwarded.source, |_| {})?;

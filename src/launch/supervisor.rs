@@ -161,8 +161,8 @@ impl<'a, 'b> Supervisor<'a, 'b> {
         if let Some(relay) = &mut self.relay {
             relay.engage();
         }
+        self.sources.limiter.iter_mut().try_for_each(|limiter| limiter.start_clock())?;
         self.sandbox.order(&Order::Start);
-        self.sources.limiter.iter_mut().for_each(|limiter| limiter.start_clock());
         loop {
             if let Some(exit) = self.step()? {
                 return Ok(Exit { to_repeat: std::mem::take(&mut self.to_repeat), ..exit });

@@ -11,6 +11,7 @@ pub struct Committing {
     pub repository: Repository,
     /// On the host. It is made only once the box is about to start.
     pub layer: PathBuf,
+    pub spare_links: PathBuf,
     /// It takes the place of the real git directory. Otherwise `.git` is made to name it.
     pub is_in_place: bool,
     /// The repository's other worktrees that lie in the project.
@@ -74,6 +75,7 @@ impl Project {
         }
         let lfs = common.join("lfs/objects");
         Ok(Some(Committing {
+            spare_links: machine.dirs.spare_links().join(repository.layer_prefix()),
             layer: resolve(&machine.dirs.git_layers())
                 .context("cannot locate appbox's data")?
                 .real

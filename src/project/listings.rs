@@ -33,6 +33,10 @@ const KINDS: [Kind; 3] = [Kind::File, Kind::Directory, Kind::Symlink];
 
 pub type Entries = Vec<(OsString, Kind)>;
 
+pub fn has_faithful_stamps(file: BorrowedFd<'_>) -> bool {
+    rustix::fs::fstatfs(file).is_ok_and(|stat| FAITHFUL_FILESYSTEMS.contains(&(stat.f_type as u32)))
+}
+
 /// Whether a change after `now` is sure to get a later stamp than `changed`.
 pub fn is_settled(changed: Duration, now: Duration) -> bool {
     changed + if changed.subsec_nanos() == 0 { TICK_OF_WHOLE_SECONDS } else { TICK } < now
@@ -170,10 +174,8 @@ impl<'a> Notes<'a> {
     /// Whether any change from now on is sure to give `dir` another version.
     pub fn can_rely_on(&mut self, saved: &Saved, dir: BorrowedFd<'_>, version: Version) -> bool {
         let known = self.faithful.filter(|(device, _)| *device == version.device);
-        let is_faithful = known.map(|(_, is_faithful)| is_faithful).unwrap_or_else(|| {
-            rustix::fs::fstatfs(dir)
-                .is_ok_and(|stat| FAITHFUL_FILESYSTEMS.contains(&(stat.f_type as u32)))
-        });
+        let is_faithful =
+            known.map_or_else(|| has_faithful_stamps(dir), |(_, is_faithful)| is_faithful);
         self.faithful = Some((version.device, is_faithful));
         is_faithful && is_settled(version.changed, saved.now)
     }

@@ -1,7 +1,7 @@
 //! Which directory is the project.
 
 use std::os::unix::fs::MetadataExt;
-use std::path::Path;
+use std::path::{Component, Path, PathBuf};
 
 use crate::error::{Error, Result};
 use crate::machine::{Machine, Resolved, Symlink, is_system_directory};
@@ -66,6 +66,27 @@ pub fn locate(machine: &Machine, policy: &ProjectPolicy) -> Result<Result<Resolv
     Ok(Err(format!("{} {why}", shown(root))))
 }
 
+pub fn locate_or_fail(machine: &Machine, policy: &ProjectPolicy) -> Result<Resolved> {
+    locate(machine, policy)?.map_err(|why| Error::new(format!("there is no project here: {why}")))
+}
+
 pub(super) fn is_system(machine: &Machine, dir: &Path) -> bool {
     !dir.starts_with(&machine.home.real) && is_system_directory(dir)
+}
+
+/// The current directory, even if an app has deleted it.
+pub fn shells_directory() -> Option<PathBuf> {
+    std::env::current_dir().ok().or(std::env::var_os("PWD").map(Into::into))
+}
+
+/// A path that the user typed, from `root`. It need not exist, and no symlink in it is followed.
+pub fn typed_in_project(root: &Path, typed: &Path) -> Option<PathBuf> {
+    let mut path = shells_directory().filter(|cwd| cwd.starts_with(root)).unwrap_or(root.into());
+    for part in typed.components() {
+        match part {
+            Component::ParentDir => path = path.parent()?.into(),
+            part => path.push(part),
+        }
+    }
+    Some(path.strip_prefix(root).ok()?.components().collect())
 }

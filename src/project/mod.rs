@@ -25,7 +25,7 @@ pub mod checkpoints;
 use std::collections::{BTreeMap, BTreeSet};
 use std::os::fd::OwnedFd;
 use std::os::unix::fs::MetadataExt;
-use std::path::{Component, Path, PathBuf};
+use std::path::{Path, PathBuf};
 
 use rustix::fs::OFlags;
 
@@ -36,7 +36,8 @@ pub use self::exit_audit::ExitAudit;
 pub use self::file_kind::Kind as FileKind;
 pub use self::findings::Survey;
 use self::git::{Repository, UserConfig};
-use self::locate::{is_system, locate};
+use self::locate::{is_system, locate, locate_or_fail};
+pub use self::locate::{shells_directory, typed_in_project};
 pub use self::new_files::Verdict;
 pub use self::scan::{MARKERS, PACKAGES, Scanner, VIRTUALENV_PARTS, is_plain_virtualenv};
 pub use self::suspects::{holds_secret, is_secret_file};
@@ -151,6 +152,11 @@ impl Project {
         Some(locate(machine, policy).ok()?.ok()?.real)
     }
 
+    /// The same, or why there is none.
+    pub fn needed_root(machine: &Machine, policy: &ProjectPolicy) -> Result<PathBuf> {
+        Ok(locate_or_fail(machine, policy)?.real)
+    }
+
     /// The directory that the project's own overrides go by, which is the same for all its worktrees.
     pub fn main_work_tree(machine: &Machine, policy: &ProjectPolicy) -> Option<PathBuf> {
         let root = Self::root(machine, policy)?;
@@ -163,7 +169,27 @@ impl Project {
         machine.cwd.as_ref()?.real.strip_prefix(root).ok().map(Into::into)
     }
 
-    fn examine(machine: &Machine, policy: &ProjectPolicy, located: Resolved) -> Result<Self> {
+    /// For `changes` and `undo`, which nothing that an app has planted may stop or steer. So of the
+    /// `.appbox.toml` files in it, only those count that `was_there` knows.
+    pub fn after_run(
+        machine: &Machine,
+        policy: &ProjectPolicy,
+        was_there: &dyn Fn(&Path) -> bool,
+    ) -> Result<Self> {
+        let mut project =
+            Self::search(machine, policy, locate_or_fail(machine, policy)?, was_there)?;
+        // An app can make this fail, and cannot link to a hidden file.
+        let _ = project.mask_hard_links();
+        Ok(project)
+    }
+
+    /// Reads its rules, and finds what they name.
+    fn search(
+        machine: &Machine,
+        policy: &ProjectPolicy,
+        located: Resolved,
+        obeys: &dyn Fn(&Path) -> bool,
+    ) -> Result<Self> {
         let root = located.real;
         // What the user hides in the main work tree is hidden in a linked one too.
         let main = main_of(&root);
@@ -186,19 +212,18 @@ impl Project {
 
         // All from the current directory up. Those above the project count too: an app could
         // plant a `.git` to make a subdirectory the project.
-        let start = machine
-            .cwd
-            .as_ref()
-            .map(|cwd| &cwd.real)
-            .filter(|cwd| cwd.starts_with(&root))
-            .unwrap_or(&root);
+        let start = start_in(machine, &root);
         let mut files = Vec::new();
         let dirs = start
             .ancestors()
             .take_while(|dir| !machine.home.real.starts_with(dir) && !is_system(machine, dir));
         let of_main = main.iter().map(|main| (main.as_path(), root.as_path()));
         for (holder, dir) in dirs.map(|dir| (dir, dir)).chain(of_main) {
-            let Some(file) = read_project_file(&holder.join(PROJECT_FILE))? else { continue };
+            let path = holder.join(PROJECT_FILE);
+            if path.strip_prefix(&root).is_ok_and(|inside| !obeys(inside)) {
+                continue;
+            }
+            let Some(file) = read_project_file(&path)? else { continue };
 
             let limits = &file.value.project;
             for (rules, entries) in [(&mut hide, &limits.hide), (&mut protect, &limits.protect)] {
@@ -214,7 +239,6 @@ impl Project {
 
         let repository =
             Repository::at(&root, &root).filter(|repo| !machine.own.is_private(&repo.common_dir));
-        let start_inside = start.strip_prefix(&root).unwrap_or(start).to_owned();
         let record = machine.tainted.load(&root)?.unwrap_or_default();
         let mut project = Self {
             once_hidden: record.hidden,
@@ -245,7 +269,14 @@ impl Project {
         };
         (project.survey, project.repositories) =
             project.survey(&|hash| record.searched.contains(&hash), &|_| false)?;
+        Ok(project)
+    }
+
+    fn examine(machine: &Machine, policy: &ProjectPolicy, located: Resolved) -> Result<Self> {
+        let mut project = Self::search(machine, policy, located, &|_| true)?;
         project.mask_hard_links()?;
+        let start = start_in(machine, &project.root);
+        let start_inside = start.strip_prefix(&project.root).unwrap_or(start).to_owned();
         let outside =
             project.repositories.iter().filter(|repo| !machine.own.is_private(&repo.common_dir));
         let outside: BTreeSet<PathBuf> =
@@ -297,21 +328,6 @@ impl Project {
         Ok(project)
     }
 
-    /// A path that the user typed, from the root. It need not exist, and no symlink in it is followed.
-    pub fn relative(&self, typed: &Path) -> Option<PathBuf> {
-        // An app may have deleted the current directory.
-        let cwd = std::env::current_dir().ok().or(std::env::var_os("PWD").map(Into::into));
-        let cwd = cwd.filter(|cwd| cwd.starts_with(&self.root));
-        let mut path = cwd.unwrap_or(self.root.clone());
-        for part in typed.components() {
-            match part {
-                Component::ParentDir => path = path.parent()?.into(),
-                part => path.push(part),
-            }
-        }
-        Some(path.strip_prefix(&self.root).ok()?.components().collect())
-    }
-
     pub fn open(&self) -> Result<OwnedFd> {
         tree::open_real(&self.root, OFlags::PATH | OFlags::DIRECTORY)
             .context("cannot open the project")
@@ -357,6 +373,12 @@ impl Project {
         let parents = masked.flat_map(|path| path.ancestors().skip(1)).map(stable_hash);
         parents.filter(|hash| self.survey.has_searched(*hash))
     }
+}
+
+/// The current directory, or the top if that lies elsewhere.
+fn start_in<'a>(machine: &'a Machine, root: &'a Path) -> &'a Path {
+    let cwd = machine.cwd.as_ref().map(|cwd| cwd.real.as_path());
+    cwd.filter(|cwd| cwd.starts_with(root)).unwrap_or(root)
 }
 
 /// The main work tree of the linked one at `root`.

@@ -28,6 +28,7 @@ pub use self::settings::{Extent, Item, Settings, users_path};
 pub use self::snapshots::{NewSnapshot, Snapshot, SnapshotName};
 pub use self::usage::{forget_use, last_use, note_use};
 use crate::dirs::Dirs;
+use crate::project::{checkpoints, commits};
 
 /// Finishes or removes what killed commands left, and programs that nothing needs any more.
 pub fn tidy(dirs: &Dirs) {
@@ -36,7 +37,8 @@ pub fn tidy(dirs: &Dirs) {
     apps::sweep(dirs);
     programs::sweep(dirs, || apps::programs_in_use(dirs));
     roots::sweep(dirs);
-    crate::project::checkpoints::sweep(dirs);
+    checkpoints::sweep(dirs);
+    commits::sweep_spare_links(dirs);
     for dir in [&dirs.shims(), &dirs.desktop_entries] {
         crate::tree::sweep_drafts(dir);
     }

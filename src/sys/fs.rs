@@ -1,4 +1,4 @@
-//! Mount attributes and directory notification.
+//! Mount attributes, directory notification and leases.
 
 use std::io;
 use std::os::fd::{AsRawFd, BorrowedFd, FromRawFd, OwnedFd};
@@ -47,6 +47,20 @@ pub fn signal_on_changes(directory: BorrowedFd<'_>, of_content: bool) -> io::Res
     let events = libc::c_ulong::from(writes | DN_CREATE | DN_DELETE | DN_RENAME | DN_MULTISHOT);
     // SAFETY: F_NOTIFY takes an integer, and touches no memory of ours.
     checked(unsafe { libc::fcntl(directory.as_raw_fd(), libc::F_NOTIFY, events) }).map(drop)
+}
+
+/// Whether any process has `file` open or mapped for writing. False where the kernel will not say.
+///
+/// The kernel grants a read lease only if none has. The lease goes as `file` is closed.
+pub fn is_open_for_writing(file: std::fs::File) -> bool {
+    const F_SETSIG: libc::c_int = 10;
+    // SAFETY: both commands take an integer, and touch no memory of ours.
+    let set = |command, value: libc::c_int| {
+        checked(unsafe { libc::fcntl(file.as_raw_fd(), command, value) })
+    };
+    // A writer that comes just now raises a signal. SIGIO would kill us, and SIGURG does nothing.
+    let leased = set(F_SETSIG, libc::SIGURG).and_then(|_| set(libc::F_SETLEASE, libc::F_RDLCK));
+    leased.is_err_and(|error| error.kind() == io::ErrorKind::WouldBlock)
 }
 
 /// The user namespace that `namespace` belongs to.

@@ -157,6 +157,12 @@ pub fn sweep(dir: &Path, is_waste: impl Fn(&Path) -> bool) {
     }
 }
 
+/// By its mtime.
+pub fn is_older_than(path: &Path, age: std::time::Duration) -> bool {
+    let time = path.metadata().and_then(|meta| meta.modified());
+    time.is_ok_and(|time| time.elapsed().is_ok_and(|elapsed| elapsed > age))
+}
+
 /// Where `NAME` is a symlink to one `.NAME.VERSION` beside it, removes the other versions.
 pub fn sweep_unlinked(dir: &Path) {
     sweep(dir, |version| {

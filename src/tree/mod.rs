@@ -25,7 +25,9 @@ pub use self::file::{
     DraftFile, SETTINGS_LIMIT, open_trusted, read_limited, read_trusted, remove_if_present, sha256,
     sweep_drafts, write_atomically,
 };
-pub use self::locked::{LockedDir, lock_directory, remove_path, sweep, sweep_unlinked};
+pub use self::locked::{
+    LockedDir, is_older_than, lock_directory, remove_path, sweep, sweep_unlinked,
+};
 pub use self::remove::remove_tree;
 pub use self::walk::{Found, extents, identity_of, size_at, walk};
 use crate::error::Context;

@@ -9,7 +9,7 @@ use crate::cli::info::{policy_json, title};
 use crate::cli::output::{columns, topics};
 use crate::error::Result;
 use crate::facts::{Evidence, Registry};
-use crate::launch::Launch;
+use crate::launch::{Launch, check_limits};
 use crate::manifest::{NetworkMode, Runtime};
 use crate::plan::{Content, MaskKind, Mount, STAGE, STANDARD_DEVICES};
 use crate::policy::{HostRules, ListedRule};
@@ -222,6 +222,7 @@ fn warnings(launch: &Launch) -> Vec<String> {
                 .policy
                 .unhonoured
                 .iter()
+                .chain(&check_limits(&launch.policy).err())
                 .map(|error| format!("it would not start: {}", error.message)),
         )
         .chain(missing)

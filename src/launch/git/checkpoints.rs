@@ -54,8 +54,13 @@ impl Tasks<'_> {
         Ok(GitState { fingerprint, repository: outcome.state, index, pack })
     }
 
-    pub fn changes_since(&self, store: &Store, old: &GitState) -> Result<GitChanges> {
-        let job = Job::CompareWith(old.repository.clone());
+    pub fn changes_since(
+        &self,
+        store: &Store,
+        old: &GitState,
+        ended: Option<jiff::Timestamp>,
+    ) -> Result<GitChanges> {
+        let job = Job::Compare { old: old.repository.clone(), ended };
         let outcome = self.perform_from(store.scratch()?.path(), job, &self.project.root)?;
         Ok(GitChanges {
             index_differs: outcome.state.staged != old.repository.staged,

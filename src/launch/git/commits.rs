@@ -10,7 +10,7 @@ use crate::error::{Error, Result};
 use crate::facts::Share;
 use crate::launch::prepared::Launch;
 use crate::manifest::ProjectAccess;
-use crate::project::commits::{GitLayer, Order, Step, git_paths};
+use crate::project::commits::{GitLayer, Order, Step, git_paths, sweep_spare_links};
 use crate::text::{shown_briefly, some_of};
 
 /// Brings across what crashed runs have left for this project. Returns whether all of it came.
@@ -77,6 +77,7 @@ pub fn begin(launch: &Launch, notify: &dyn Fn(&str)) -> Result<Option<GitLayer>>
             .map_err(|error| error.within("cannot keep hidden files out of commits"))?;
     }
     layer.keep();
+    sweep_spare_links(&launch.machine.dirs);
     Ok(Some(layer))
 }
 

@@ -1,21 +1,23 @@
 //! Reading a project's files, as far as the limits on size allow.
 
-use std::ffi::OsString;
 use std::io::{self, Read};
-use std::os::fd::OwnedFd;
+use std::os::fd::{AsFd, OwnedFd};
 use std::path::Path;
 
 use rustix::io::Errno;
 
-use super::listing::{Listing, Node, Omission, Stamp};
+use super::listing::{Listing, Node, Omission, Stamp, find};
 use super::objects::{Incoming, ObjectId};
-use super::scan::Scan;
+use super::omissions::{Omissions, birth_of};
+use super::scan::scan;
 use super::tracked::Tracked;
 use crate::error::{Error, Result};
 use crate::manifest::CheckpointConfig;
 use crate::project::Project;
 use crate::project::file_kind::Kind;
 use crate::project::findings::Survey;
+use crate::project::listings::has_faithful_stamps;
+use crate::sys::fs::is_open_for_writing;
 use crate::text::shown_briefly;
 use crate::{threads, tree};
 
@@ -29,8 +31,7 @@ pub struct Capture<'a> {
     pub config: &'a CheckpointConfig,
     /// A file that has kept its stamp since this listing is not read again.
     pub previous: Option<&'a Listing>,
-    /// What the result is to be compared with. For each path that it has, its choice of whether to
-    /// save that stands, so no marker or pattern that an app has planted since can hide a change.
+    /// What the result is to be compared with.
     pub target: Option<&'a Listing>,
     /// Without this, contents are only hashed.
     pub incoming: Option<&'a Incoming<'a>>,
@@ -39,63 +40,73 @@ pub struct Capture<'a> {
 impl Capture<'_> {
     pub fn run(&self) -> Result<Listing> {
         let (root, survey) = (self.project.open()?, self.survey.unwrap_or(&self.project.survey));
-        let tracked = Tracked::new(self.project, survey);
-        let mut entries = Scan::new(self.project, survey, &tracked, self.target).run(&root)?;
-        self.omit_what_is_too_large(&mut entries, &tracked);
+        let omissions = Omissions::new(self.project, survey, self.target);
+        let mut listing = scan(self.project, &omissions)?;
+        self.omit_what_is_too_large(&root, &mut listing, &omissions.tracked);
 
         let mut unread = Vec::new();
-        for (path, node) in &mut entries {
-            // Otherwise each change in `.git` would make a new listing.
-            if node.is_opaque() && self.target.is_none() {
-                node.stamp = Stamp::default();
-            }
-            if node.omission.is_some() || !node.kind.has_content() {
-                continue;
-            }
-            let earlier = self.previous.and_then(|previous| previous.0.get(path));
-            let earlier = earlier.filter(|it| it.is_settled && it.stamp == node.stamp);
-            node.content = earlier.and_then(|it| it.content);
-            if node.content.is_none() {
-                unread.push((Path::new(path), node));
+        for (dir, entries) in &mut listing.directories {
+            let previous = self.previous.map_or(&[][..], |previous| previous.entries_of(dir));
+            for (at, (name, node)) in entries.iter_mut().enumerate() {
+                // Otherwise each change in `.git` would make a new listing.
+                if node.is_opaque() && self.target.is_none() {
+                    node.stamp = Stamp { inode: node.stamp.inode, ..Stamp::default() };
+                }
+                if node.omission.is_some() || !node.kind.has_content() {
+                    continue;
+                }
+                let in_place = previous.get(at).filter(|it| it.0 == *name).map(|it| &it.1);
+                let earlier = in_place.or_else(|| find(previous, name));
+                node.content = earlier
+                    .filter(|it| it.is_settled && it.stamp == node.stamp)
+                    .and_then(|it| it.content);
+                if node.content.is_none() {
+                    unread.push((Path::new(dir).join(name), node));
+                }
             }
         }
-        threads::share_out(unread, || (), |(), (path, node), _| self.read(&root, path, node))?;
-        Ok(Listing(entries.into_iter().collect()))
+        threads::share_out(unread, || (), |(), (path, node), _| self.read(&root, &path, node))?;
+        Ok(listing)
     }
 
     /// What git has goes first, and then the largest.
-    fn omit_what_is_too_large(&self, entries: &mut [(OsString, Node)], tracked: &Tracked<'_>) {
-        let (mut files, mut total) = (Vec::new(), 0u64);
-        let omit = |path: &Path, node: &mut Node| {
-            let is_committed = tracked.is_unchanged(path, node);
-            node.omit(if is_committed { Omission::Committed } else { Omission::TooLarge });
+    fn omit_what_is_too_large(&self, root: &OwnedFd, listing: &mut Listing, tracked: &Tracked<'_>) {
+        let (largest, mut room) = (self.config.file_size.0, self.config.size.0 / SHARE_OF_STORE);
+        let is_wanted = |node: &Node| node.kind == Kind::File && node.omission.is_none();
+        let sizes = || {
+            listing
+                .directories
+                .values()
+                .flatten()
+                .filter(|it| is_wanted(&it.1))
+                .map(|it| it.1.stamp.size)
         };
-        for (path, node) in entries {
-            let (path, size) = (Path::new(path), node.stamp.size);
-            let old = self.target.and_then(|target| target.get(path));
-            // A file that may be as it was has been counted once already.
-            if node.kind != Kind::File || node.omission.is_some() || self.has_old_size(path, node) {
-                continue;
-            }
-            if size > self.config.file_size.0 && old.is_none() {
-                omit(path, node);
-            } else {
-                total = total.saturating_add(size);
-                files.push((path, node, old.is_some()));
-            }
-        }
-
-        let mut room = self.config.size.0 / SHARE_OF_STORE;
-        if total <= room {
+        if sizes().all(|size| size <= largest) && sizes().fold(0, u64::saturating_add) <= room {
             return;
         }
-        files.sort_by_cached_key(|(path, node, is_in_target)| {
-            (!is_in_target, tracked.is_unchanged(path, node), node.stamp.size, *path)
+
+        let mut files = Vec::new();
+        for (dir, entries) in &mut listing.directories {
+            for (name, node) in entries.iter_mut().filter(|it| is_wanted(&it.1)) {
+                let path = Path::new(dir).join(name);
+                // A file that may be as it was has been counted once already.
+                if !self.has_old_size(&path, node) {
+                    let is_new = self.target.is_none_or(|target| target.get(&path).is_none());
+                    files.push((is_new, tracked.is_unchanged(&path, node), path, node));
+                }
+            }
+        }
+        files.sort_by_key(|(is_new, is_committed, _, node)| {
+            (*is_new, *is_committed, node.stamp.size)
         });
-        for (path, node, _) in files {
+        for (is_new, is_committed, path, node) in files {
             match room.checked_sub(node.stamp.size) {
-                Some(left) => room = left,
-                None => omit(path, node),
+                Some(left) if node.stamp.size <= largest || !is_new => room = left,
+                _ => {
+                    node.omit(if is_committed { Omission::Committed } else { Omission::TooLarge });
+                    let parent = tree::parent_below(root, &path);
+                    node.born = parent.map_or(0, |(dir, name)| birth_of(dir.as_fd(), name));
+                }
             }
         }
     }
@@ -117,8 +128,13 @@ impl Capture<'_> {
                 _ => incoming.add(open()?, size),
             },
         };
+        // Whoever has it mapped can go on writing, and leave its stamp as it is.
+        let is_open = self.incoming.is_some()
+            && tree::open_file_below(root, path).is_ok_and(|(file, _)| {
+                has_faithful_stamps(file.as_fd()) && is_open_for_writing(file)
+            });
         match read() {
-            Ok(id) => node.content = Some(id),
+            Ok(id) => (node.content, node.is_settled) = (Some(id), node.is_settled && !is_open),
             Err(error) if is_about_one_file(&error) => node.omit(Omission::Unreadable),
             Err(error) => {
                 let verb = if self.incoming.is_some() { "save" } else { "read" };

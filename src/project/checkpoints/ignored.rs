@@ -5,15 +5,18 @@ use std::fs::File;
 use std::os::fd::BorrowedFd;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering};
 
 use ignore::gitignore::{Gitignore, GitignoreBuilder};
 use rustix::fs::OFlags;
 
 use crate::project::Project;
 use crate::project::git::{Repository, config};
-use crate::tree::{self, SETTINGS_LIMIT};
+use crate::tree;
 
 pub const IGNORE_FILE: &str = ".gitignore";
+/// For a whole project, since an app could otherwise keep every scan busy with them.
+const MAX_PATTERN_BYTES: u64 = 512 << 10;
 
 /// The patterns that apply in one directory, outermost first.
 #[derive(Clone, Default)]
@@ -22,23 +25,25 @@ pub struct Ignores {
     files: Vec<Arc<(PathBuf, Gitignore)>>,
     /// A directory above is ignored.
     pub covers_all: bool,
+    /// How many bytes of patterns have been read, in all directories.
+    bytes_read: Arc<AtomicU64>,
 }
 
 impl Ignores {
     /// The user's own patterns, and the repository's. Those from above a work tree do not reach in.
-    pub fn of_work_tree(project: &Project, top: &Path) -> Self {
-        let (user, mut ignores) = (&project.user_git, Self::default());
+    pub fn enter_work_tree(&mut self, project: &Project, top: &Path) {
+        (self.files, self.covers_all) = (Vec::new(), false);
+        let user = &project.user_git;
         let named = user.config.get("core.excludesfile");
         let users = named.map_or(user.config_dir.join("ignore"), |it| {
             config::expand(it, &user.home, &user.home)
         });
-        ignores.add(top, tree::open_trusted(&users).ok());
+        self.add(top, tree::open_trusted(&users).ok());
         let work_tree: PathBuf = project.root.join(top).components().collect();
         if let Some(repository) = Repository::at(&work_tree, &project.root) {
             let file = tree::open_real(&repository.common_dir.join("info/exclude"), OFlags::PATH);
-            ignores.add(top, file.ok().map(Into::into));
+            self.add(top, file.ok().map(Into::into));
         }
-        ignores
     }
 
     /// `dir` is open at `path`.
@@ -48,10 +53,17 @@ impl Ignores {
     }
 
     fn add(&mut self, dir: &Path, file: Option<File>) {
-        let is_fit = |file: &File| {
-            file.metadata().is_ok_and(|it| it.is_file() && it.len() <= SETTINGS_LIMIT)
+        let Some((file, meta)) =
+            file.and_then(|file| file.metadata().ok().map(|meta| (file, meta)))
+        else {
+            return;
         };
-        let Some(file) = file.filter(is_fit) else { return };
+        let size = meta.len().min(MAX_PATTERN_BYTES + 1);
+        if !meta.is_file()
+            || self.bytes_read.fetch_add(size, Ordering::Relaxed) + size > MAX_PATTERN_BYTES
+        {
+            return;
+        }
         let mut builder = GitignoreBuilder::new(".");
         builder.add(tree::path_of(&file));
         if let Ok(patterns) = builder.build()

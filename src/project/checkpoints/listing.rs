@@ -1,10 +1,11 @@
 //! What a project held at one time: each path, and where its content is.
 
-use std::collections::HashMap;
-use std::ffi::{OsStr, OsString};
+use std::collections::BTreeMap;
+use std::ffi::{CStr, OsStr, OsString};
 use std::io::Read;
 use std::os::unix::ffi::OsStrExt;
-use std::path::Path;
+use std::path::{Path, PathBuf};
+use std::sync::LazyLock;
 use std::time::Duration;
 
 use rustix::fs::Stat;
@@ -13,7 +14,7 @@ use serde::Serialize;
 use super::objects::{ObjectId, Objects};
 use crate::error::{Context, Error, Result};
 use crate::project::file_kind::Kind;
-use crate::tree::Attributes;
+use crate::project::listings::is_settled;
 
 /// These two give each value its number in a stored listing, so they may only be added to.
 const KINDS: [Kind; 4] = [Kind::File, Kind::Symlink, Kind::Directory, Kind::Other];
@@ -27,9 +28,15 @@ const OMISSIONS: [Option<Omission>; 7] = [
     Some(Omission::Unreadable),
 ];
 
-/// By the path from the project's top, which is itself the empty path.
-#[derive(Default, PartialEq)]
-pub struct Listing(pub HashMap<OsString, Node>);
+/// Paths are from the project's top, which is itself the empty path.
+#[derive(PartialEq)]
+pub struct Listing {
+    pub(super) top: Node,
+    pub(super) directories: BTreeMap<OsString, Entries>,
+}
+
+/// In the order of their names.
+pub(super) type Entries = Vec<(OsString, Node)>;
 
 #[derive(Clone, Copy, PartialEq)]
 pub struct Node {
@@ -42,6 +49,8 @@ pub struct Node {
     pub content: Option<ObjectId>,
     /// Nothing below such a directory is listed.
     pub omission: Option<Omission>,
+    /// Only if it is not saved, to know it again when it has moved. 0 if the filesystem does not say.
+    pub born: u64,
 }
 
 /// The times are in nanoseconds.
@@ -90,17 +99,17 @@ impl Stamp {
 impl Node {
     /// `now` is from before `stat` was asked for.
     pub(super) fn of(stat: &Stat, now: Duration) -> Self {
+        static USER: LazyLock<u32> = LazyLock::new(|| rustix::process::geteuid().as_raw());
         let stamp = Stamp::of(stat);
         Self {
             kind: Kind::of(stat),
-            mode: Attributes::of(stat).mode,
+            // A restored file is ours, and must not run as us where the original ran as another.
+            mode: stat.st_mode & if stat.st_uid == *USER { 0o7777 } else { 0o1777 },
             stamp,
-            is_settled: crate::project::listings::is_settled(
-                Duration::from_nanos(stamp.changed),
-                now,
-            ),
+            is_settled: is_settled(Duration::from_nanos(stamp.changed), now),
             content: None,
             omission: None,
+            born: 0,
         }
     }
 
@@ -117,6 +126,16 @@ impl Node {
         }
     }
 
+    /// For two that are not saved: whether they are the same file, under whatever names.
+    pub(super) fn is_same_file(&self, other: &Self) -> bool {
+        (self.kind, self.stamp.inode, self.born) == (other.kind, other.stamp.inode, other.born)
+            && (self.born != 0 || self.is_opaque() || self.stamp.has_same_data(&other.stamp))
+    }
+
+    pub fn is_like(&self, other: &Self) -> bool {
+        (self.kind, self.mode, self.content) == (other.kind, other.mode, other.content)
+    }
+
     pub fn is_directory(&self) -> bool {
         self.kind == Kind::Directory
     }
@@ -126,67 +145,114 @@ impl Node {
     }
 }
 
+pub(super) fn find<'a>(entries: &'a [(OsString, Node)], name: &OsStr) -> Option<&'a Node> {
+    entries.binary_search_by(|(other, _)| other.as_os_str().cmp(name)).ok().map(|at| &entries[at].1)
+}
+
 impl Listing {
+    pub(super) fn entries_of(&self, dir: &OsStr) -> &[(OsString, Node)] {
+        self.directories.get(dir).map_or(&[], Vec::as_slice)
+    }
+
     pub fn get(&self, path: &Path) -> Option<&Node> {
-        self.0.get(path.as_os_str())
+        match path.parent().zip(path.file_name()) {
+            Some((dir, name)) => find(self.entries_of(dir.as_os_str()), name),
+            None => Some(&self.top),
+        }
     }
 
-    pub fn iter(&self) -> impl Iterator<Item = (&Path, &Node)> {
-        self.0.iter().map(|(path, node)| (Path::new(path), node))
-    }
-
-    /// An entry is its path and a NUL, four bytes for its kind, its omission and two flags, five
-    /// little-endian numbers of 64 bits, and any object's id.
-    pub(super) fn encode(&self) -> Vec<u8> {
-        let mut entries: Vec<_> = self.0.iter().collect();
-        entries.sort_unstable_by_key(|(path, _)| *path);
-        let mut bytes = Vec::new();
-        for (path, node) in entries {
-            bytes.extend(path.as_bytes().iter().chain(b"\0"));
-            bytes.extend(KINDS.iter().position(|it| *it == node.kind).map(|at| at as u8));
-            bytes.extend(OMISSIONS.iter().position(|it| *it == node.omission).map(|at| at as u8));
-            bytes.extend([node.is_settled, node.content.is_some()].map(u8::from));
-            let Stamp { inode, size, modified, changed } = node.stamp;
-            for number in [node.mode.into(), inode, size, modified, changed] {
-                bytes.extend(number.to_le_bytes());
+    /// Those that are `wanted`, with their paths.
+    pub fn select(&self, wanted: impl Fn(&Node) -> bool) -> Vec<(PathBuf, &Node)> {
+        let mut found = Vec::from_iter(wanted(&self.top).then(|| (PathBuf::new(), &self.top)));
+        for (dir, entries) in &self.directories {
+            for (name, node) in entries.iter().filter(|(_, node)| wanted(node)) {
+                found.push((Path::new(dir).join(name), node));
             }
-            bytes.extend(node.content.iter().flat_map(|id| id.0));
+        }
+        found
+    }
+
+    pub(super) fn contents(&self) -> impl Iterator<Item = ObjectId> {
+        self.directories.values().flatten().filter_map(|(_, node)| node.content)
+    }
+
+    /// The top's node comes first. Then each directory has its path, the number of its entries, and
+    /// the name and node of each. A path or a name ends in a NUL. Numbers have 64 bits, little-endian.
+    pub(super) fn encode(&self) -> Vec<u8> {
+        let mut bytes = Vec::new();
+        put_node(&self.top, &mut bytes);
+        for (dir, entries) in &self.directories {
+            bytes.extend([dir.as_bytes(), b"\0", &(entries.len() as u64).to_le_bytes()].concat());
+            for (name, node) in entries {
+                bytes.extend([name.as_bytes(), b"\0"].concat());
+                put_node(node, &mut bytes);
+            }
         }
         bytes
     }
 
-    pub fn load(objects: &Objects, id: ObjectId) -> Result<Self> {
+    pub(super) fn load(objects: &Objects, id: ObjectId) -> Result<Self> {
         let mut bytes = Vec::new();
         let read = objects.open(id).and_then(|mut object| object.read_to_end(&mut bytes));
         read.context("cannot read a checkpoint's list of files")?;
-        let (mut listing, mut rest) = (HashMap::with_capacity(bytes.len() / 100), &bytes[..]);
+        Self::decode(&bytes).ok_or(Error::new("a checkpoint's list of files is damaged"))
+    }
+
+    fn decode(mut bytes: &[u8]) -> Option<Self> {
+        let rest = &mut bytes;
+        let (top, mut directories) = (take_node(rest)?, Vec::new());
         while !rest.is_empty() {
-            let (path, node) = take_entry(&mut rest)
-                .ok_or(Error::new("a checkpoint's list of files is damaged"))?;
-            listing.insert(path, node);
+            let (dir, count) = (take_name(rest)?, take_number(rest)? as usize);
+            let mut entries = Vec::with_capacity(count.min(rest.len()));
+            for _ in 0..count {
+                entries.push((take_name(rest)?, take_node(rest)?));
+            }
+            directories.push((dir, entries));
         }
-        Ok(Self(listing))
+        Some(Self { top, directories: directories.into_iter().collect() })
     }
 }
 
-fn take_entry(rest: &mut &[u8]) -> Option<(OsString, Node)> {
-    let path = OsStr::from_bytes(rest.split_off(..memchr::memchr(0, rest)?)?).into();
-    let [_, kind, omission, is_settled, has_content] = take(rest)?;
-    let mut number = || take(rest).map(u64::from_le_bytes);
-    let mode = number()?.try_into().ok()?;
-    let stamp =
-        Stamp { inode: number()?, size: number()?, modified: number()?, changed: number()? };
-    let node = Node {
+/// A byte each for its kind, its omission and two flags, then six numbers, and any object's id.
+fn put_node(node: &Node, bytes: &mut Vec<u8>) {
+    bytes.extend(KINDS.iter().position(|it| *it == node.kind).map(|at| at as u8));
+    bytes.extend(OMISSIONS.iter().position(|it| *it == node.omission).map(|at| at as u8));
+    bytes.extend([node.is_settled, node.content.is_some()].map(u8::from));
+    let Stamp { inode, size, modified, changed } = node.stamp;
+    for number in [node.mode.into(), node.born, inode, size, modified, changed] {
+        bytes.extend_from_slice(&number.to_le_bytes());
+    }
+    if let Some(id) = &node.content {
+        bytes.extend_from_slice(&id.0);
+    }
+}
+
+fn take_node(rest: &mut &[u8]) -> Option<Node> {
+    let [kind, omission, is_settled, has_content] = take(rest)?;
+    let mut number = || take_number(rest);
+    Some(Node {
         kind: *KINDS.get(usize::from(kind))?,
-        mode,
-        stamp,
-        is_settled: is_settled == 1,
-        content: if has_content == 1 { Some(ObjectId(take(rest)?)) } else { None },
         omission: *OMISSIONS.get(usize::from(omission))?,
-    };
-    Some((path, node))
+        is_settled: is_settled == 1,
+        mode: number()?.try_into().ok()?,
+        born: number()?,
+        stamp: Stamp { inode: number()?, size: number()?, modified: number()?, changed: number()? },
+        content: if has_content == 1 { Some(ObjectId(take(rest)?)) } else { None },
+    })
+}
+
+fn take_name(rest: &mut &[u8]) -> Option<OsString> {
+    let name = CStr::from_bytes_until_nul(rest).ok()?.to_bytes();
+    *rest = &rest[name.len() + 1..];
+    Some(OsStr::from_bytes(name).into())
+}
+
+fn take_number(rest: &mut &[u8]) -> Option<u64> {
+    take(rest).map(u64::from_le_bytes)
 }
 
 fn take<const N: usize>(rest: &mut &[u8]) -> Option<[u8; N]> {
-    rest.split_off(..N)?.try_into().ok()
+    let (first, after) = rest.split_first_chunk()?;
+    *rest = after;
+    Some(*first)
 }

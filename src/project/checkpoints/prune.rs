@@ -1,5 +1,6 @@
 //! Keeping checkpoints within their limits of count, size and age.
 
+use std::cmp::Reverse;
 use std::collections::{HashMap, HashSet};
 use std::fs::File;
 use std::os::unix::fs::MetadataExt;
@@ -22,50 +23,41 @@ impl Store {
     pub fn prune(&self, config: &CheckpointConfig) -> Result<()> {
         let _lock = tree::lock_directory(&self.dir)?;
         let mut all = self.checkpoints();
-        let has_all_records = all.len() == self.ids().len();
-        let newest = all.last().map(|it| it.id);
-        let last_run =
-            all.iter().rfind(|it| matches!(it.record.cause, Cause::Start { .. })).map(|it| it.id);
-        let may_go =
-            |it: &Checkpoint| ![newest, last_run].contains(&Some(it.id)) && !self.is_held(it.id);
-        let is_during = |it: &Checkpoint| it.start() != it.id;
+        let has_read_all = all.len() == self.ids().len();
+        let last_run = all.iter().rfind(|it| matches!(it.record.cause, Cause::Start { .. }));
+        let held = all.iter().filter(|it| self.is_held(it.id));
+        let staying: HashSet<u64> =
+            held.chain(all.last()).chain(last_run).map(|it| it.id).collect();
 
-        let mut dropped = Vec::new();
-        for kind in [true, false] {
-            while all.iter().filter(|it| is_during(it) == kind).count() > config.keep.get() as usize
-            {
-                let candidates = || (0..all.len()).filter(|at| is_during(&all[*at]) == kind);
-                // Runs that change nothing must not push the others out.
-                let is_repeated = |at: &usize| {
-                    all.get(at + 1).is_some_and(|next| own_objects(next).eq(own_objects(&all[*at])))
-                };
-                let mut in_order = candidates().filter(is_repeated).chain(candidates());
-                let Some(at) = in_order.find(|at| may_go(&all[*at])) else { break };
-                dropped.push(all.remove(at));
-            }
-        }
+        let dropped = take_excess(&mut all, &staying, config.keep.get() as usize);
         let kept: HashSet<ObjectId> = all.iter().flat_map(own_objects).collect();
         let marker = self.dir.join(UNCOUNTED);
         if dropped.iter().flat_map(own_objects).any(|id| !kept.contains(&id)) {
             File::create(&marker).context(PRUNING)?;
         }
         dropped.iter().try_for_each(|it| self.remove_record(it.id))?;
-        if !marker.exists() || (!has_all_records && self.has_newer_records()?) {
-            return Ok(());
+        if marker.exists() && (has_read_all || !self.has_newer_records()?) {
+            all.sort_by_key(|it| (!staying.contains(&it.id), it.is_during_run(), Reverse(it.id)));
+            self.fit(&all, &staying, config.size.0)?;
+            tree::sweep_drafts(&self.dir);
+            tree::remove_if_present(&marker)?;
         }
+        Ok(())
+    }
 
-        // Those that are to stay longest take their room first.
-        all.sort_by_cached_key(|it| (may_go(it), is_during(it), std::cmp::Reverse(it.id)));
-        let (mut unneeded, mut room) = (self.sizes_of_objects(), config.size.0);
+    /// Each of `all` in turn takes room for its objects, or goes. So do the objects that none has taken.
+    fn fit(&self, all: &[Checkpoint], staying: &HashSet<u64>, mut room: u64) -> Result<()> {
+        let mut unneeded = self.sizes_of_objects();
         let mut counted = HashSet::new();
-        for checkpoint in &all {
+        for checkpoint in all {
             let mut objects: HashSet<ObjectId> = own_objects(checkpoint).collect();
             if !counted.contains(&checkpoint.record.listing) {
-                let listing = self.listing_of(checkpoint).unwrap_or_default();
-                objects.extend(listing.iter().filter_map(|(_, node)| node.content));
+                objects.extend(
+                    self.listing_of(checkpoint).map_err(|it| it.within(PRUNING))?.contents(),
+                );
             }
             let size: u64 = objects.iter().filter_map(|id| unneeded.get(id)).sum();
-            if size > room && may_go(checkpoint) {
+            if size > room && !staying.contains(&checkpoint.id) {
                 self.remove_record(checkpoint.id)?;
                 continue;
             }
@@ -75,11 +67,7 @@ impl Store {
                 unneeded.remove(&id);
             }
         }
-        for id in unneeded.into_keys() {
-            tree::remove_if_present(&self.objects.path(id))?;
-        }
-        tree::sweep_drafts(&self.dir);
-        tree::remove_if_present(&marker)
+        unneeded.into_keys().try_for_each(|id| tree::remove_if_present(&self.objects.path(id)))
     }
 
     fn remove_record(&self, id: u64) -> Result<()> {
@@ -113,6 +101,22 @@ impl Store {
     }
 }
 
+/// Leaves `keep` of those from during runs, and as many others.
+fn take_excess(all: &mut Vec<Checkpoint>, staying: &HashSet<u64>, keep: usize) -> Vec<Checkpoint> {
+    let mut dropped = Vec::new();
+    for is_during in [true, false] {
+        let is_of_kind = |it: &Checkpoint| it.is_during_run() == is_during;
+        for _ in keep..all.iter().filter(|it| is_of_kind(it)).count() {
+            let may_go = |it: &Checkpoint| is_of_kind(it) && !staying.contains(&it.id);
+            // Runs that change nothing must not push the others out.
+            let is_repeated = |two: &[Checkpoint]| own_objects(&two[0]).eq(own_objects(&two[1]));
+            let repeated = all.windows(2).position(|two| may_go(&two[0]) && is_repeated(two));
+            dropped.extend(repeated.or(all.iter().position(may_go)).map(|at| all.remove(at)));
+        }
+    }
+    dropped
+}
+
 /// Those that its record names.
 fn own_objects(checkpoint: &Checkpoint) -> impl Iterator<Item = ObjectId> {
     let of_git = checkpoint.record.git.iter().flat_map(|git| [git.index, git.pack]);
@@ -121,8 +125,5 @@ fn own_objects(checkpoint: &Checkpoint) -> impl Iterator<Item = ObjectId> {
 
 /// Removes the checkpoints of projects that have had none for a long time.
 pub fn sweep(dirs: &Dirs) {
-    tree::sweep(&dirs.checkpoints(), |dir| {
-        let age = dir.metadata().and_then(|meta| meta.modified()).map(|time| time.elapsed());
-        matches!(age, Ok(Ok(age)) if age > MAX_IDLE)
-    });
+    tree::sweep(&dirs.checkpoints(), |dir| tree::is_older_than(dir, MAX_IDLE));
 }

@@ -71,6 +71,10 @@ impl End {
 }
 
 impl Checkpoint {
+    pub fn is_during_run(&self) -> bool {
+        self.start() != self.id
+    }
+
     /// The checkpoint that its run or undo began with.
     pub fn start(&self) -> u64 {
         match self.record.cause {

@@ -17,22 +17,43 @@ use super::objects::Objects;
 use crate::project::file_kind::Kind;
 use crate::tree;
 
-/// What a file is called until it is whole. What a kill leaves is used up by the next attempt.
-const DRAFT: &str = ".appbox-undoing";
-
 /// `changes` come parents first, and their new sides are saved. Returns those that failed.
+///
+/// `draft` is what a file is called until it is whole. What a kill leaves of one is used up by the
+/// next attempt with that name.
 pub fn restore<'a>(
     root: &OwnedFd,
     objects: &Objects,
     changes: &[&'a Change],
-) -> Vec<(&'a Path, io::Error)> {
+    draft: &str,
+) -> Vec<(&'a Change, io::Error)> {
+    let (moves, others): (Vec<&Change>, _) = changes.iter().partition(|it| it.moved_to.is_some());
+    let mut failures = replace_all(root, objects, &others, draft);
+    if moves.is_empty() {
+        return failures;
+    }
+    // A move needs its old directory back, and may be in the way of the rest until then.
+    let again: Vec<&Change> = failures.drain(..).map(|(change, _)| change).collect();
+    for change in moves {
+        failures.extend(move_back(root, change).err().map(|error| (change, error)));
+    }
+    failures.extend(replace_all(root, objects, &again, draft));
+    failures
+}
+
+fn replace_all<'a>(
+    root: &OwnedFd,
+    objects: &Objects,
+    changes: &[&'a Change],
+    draft: &str,
+) -> Vec<(&'a Change, io::Error)> {
     let mut outcomes: Vec<(&Change, io::Result<()>)> =
         changes.iter().map(|change| (*change, Ok(()))).collect();
     for (change, outcome) in outcomes.iter_mut().rev() {
         *outcome = clear(root, change);
     }
     for (change, outcome) in outcomes.iter_mut().filter(|(_, outcome)| outcome.is_ok()) {
-        *outcome = make(root, objects, change);
+        *outcome = make(root, objects, change, draft);
     }
     // A directory gets its mode last, since that may forbid filling it.
     for (change, outcome) in outcomes.iter_mut().rev().filter(|(_, outcome)| outcome.is_ok()) {
@@ -40,10 +61,15 @@ pub fn restore<'a>(
             *outcome = set_mode(root, &change.path, old.mode);
         }
     }
-    outcomes
-        .into_iter()
-        .filter_map(|(change, it)| Some((change.path.as_path(), it.err()?)))
-        .collect()
+    outcomes.into_iter().filter_map(|(change, it)| Some((change, it.err()?))).collect()
+}
+
+fn move_back(root: &OwnedFd, change: &Change) -> io::Result<()> {
+    let (from, name_now) =
+        tree::parent_below(root, change.moved_to.as_ref().unwrap_or(&change.path))?;
+    let (to, name) = tree::parent_below(root, &change.path)?;
+    check_saved(&to, name.as_ref(), None)?;
+    Ok(rustix::fs::renameat(from, name_now, to, name)?)
 }
 
 /// Whether a rename, or a change of mode, turns the new side into the old.
@@ -57,11 +83,14 @@ fn is_replaced_in_place(change: &Change) -> bool {
 fn clear(root: &OwnedFd, change: &Change) -> io::Result<()> {
     let Some(new) = change.new.filter(|_| !is_replaced_in_place(change)) else { return Ok(()) };
     let (dir, name) = tree::parent_below(root, &change.path)?;
-    if new.is_directory() {
-        return Ok(rustix::fs::unlinkat(dir, name, AtFlags::REMOVEDIR)?);
+    let flags = if new.is_directory() { AtFlags::REMOVEDIR } else { AtFlags::empty() };
+    if !new.is_directory() {
+        check_saved(&dir, name.as_ref(), Some(new))?;
     }
-    check_saved(&dir, name.as_ref(), Some(new))?;
-    Ok(rustix::fs::unlinkat(dir, name, AtFlags::empty())?)
+    match rustix::fs::unlinkat(dir, name, flags) {
+        Err(Errno::NOENT) => Ok(()),
+        removed => Ok(removed?),
+    }
 }
 
 /// An editor, or a box that is still running, may have written there since it was `saved`.
@@ -74,34 +103,34 @@ fn check_saved(dir: &OwnedFd, name: &Path, saved: Option<Node>) -> io::Result<()
     }
 }
 
-fn make(root: &OwnedFd, objects: &Objects, change: &Change) -> io::Result<()> {
+fn make(root: &OwnedFd, objects: &Objects, change: &Change, draft: &str) -> io::Result<()> {
     let Some(old) = change.old else { return Ok(()) };
     let (dir, name) = tree::parent_below(root, &change.path)?;
     if old.is_directory() && !is_replaced_in_place(change) {
         rustix::fs::mkdirat(&dir, name, Mode::RWXU)?;
     }
     let Some(id) = old.content else { return Ok(()) };
-    let remove_draft = || rustix::fs::unlinkat(&dir, DRAFT, AtFlags::empty()).unwrap_or_default();
+    let remove_draft = || rustix::fs::unlinkat(&dir, draft, AtFlags::empty()).unwrap_or_default();
     remove_draft();
     let replace = || {
-        write_draft(&dir, &old, objects.open(id)?)?;
+        write_draft(&dir, draft, &old, objects.open(id)?)?;
         check_saved(&dir, name.as_ref(), change.new)?;
-        Ok(rustix::fs::renameat(&dir, DRAFT, &dir, name)?)
+        Ok(rustix::fs::renameat(&dir, draft, &dir, name)?)
     };
     replace().inspect_err(|_| remove_draft())
 }
 
 /// Its time is now, so that a build sees it as changed.
-fn write_draft(dir: &OwnedFd, node: &Node, mut content: impl Read) -> io::Result<()> {
+fn write_draft(dir: &OwnedFd, draft: &str, node: &Node, mut content: impl Read) -> io::Result<()> {
     if node.kind == Kind::Symlink {
         let mut target = Vec::new();
         content.read_to_end(&mut target)?;
-        return Ok(rustix::fs::symlinkat(target, dir, DRAFT)?);
+        return Ok(rustix::fs::symlinkat(target, dir, draft)?);
     }
     let flags = OFlags::WRONLY | OFlags::CREATE | OFlags::EXCL | OFlags::CLOEXEC;
-    let mut draft = File::from(rustix::fs::openat(dir, DRAFT, flags, Mode::RUSR | Mode::WUSR)?);
-    io::copy(&mut content, &mut draft)?;
-    Ok(rustix::fs::fchmod(&draft, Mode::from_raw_mode(node.mode))?)
+    let mut file = File::from(rustix::fs::openat(dir, draft, flags, Mode::RUSR | Mode::WUSR)?);
+    io::copy(&mut content, &mut file)?;
+    Ok(rustix::fs::fchmod(&file, Mode::from_raw_mode(node.mode))?)
 }
 
 fn set_mode(root: &OwnedFd, path: &Path, mode: u32) -> io::Result<()> {

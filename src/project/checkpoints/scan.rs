@@ -1,48 +1,30 @@
-//! Listing a project, and choosing what in it is not to be saved. No file is read here.
+//! Listing a project. No file is read here.
 
-use std::collections::HashSet;
 use std::ffi::{OsStr, OsString};
-use std::io;
-use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
+use std::mem::MaybeUninit;
+use std::os::fd::{AsFd, OwnedFd};
 use std::os::unix::ffi::OsStrExt;
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
+use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering};
-use std::sync::{Arc, LazyLock};
 use std::time::{Duration, UNIX_EPOCH};
 
 use rustix::fs::{AtFlags, OFlags, RawDir};
 use rustix::io::Errno;
 
-use super::ignored::{IGNORE_FILE, Ignores};
-use super::listing::{Listing, Node, Omission};
-use super::tracked::Tracked;
+use super::ignored::IGNORE_FILE;
+use super::listing::{Entries, Listing, Node, Omission, find};
+use super::omissions::{Entry, Omissions, Place};
 use crate::error::{Context, Error, Result};
 use crate::project::Project;
-use crate::project::file_kind::Kind;
-use crate::project::findings::Survey;
-use crate::project::scan::{DEEPEST, MAX_PATH_BYTES};
-use crate::text::{fits_glob, list_entries, shown_briefly, stable_hash};
+use crate::text::shown_briefly;
 use crate::{threads, tree};
 
 const MAX_ENTRIES: usize = 1_000_000;
-const MAX_IGNORED_FILE_BYTES: u64 = 10 << 20;
-const MAX_IGNORED_DIRECTORY_BYTES: u64 = 50 << 20;
-const MAX_IGNORED_DIRECTORY_ENTRIES: usize = 1000;
 
-/// The names of files, and of directories.
-static BUILD_PRODUCTS: LazyLock<(Vec<&str>, Vec<&str>)> = LazyLock::new(|| {
-    let lines = || list_entries(include_str!("../../../share/build-products.txt"));
-    let files = lines().filter(|line| !line.ends_with('/'));
-    (files.collect(), lines().filter_map(|line| line.strip_suffix('/')).collect())
-});
-
-pub struct Scan<'a> {
+struct Scan<'a> {
     project: &'a Project,
-    survey: &'a Survey,
-    tracked: &'a Tracked<'a>,
-    /// As in [`super::capture::Capture`].
-    target: Option<&'a Listing>,
-    hidden: HashSet<&'a OsStr>,
+    omissions: &'a Omissions<'a>,
     now: Duration,
     count: AtomicUsize,
 }
@@ -51,70 +33,63 @@ pub struct Scan<'a> {
 struct Pending {
     parent: Arc<OwnedFd>,
     path: PathBuf,
-    node: Node,
     place: Place,
 }
 
-/// What a directory inherits from those above it.
-#[derive(Clone, Default)]
-struct Place {
-    depth: usize,
-    ignores: Ignores,
-    /// The target has a file where this directory is, so all of it is to be removed.
-    is_in_the_way: bool,
+/// One thread's part.
+#[derive(Default)]
+struct Findings {
+    directories: Vec<(OsString, Entries)>,
+    unreadable: Vec<PathBuf>,
 }
 
-type Entries = Vec<(OsString, Node)>;
+pub fn scan(project: &Project, omissions: &Omissions<'_>) -> Result<Listing> {
+    let now = UNIX_EPOCH.elapsed().unwrap_or_default();
+    let (scan, root) = (Scan { project, omissions, now, count: 0.into() }, project.open()?);
+    let top = Node::of(&rustix::fs::fstat(&root).context("cannot list the project")?, now);
+    let first = Pending { parent: Arc::new(root), path: PathBuf::new(), place: Place::default() };
+    let visit =
+        |findings: &mut Findings, next, pending: &mut _| scan.visit(next, findings, pending);
+    let mut parts = threads::share_out(vec![first], Findings::default, visit)?;
 
-impl<'a> Scan<'a> {
-    pub fn new(
-        project: &'a Project,
-        survey: &'a Survey,
-        tracked: &'a Tracked<'a>,
-        target: Option<&'a Listing>,
-    ) -> Self {
-        let hidden = project.survey.hidden.keys().chain(survey.hidden.keys()).chain(&project.ceded);
-        Self {
-            project,
-            survey,
-            tracked,
-            target,
-            hidden: hidden.map(|path| path.as_os_str()).collect(),
-            now: UNIX_EPOCH.elapsed().unwrap_or_default(),
-            count: 0.into(),
-        }
+    let directories = parts.iter_mut().flat_map(|part| part.directories.drain(..)).collect();
+    let mut listing = Listing { top, directories };
+    for path in parts.iter().flat_map(|part| &part.unreadable) {
+        let siblings = path.parent().and_then(|dir| listing.directories.get_mut(dir.as_os_str()));
+        let own = siblings.into_iter().flatten().find(|(name, _)| path.file_name() == Some(name));
+        own.into_iter().for_each(|(_, node)| node.omit(Omission::Unreadable));
     }
+    Ok(listing)
+}
 
-    pub fn run(&self, root: &OwnedFd) -> Result<Entries> {
-        let step = "cannot list the project";
-        let node = Node::of(&rustix::fs::fstat(root).context(step)?, self.now);
-        let parent = Arc::new(root.try_clone().context(step)?);
-        let top = Pending { parent, path: PathBuf::new(), node, place: Place::default() };
-        let visit =
-            |entries: &mut Entries, next, pending: &mut _| self.visit(next, entries, pending);
-        Ok(threads::share_out(vec![top], Entries::new, visit)?.into_iter().flatten().collect())
-    }
-
+impl Scan<'_> {
     fn visit(
         &self,
         next: Pending,
-        entries: &mut Entries,
+        findings: &mut Findings,
         pending: &mut Vec<Pending>,
     ) -> Result<()> {
-        let Pending { parent, path, mut node, mut place } = next;
+        let Pending { parent, mut path, mut place } = next;
         let name = path.file_name().unwrap_or_default();
         let opened = tree::open_below(parent, name.as_ref(), OFlags::DIRECTORY);
-        let (dir, found) = match opened.and_then(|dir| self.list(&dir).map(|it| (dir, it))) {
-            Ok((dir, found)) => (Arc::new(dir), found),
-            Err(Errno::NOENT | Errno::NOTDIR | Errno::LOOP) => return Ok(()),
-            Err(Errno::ACCESS | Errno::PERM | Errno::NOTCONN | Errno::STALE) if place.depth > 0 => {
-                node.omit(Omission::Unreadable);
-                entries.push((path.into(), node));
+        let (dir, mut entries) = match opened.and_then(|dir| self.list(&dir).map(|it| (dir, it))) {
+            Ok((dir, entries)) => (Arc::new(dir), entries),
+            // The first three mean that it has just been removed or replaced.
+            Err(
+                Errno::NOENT
+                | Errno::NOTDIR
+                | Errno::LOOP
+                | Errno::ACCESS
+                | Errno::PERM
+                | Errno::NOTCONN
+                | Errno::STALE,
+            ) if place.depth > 0 => {
+                findings.unreadable.push(path);
                 return Ok(());
             }
             Err(Errno::FBIG) => {
                 return Err(Error::new(format!("the project has more than {MAX_ENTRIES} files"))
-                    .hint("have git ignore the directory that holds most of them"));
+                    .hint("remove the directory that holds most of them, or have git ignore it"));
             }
             Err(error) => {
                 let dir = shown_briefly(self.project.root.join(path));
@@ -122,105 +97,55 @@ impl<'a> Scan<'a> {
             }
         };
 
-        if found.iter().any(|(name, _)| name == ".git") {
-            place.ignores = Ignores::of_work_tree(self.project, &path);
+        if find(&entries, ".git".as_ref()).is_some() {
+            place.ignores.enter_work_tree(self.project, &path);
         }
-        if found.iter().any(|(name, _)| name == IGNORE_FILE) {
+        if find(&entries, IGNORE_FILE.as_ref()).is_some() {
             place.ignores.read_file_in(dir.as_fd(), &path);
         }
-        for (name, mut node) in found {
-            let path = path.join(&name);
-            let old = self.target.and_then(|target| target.get(&path));
-            let omission = match old {
-                Some(old) => old.omission,
-                None => self.omission(dir.as_fd(), (&path, &name), &node, &place),
-            };
-            if let Some(why) = omission {
-                node.omit(why);
-            } else if node.is_directory() {
+        place.holds_hidden = self.omissions.any_hidden_in(&path);
+        let own_path = path.clone().into_os_string();
+        let old = self.omissions.target.map_or(&[][..], |target| target.entries_of(&own_path));
+        for (name, node) in &mut entries {
+            path.as_mut_os_string().clone_from(&own_path);
+            path.push(&name);
+            let entry = Entry { dir: dir.as_fd(), name, path: &path, old: find(old, name) };
+            self.omissions.apply(&entry, &place, node);
+            if node.is_directory() && node.omission.is_none() {
                 let mut place = Place { depth: place.depth + 1, ..place.clone() };
                 place.ignores.covers_all = place.ignores.has(&path, true);
-                place.is_in_the_way |= old.is_some_and(|old| !old.is_directory());
-                pending.push(Pending { parent: dir.clone(), path, node, place });
-                continue;
+                place.is_in_the_way |= entry.old.is_some_and(|old| !old.is_directory());
+                pending.push(Pending { parent: dir.clone(), path: path.clone(), place });
             }
-            entries.push((path.into(), node));
         }
-        entries.push((path.into(), node));
+        findings.directories.push((own_path, entries));
         Ok(())
     }
 
     fn list(&self, dir: &OwnedFd) -> rustix::io::Result<Entries> {
-        let (mut buffer, mut found) = (Vec::with_capacity(32 << 10), Vec::new());
-        let mut names = RawDir::new(dir, buffer.spare_capacity_mut());
-        while let Some(entry) = names.next() {
-            let entry = entry?;
-            let name = entry.file_name();
-            if name == c"." || name == c".." {
-                continue;
+        let (mut buffer, mut names) = ([MaybeUninit::uninit(); 32 << 10], Vec::new());
+        let mut listed = RawDir::new(dir, &mut buffer);
+        while let Some(entry) = listed.next() {
+            match entry?.file_name().to_bytes() {
+                b"." | b".." => {}
+                _ if names.len() > MAX_ENTRIES => break,
+                name => names.push(OsStr::from_bytes(name).to_owned()),
             }
-            if self.count.fetch_add(1, Ordering::Relaxed) >= MAX_ENTRIES {
-                return Err(Errno::FBIG);
-            }
-            match rustix::fs::statat(dir, name, AtFlags::SYMLINK_NOFOLLOW) {
+        }
+        if self.count.fetch_add(names.len(), Ordering::Relaxed) + names.len() > MAX_ENTRIES {
+            return Err(Errno::FBIG);
+        }
+        names.sort_unstable();
+        // A name that is replaced meanwhile can be listed twice.
+        names.dedup();
+
+        let mut entries = Vec::with_capacity(names.len());
+        for name in names {
+            match rustix::fs::statat(dir, &name, AtFlags::SYMLINK_NOFOLLOW) {
                 Err(Errno::NOENT) => {}
-                stat => found
-                    .push((OsStr::from_bytes(name.to_bytes()).into(), Node::of(&stat?, self.now))),
+                stat => entries.push((name, Node::of(&stat?, self.now))),
             }
         }
-        Ok(found)
+        Ok(entries)
     }
-
-    fn omission(
-        &self,
-        dir: BorrowedFd<'_>,
-        (path, name): (&Path, &OsStr),
-        node: &Node,
-        place: &Place,
-    ) -> Option<Omission> {
-        if self.hidden.contains(path.as_os_str()) {
-            return Some(Omission::Hidden);
-        }
-        let is_directory = node.is_directory();
-        if is_directory && (place.depth >= DEEPEST || path.as_os_str().len() > MAX_PATH_BYTES) {
-            return Some(Omission::Unreadable);
-        }
-        if place.is_in_the_way {
-            return None;
-        }
-        if name == ".git" || (is_directory && self.survey.other_repositories.contains(path)) {
-            // A repository that is new below the top goes with the files around it.
-            return (self.target.is_none() || place.depth == 0).then_some(Omission::Repository);
-        }
-
-        let products = if is_directory { &BUILD_PRODUCTS.1 } else { &BUILD_PRODUCTS.0 };
-        let is_product = products.iter().any(|it| fits_glob(it.as_bytes(), name.as_bytes()));
-        let is_large = node.kind == Kind::File && node.stamp.size > MAX_IGNORED_FILE_BYTES;
-        let is_ignored =
-            (is_directory || is_product || is_large) && place.ignores.has(path, is_directory);
-        let is_tree = is_directory && self.survey.dependency_trees.contains(&stable_hash(path));
-        if !(is_ignored || is_tree) || self.tracked.has(path) {
-            None
-        } else if is_tree || is_product {
-            Some(Omission::Built)
-        } else if is_directory && (self.tracked.holds_work_tree(path) || is_small(dir, name)) {
-            None
-        } else {
-            Some(Omission::TooLarge)
-        }
-    }
-}
-
-/// Files that are too large by themselves do not count.
-fn is_small(parent: BorrowedFd<'_>, name: &OsStr) -> bool {
-    let Ok(dir) = tree::open_below(parent, name.as_ref(), OFlags::DIRECTORY) else { return true };
-    let (mut entries, mut bytes, mut is_small) = (0, 0, true);
-    let _ = tree::walk(dir, |found| {
-        let size = found.stat.st_size as u64;
-        entries += 1;
-        bytes += if size <= MAX_IGNORED_FILE_BYTES { size } else { 0 };
-        is_small = entries <= MAX_IGNORED_DIRECTORY_ENTRIES && bytes <= MAX_IGNORED_DIRECTORY_BYTES;
-        if is_small { Ok(true) } else { Err(io::ErrorKind::FileTooLarge.into()) }
-    });
-    is_small
 }

@@ -70,6 +70,8 @@ pub struct GitLayer {
     pub record: Record,
     /// Of the host's refs, from before they were copied.
     pub host_fingerprint: Option<u64>,
+    /// Where its links go afterwards, unless it is from an earlier run.
+    spare_links: Option<PathBuf>,
 }
 
 impl Record {
@@ -126,7 +128,7 @@ impl GitLayer {
         settings: &[u8],
         ignored: &[&Path],
     ) -> Result<Self> {
-        let Committing { repository, layer, .. } = committing;
+        let Committing { repository, layer, spare_links, .. } = committing;
         let locked = LockedDir::create(layer.clone())?
             .ok_or(Error::new(format!("{} is in the way", shown(layer))))?;
         let own_part = repository.own_part();
@@ -147,7 +149,9 @@ impl GitLayer {
         )?;
         base.copy(&source, &[&REF_PARTS[..], &["MERGE_HEAD"]].concat())?;
         base.finish()?;
-        pinned::link_objects(&repository.common_dir.join("objects"), &layer.join("pinned"))?;
+        let (objects, links) = (repository.common_dir.join("objects"), layer.join("pinned"));
+        pinned::reuse(&objects, spare_links, &links)?;
+        pinned::link_objects(&objects, &links)?;
 
         let config = [&repository.relocated_config(), settings].concat();
         let borrowed = [git_paths::OBJECTS, git_paths::PINNED];
@@ -191,7 +195,7 @@ impl GitLayer {
         };
         std::fs::write(layer.join(RECORD), serde_json::to_vec(&record).context(RECORD)?)
             .context("cannot make the box's repository")?;
-        Ok(Self { locked, record, host_fingerprint })
+        Ok(Self { locked, record, host_fingerprint, spare_links: Some(spare_links.clone()) })
     }
 
     /// For secrets that turn up while a box has the layer at `dir`.
@@ -219,7 +223,9 @@ impl GitLayer {
         let open = |path: &PathBuf| {
             let locked = LockedDir::take(&path.canonicalize().ok()?)?;
             match messages::read::<Record>(&path.join(RECORD)) {
-                Ok(record) => Some(Self { locked, record, host_fingerprint: None }),
+                Ok(record) => {
+                    Some(Self { locked, record, host_fingerprint: None, spare_links: None })
+                }
                 // Its app never started.
                 Err(_) if path.join(RECORD).metadata().map_or(true, |meta| meta.len() == 0) => {
                     locked.remove().ok().and(None)
@@ -306,6 +312,9 @@ impl GitLayer {
 
     pub fn remove(self) -> Result<()> {
         tree::remove_if_present(&self.record_file())?;
+        if let Some(spare) = &self.spare_links {
+            pinned::set_aside(&self.path("pinned"), spare);
+        }
         // A helper box that has just been killed may still be adding a file.
         let path = self.locked.path().to_owned();
         self.locked.remove().or_else(|_| tree::remove_path(&path))

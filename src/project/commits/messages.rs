@@ -193,7 +193,11 @@ pub enum Job {
     SaveIndex {
         room: u64,
     },
-    CompareWith(RepositoryState),
+    /// `ended` is when the run that began with `old` did.
+    Compare {
+        old: RepositoryState,
+        ended: Option<jiff::Timestamp>,
+    },
     /// From the exchange directory.
     RestoreIndex,
 }
@@ -204,7 +208,7 @@ impl Job {
     }
 
     pub fn only_reads(&self) -> bool {
-        matches!(self, Self::List | Self::SaveIndex { .. } | Self::CompareWith(_))
+        matches!(self, Self::List | Self::SaveIndex { .. } | Self::Compare { .. })
     }
 }
 

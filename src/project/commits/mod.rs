@@ -10,6 +10,7 @@ pub mod git_paths;
 mod pinned;
 mod index;
 mod state;
+mod history;
 mod messages;
 mod kept;
 mod skeleton;
@@ -35,6 +36,7 @@ pub use self::git::{BRANCHES, TAGS, TRACKING_REFS, in_memory};
 pub use self::layer::GitLayer;
 use self::layer::Record;
 pub use self::messages::{FileChange, History, Job, KeptRef, Order, Outcome, Task};
+pub use self::pinned::sweep_spare_links;
 pub use self::skeleton::{copy_of_refs, fingerprint};
 pub use self::state::{RepositoryState, SAVED_INDEX, SAVED_PACK};
 pub use self::worktrees::survey_worktrees;
@@ -42,6 +44,8 @@ use crate::error::Result;
 
 /// So that no object that an app has crafted keeps git busy for ever.
 const STEP_TIMEOUT_SECONDS: u32 = 300;
+/// A launch waits for such a task.
+const READING_TIMEOUT_SECONDS: u32 = 30;
 
 /// What appbox does in a box of its own.
 #[derive(Clone, Copy, clap::ValueEnum)]
@@ -86,6 +90,9 @@ fn do_task(task: &Task, program: &Path) -> Result<Outcome> {
     if task.job.needs_work_tree() {
         git.work_tree = Some(task.work_tree.clone());
     }
+    if task.job.only_reads() {
+        nix::unistd::alarm::set(READING_TIMEOUT_SECONDS);
+    }
     let mut outcome = Outcome::default();
     match &task.job {
         Job::List => outcome.kept_refs = kept::list(&git)?,
@@ -93,9 +100,9 @@ fn do_task(task: &Task, program: &Path) -> Result<Outcome> {
         Job::Write(changes) => files::write(&git, changes)?,
         Job::AddWorktree { branch } => worktrees::add(&git, &task.work_tree, branch)?,
         Job::SaveIndex { room } => outcome.state = state::save(&git, *room)?,
-        Job::CompareWith(old) => {
+        Job::Compare { old, ended } => {
             outcome.state = state::describe(&git)?;
-            outcome.remarks = state::commits_between(&git, old, &outcome.state);
+            outcome.remarks = history::changes(&git, old, &outcome.state, *ended);
         }
         Job::RestoreIndex => state::restore_index(&git)?,
     }

@@ -1,19 +1,21 @@
 //! A checkpoint's part in git: noting the branches, and saving and restoring the index.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeMap;
 use std::ffi::OsStr;
 use std::fs::File;
 use std::os::unix::ffi::OsStrExt;
+use std::os::unix::fs::FileTypeExt;
 use std::path::{Path, PathBuf};
 use std::process::Stdio;
 use std::time::{Duration, UNIX_EPOCH};
 
+use rustix::fs::{CWD, RenameFlags};
 use serde::{Deserialize, Serialize};
 
-use super::git::{BRANCHES, Git, Head, differences, in_memory, short};
+use super::git::{BRANCHES, Git, Head, differences, in_memory};
 use super::git_paths::EXCHANGE;
 use crate::error::{Context, Error, Result};
-use crate::text::{counted, shown_briefly, shown_word, some_of};
+use crate::text::{shown_briefly, some_of};
 use crate::tree;
 
 /// The files in the exchange directory. Each is empty if there is nothing to put in it.
@@ -24,22 +26,38 @@ const MAX_NAMED: usize = 5;
 
 #[derive(Clone, Default, Serialize, Deserialize)]
 pub struct RepositoryState {
-    head: Head,
-    branches: BTreeMap<String, String>,
+    pub(super) head: Head,
+    pub(super) branches: BTreeMap<String, String>,
+    /// The other side of a merge that is under way.
+    pub(super) merging: Option<String>,
     /// A hash of the index's entries, without their times.
     pub staged: String,
 }
 
+/// git would wait for ever on a FIFO that an app has left among its main files.
+fn check_kinds(git: &Git) -> Result<()> {
+    for entry in
+        [&git.dir, &git.common_dir].into_iter().flat_map(std::fs::read_dir).flatten().flatten()
+    {
+        if entry.path().metadata().is_ok_and(|meta| meta.file_type().is_fifo()) {
+            return Err(Error::new(format!("{} is a FIFO", shown_briefly(entry.path()))));
+        }
+    }
+    Ok(())
+}
+
 pub fn describe(git: &Git) -> Result<RepositoryState> {
+    check_kinds(git)?;
     let entries = git.bytes(&["ls-files", "--stage", "-v", "-z"])?;
     let mut branches = git.values()?;
     branches.retain(|name, _| name.starts_with(BRANCHES));
     let staged = tree::sha256(&entries[..]).context("cannot hash the index")?;
-    Ok(RepositoryState { head: git.head(), branches, staged })
+    Ok(RepositoryState { head: git.head(), branches, merging: git.resolve("MERGE_HEAD"), staged })
 }
 
 /// The pack takes the smallest staged files, up to `room` bytes.
 pub fn save(git: &Git, mut room: u64) -> Result<RepositoryState> {
+    check_kinds(git)?;
     let (step, exchange) = ("cannot copy the index", Path::new(EXCHANGE));
     let [index, pack] = [SAVED_INDEX, SAVED_PACK].map(|name| exchange.join(name));
     let pack = File::create(pack).context(step)?;
@@ -122,14 +140,16 @@ pub fn restore_index(git: &Git) -> Result<()> {
     File::open(&saved).and_then(|file| file.set_modified(long_ago)).context(step)?;
     with_saved.bytes(&["update-index", "-q", "--unmerged", "--refresh", "--force-write-index"])?;
 
-    let (mut source, lock) = (File::open(saved).context(step)?, git.dir.join("index.lock"));
-    let mut file = File::create_new(&lock).map_err(|error| {
-        Error::io("cannot lock the index", error)
-            .hint("if no git is running, remove .git/index.lock")
-    })?;
-    let written = std::io::copy(&mut source, &mut file)
-        .and_then(|_| std::fs::rename(&lock, git.dir.join("index")));
-    written.inspect_err(|_| drop(std::fs::remove_file(&lock))).context(step)
+    // The lock is whole from its first moment, so that a kill is not likely to leave it behind.
+    let [draft, lock, index] =
+        ["index.appbox.new", "index.lock", "index"].map(|it| git.dir.join(it));
+    tree::remove_if_present(&draft)?;
+    std::fs::copy(saved, &draft).context(step)?;
+    if let Err(error) = rustix::fs::renameat_with(CWD, &draft, CWD, &lock, RenameFlags::NOREPLACE) {
+        tree::remove_if_present(&draft)?;
+        return Err(Error::io("cannot make .git/index.lock", error));
+    }
+    std::fs::rename(lock, index).context(step)
 }
 
 /// The entries of the index whose objects are gone. A sparse checkout need not have those that it skips.
@@ -152,72 +172,4 @@ fn lacking(git: &Git) -> Result<Vec<(String, PathBuf)>> {
         .filter(|(object, _)| !present.contains_key(*object))
         .map(|&(object, path)| (object.into(), path.into()))
         .collect())
-}
-
-/// What has become of the branches between two states, in sentences for a terminal.
-pub fn commits_between(git: &Git, old: &RepositoryState, new: &RepositoryState) -> Vec<String> {
-    let mut lines = Vec::new();
-    let names: BTreeSet<&String> = old.branches.keys().chain(new.branches.keys()).collect();
-    let moved = names.into_iter().filter(|name| old.branches.get(*name) != new.branches.get(*name));
-    let mut moved: Vec<&String> = moved.collect();
-    moved.sort_by_key(|name| Some(*name) != new.head.branch.as_ref());
-    for name in moved.iter().take(MAX_NAMED) {
-        let (before, after) = (old.branches.get(*name), new.branches.get(*name));
-        let (branch, word) = (short(name), shown_word(name.trim_start_matches(BRANCHES)));
-        let Some(after) = after else {
-            let before = before.map_or("", |it| abbreviated(it));
-            lines.push(format!(
-                "The branch {branch} was deleted. To have it again: git branch {word} {before}"
-            ));
-            continue;
-        };
-        let gained = gained(git, after, before.or(old.head.commit.as_ref()));
-        let Some(before) = before else {
-            lines.push(format!(
-                "The new branch {branch} stays{}.",
-                gained.map(|it| format!(", with {it}")).unwrap_or_default()
-            ));
-            continue;
-        };
-        let what = match gained {
-            Some(gained) if git.is_ancestor(before, after) => {
-                format!("{branch} keeps its {gained}")
-            }
-            _ => format!("{branch} was rewritten, and stays so"),
-        };
-        let before = abbreviated(before);
-        lines.push(match new.head.branch.as_ref() == Some(name) {
-            true => format!("{what}. To move it back too: git reset --soft {before}"),
-            false => format!("{what}. To move it back too: git branch -f {word} {before}"),
-        });
-    }
-    if moved.len() > MAX_NAMED {
-        lines.push(format!("{} more branches have moved.", moved.len() - MAX_NAMED));
-    }
-    if !old.head.is_at(&new.head) {
-        let place = |head: &Head| match (&head.branch, &head.commit) {
-            (Some(branch), _) => short(branch),
-            (None, commit) => abbreviated(commit.as_deref().unwrap_or_default()).into(),
-        };
-        let command = match &old.head.branch {
-            Some(branch) => format!("git symbolic-ref HEAD {}", shown_word(branch)),
-            None => format!("git update-ref --no-deref HEAD {}", place(&old.head)),
-        };
-        let (before, after) = (place(&old.head), place(&new.head));
-        lines.push(format!("You were on {before}, and stay on {after}. To switch back, with the files as they are: {command}"));
-    }
-    lines
-}
-
-/// "2 new commits (first, second)".
-fn gained(git: &Git, tip: &str, base: Option<&String>) -> Option<String> {
-    let range = base.map_or(tip.into(), |base| format!("{base}..{tip}"));
-    let subjects = git.lines(&["log", "--reverse", "--format=%h %s", &range, "--"]).ok()?;
-    let subjects: Vec<String> = subjects.iter().map(shown_briefly).collect();
-    let count = counted(subjects.len(), "new commit");
-    (!subjects.is_empty()).then(|| format!("{count} ({})", some_of(&subjects, MAX_NAMED)))
-}
-
-fn abbreviated(commit: &str) -> &str {
-    commit.get(..12).unwrap_or(commit)
 }

@@ -45,7 +45,7 @@ pub fn check_machine(is_nested: bool) -> Result<()> {
         mounts.lines().rev().find_map(|line| line.split_once(&format!(" {ROOT} cgroup2 ")));
     let Some((_, options)) = options else {
         return Err(Error::new(format!("{ROOT} is not cgroup v2"))
-            .hint("boot with systemd.unified_cgroup_hierarchy=1"));
+            .hint("it takes a machine with systemd, which on older systems is booted with systemd.unified_cgroup_hierarchy=1"));
     };
     if is_nested && !options.contains("nsdelegate") {
         return Err(Error::new(format!(
