@@ -69,8 +69,8 @@ fn find_moves(old: &Listing, new: &Listing) -> HashMap<PathBuf, PathBuf> {
         }
     }
     let mut moves = HashMap::new();
-    for (path, node) in old.select(unsaved).into_iter().filter(|(path, _)| new.get(path).is_none())
-    {
+    let is_free = |path: &Path| new.get(path).is_none_or(|it| it.content.is_some());
+    for (path, node) in old.select(unsaved).into_iter().filter(|(path, _)| is_free(path)) {
         let found = elsewhere.remove(&node.stamp.inode).filter(|(_, it)| node.is_same_file(it));
         moves.extend(found.map(|(place, _)| (path, place)));
     }

@@ -86,8 +86,14 @@ impl<'a> Omissions<'a> {
         let moved = self.unsaved.get(&node.stamp.inode).filter(|it| {
             !is_at_home && it.is_same_file(&Node { born: birth_of(entry.dir, entry.name), ..*node })
         });
-        // The target's choices stand, so no marker or pattern that an app has planted hides a change.
-        let omission = match moved.copied().or(entry.old) {
+        // A file that has taken the place of one is saved if it can be, so that the other can move back.
+        let is_newcomer = |old: &&Node| {
+            !is_at_home
+                && !node.is_directory()
+                && old.omission.is_some_and(|it| it != Omission::Hidden)
+        };
+        // Otherwise the target's choices stand, so no marker or pattern that an app has planted hides a change.
+        let omission = match moved.copied().or(entry.old.filter(|old| !is_newcomer(old))) {
             Some(known) => known.omission,
             None => self.of_new(entry, place, node),
         };

@@ -68,7 +68,10 @@ fn move_back(root: &OwnedFd, change: &Change) -> io::Result<()> {
     let (from, name_now) =
         tree::parent_below(root, change.moved_to.as_ref().unwrap_or(&change.path))?;
     let (to, name) = tree::parent_below(root, &change.path)?;
-    check_saved(&to, name.as_ref(), None)?;
+    check_saved(&to, name.as_ref(), change.new)?;
+    if change.new.is_some() {
+        rustix::fs::unlinkat(&to, name, AtFlags::empty())?;
+    }
     Ok(rustix::fs::renameat(from, name_now, to, name)?)
 }
 

@@ -26,6 +26,15 @@ fn one_that_does_not_end_then_is_killed() {
 }
 
 #[test]
+fn the_time_runs_while_appbox_is_suspended() {
+    let world = World::new();
+    let mut running = world.boxed(&["--time", "3s"], "echo ready; sleep 600").start();
+    running.expect("ready");
+    running.signal(rustix::process::Signal::STOP);
+    assert_eq!(running.finish().status, 124);
+}
+
+#[test]
 fn without_a_cgroup_a_limit_stops_the_launch_with_the_cure() {
     // A test's home has no systemd, whatever the machine has.
     let world = World::new();
@@ -33,7 +42,10 @@ fn without_a_cgroup_a_limit_stops_the_launch_with_the_cure() {
         world.boxed(&[flag, value], "touch ran").fails(125, &format!("{flag} none"));
     }
     world.install("demo", "[limits]\ncpus = 2");
-    world.run("demo", "touch ran").fails(125, "manifest.toml");
+    world
+        .run("demo", "touch ran")
+        .fails(125, "manifest.toml")
+        .has("appbox override demo --cpus none");
     assert!(!world.exists("ran"));
     world.appbox(&["run", "--cpus", "none", "demo", "-c", "touch ran"]).ok();
     assert!(world.exists("ran"));

@@ -1,5 +1,8 @@
 //! What checkpoints hold, when they are taken, and how long they are kept.
 
+use std::io::Write;
+use std::process::Stdio;
+
 use rustix::process::Signal;
 
 use crate::support::*;
@@ -72,7 +75,15 @@ fn small_ignored_files_are_saved_but_no_secrets_dependencies_or_build_trees() {
     let world = World::with_git();
     world.write(".gitignore", "\u{feff}*.log\r\nnotes/\r\ndist/\r\nout/\r\n*.o\r\n");
     world.write("~/.config/git/ignore", "coverage/\n");
-    let saved = ["run.log", "notes/idea", "build/script", "out/tracked", "vendor/node_modules/x"];
+    world.host("echo deps/ >> .gitignore; git init -q deps/clone");
+    let saved = [
+        "deps/clone/x",
+        "run.log",
+        "notes/idea",
+        "build/script",
+        "out/tracked",
+        "vendor/node_modules/x",
+    ];
     let unsaved = [".env", "private", "node_modules/x", "dist/x", "a.o", "coverage/x", "cache/x"];
     for path in saved.iter().chain(&unsaved) {
         world.write(path, path);
@@ -108,10 +119,16 @@ fn what_is_too_large_is_named_before_the_run_and_left_alone() {
         .ok();
     assert_eq!(
         outcome.stderr,
-        "appbox: too large for a checkpoint, so `appbox undo` cannot bring back: data/, part3, video\nstarted\n"
+        "appbox: too large for a checkpoint, so `appbox undo` cannot bring back: data/, part3, video. --protect keeps a path from the app\nstarted\n"
     );
     assert_eq!(world.changes(&[]), "d?:committed d?:old-part d:part1 a?:sparse c?:video");
-    world.undo(&[]).ok().stderr.has("too large, but git has it");
+    world
+        .undo(&[])
+        .ok()
+        .stderr
+        .has("but git has it")
+        .has("no checkpoint has them: committed, old-part, video");
+    world.undo(&["video"]).fails(1, "not put back: video (not saved: too large)");
     assert!(["part1", "sparse", "video", "data/1"].iter().all(|path| world.exists(path)));
 }
 
@@ -190,20 +207,48 @@ fn unchanged_data_is_shared_and_old_ones_go_by_count_and_by_size() {
 }
 
 #[test]
-fn an_edit_that_keeps_the_size_and_the_time_is_saved() {
+fn an_edit_that_leaves_a_files_times_as_they_were_is_saved() {
     let world = World::new();
-    world.host("echo old > file; touch -d 2020-01-01 file");
-    // Only once the file's stamp is believed does a listing repeat.
-    eventually("the stamp is believed", || {
-        let count = || world.host(&format!("ls {STORE}/*/objects 2>/dev/null | wc -l"));
-        let before = count();
-        world.host("$APPBOX exec --checkpoint true; test $(($(date +%s) - $(stat -c %Z file))) -gt 1 || rm -r ~/.local/share/appbox/checkpoints");
-        before != "0\n" && before == count()
-    });
-    world.host("echo new > file; touch -d 2020-01-01 file");
-    world.inside(CHECKPOINT, "echo bad > file; touch -d 2020-01-01 file");
+    world.host("echo old | tee mapped touched; touch -d 2020-01-01 touched");
+    let mut writer =
+        world.command(world.probe()).args(["map", "mapped"]).stdin(Stdio::piped()).start();
+    let mut write = |word: &str| {
+        writeln!(writer.child.stdin.as_ref().unwrap(), "{word}").unwrap();
+        writer.expect(word);
+    };
+    write("one");
+    // Only the stamp of a file that has been left alone for a while is believed.
+    eventually("the files are old", || world.host("find . -newerct '1 second ago'").is_empty());
+    world.inside(CHECKPOINT, "true");
+
+    write("new");
+    world.host("echo new > touched; touch -d 2020-01-01 touched");
+    world.inside(CHECKPOINT, "rm mapped; echo bad > touched; touch -d 2020-01-01 touched");
     world.undo(&[]).ok();
-    assert_eq!(world.read("file"), "new\n");
+    assert_eq!(world.host("cat mapped touched"), "new\nnew\n");
+}
+
+#[test]
+fn a_fifo_in_a_repository_holds_up_no_launch() {
+    let world = World::new();
+    world.inside(CHECKPOINT, "git init -q; mkfifo .git/index");
+    world.boxed(CHECKPOINT, "true").ok().stderr.has("lacks git's index").has("FIFO");
+    world.host("rm .git/index");
+    assert_eq!(world.boxed(CHECKPOINT, "true").ok().stderr, "");
+}
+
+#[test]
+fn those_of_format_1_open() {
+    let world = World::with_git();
+    world.inside(CHECKPOINT, "true");
+    world.write("~/store.tar.gz", include_bytes!("../../fixtures/checkpoints-1/store.tar.gz"));
+    world.host(&format!("cd {STORE}/*; rm -r ./*; tar --no-same-owner -xmzf ~/store.tar.gz"));
+    assert_eq!(world.checkpoints(), "1:start 2:undo");
+    world.undo(&[]).ok().stderr.has("lost     node_modules/");
+    let seen = "ls; stat -c %a dir dir/file; cat link; git show :dir/file";
+    assert_eq!(world.host(seen), "dir\nlink\n750\n700\nedited\nstaged\n");
+    world.undo(&["--to", "2"]).ok();
+    assert_eq!(world.host("ls"), "new\n");
 }
 
 #[test]
@@ -235,4 +280,21 @@ fn a_damaged_object_or_a_later_format_is_named_and_costs_nothing_else() {
     world.host("rm one; echo other > two; $APPBOX exec --checkpoint true");
     let later = world.host(&format!("ls {STORE}/*/objects"));
     assert!(objects.lines().all(|object| later.contains(object)));
+}
+
+#[test]
+fn pruning_removes_nothing_while_a_listing_cannot_be_read() {
+    let world = World::new();
+    for content in ["one", "two"] {
+        world.write("file", content);
+        world.inside(CHECKPOINT, "true");
+    }
+    let listing = format!(
+        "cd {STORE}/*; listing=objects/$(sed 's/.*\"listing\":\"\\([^\"]*\\).*/\\1/' 1.json)"
+    );
+    world.host(&format!("echo three > file; {listing}; mv $listing ~/away"));
+    world.boxed(CHECKPOINT, "true").ok().stderr.has("cannot remove old checkpoints");
+    world.host(&format!("{listing}; mv ~/away $listing"));
+    world.undo(&["--to", "1"]).ok();
+    assert_eq!(world.read("file"), "one");
 }

@@ -395,6 +395,30 @@ fn nothing_that_the_host_does_to_its_refs_or_objects_keeps_a_commit_from_arrivin
 }
 
 #[test]
+fn links_to_objects_serve_the_next_launch_unless_the_user_has_pruned_those() {
+    let world = World::with_git();
+    let add = |text: &str| world.host(&format!("echo {text} | git hash-object -w --stdin"));
+    let has = |object: &str| format!("git cat-file -e {} && echo has || echo lacks", object.trim());
+    let old = add("old");
+    let links = || {
+        world.host("cd ~/.local/share/appbox/spare-links; find . -mindepth 2 -printf '%p %C@\\n' | grep -v '/[0-9a-f]\\{38\\} ' | sort")
+    };
+    world.inside(COMMIT, "true");
+    eventually("the links are used again", || {
+        let before = links();
+        world.inside(COMMIT, "true");
+        links() == before
+    });
+
+    let new = add("new");
+    let mut live = world.live(COMMIT);
+    world.host("git prune");
+    assert_eq!(live.ask(&format!("{}; {}", has(&old), has(&new))), "has\nhas\n");
+    live.0.finish();
+    assert_eq!(world.inside(COMMIT, &format!("{}; {}", has(&old), has(&new))), "lacks\nlacks\n");
+}
+
+#[test]
 fn git_goes_on_working_inside_after_the_host_has_pruned_its_branch() {
     let world = World::with_git();
     world.host(

@@ -37,6 +37,8 @@ fn every_kind_of_change_is_undone_and_so_is_the_undo() {
         world.undo(&["--to", "2"]).ok();
         assert_eq!(world.tree(), after.replace("./new/fifo p 644 \n", ""));
         assert_eq!(world.checkpoints(), "1:start 2:undo 3:undo");
+        world.changes(&[]).has("c:edited").lacks("!");
+        world.appbox(&["changes", "--list"]).ok().stdout.has("1 added, 7 changed, 5 deleted");
         world.undo(&["--to", "9"]).fails(1, "no checkpoint 9");
     }
 }
@@ -65,7 +67,7 @@ fn chosen_paths_come_back_alone_even_from_a_directory_that_is_gone() {
     world.host("cd src/deep; $APPBOX exec --checkpoint --project ../.. sh -c 'cd ../..; rm -r src deleted'; $APPBOX undo -y b");
     assert_eq!(world.changes(&[]), "d:deleted d:src/a");
     assert_eq!(world.host("stat -c %a src"), "750\n");
-    world.undo(&["typo"]).fails(1, "has typo");
+    world.undo(&["typo"]).fails(1, "does not have typo");
     world.undo(&["../other"]).fails(1, "is not in the project");
 
     // Another repository in it is not taken for a part of it.
@@ -90,7 +92,8 @@ fn it_asks_and_points_out_what_has_changed_since_the_run() {
         .enter("$APPBOX undo")
         .expect("[y/N]")
         .has("both     CHANGED SINCE THE RUN ENDED")
-        .has("4 changes made afterwards");
+        .has("4 changes made afterwards")
+        .has("restore 2 paths, revert 3 paths, remove 1 path?");
     terminal.enter("n").prompt().has("nothing was changed");
     assert_eq!(world.tree(), before);
 
@@ -104,10 +107,10 @@ fn it_asks_and_points_out_what_has_changed_since_the_run() {
 #[test]
 fn no_planted_symlink_is_followed() {
     let world = World::new();
-    world.host("mkdir -p src/deep ~/victim/deep; for f in src/a src/deep/b file; do echo mine > $f; done; chmod 755 src; cd ~/victim; chmod 700 .; echo precious | tee a deep/b file draft");
+    world.host("mkdir -p src/deep ~/victim/deep; for f in src/a src/deep/b file; do echo mine > $f; done; chmod 755 src; cd ~/victim; chmod 700 .; echo precious | tee a deep/b file");
     let victim = || world.host("cd ~/victim; find . -printf '%p %m %s %C@\\n' | sort");
     let (before, untouched) = (world.tree(), victim());
-    let script = "rm -r src file; ln -s ~/victim src; ln -s ~/victim/file file; ln -s ~/victim new; ln -s ~/victim/draft .appbox-undoing";
+    let script = "rm -r src file; ln -s ~/victim src; ln -s ~/victim/file file; ln -s ~/victim new";
     for paths in [&[][..], &["src/deep/b", "src/a", "file", "new"]] {
         world.inside(CHECKPOINT, script);
         world.appbox(&["changes", "-p"]).ok().stdout.lacks("precious");
@@ -122,11 +125,26 @@ fn nothing_that_an_app_plants_hides_a_change_from_it() {
     world.host(FILES);
     let before = world.tree();
     let script = "echo bad | tee src/a closed/c edited; echo 'Signature: 8a477f597d28d172789f06886806bc55' > src/CACHEDIR.TAG
-        echo '*' > .gitignore; printf '[project]\\nhide = [\"closed/\"]' > .appbox.toml; truncate -s 200M tool
-        rm deleted; mkdir -p deleted/node_modules/x; git init -q cloned";
-    world.inside(CHECKPOINT, script);
-    world.undo(&[]).ok();
-    assert_eq!(world.tree(), before);
+        echo '*' > .gitignore; printf '[project]\\nhide = [\"closed/\", \"*.py\"]' > .appbox.toml; truncate -s 200M tool
+        rm deleted; mkdir -p deleted/node_modules/x; git init -q cloned; echo bad > new.py; mkdir shut; touch shut/x; chmod 0 shut";
+    for script in [script, "rm edited; echo [[[ > .appbox.toml", "rm edited; chmod 0 ."] {
+        world.inside(CHECKPOINT, script);
+        world
+            .appbox(&["changes", "-p", "--project", &world.text("")])
+            .current_dir("/")
+            .ok()
+            .stdout
+            .lacks("hidden");
+        world.undo(&["--project", &world.text("")]).current_dir("/").ok();
+        assert_eq!(world.tree(), before);
+    }
+
+    world.inside(
+        CHECKPOINT,
+        "rm edited; mkdir -p many/new; cd many/new; seq -f .env.%g 10001 | xargs touch",
+    );
+    world.undo(&[]).ok().stderr.has("Remove any that are not yours");
+    assert!(world.exists("edited"));
 }
 
 #[test]
@@ -138,12 +156,38 @@ fn it_destroys_nothing_that_it_cannot_save() {
         "truncate -s 1T grown; rm other; mkdir -p new/node_modules; touch new/x new/node_modules/y",
     );
     world.write("new/.env", "KEY=mine");
-    world.undo(&[]).fails(1, "grown (first move away");
+    world.undo(&[]).fails(1, "grown (what is there cannot be saved");
     assert_eq!(
         world.host("find . -type f | sort; cat other"),
         "./grown\n./new/.env\n./new/node_modules/y\n./other\nmine\n"
     );
     world.host("rm grown; $APPBOX undo -y; grep -q mine grown");
+}
+
+#[test]
+fn what_is_not_saved_and_has_only_moved_is_moved_back() {
+    let world = World::with_git();
+    world.host(
+        "echo '*.db' > .gitignore; mkdir -p data node_modules/x; git init -q library; echo KEY=mine > .env
+        truncate -s 11M data/one.db two.db; echo small | tee data/small other",
+    );
+    let before = world.tree();
+    world.inside(
+        CHECKPOINT,
+        "mv data old; mv node_modules old/modules; mv two.db other; mkdir data2",
+    );
+    world.host("mv library renamed; mv .env copy");
+    let after = world.tree();
+    world.changes(&[]).has("m:data/one.db").has("m:node_modules").lacks("?");
+    world.undo(&["old"]).ok();
+    assert!(world.exists("data/one.db") && world.exists("node_modules/x") && !world.exists("old"));
+    world.undo(&["--to", "2"]).ok();
+    assert_eq!(world.tree(), after);
+
+    world.undo(&[]).ok().stderr.has("move back  two.db").has("now at other");
+    assert_eq!(world.tree(), before);
+    world.undo(&["--to", "4"]).ok();
+    assert_eq!(world.tree(), after);
 }
 
 #[test]
@@ -204,10 +248,31 @@ fn commits_stay_and_it_says_how_to_drop_them() {
     world.undo(&["README"]).ok().stderr.lacks("index goes back");
 
     let said = world.undo(&[]).ok().stderr;
-    said.has("main keeps its 2 new commits").has("its work").has("new branch side stays");
+    said.has("main keeps 2 new commits").has("its work").has("new branch side stays");
     assert_eq!(world.host("git log --format=%s"), "more\nits work\nfirst\n");
     world.host(said.lines().find_map(|line| line.split_once("back too: ")).unwrap().1);
     assert_eq!(world.host(STATUS), before);
+
+    world.host("GIT_COMMITTER_DATE='2099-01-01 00:00' git commit -qm later");
+    world.appbox(&["changes"]).ok().stderr.has("1 commit from after the run").lacks("git reset");
+}
+
+#[test]
+fn a_merge_that_the_app_has_concluded_can_be_taken_up_again() {
+    let world = World::with_git();
+    world.host(
+        "git switch -qc side; echo side > README; git commit -qam side; git switch -q main
+        echo main > README; git commit -qam main; ! git merge -q side",
+    );
+    let before = world.host("git status; cat README");
+    world.inside(&["--checkpoint", "--git", "write"], "echo bad > README; git commit -qam merged");
+    let said = world.undo(&[]).ok().stderr;
+    for line in said.has("keeps 1 new commit").lines() {
+        if let Some((_, command)) = line.split_once("back too: ").or(line.split_once("again: ")) {
+            world.host(command);
+        }
+    }
+    assert_eq!(world.host("git status; cat README"), before);
 }
 
 #[test]
