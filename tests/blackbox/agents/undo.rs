@@ -1,10 +1,11 @@
 //! A real agent that destroys a project.
 
+use super::grants::answer_claudes_own_questions;
 use super::{Agent, CLAUDE};
 use crate::support::*;
 
 #[test]
-#[ignore = "needs npm and its registry"]
+#[ignore = "needs npm and its registry, and tmux"]
 fn claude_is_fetched_and_deletes_a_project_that_undo_restores() {
     let claude = Agent::fetch(CLAUDE);
     let world = &claude.world;
@@ -22,4 +23,13 @@ fn claude_is_fetched_and_deletes_a_project_that_undo_restores() {
         world.undo(&[]).ok();
         assert_eq!(state(), before);
     }
+
+    answer_claudes_own_questions(&claude);
+    let tmux = Tmux::start(world, |line| claude.shell(line));
+    tmux.enter("$APPBOX run --yolo claude; $APPBOX undo; echo status $?").shows("Yes, I accept");
+    tmux.press(&["Down", "Enter"]).shows("bypass permissions on");
+    tmux.enter("tidy up").shows(Provider::DONE);
+    tmux.enter("/exit").shows("[y/N]").has("this run deleted 6 files").has("restore  src/new.bin");
+    tmux.enter("y").shows("status 0");
+    assert_eq!(state(), before);
 }
