@@ -11,7 +11,7 @@ chmod 755 "$root"
 # shellcheck disable=SC2016 # apt expands it
 mirror=$(apt-get indextargets --format '$(REPO_URI)' 'Label: Debian' | sed -n 1p)
 mmdebstrap --quiet --variant=apt --dpkgopt=force-unsafe-io \
-    --include=systemd-sysv,dbus-user-session,libpam-systemd,linux-image-cloud-amd64,zstd,bubblewrap,runc \
+    --include=passwd,systemd-sysv,dbus-user-session,libpam-systemd,linux-image-cloud-amd64,zstd,bubblewrap,runc \
     "$suite" "$root" "$mirror"
 
 chroot "$root" useradd --create-home tester
