@@ -92,7 +92,8 @@ impl<'a> Omissions<'a> {
                 && !node.is_directory()
                 && old.omission.is_some_and(|it| it != Omission::Hidden)
         };
-        // Otherwise the target's choices stand, so no marker or pattern that an app has planted hides a change.
+        // Otherwise the target's choices stand, so that no marker or pattern that an app has
+        // planted hides a change.
         let omission = match moved.copied().or(entry.old.filter(|old| !is_newcomer(old))) {
             Some(known) => known.omission,
             None => self.of_new(entry, place, node),
