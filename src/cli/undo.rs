@@ -216,7 +216,7 @@ fn put_back(comparison: &Comparison, failures: &mut Vec<String>) -> Result<u64> 
     let removed = agreed.iter().filter(|it| it.old.is_none()).map(|it| it.path.clone());
     checkpoints.store.note_end(taken.id, &End::now(removed.collect()))?;
     if let Err(error) = checkpoints.prune() {
-        output::notice(&error.message);
+        output::notice(&error.to_string());
     }
     Ok(taken.id)
 }

@@ -131,7 +131,7 @@ impl Checkpointer {
             return vec!["the process that saves checkpoints died during the run".into()];
         };
         let about_deletions = finished.about_deletions.into_iter().filter(|_| has_user);
-        finished.failure.map(|error| error.message).into_iter().chain(about_deletions).collect()
+        finished.failure.map(|error| error.to_string()).into_iter().chain(about_deletions).collect()
     }
 }
 

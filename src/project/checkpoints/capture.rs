@@ -41,7 +41,7 @@ impl Capture<'_> {
     pub fn run(&self) -> Result<Listing> {
         let (root, survey) = (self.project.open()?, self.survey.unwrap_or(&self.project.survey));
         let omissions = Omissions::new(self.project, survey, self.target);
-        let mut listing = scan(self.project, &omissions)?;
+        let mut listing = scan(self.project, &omissions, self.previous)?;
         self.omit_what_is_too_large(&root, &mut listing, &omissions.tracked);
 
         let mut unread = Vec::new();

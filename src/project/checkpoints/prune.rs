@@ -12,6 +12,7 @@ use super::store::{END, RECORD, Store, UNCOUNTED};
 use crate::dirs::Dirs;
 use crate::error::{Context, Result};
 use crate::manifest::CheckpointConfig;
+use crate::text::shown;
 use crate::tree;
 
 /// A project's checkpoints all go once it has had no new one for this long.
@@ -52,9 +53,11 @@ impl Store {
         for checkpoint in all {
             let mut objects: HashSet<ObjectId> = own_objects(checkpoint).collect();
             if !counted.contains(&checkpoint.record.listing) {
-                objects.extend(
-                    self.listing_of(checkpoint).map_err(|it| it.within(PRUNING))?.contents(),
-                );
+                let cure =
+                    || format!("if that lasts, remove {}", shown(self.file(checkpoint.id, RECORD)));
+                let listing =
+                    self.listing_of(checkpoint).map_err(|it| it.within(PRUNING).hint(cure()))?;
+                objects.extend(listing.contents());
             }
             let size: u64 = objects.iter().filter_map(|id| unneeded.get(id)).sum();
             if size > room && !staying.contains(&checkpoint.id) {

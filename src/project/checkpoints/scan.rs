@@ -4,7 +4,7 @@ use std::ffi::{OsStr, OsString};
 use std::mem::MaybeUninit;
 use std::os::fd::{AsFd, OwnedFd};
 use std::os::unix::ffi::OsStrExt;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering};
 use std::time::{Duration, UNIX_EPOCH};
@@ -13,10 +13,11 @@ use rustix::fs::{AtFlags, OFlags, RawDir};
 use rustix::io::Errno;
 
 use super::ignored::IGNORE_FILE;
-use super::listing::{Entries, Listing, Node, Omission, find};
+use super::listing::{Entries, Listing, Node, Omission, Stamp, find};
 use super::omissions::{Entry, Omissions, Place};
 use crate::error::{Context, Error, Result};
 use crate::project::Project;
+use crate::project::listings::has_faithful_stamps;
 use crate::text::shown_briefly;
 use crate::{threads, tree};
 
@@ -25,6 +26,7 @@ const MAX_ENTRIES: usize = 1_000_000;
 struct Scan<'a> {
     project: &'a Project,
     omissions: &'a Omissions<'a>,
+    previous: Option<&'a Listing>,
     now: Duration,
     count: AtomicUsize,
 }
@@ -43,9 +45,15 @@ struct Findings {
     unreadable: Vec<PathBuf>,
 }
 
-pub fn scan(project: &Project, omissions: &Omissions<'_>) -> Result<Listing> {
+/// A directory that has kept its stamp since `previous` has the names that it had then.
+pub fn scan(
+    project: &Project,
+    omissions: &Omissions<'_>,
+    previous: Option<&Listing>,
+) -> Result<Listing> {
     let now = UNIX_EPOCH.elapsed().unwrap_or_default();
-    let (scan, root) = (Scan { project, omissions, now, count: 0.into() }, project.open()?);
+    let (scan, root) =
+        (Scan { project, omissions, previous, now, count: 0.into() }, project.open()?);
     let top = Node::of(&rustix::fs::fstat(&root).context("cannot list the project")?, now);
     let first = Pending { parent: Arc::new(root), path: PathBuf::new(), place: Place::default() };
     let visit =
@@ -72,7 +80,9 @@ impl Scan<'_> {
         let Pending { parent, mut path, mut place } = next;
         let name = path.file_name().unwrap_or_default();
         let opened = tree::open_below(parent, name.as_ref(), OFlags::DIRECTORY);
-        let (dir, mut entries) = match opened.and_then(|dir| self.list(&dir).map(|it| (dir, it))) {
+        let (dir, mut entries) = match opened
+            .and_then(|dir| self.list(&dir, &path).map(|it| (dir, it)))
+        {
             Ok((dir, entries)) => (Arc::new(dir), entries),
             // The first three mean that it has just been removed or replaced.
             Err(
@@ -122,30 +132,51 @@ impl Scan<'_> {
         Ok(())
     }
 
-    fn list(&self, dir: &OwnedFd) -> rustix::io::Result<Entries> {
-        let (mut buffer, mut names) = ([MaybeUninit::uninit(); 32 << 10], Vec::new());
-        let mut listed = RawDir::new(dir, &mut buffer);
-        while let Some(entry) = listed.next() {
-            match entry?.file_name().to_bytes() {
-                b"." | b".." => {}
-                _ if names.len() > MAX_ENTRIES => break,
-                name => names.push(OsStr::from_bytes(name).to_owned()),
+    fn list(&self, dir: &OwnedFd, path: &Path) -> rustix::io::Result<Entries> {
+        let stat = |name: OsString| {
+            let stat = rustix::fs::statat(dir, &name, AtFlags::SYMLINK_NOFOLLOW)?;
+            Ok((name, Node::of(&stat, self.now)))
+        };
+        if let Some(known) = self.known_entries(dir, path) {
+            let mut entries = Vec::with_capacity(known.len());
+            entries.extend(known.iter().map_while(|(name, _)| stat(name.clone()).ok()));
+            // Unlocking an encrypted directory changes all its names, and not its stamp.
+            if entries.len() == known.len() {
+                return self.count(entries.len()).map(|()| entries);
             }
         }
-        if self.count.fetch_add(names.len(), Ordering::Relaxed) + names.len() > MAX_ENTRIES {
-            return Err(Errno::FBIG);
-        }
-        names.sort_unstable();
-        // A name that is replaced meanwhile can be listed twice.
-        names.dedup();
-
-        let mut entries = Vec::with_capacity(names.len());
-        for name in names {
-            match rustix::fs::statat(dir, &name, AtFlags::SYMLINK_NOFOLLOW) {
-                Err(Errno::NOENT) => {}
-                stat => entries.push((name, Node::of(&stat?, self.now))),
-            }
-        }
-        Ok(entries)
+        let names = names_in(dir)?;
+        self.count(names.len())?;
+        names.into_iter().map(stat).filter(|it| !matches!(it, Err(Errno::NOENT))).collect()
     }
+
+    fn known_entries(&self, dir: &OwnedFd, path: &Path) -> Option<&[(OsString, Node)]> {
+        let (previous, node) = self.previous.and_then(|it| Some((it, it.get(path)?)))?;
+        let is_unchanged = node.is_settled
+            && rustix::fs::fstat(dir).is_ok_and(|stat| Stamp::of(&stat) == node.stamp)
+            && has_faithful_stamps(dir.as_fd());
+        is_unchanged.then(|| previous.entries_of(path.as_os_str()))
+    }
+
+    fn count(&self, more: usize) -> rustix::io::Result<()> {
+        let count = self.count.fetch_add(more, Ordering::Relaxed) + more;
+        if count > MAX_ENTRIES { Err(Errno::FBIG) } else { Ok(()) }
+    }
+}
+
+/// In order. It stops just past the limit.
+fn names_in(dir: &OwnedFd) -> rustix::io::Result<Vec<OsString>> {
+    let (mut buffer, mut names) = ([MaybeUninit::uninit(); 32 << 10], Vec::new());
+    let mut listed = RawDir::new(dir, &mut buffer);
+    while let Some(entry) = listed.next() {
+        match entry?.file_name().to_bytes() {
+            b"." | b".." => {}
+            _ if names.len() > MAX_ENTRIES => return Ok(names),
+            name => names.push(OsStr::from_bytes(name).to_owned()),
+        }
+    }
+    names.sort_unstable();
+    // A name that is replaced meanwhile can be listed twice.
+    names.dedup();
+    Ok(names)
 }

@@ -209,7 +209,7 @@ fn unchanged_data_is_shared_and_old_ones_go_by_count_and_by_size() {
 #[test]
 fn an_edit_that_leaves_a_files_times_as_they_were_is_saved() {
     let world = World::new();
-    world.host("echo old | tee mapped touched; touch -d 2020-01-01 touched");
+    world.host("mkdir dir; echo old | tee mapped touched dir/old; touch -d 2020-01-01 touched");
     let mut writer =
         world.command(world.probe()).args(["map", "mapped"]).stdin(Stdio::piped()).start();
     let mut write = |word: &str| {
@@ -222,10 +222,10 @@ fn an_edit_that_leaves_a_files_times_as_they_were_is_saved() {
     world.inside(CHECKPOINT, "true");
 
     write("new");
-    world.host("echo new > touched; touch -d 2020-01-01 touched");
-    world.inside(CHECKPOINT, "rm mapped; echo bad > touched; touch -d 2020-01-01 touched");
+    world.host("touch -r dir ~/time; echo new | tee touched dir/new; touch -r ~/time dir; touch -d 2020-01-01 touched");
+    world.inside(CHECKPOINT, "rm -r mapped dir; echo bad > touched; touch -d 2020-01-01 touched");
     world.undo(&[]).ok();
-    assert_eq!(world.host("cat mapped touched"), "new\nnew\n");
+    assert_eq!(world.host("cat mapped touched dir/*"), "new\nnew\nnew\nold\n");
 }
 
 #[test]
