@@ -157,7 +157,8 @@ impl<'a> Pending<'a> {
             is_directory: change.entry.is_about_directories(),
             marks: marks
                 .into_iter()
-                .filter_map(|(is_so, mark)| is_so.then(|| mark.into()))
+                .filter(|(is_so, _)| *is_so)
+                .map(|(_, mark)| mark.into())
                 .collect(),
         }
     }

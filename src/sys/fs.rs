@@ -54,8 +54,8 @@ pub fn signal_on_changes(directory: BorrowedFd<'_>, of_content: bool) -> io::Res
 /// The kernel grants a read lease only if none has. The lease goes as `file` is closed.
 pub fn is_open_for_writing(file: std::fs::File) -> bool {
     const F_SETSIG: libc::c_int = 10;
-    // SAFETY: both commands take an integer, and touch no memory of ours.
     let set = |command, value: libc::c_int| {
+        // SAFETY: both commands take an integer, and touch no memory of ours.
         checked(unsafe { libc::fcntl(file.as_raw_fd(), command, value) })
     };
     // A writer that comes just now raises a signal. SIGIO would kill us, and SIGURG does nothing.
