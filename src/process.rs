@@ -34,6 +34,16 @@ pub fn fork_tied(body: impl FnOnce() -> u8) -> io::Result<Pid> {
     })
 }
 
+/// A child that is killed and waited for when this is dropped.
+pub struct KillOnDrop(pub Pid);
+
+impl Drop for KillOnDrop {
+    fn drop(&mut self) {
+        let _ = rustix::process::kill_process(self.0, Signal::KILL);
+        let _ = wait_for(self.0);
+    }
+}
+
 /// As [`fork`], for a process that is nobody's child and can never gain a terminal.
 pub fn detach(body: impl FnOnce() -> u8) -> io::Result<()> {
     allow_waiting();

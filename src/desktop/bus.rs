@@ -6,17 +6,16 @@ use std::os::fd::{AsFd, AsRawFd, OwnedFd};
 use std::path::Path;
 
 use rustix::io::FdFlags;
-use rustix::process::{Pid, Signal};
 
 use crate::error::{Context, Error, Result};
 use crate::machine::Bus;
 use crate::manifest::BusName;
 
-use crate::process;
+use crate::process::{self, KillOnDrop};
 
 /// Dropping it ends the filter.
 pub struct BusFilter {
-    pid: Pid,
+    _process: KillOnDrop,
     /// It says there that it is ready, and exits when that is closed.
     tie: PipeReader,
 }
@@ -44,7 +43,7 @@ impl BusFilter {
         };
         let pid = process::fork_tied(|| run().is_err().into()).context(step)?;
         drop(ready);
-        let mut filter = Self { pid, tie };
+        let mut filter = Self { _process: KillOnDrop(pid), tie };
         filter.tie.read_exact(&mut [0]).map_err(|_| {
             Error::new("xdg-dbus-proxy exits as soon as it starts")
                 .hint("check DBUS_SESSION_BUS_ADDRESS, or go without the bus: --talk '!NAME'")
@@ -61,12 +60,5 @@ fn rules(name: &BusName) -> Vec<String> {
             .map(|kind| format!("--{kind}={name}=*@/org/freedesktop/Notifications"))
             .to_vec(),
         false => vec![format!("--talk={name}")],
-    }
-}
-
-impl Drop for BusFilter {
-    fn drop(&mut self) {
-        let _ = rustix::process::kill_process(self.pid, Signal::KILL);
-        let _ = process::wait_for(self.pid);
     }
 }

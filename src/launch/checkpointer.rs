@@ -8,7 +8,6 @@ use std::time::Duration;
 use jiff::Timestamp;
 use nix::sys::signal::Signal::{SIGHUP, SIGINT, SIGQUIT, SIGTERM};
 use rustix::event::{PollFd, PollFlags, Timespec};
-use rustix::process::{Pid, Signal};
 use rustix::time::{ClockId, clock_gettime};
 use serde::{Deserialize, Serialize};
 
@@ -16,7 +15,7 @@ use super::checkpoints::{Checkpoints, Taken};
 use super::prepared::Launch;
 use crate::error::{Context, Error, ErrorKind, Result};
 use crate::ipc::channel::Channel;
-use crate::process;
+use crate::process::{self, KillOnDrop};
 use crate::project::checkpoints::{self, Cause, End, Omission, deleted_since};
 use crate::sys::signals::Signals;
 use crate::text::{counted, shown_briefly, shown_word, some_of};
@@ -30,7 +29,7 @@ const HEARING: &str = "cannot hear from the process that saves checkpoints";
 
 /// Dropping it ends the process.
 pub struct Checkpointer {
-    pid: Pid,
+    _process: KillOnDrop,
     channel: Channel,
     /// A layer has asked for checkpoints, and not just yolo mode.
     is_required: bool,
@@ -77,7 +76,12 @@ impl Checkpointer {
         let pid = process::fork_tied(body).context(step)?;
         let _ = process::move_off_this_processor(pid);
         let is_required = launch.policy.project.checkpoint == Some(true);
-        Ok(Some(Self { pid, channel, is_required, has_started: false.into() }))
+        Ok(Some(Self {
+            _process: KillOnDrop(pid),
+            channel,
+            is_required,
+            has_started: false.into(),
+        }))
     }
 
     /// The app must not start before this has returned.
@@ -132,13 +136,6 @@ impl Checkpointer {
         };
         let about_deletions = finished.about_deletions.into_iter().filter(|_| has_user);
         finished.failure.map(|error| error.to_string()).into_iter().chain(about_deletions).collect()
-    }
-}
-
-impl Drop for Checkpointer {
-    fn drop(&mut self) {
-        let _ = rustix::process::kill_process(self.pid, Signal::KILL);
-        let _ = process::wait_for(self.pid);
     }
 }
 

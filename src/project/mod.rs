@@ -333,6 +333,11 @@ impl Project {
             .context("cannot open the project")
     }
 
+    /// That of the work tree at `top`, which is relative to the root.
+    fn repository_at(&self, top: &Path) -> Option<Repository> {
+        Repository::at(&self.root.join(top).components().collect::<PathBuf>(), &self.root)
+    }
+
     fn has_ceded(&self, path: &Path) -> bool {
         self.ceded.as_ref().is_some_and(|main| path.starts_with(main))
     }

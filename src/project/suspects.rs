@@ -6,7 +6,6 @@ use std::path::{Path, PathBuf};
 use ring::digest;
 
 use super::findings::Survey;
-use super::git::Repository;
 use super::{Project, tokens};
 use crate::machine::{read_real, resolve};
 use crate::policy::{Condition, Kind, PathRules};
@@ -77,8 +76,7 @@ impl Project {
         }
         let mut spared = BTreeSet::new();
         for (top, paths) in by_work_tree {
-            let work_tree: PathBuf = self.root.join(top).components().collect();
-            let Some(repository) = Repository::at(&work_tree, &self.root) else { continue };
+            let Some(repository) = self.repository_at(top) else { continue };
             for (path, object) in repository.tracked(&paths, &self.user_git.home) {
                 let path = top.join(path);
                 if !self.once_hidden.contains(&stable_hash(&path))

@@ -23,8 +23,9 @@ use super::{Unlocked, Vault};
 use crate::error::{Context, Error, Result};
 use crate::names::EnvName;
 use crate::plan::BROKER_SOCKET;
+use crate::process::{self, KillOnDrop};
 use crate::text::shown;
-use crate::{process, tree};
+use crate::tree;
 
 const REQUEST_TIMEOUT: Duration = Duration::from_secs(2);
 const MAX_REQUEST_BYTES: usize = 512;
@@ -39,7 +40,9 @@ fn id_of(path: impl AsRef<Path>) -> io::Result<FileId> {
 }
 
 /// Dropping it ends the broker.
-pub struct Broker(Pid);
+pub struct Broker {
+    _process: KillOnDrop,
+}
 
 struct Rules<'a> {
     secrets: Vec<Unlocked>,
@@ -79,14 +82,8 @@ impl Broker {
             }
             Ok(())
         };
-        process::fork(|| serve().is_err().into()).map(Self).context(step)
-    }
-}
-
-impl Drop for Broker {
-    fn drop(&mut self) {
-        let _ = rustix::process::kill_process(self.0, Signal::KILL);
-        let _ = process::wait_for(self.0);
+        let pid = process::fork(|| serve().is_err().into()).context(step)?;
+        Ok(Self { _process: KillOnDrop(pid) })
     }
 }
 

@@ -9,7 +9,7 @@ use std::time::{Duration, Instant};
 
 use nix::sys::signal::Signal::SIGIO;
 use rustix::event::{PollFd, PollFlags, Timespec};
-use rustix::process::{Pid, Signal};
+use rustix::process::Signal;
 
 use super::live::Live;
 use super::requests::{self, Answer, MAX_REQUEST_BYTES, PushedRef, Request};
@@ -22,7 +22,7 @@ use crate::error::{Context, Error, Result};
 use crate::ipc::channel::Channel;
 use crate::launch::git_link::{FromBroker, Start};
 use crate::launch::prepared::Launch;
-use crate::process;
+use crate::process::{self, KillOnDrop};
 use crate::project::commits::GitLayer;
 use crate::project::git::payload::Payload;
 use crate::proxy::log::{self, Record, Via};
@@ -40,7 +40,7 @@ const SERVING: &str = "cannot serve the box's git";
 
 /// Dropping it ends the process.
 pub struct Broker {
-    pid: Pid,
+    process: KillOnDrop,
     pub channel: Channel,
     /// It locks this directory from sending a notice until that is noted, lest one be given twice.
     telling: PathBuf,
@@ -74,7 +74,7 @@ impl Broker {
             apart.context(SERVING).and_then(|()| serve(steps, &supervisor)).is_err().into()
         };
         Ok(Self {
-            pid: process::fork_tied(body).context(SERVING)?,
+            process: KillOnDrop(process::fork_tied(body).context(SERVING)?),
             channel,
             telling: layer.path(TELLING),
         })
@@ -83,7 +83,7 @@ impl Broker {
     /// Returns the notices that the supervisor has not read.
     pub fn stop(self) -> Vec<String> {
         let _silence = tree::lock_directory(&self.telling);
-        let _ = rustix::process::kill_process(self.pid, Signal::KILL);
+        let _ = rustix::process::kill_process(self.process.0, Signal::KILL);
         let _ = rustix::io::ioctl_fionbio(&self.channel, true);
         let mut notices = Vec::new();
         while let Ok(Some((message, _))) = self.channel.receive() {
@@ -92,13 +92,6 @@ impl Broker {
             }
         }
         notices
-    }
-}
-
-impl Drop for Broker {
-    fn drop(&mut self) {
-        let _ = rustix::process::kill_process(self.pid, Signal::KILL);
-        let _ = process::wait_for(self.pid);
     }
 }
 

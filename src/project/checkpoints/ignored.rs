@@ -11,7 +11,7 @@ use ignore::gitignore::{Gitignore, GitignoreBuilder};
 use rustix::fs::OFlags;
 
 use crate::project::Project;
-use crate::project::git::{Repository, config};
+use crate::project::git::config;
 use crate::tree;
 
 pub const IGNORE_FILE: &str = ".gitignore";
@@ -39,8 +39,7 @@ impl Ignores {
             config::expand(it, &user.home, &user.home)
         });
         self.add(top, tree::open_trusted(&users).ok());
-        let work_tree: PathBuf = project.root.join(top).components().collect();
-        if let Some(repository) = Repository::at(&work_tree, &project.root) {
+        if let Some(repository) = project.repository_at(top) {
             let file = tree::open_real(&repository.common_dir.join("info/exclude"), OFlags::PATH);
             self.add(top, file.ok().map(Into::into));
         }

@@ -27,15 +27,21 @@ pub fn restore<'a>(
     changes: &[&'a Change],
     draft: &str,
 ) -> Vec<(&'a Change, io::Error)> {
-    let (moves, others): (Vec<&Change>, _) = changes.iter().partition(|it| it.moved_to.is_some());
+    let (mut moves, mut others) = (Vec::new(), Vec::new());
+    for &change in changes {
+        match &change.moved_to {
+            Some(path_now) => moves.push((change, path_now)),
+            None => others.push(change),
+        }
+    }
     let mut failures = replace_all(root, objects, &others, draft);
     if moves.is_empty() {
         return failures;
     }
     // A move needs its old directory back, and may be in the way of the rest until then.
     let again: Vec<&Change> = failures.drain(..).map(|(change, _)| change).collect();
-    for change in moves {
-        failures.extend(move_back(root, change).err().map(|error| (change, error)));
+    for (change, path_now) in moves {
+        failures.extend(move_back(root, change, path_now).err().map(|error| (change, error)));
     }
     failures.extend(replace_all(root, objects, &again, draft));
     failures
@@ -64,9 +70,8 @@ fn replace_all<'a>(
     outcomes.into_iter().filter_map(|(change, it)| Some((change, it.err()?))).collect()
 }
 
-fn move_back(root: &OwnedFd, change: &Change) -> io::Result<()> {
-    let (from, name_now) =
-        tree::parent_below(root, change.moved_to.as_ref().unwrap_or(&change.path))?;
+fn move_back(root: &OwnedFd, change: &Change, path_now: &Path) -> io::Result<()> {
+    let (from, name_now) = tree::parent_below(root, path_now)?;
     let (to, name) = tree::parent_below(root, &change.path)?;
     check_saved(&to, name.as_ref(), change.new)?;
     if change.new.is_some() {

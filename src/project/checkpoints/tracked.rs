@@ -2,13 +2,12 @@
 
 use std::collections::BTreeMap;
 use std::os::unix::ffi::OsStrExt;
-use std::path::{Path, PathBuf};
+use std::path::Path;
 use std::sync::OnceLock;
 
 use super::listing::Node;
 use crate::project::Project;
 use crate::project::findings::Survey;
-use crate::project::git::Repository;
 
 /// The size and the time that git knows for each path.
 type Index = BTreeMap<Vec<u8>, [u32; 2]>;
@@ -48,10 +47,9 @@ impl<'a> Tracked<'a> {
         let (top, index) =
             path.ancestors().skip(1).find_map(|it| self.indexes.get_key_value(it))?;
         let read = || {
-            let (Project { root, user_git, .. }, mut entries) = (self.project, Vec::new());
-            let work_tree: PathBuf = root.join(top).components().collect();
-            if let Some(repository) = Repository::at(&work_tree, root) {
-                repository.for_each_tracked(&user_git.home, |entry| {
+            let mut entries = Vec::new();
+            if let Some(repository) = self.project.repository_at(top) {
+                repository.for_each_tracked(&self.project.user_git.home, |entry| {
                     entries.push((entry.path.to_vec(), entry.size_and_time()))
                 });
             }

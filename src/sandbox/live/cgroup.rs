@@ -7,12 +7,12 @@ use std::path::{Path, PathBuf};
 use std::process::{Command, Stdio};
 use std::time::{Duration, Instant};
 
-use rustix::process::{Pid, Signal};
+use rustix::process::Pid;
 
 use super::processes::ProcessTree;
 use crate::error::{Context, Error, Result};
 use crate::policy::Limits;
-use crate::process;
+use crate::process::{self, KillOnDrop};
 use crate::text::{shown, shown_briefly};
 
 const ROOT: &str = "/sys/fs/cgroup";
@@ -24,18 +24,9 @@ pub struct Scope {
     dir: PathBuf,
     /// The processes that it started with: init, any runtime, and the placeholder.
     pub own: Vec<i32>,
-    _placeholder: Placeholder,
-}
-
-/// A process that does nothing. systemd removes a scope as soon as it is empty, and with it the
-/// counts that say why the box has ended.
-struct Placeholder(Pid);
-
-impl Drop for Placeholder {
-    fn drop(&mut self) {
-        let _ = rustix::process::kill_process(self.0, Signal::KILL);
-        let _ = process::wait_for(self.0);
-    }
+    /// A process that does nothing. systemd removes a scope as soon as it is empty, and with it the
+    /// counts that say why the box has ended.
+    _placeholder: KillOnDrop,
 }
 
 /// Fails on a machine that cannot have such a scope. `is_nested`: the app can mount its own cgroup.
@@ -67,7 +58,7 @@ impl Scope {
                 rustix::event::pause();
             }
         };
-        let placeholder = Placeholder(process::fork_tied(idle).context("cannot start a process")?);
+        let placeholder = KillOnDrop(process::fork_tied(idle).context("cannot start a process")?);
         let of_box = || {
             let below = ProcessTree::read().below(first).into_iter().map(|it| it.pid);
             Vec::from_iter(below.chain([first.as_raw_pid()]))

@@ -7,18 +7,18 @@ use std::time::Instant;
 
 use nix::sys::signal::Signal::SIGIO;
 use rustix::event::{PollFd, PollFlags, Timespec};
-use rustix::process::{Pid, Signal};
+use rustix::process::Signal;
 
 use super::watch::Watcher;
 use crate::error::{Context, Error, Result};
 use crate::ipc::channel::Channel;
-use crate::process;
+use crate::process::{self, KillOnDrop};
 use crate::sandbox::mount::masks::Handles;
 use crate::sys::signals::Signals;
 
 /// Dropping it ends the process. It becomes readable only when that has failed.
 pub struct WatchProcess {
-    pid: Pid,
+    _process: KillOnDrop,
     channel: Channel,
 }
 
@@ -42,7 +42,7 @@ impl WatchProcess {
             let _ = rustix::process::pidfd_send_signal(the_box, Signal::KILL);
             1
         };
-        Ok(Self { pid: process::fork_tied(body).context(step)?, channel })
+        Ok(Self { _process: KillOnDrop(process::fork_tied(body).context(step)?), channel })
     }
 
     /// Returns once all masks are in place.
@@ -96,12 +96,5 @@ fn serve(watcher: &mut Watcher<'_>, handles: &Handles, supervisor: &Channel) -> 
 impl AsFd for WatchProcess {
     fn as_fd(&self) -> BorrowedFd<'_> {
         self.channel.as_fd()
-    }
-}
-
-impl Drop for WatchProcess {
-    fn drop(&mut self) {
-        let _ = rustix::process::kill_process(self.pid, Signal::KILL);
-        let _ = process::wait_for(self.pid);
     }
 }
