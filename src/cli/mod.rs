@@ -64,9 +64,9 @@ struct Cli {
 }
 
 const EXIT_STATUS: &str = "\
-run, shell, exec and enter exit as the app did (128+N for signal N), with 124 when its time was \
-up, with 125 when appbox failed, and with 126 or 127 when the command cannot run or is missing. Other \
-commands exit with 0, with 1 on failure, and with 2 on wrong usage.
+run, shell, exec and enter exit as the app did (128+N for signal N), with 125 when appbox \
+failed, and with 126 or 127 when the command cannot run or is missing. The command that started the box \
+exits with 124 when its time was up. Other commands exit with 0, with 1 on failure, and with 2 on wrong usage.
 
 run, shell, exec and explain take flags from $APPBOX_FLAGS too, which so reach an app's shim.";
 
