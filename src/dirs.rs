@@ -118,6 +118,11 @@ impl Dirs {
         self.data.join("lasting-answers")
     }
 
+    /// A directory for each app whose login is hidden.
+    pub fn logins(&self) -> PathBuf {
+        self.data.join("logins")
+    }
+
     /// A directory for each project that has any.
     pub fn checkpoints(&self) -> PathBuf {
         self.data.join("checkpoints")

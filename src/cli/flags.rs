@@ -116,7 +116,10 @@ pub struct Flags {
     /// Use an empty home that is gone when the app exits
     #[arg(long, overrides_with = "ephemeral")]
     ephemeral: bool,
-    /// Start such a home with copies of your settings for the app
+    /// Keep the tokens of the app's login outside the box, and give it placeholders
+    #[arg(long, value_name = "BOOL", num_args = 0..=1, require_equals = true, default_missing_value = "true", hide_possible_values = true, overrides_with = "hide_login")]
+    hide_login: Option<bool>,
+    /// Start a tmpfs home with copies of your settings for the app
     #[arg(long, value_name = "BOOL", num_args = 0..=1, require_equals = true, default_missing_value = "true", hide_possible_values = true, overrides_with = "with_settings")]
     with_settings: Option<bool>,
     /// Use DIR as the project, instead of the work tree around the current directory
@@ -267,6 +270,7 @@ impl Flags {
             }
         }
         layer.home.mode = self.ephemeral.then_some(HomeMode::Tmpfs);
+        layer.home.hide_login = self.hide_login;
         layer.home.with_settings = self.with_settings;
         layer.sandbox.nested = self.nested;
         layer.sandbox.user_tools = self.user_tools;

@@ -171,6 +171,7 @@ pub fn policy_json(policy: &Policy) -> Value {
         "home": {
             "mode": policy.home,
             "login": policy.login,
+            "hide_login": policy.hides_login(),
             "no_export": policy.no_export,
             "settings": policy.settings,
             "elsewhere": policy.elsewhere,
@@ -220,6 +221,7 @@ pub fn policy_json(policy: &Policy) -> Value {
             "files": desktop.files,
         },
         "secrets": secrets,
+        "oauth": policy.oauth,
         "sandbox": { "nested": policy.nested, "user_tools": policy.user_tools, "runtime": policy.runtime, "rootfs": policy.rootfs.as_ref().map_or("host".into(), ToString::to_string) },
     })
 }

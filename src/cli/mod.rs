@@ -163,6 +163,8 @@ enum Command {
     #[command(hide = true, name = "open-link")]
     OpenUrl(open_url::Args),
     #[command(hide = true)]
+    WriteLogin,
+    #[command(hide = true)]
     BoxBuild,
     #[command(hide = true)]
     BoxInit,
@@ -253,6 +255,7 @@ fn dispatch(command: Command, early: Option<FirstProcess>) -> Result<u8> {
     let dirs = &match command {
         Command::BoxBuild => return crate::sandbox::build_after_exec(),
         Command::BoxInit => return crate::sandbox::init_under_runtime(),
+        Command::WriteLogin => return crate::proxy::daemon::login_writer::run().map(|()| 0),
         Command::OpenUrl(args) => return open_url::run(&args),
         Command::GitCheck(args) => return git_check::run(&args).map(|()| 0),
         Command::GitRemote(args) => return git_helpers::remote(&args).map(|()| 0),
@@ -286,7 +289,7 @@ fn dispatch(command: Command, early: Option<FirstProcess>) -> Result<u8> {
         Command::Commits(args) => commits::run(dirs, &args),
         Command::Recover(args) => recover::run(dirs, &args),
         Command::GitStep(args) => git_step::run(&args),
-        Command::BoxBuild | Command::BoxInit | Command::OpenUrl(_) => Ok(()),
+        Command::BoxBuild | Command::BoxInit | Command::WriteLogin | Command::OpenUrl(_) => Ok(()),
         Command::GitCheck(_) | Command::GitRemote(_) | Command::GitSign(_) => Ok(()),
         Command::Rootfs(args) => rootfs::run(dirs, args),
         Command::Ps(args) => boxes::ps(dirs, &args),

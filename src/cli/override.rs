@@ -9,7 +9,7 @@ use crate::launch::{Change, Override, Subject, Told, anchor_patterns};
 use crate::machine::Machine;
 use crate::manifest::{HomeMode, Layer, Preset, Source, parse_override};
 use crate::names::AppName;
-use crate::store;
+use crate::store::{self, hidden_login};
 use crate::text::shown;
 
 #[derive(clap::Args)]
@@ -111,8 +111,15 @@ fn save(
     if changes.command.is_some() && matches!(chosen.subject, Subject::OneShot) {
         return Err(Error::new("--command is for one installed app").kind(ErrorKind::Usage));
     }
+    let is_for_app = matches!(chosen.subject, Subject::App(_));
+    if changes.home.hide_login == Some(true) && is_for_app {
+        chosen.policy_as_saved(&machine)?.check_can_hide_login()?;
+    }
     chosen.save(&machine, &changes, afresh)?;
     output::say(&format!("Saved{place} in {}.", dirs.short(&chosen.file)));
+    if changes.home.hide_login.is_some() {
+        switch_login(&machine, chosen)?;
+    }
     if changes.preset == Some(Preset::Work) {
         let policy = chosen.policy_with(&machine, &changes)?;
         if policy.home == HomeMode::Persistent && !policy.settings.is_empty() {
@@ -123,5 +130,29 @@ fn save(
         }
     }
     report(&chosen.tell_boxes(dirs, &Change { network: changes.network, is_once: false }));
+    Ok(())
+}
+
+/// For one app in all projects, this does not wait for its next launch.
+fn switch_login(machine: &Machine, chosen: &Override) -> Result<()> {
+    let policy = chosen.policy_as_saved(machine)?;
+    if policy.hide_login {
+        output::say(
+            "Hiding a login has been tried only against a mock. Check that your provider's terms allow it.",
+        );
+    }
+    let Subject::App(_) = chosen.subject else {
+        output::say(
+            "It holds from each app's next launch, where `appbox info APP` has a hidden login.",
+        );
+        return Ok(());
+    };
+    if chosen.project.is_some() || policy.home == HomeMode::Tmpfs {
+        return Ok(());
+    }
+    match hidden_login::switch(&machine.dirs, &policy) {
+        Ok(notices) => notices.iter().for_each(|notice| output::notice(notice)),
+        Err(error) => output::notice(&error.within("it holds from the next launch").to_string()),
+    }
     Ok(())
 }

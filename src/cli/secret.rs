@@ -12,8 +12,9 @@ use super::output;
 use crate::dirs::Dirs;
 use crate::error::{Context, Error, ErrorKind, Result};
 use crate::machine::{is_runnable, is_system_directory};
-use crate::names::EnvName;
+use crate::names::{AppName, EnvName, LoginName};
 use crate::secrets::{Value, ask_broker, store};
+use crate::store::hidden_login;
 use crate::text::shown;
 
 #[derive(clap::Args)]
@@ -32,13 +33,13 @@ enum Action {
         #[arg(hide = true, allow_hyphen_values = true)]
         misplaced: Vec<OsString>,
     },
-    /// List the names in the store
+    /// List the names in the store, and the hidden logins as APP/NAME
     List {
         /// Print JSON
         #[arg(long)]
         json: bool,
     },
-    /// Remove a secret from the store
+    /// Remove a secret from the store, or end a hidden login
     Rm {
         /// Its name
         name: String,
@@ -72,13 +73,36 @@ pub fn run(dirs: &Dirs, args: &Args) -> Result<()> {
             output::say(&format!("Stored {name}. Apps that start from now on use it."));
             Ok(())
         }
-        Action::List { json: true } => output::json(&store::names(dirs)),
-        Action::List { json: false } => {
-            store::names(dirs).iter().try_for_each(|name| output::line(name.as_str()))
-        }
-        Action::Rm { name } => store::remove(dirs, &parse_name(name)?),
+        Action::List { json } => list(dirs, *json),
+        Action::Rm { name } => match name
+            .split_once('/')
+            .and_then(|(app, login)| app.parse().ok().zip(login.parse().ok()))
+        {
+            Some((app, login)) => end_login(dirs, &app, &login),
+            None => store::remove(dirs, &parse_name(name)?),
+        },
         Action::Run { name, words } => become_program(name, words),
     }
+}
+
+fn list(dirs: &Dirs, as_json: bool) -> Result<()> {
+    let mut names: Vec<String> = store::names(dirs).iter().map(ToString::to_string).collect();
+    names.extend(hidden_login::all(dirs)?.iter().map(|(app, login)| format!("{app}/{login}")));
+    if as_json {
+        output::json(&names)
+    } else {
+        names.iter().try_for_each(|name| output::line(name))
+    }
+}
+
+fn end_login(dirs: &Dirs, app: &AppName, login: &LoginName) -> Result<()> {
+    if !hidden_login::end(dirs, app, Some(login))? {
+        return Err(
+            Error::new("there is no such hidden login").hint("`appbox secret list` shows them")
+        );
+    }
+    output::say(&format!("Forgot the tokens of {app}/{login}. The provider has not been told."));
+    Ok(())
 }
 
 /// Its error doesn't repeat the text, which may be a value.

@@ -323,6 +323,7 @@ impl Facts {
         hosts.extend(
             policy.secrets_with_values().flat_map(|(name, ..)| policy.hosts_of_secret(name)),
         );
+        hosts.extend(policy.hidden_logins().flat_map(|(_, login)| login.intercepted_hosts()));
         hosts.dedup();
         hosts
     }

@@ -141,12 +141,9 @@ fn files_in(dir: &Path, pattern: &str) -> Vec<PathBuf> {
     fitting.map(|entry| entry.path()).collect()
 }
 
-/// `None` if the file is malformed. Most never mention the key, and are not parsed at all.
+/// `None` if the file is malformed.
 fn values_in(bytes: &[u8], key: &FileKey) -> Option<Vec<String>> {
-    let mentions = |text: &str| {
-        key.key.iter().flat_map(|part| part.split('*')).all(|piece| text.contains(piece))
-    };
-    if str::from_utf8(bytes).is_ok_and(|text| !mentions(text)) {
+    if !key.may_be_in(bytes) {
         return Some(Vec::new());
     }
     let members = Document::parse(Syntax::of(&key.file)?, bytes)?.find(key);

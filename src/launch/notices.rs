@@ -32,10 +32,22 @@ pub fn before(launch: &Launch, home: Option<&Home>) -> Vec<String> {
     });
     let abstract_sockets = (launch.plan.network == NetworkMode::Host && !landlock_has_scopes())
         .then(|| "on the host's network, this kernel cannot keep the app from abstract sockets, such as X11's".into());
+    let mut gateways = launch.policy.gateways.iter().filter(|gateway| gateway.is_elsewhere);
+    let without_login = gateways
+        .next()
+        .filter(|_| {
+            launch.policy.hides_login() && launch.policy.secrets_with_values().next().is_none()
+        })
+        .map(|it| {
+            format!(
+                "a hidden login is not sent to the gateway {}. To send it: --hide-login=false",
+                it.url.authority()
+            )
+        });
     // A stored grant is also for the times when there is no display, or no agent.
     let desktop = &launch.facts.desktop;
     let missing = desktop.missing.iter().filter(|missing| missing.origin == Origin::Flags);
-    [no_project, vanished, passed_over, abstract_sockets, desktop.trouble.clone()]
+    [no_project, vanished, passed_over, abstract_sockets, without_login, desktop.trouble.clone()]
         .into_iter()
         .flatten()
         .chain(missing.map(|missing| missing.value.clone()))

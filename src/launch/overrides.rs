@@ -70,6 +70,10 @@ impl Override {
             .fold(self.project.clone())
     }
 
+    pub fn policy_as_saved(&self, machine: &Machine) -> Result<Policy> {
+        self.policy_with(machine, &read_override(&self.file)?)
+    }
+
     /// Stores `changes` unless no launch could follow, and has running boxes obey the host lists.
     pub fn save(&self, machine: &Machine, changes: &Layer, afresh: bool) -> Result<()> {
         // A preset that the override names lies below it.

@@ -160,6 +160,9 @@ fn policy_for(
         return Err(Error::new("your git fetches, pushes and signs only for a box that commits")
             .hint("use `--git commit`, in a project that the app may write"));
     }
+    if flags.home.hide_login == Some(true) {
+        policy.check_can_hide_login()?;
+    }
     if flags.always_yolo == Some(true) && policy.yolo.is_empty() {
         return Err(Error::new(format!("{} has no yolo mode", policy.app))
             .hint("its manifest would name the arguments: yolo = [\"--flag\"]"));

@@ -4,17 +4,17 @@
 use std::io::IsTerminal;
 
 use super::checkpointer::Checkpointer;
+use super::home::ReadyHome;
 use super::join::{self, Joined};
 use super::limits::check_limits;
 use super::prepared::Launch;
 use super::supervise::{Held, supervise};
 use super::{git, notices, private_files};
 use crate::error::Result;
-use crate::manifest::HomeMode;
 use crate::project::Project;
 use crate::project::review::Review;
 use crate::sandbox::FirstProcess;
-use crate::store::{Home, RunningBox, Use, copies};
+use crate::store::RunningBox;
 
 /// Returns the app's exit status. `notify` is for the few things that the user should know.
 pub fn run(launch: &Launch, early: Option<FirstProcess>, notify: &dyn Fn(&str)) -> Result<u8> {
@@ -35,22 +35,9 @@ pub fn run(launch: &Launch, early: Option<FirstProcess>, notify: &dyn Fn(&str)) 
     let wait_for_checkpoint = || checkpointer.iter().try_for_each(|it| it.wait_for_first(notify));
     held.before_start = Some(&wait_for_checkpoint);
 
-    let mut _mount_points = None;
-    if policy.home == HomeMode::Persistent {
-        if Home::is_being_replaced(&machine.dirs, &policy.app) {
-            notify(&format!(
-                "waiting for another command, which is replacing the home of {}",
-                policy.app
-            ));
-        }
-        let home = held.home.insert(Home::open(&machine.dirs, &policy.app, Use::Shared)?);
-        _mount_points = Some(home.hold_mount_points(machine, &plan.made_in_home())?);
-        for notice in copies::refresh(&home.root()?, &facts.tool_settings.copies) {
-            notify(&notice);
-        }
-    }
+    held.home = ReadyHome::new(launch, notify)?;
     let warnings = facts.record_launch(machine)?;
-    for notice in notices::before(launch, held.home.as_ref()).iter().chain(&warnings) {
+    for notice in notices::before(launch, held.home.home.as_ref()).iter().chain(&warnings) {
         notify(notice);
     }
     facts.project.iter().for_each(Project::make_mount_points);

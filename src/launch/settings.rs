@@ -194,6 +194,14 @@ pub(super) fn check_network(policy: &Policy, facts: &Facts) -> Result<()> {
     if policy.network.value != NetworkMode::Host {
         return Ok(());
     }
+    if policy.hides_login() {
+        return Err(Error::new(
+            "on the host's network there is no proxy to put the hidden login in",
+        )
+        .hint(
+            "use `--network proxy --allow-host '*'`, or let the app read it: --hide-login=false",
+        ));
+    }
     let flags =
         policy.hosts.iter().filter(|layer| layer.origin == Origin::Flags && !layer.deny.is_empty());
     let files = facts.projects().flat_map(|project| &project.files);

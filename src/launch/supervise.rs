@@ -3,6 +3,7 @@
 use std::path::Path;
 
 use super::git_link::Start;
+use super::home::ReadyHome;
 use super::limits::Limiter;
 use super::live::{self, LiveSettings};
 use super::prepared::Launch;
@@ -23,7 +24,7 @@ use crate::project::review::Review;
 use crate::proxy::{self, DaemonConnection, Files, Registration, Traffic};
 use crate::sandbox::backend::{self, Built};
 use crate::sandbox::{FirstProcess, NewSecrets, WatchProcess, Watcher, forward_files};
-use crate::store::{Home, Registered, Turn, note_use};
+use crate::store::{Registered, Turn, note_use};
 use crate::text::stable_hash;
 use crate::tty::{Relay, Terminal};
 
@@ -31,8 +32,7 @@ use crate::tty::{Relay, Terminal};
 #[derive(Default)]
 pub struct Held<'a> {
     pub early: Option<FirstProcess>,
-    /// It stays locked until the box has gone.
-    pub home: Option<Home>,
+    pub home: ReadyHome,
     /// Other launches of the app wait for it, until this box is listed and they can join it.
     pub turn: Option<Turn>,
     pub git_broker: Option<&'a Channel>,
@@ -87,7 +87,7 @@ fn build_and_run(launch: &Launch, held: Held<'_>, notify: &dyn Fn(&str)) -> Resu
     box_fds.extend(published);
     let mut daemon = None;
     if plan.network == NetworkMode::Proxy {
-        let registration = registration(launch, has_user)?;
+        let registration = registration(launch, &home, has_user)?;
         daemon = Some(DaemonConnection::register(&machine.dirs, registration, box_fds)?);
     }
 
@@ -167,12 +167,13 @@ fn note_new_secrets(launch: &Launch, project: &Project, paths: &[&Path]) -> Resu
     Ok(())
 }
 
-fn registration(launch: &Launch, has_user: bool) -> Result<Registration> {
+fn registration(launch: &Launch, home: &ReadyHome, has_user: bool) -> Result<Registration> {
     let ca_files = launch.facts.certificates.iter().flat_map(|trusted| &trusted.files);
     let files = Files {
         log: proxy::log::file_of(&launch.machine.dirs, &launch.policy.app).into(),
         overrides: HostLayer::override_files(&launch.plan.hosts),
         ca_files: ca_files.map(Into::into).collect(),
+        tokens: home.tokens.clone().map(Into::into),
     };
     // A saved setting must not make a script or an editor wait for nobody.
     let ask = &launch.policy.ask;
@@ -189,6 +190,9 @@ fn registration(launch: &Launch, has_user: bool) -> Result<Registration> {
             .collect(),
         files: Sealed::new(&files).context("cannot register the box")?,
         secrets: launch.vault.as_ref().map(|vault| vault.for_hosts.clone()),
+        hidden_logins: (launch.policy.hidden_logins())
+            .map(|(name, login)| (name.clone(), login.clone()))
+            .collect(),
         connections_per_app: launch.config.daemon.connections_per_app.get(),
         idle_seconds: launch.config.daemon.idle_seconds.get(),
     })

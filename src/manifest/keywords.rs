@@ -9,7 +9,7 @@ use crate::text::shown;
 
 macro_rules! keyword {
     ($name:ident { $($variant:ident = $word:literal),+ }) => {
-        #[derive(Debug, Clone, Copy, PartialEq, Eq)]
+        #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
         pub enum $name { $($variant),+ }
 
         impl $name {
@@ -46,6 +46,7 @@ keyword!(NetworkMode { Proxy = "proxy", None = "none", Host = "host" });
 keyword!(Runtime { Native = "native", Bwrap = "bwrap", Runc = "runc", Gvisor = "gvisor" });
 keyword!(Socket { Wayland = "wayland", X11 = "x11", Audio = "audio", Gpu = "gpu", SshAgent = "ssh-agent" });
 keyword!(Preset { Strict = "strict", Work = "work" });
+keyword!(TokenKind { Access = "access_token", Refresh = "refresh_token", Id = "id_token", ApiKey = "api_key" });
 keyword!(FileAccess { Write = "write", Read = "read" });
 
 /// The values of the flag with this name, where it has only a few.

@@ -12,6 +12,7 @@ use super::keywords::{
 };
 use super::limits::LimitsTable;
 use super::lists::{Entry, HostEntry};
+use super::oauth::OAuthTable;
 use super::package::Package;
 use super::path_flag::PathFlag;
 use super::paths::{CacheEntry, PathPattern, RelativePath};
@@ -19,7 +20,7 @@ use super::secret::SecretTable;
 use super::setting::{HomePart, Setting, SettingsPart};
 use super::values::{BranchPattern, CommandLine, Format, Port, ProgramName, Rootfs, Size, Text};
 use crate::error::{Error, Result};
-use crate::names::{AppName, EnvName, HostRule, UserPath};
+use crate::names::{AppName, EnvName, HostRule, LoginName, UserPath};
 
 /// What one source has to say. Whatever it leaves out stays as the layers below had it.
 #[derive(Debug, Clone, Default, Serialize, Deserialize)]
@@ -43,6 +44,7 @@ pub struct Layer {
     pub env: Env,
     pub network: Network,
     pub secrets: BTreeMap<EnvName, SecretTable>,
+    pub oauth: BTreeMap<LoginName, OAuthTable>,
     pub desktop: DesktopTable,
     pub sandbox: Sandbox,
     pub limits: LimitsTable,
@@ -82,6 +84,8 @@ impl Layer {
             || self.network.ask.is_some()
             || !self.network.no_ask.is_empty()
             || self.path_flags.is_some()
+            || !self.oauth.is_empty()
+            || self.home.hide_login.is_some()
             || !self.home.no_export.is_empty()
             || !self.home.settings.is_empty()
             || self.home.with_settings.is_some()
@@ -105,6 +109,7 @@ impl Layer {
 pub struct Home {
     pub mode: Option<HomeMode>,
     pub login: Vec<Entry<HomePart>>,
+    pub hide_login: Option<bool>,
     pub no_export: Vec<Entry<HomePart>>,
     pub settings: Vec<Entry<SettingsPart>>,
     pub with_settings: Option<bool>,

@@ -15,6 +15,7 @@ mod package;
 mod setting;
 mod document;
 mod secret;
+mod oauth;
 mod layer;
 mod edit;
 
@@ -27,12 +28,13 @@ pub use self::edit::{IsInherited, merge_into_override};
 pub use self::host_lists::{HostLists, read_host_lists};
 pub use self::keywords::{
     DotenvMode, FileAccess, GitAccess, HomeMode, NetworkMode, Preset, ProjectAccess, Runtime,
-    Socket, words_for,
+    Socket, TokenKind, words_for,
 };
 pub use self::layer::{Layer, Network as NetworkTable, ProjectFile};
 pub use self::limits::{Cpus, LimitsTable, Processes, Time};
 pub use self::lists::{Entry, HostEntry};
 pub use self::menu_key::MenuKey;
+pub use self::oauth::OAuthTable;
 pub use self::package::{Package, Place};
 pub use self::path_flag::PathFlag;
 pub use self::paths::{CacheEntry, PathPattern, RelativePath};
@@ -119,7 +121,8 @@ impl Manifest {
         let Some(current) = Self::from_catalogue(entry.as_str()).transpose()? else {
             return Ok(layer);
         };
-        let Layer { path_flags, home, project, env, secrets, sandbox, .. } = current.layer;
+        let Layer { path_flags, home, project, env, secrets, oauth, sandbox, .. } = current.layer;
+        layer.oauth = oauth;
         layer.path_flags = path_flags;
         layer.sandbox.user_tools = sandbox.user_tools;
         layer.project.private = project.private;

@@ -76,6 +76,12 @@ impl FileKey {
         path.parent() == Some(dir) && fits_glob(pattern.as_bytes(), name.as_encoded_bytes())
     }
 
+    /// Most files never mention the key, and need not be parsed at all.
+    pub fn may_be_in(&self, content: &[u8]) -> bool {
+        let mut pieces = self.key.iter().flat_map(|part| part.split('*'));
+        str::from_utf8(content).map_or(true, |text| pieces.all(|piece| text.contains(piece)))
+    }
+
     /// The directory, and the pattern for the names in it.
     pub fn place(&self) -> (&Path, &str) {
         let (dir, name) = self.file.rsplit_once('/').unwrap_or(("", &self.file));

@@ -1,4 +1,4 @@
-//! The names of apps and of environment variables.
+//! The names of apps, of environment variables and of logins.
 
 use std::fmt;
 use std::str::FromStr;
@@ -98,3 +98,24 @@ impl fmt::Display for EnvName {
 }
 
 serde_as_text!(EnvName);
+
+/// The `NAME` of an `[oauth.NAME]` table.
+#[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord)]
+pub struct LoginName(AppName);
+
+impl FromStr for LoginName {
+    type Err = Error;
+
+    fn from_str(text: &str) -> Result<Self> {
+        let message = format!("`{}` is not a login's name", shown(text));
+        text.parse().map(Self).map_err(|error| Error { message, ..error })
+    }
+}
+
+impl fmt::Display for LoginName {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.0.fmt(f)
+    }
+}
+
+serde_as_text!(LoginName);

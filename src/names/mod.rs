@@ -13,7 +13,7 @@ mod url;
 pub mod checks;
 
 pub use self::address::AddressClass;
-pub use self::app::{AppName, EnvName};
+pub use self::app::{AppName, EnvName, LoginName};
 pub use self::host::{Host, Target, parse_port};
 pub use self::host_rule::HostRule;
 pub use self::request::{RequestLine, is_method};

@@ -7,6 +7,7 @@ mod hosts;
 mod limits;
 mod paths;
 mod secret;
+mod logins;
 mod summary;
 mod gateways;
 mod secrets;
@@ -33,10 +34,10 @@ pub use self::summary::SummaryLine;
 use crate::error::{Error, Result};
 use crate::manifest::{
     BranchPattern, CacheEntry, DotenvMode, Entry, GitAccess, HomeMode, HomePart, HostEntry, Layer,
-    NetworkMode, NetworkTable, Package, PathFlag, PathPattern, Preset, ProgramName, ProjectAccess,
-    RelativePath, RootName, Runtime, SecretSource, Setting, SettingsPart, Text,
+    NetworkMode, NetworkTable, OAuthTable, Package, PathFlag, PathPattern, Preset, ProgramName,
+    ProjectAccess, RelativePath, RootName, Runtime, SecretSource, Setting, SettingsPart, Text,
 };
-use crate::names::{AppName, EnvName, HostRule, UserPath};
+use crate::names::{AppName, EnvName, HostRule, LoginName, UserPath};
 
 /// In `command` and `env.set`, a directory for this project in the app's home.
 pub const STATE_PLACEHOLDER: &str = "{state}";
@@ -61,6 +62,8 @@ pub struct Policy {
     pub needs: Vec<ProgramName>,
     pub home: HomeMode,
     pub login: Vec<HomePart>,
+    pub hide_login: bool,
+    pub oauth: BTreeMap<LoginName, OAuthTable>,
     /// Other credentials, which `export` leaves out and `--keep-login` does not keep.
     pub no_export: Vec<HomePart>,
     pub settings: Vec<SettingsPart>,
@@ -230,6 +233,8 @@ impl Policy {
             needs: Vec::new(),
             home: HomeMode::Persistent,
             login: Vec::new(),
+            hide_login: false,
+            oauth: BTreeMap::new(),
             no_export: Vec::new(),
             settings: Vec::new(),
             with_settings: false,
@@ -282,6 +287,8 @@ impl Policy {
         replace(&mut self.needs, layer.needs);
         replace(&mut self.home, layer.home.mode);
         add_up(&mut self.login, layer.home.login);
+        replace(&mut self.hide_login, layer.home.hide_login);
+        self.oauth.extend(layer.oauth);
         add_up(&mut self.no_export, layer.home.no_export);
         add_up(&mut self.settings, layer.home.settings);
         replace(&mut self.with_settings, layer.home.with_settings);

@@ -8,8 +8,8 @@ use serde::Serialize;
 use super::origin::Sourced;
 use super::{DesktopPolicy, EnvValue, Policy, ProjectPolicy};
 use crate::manifest::{
-    DotenvMode, Entry, FileAccess, GitAccess, HomeMode, NetworkMode, PathPattern, Place,
-    ProjectAccess,
+    DotenvMode, Entry, FileAccess, GitAccess, HomeMode, NetworkMode, OAuthTable, PathPattern,
+    Place, ProjectAccess,
 };
 use crate::text::{shown, shown_word};
 
@@ -21,6 +21,14 @@ pub enum Permission {
     BeFetchedFrom(String),
     SeeProgram(String),
     KeepLogin(String),
+    ReadLogin(String),
+    UseLogin {
+        name: String,
+        place: String,
+    },
+    MintWithLogin(String),
+    ReadOfTokenReply(String),
+    HoldToken(String),
     Adopt(String),
     GetDirectoryOf(String),
     UseDirectory(String),
@@ -125,6 +133,8 @@ impl Permissions {
             needs,
             home,
             login,
+            hide_login: _,
+            oauth: _,
             no_export,
             settings: own_settings,
             with_settings,
@@ -164,6 +174,7 @@ impl Permissions {
         let mut all = Self::default();
         all.add_project(project);
         all.add_desktop(desktop);
+        all.add_hidden_logins(policy);
         let Self { granted, withheld, settings } = &mut all;
 
         granted.insert(Run(command.clone()));
@@ -299,6 +310,20 @@ impl Permissions {
         }
     }
 
+    fn add_hidden_logins(&mut self, policy: &Policy) {
+        use Permission::*;
+        for (name, table) in policy.hidden_logins() {
+            let OAuthTable { token_url, hosts, refuse, public, stored } = table;
+            for place in hosts.iter().map(ToString::to_string).chain([token_url.to_string()]) {
+                self.granted.insert(UseLogin { name: name.to_string(), place });
+            }
+            self.granted.extend(public.iter().cloned().map(ReadOfTokenReply));
+            self.withheld.insert(ReadLogin(name.to_string()));
+            self.withheld.extend(refuse.iter().map(|rule| MintWithLogin(rule.to_string())));
+            self.withheld.extend(stored.values().flatten().map(|key| HoldToken(key.to_string())));
+        }
+    }
+
     fn add_desktop(&mut self, desktop: &DesktopPolicy) {
         use Permission::*;
         let DesktopPolicy { sockets, talk, open_urls, callback_ports, is_graphical, files } =
@@ -337,6 +362,11 @@ impl fmt::Display for Permission {
             BeFetchedFrom(place) => format!("be fetched from {place}"),
             SeeProgram(name) => format!("see your program {name}"),
             KeepLogin(path) => format!("keep ~/{} through `reset --keep-login`", shown(path)),
+            ReadLogin(name) => format!("read its login {name}"),
+            UseLogin { name, place } => format!("use its hidden login {name} at {}", shown(place)),
+            MintWithLogin(rule) => format!("get another credential from {}", shown(rule)),
+            ReadOfTokenReply(member) => format!("read `{}` in a login's reply", shown(member)),
+            HoldToken(key) => format!("have a real token in ~/{}", shown(key)),
             Adopt(path) => format!("get your ~/{} from `adopt`", shown(path)),
             GetDirectoryOf(flag) => format!("use the directories that you name with {flag}"),
             UseDirectory(path) => format!("use {} as it does the project", shown(path)),

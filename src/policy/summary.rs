@@ -38,6 +38,7 @@ impl Policy {
             listed(when, settings.chain(adopted)),
         ];
         lines.extend(of_home.into_iter().flatten().map(|line| ("Home", line)));
+        lines.extend(self.logins_in_words().into_iter().map(|line| ("Login", line)));
         let of_project =
             self.project_in_words().into_iter().chain(self.more_directories_in_words());
         lines.extend(of_project.map(|line| ("Project", line)));

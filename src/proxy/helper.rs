@@ -1,14 +1,17 @@
-//! The daemon's helper: a process that does the four things for which the daemon is too confined.
+//! The daemon's helper: a process that does the things for which the daemon is too confined.
 //!
 //! It looks names up, since the system's NSS modules may need any file, socket or system call. It
-//! opens logs, reads root certificates, and removes the daemon's socket. It is forked before any
-//! box registers, so it never holds a key. It opens only the [`Files`] that a supervisor has sealed.
+//! opens logs and token files, reads root certificates, starts login writers, and removes the
+//! daemon's socket. It is forked before any box registers, so it never holds a key. It opens only
+//! the [`Files`] that a supervisor has sealed.
 
 use std::ffi::CString;
 use std::fs::File;
 use std::io::{self, Write};
 use std::net::IpAddr;
 use std::os::fd::{AsFd, OwnedFd};
+use std::os::unix::process::CommandExt;
+use std::process::Command;
 
 use nix::sys::signal::{SigSet, Signal};
 use rustix::pipe::{PipeFlags, pipe_with};
@@ -24,6 +27,7 @@ use crate::ipc::Sealed;
 use crate::ipc::channel::Channel;
 use crate::machine::Certificates;
 use crate::process;
+use crate::secrets::oauth::Tokens;
 use crate::sys::resolver;
 use crate::sys::signals::restore_default;
 
@@ -37,6 +41,10 @@ enum Job {
     ReadRoots(Sealed<Files>),
     /// The reply carries the file, unless it cannot be opened.
     OpenLog(Sealed<Files>),
+    /// Likewise.
+    OpenTokens(Sealed<Files>),
+    /// The reply carries a channel to it, unless it cannot be started.
+    StartLoginWriter,
     /// The reply comes once the socket is gone.
     RemoveSocket,
 }
@@ -91,6 +99,16 @@ impl Helper {
         self.channel.receive_descriptor().map(File::from)
     }
 
+    pub fn open_tokens(&self, files: &Sealed<Files>) -> io::Result<File> {
+        self.channel.send(&Job::OpenTokens(files.clone()))?;
+        self.channel.receive_descriptor().map(File::from)
+    }
+
+    pub fn start_login_writer(&self) -> io::Result<Channel> {
+        self.channel.send(&Job::StartLoginWriter)?;
+        self.channel.receive_descriptor().map(Channel::from)
+    }
+
     /// Call it once the daemon has stopped listening.
     pub fn remove_socket(&self) {
         if self.channel.send(&Job::RemoveSocket).is_ok() {
@@ -127,6 +145,15 @@ fn serve(daemon: &Channel, dir: &SocketDir) -> io::Result<()> {
                 let file = files.read().and_then(|files| log::open(files.log.as_ref())).ok();
                 daemon.send_with(&(), file.as_ref().map(File::as_fd).as_slice())?;
             }
+            Job::OpenTokens(files) => {
+                let dir = files.read().ok().and_then(|files| files.tokens);
+                let file = dir.and_then(|dir| File::open(Tokens::file_in(dir.as_ref())).ok());
+                daemon.send_with(&(), file.as_ref().map(File::as_fd).as_slice())?;
+            }
+            Job::StartLoginWriter => {
+                let writer = start_login_writer().ok();
+                daemon.send_with(&(), writer.as_ref().map(Channel::as_fd).as_slice())?;
+            }
             Job::RemoveSocket => {
                 // A socket that stays behind is removed by the next daemon.
                 let _ = dir.remove_dead_socket();
@@ -135,6 +162,16 @@ fn serve(daemon: &Channel, dir: &SocketDir) -> io::Result<()> {
         }
     }
     Ok(())
+}
+
+/// It is a program of its own, in a group of its own, so that it outlives the daemon and us.
+fn start_login_writer() -> io::Result<Channel> {
+    let (ours, theirs) = Channel::pair()?;
+    let mut command = Command::new("/proc/self/exe");
+    command.arg0("appbox").arg("write-login").stdin(OwnedFd::from(theirs)).process_group(0);
+    let mut writer = command.spawn()?;
+    let _ = std::thread::Builder::new().spawn(move || writer.wait());
+    Ok(ours)
 }
 
 /// For work that may hang. If no thread can be had, the pipe closes unanswered.

@@ -4,6 +4,7 @@
 //! while new boxes start another. Raise it whenever a message changes. `Reload`, `Status` and `Stop`
 //! go to daemons of every version, so they and their replies must stay as they are.
 
+use std::collections::BTreeMap;
 use std::ffi::OsString;
 
 use jiff::Timestamp;
@@ -12,13 +13,14 @@ use serde::{Deserialize, Serialize};
 use super::routes::Routes;
 use crate::error::Error;
 use crate::ipc::{Fd, Sealed};
-use crate::manifest::HostLists;
-use crate::names::{AppName, HostRule, Target};
+use crate::manifest::{HostLists, OAuthTable};
+use crate::names::{AppName, HostRule, LoginName, Target};
 use crate::plan::BoxFd;
 use crate::policy::{ClosedHost, HostLayer};
 use crate::secrets::HostSecrets;
+use crate::secrets::oauth::TokenRequest;
 
-pub const VERSION: u32 = 6;
+pub const VERSION: u32 = 7;
 /// The first release's. Such a daemon cuts a box off if its override has a key that it doesn't know.
 pub const STRICT_VERSION: u32 = 2;
 
@@ -115,6 +117,7 @@ pub struct Registration {
     pub no_ask: Vec<HostRule>,
     pub files: Sealed<Files>,
     pub secrets: Option<Sealed<HostSecrets>>,
+    pub hidden_logins: BTreeMap<LoginName, OAuthTable>,
     pub connections_per_app: u32,
     pub idle_seconds: u32,
 }
@@ -126,6 +129,29 @@ pub struct Files {
     pub log: OsString,
     pub overrides: Vec<OsString>,
     pub ca_files: Vec<OsString>,
+    /// The directory with the tokens of its hidden logins.
+    pub tokens: Option<OsString>,
+}
+
+/// What the daemon asks of a login writer, which answers with a `Result<TokenAnswer>`.
+#[derive(Serialize, Deserialize)]
+pub struct TokenJob {
+    pub files: Sealed<Files>,
+    pub name: LoginName,
+    pub login: OAuthTable,
+    pub headers: Vec<(String, String)>,
+    pub request: TokenRequest,
+    /// When the app asked.
+    pub asked: Timestamp,
+    /// A connection to the token endpoint, which the gate has allowed.
+    pub server: Fd,
+}
+
+/// For the app. Its body is JSON, with no real token.
+#[derive(Serialize, Deserialize)]
+pub struct TokenAnswer {
+    pub status: u16,
+    pub body: String,
 }
 
 #[derive(Debug, Serialize, Deserialize)]

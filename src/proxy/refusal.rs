@@ -31,6 +31,8 @@ pub enum Refusal {
         place: String,
         secret: EnvName,
     },
+    /// A request could bring a real credential to a box whose login is hidden, for this reason.
+    HiddenLogin(&'static str),
     Malformed(&'static str),
     TooManyConnections(usize),
     /// Not our refusal: the host could not be reached.
@@ -72,6 +74,7 @@ impl Refusal {
             Self::OtherCredential { place, secret } => {
                 format!("`{place}` holds a credential other than {secret}, which is exclusive")
             }
+            Self::HiddenLogin(why) => format!("the login is hidden, and {why}"),
             Self::Malformed(why) => (*why).into(),
             Self::TooManyConnections(limit) => {
                 format!("the app is at its limit of {limit} open connections")
@@ -105,6 +108,10 @@ impl Refusal {
             Self::ForeignLogin(_) => format!(
                 " Log in outside the box, or allow all of the host, publishing too: {allow}"
             ),
+            Self::HiddenLogin(_) => {
+                " Make a key outside the box, and give it to the app with `appbox secret set`."
+                    .into()
+            }
             Self::CannotIntercept => format!(" Start {app} again."),
             Self::Closed(closed) => format!(
                 " To change that, outside the box: {}; or, for this host alone: {allow}",

@@ -5,6 +5,7 @@
 //! in the environment already.
 
 mod value;
+pub mod oauth;
 mod login_settings;
 mod registry_logins;
 mod broker;
@@ -21,7 +22,6 @@ use serde::{Deserialize, Serialize};
 pub use self::broker::{Broker, ask_broker};
 pub use self::registry_logins::{REGISTRY_PLACEHOLDER, RegistryLogin, registries_with_logins};
 pub use self::value::Value;
-use crate::credentials::KEY_PREFIXES;
 use crate::error::{Context, Error, Result};
 use crate::facts::{Facts, PublicSecrets};
 use crate::ipc::Sealed;
@@ -144,11 +144,9 @@ fn unlock(
 
 /// The same for every run and every value, since apps store it. So it must never change.
 fn placeholder(app: &AppName, name: &EnvName, value: &Value) -> String {
-    let prefixes = list_entries(KEY_PREFIXES)
-        .filter(|prefix| value.0.len() > 2 * prefix.len() && value.0.starts_with(prefix));
     let digest = ring::digest::digest(&ring::digest::SHA256, format!("{app}\0{name}").as_bytes());
     let digits: String = digest.as_ref()[..24].iter().map(|byte| format!("{byte:02x}")).collect();
-    format!("{}appbox{digits}", prefixes.max_by_key(|prefix| prefix.len()).unwrap_or_default())
+    format!("{}appbox{digits}", value.public_prefix())
 }
 
 /// The variables that hold a secret under another name, with its placeholder.

@@ -2,7 +2,9 @@
 
 use serde::{Deserialize, Serialize};
 
+use crate::credentials::KEY_PREFIXES;
 use crate::error::{Error, Result};
+use crate::text::list_entries;
 
 /// A shorter value turns up in other text by chance.
 const MIN_TRACEABLE_BYTES: usize = 8;
@@ -30,6 +32,17 @@ impl Value {
 
     pub fn is_traceable(&self) -> bool {
         self.0.len() >= MIN_TRACEABLE_BYTES
+    }
+
+    /// The start by which apps tell kinds of key apart, if it is a known one.
+    pub fn public_prefix(&self) -> &'static str {
+        self.prefix_among(KEY_PREFIXES)
+    }
+
+    /// The longest entry of `list` that it starts with.
+    pub(super) fn prefix_among(&self, list: &'static str) -> &'static str {
+        let fits = |prefix: &&str| self.0.len() > 2 * prefix.len() && self.0.starts_with(prefix);
+        list_entries(list).filter(fits).max_by_key(|prefix| prefix.len()).unwrap_or_default()
     }
 
     pub fn expose(&self) -> &str {

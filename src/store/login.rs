@@ -60,16 +60,7 @@ impl Login {
     }
 
     fn add_keys(&mut self, root: BorrowedFd<'_>, inside: &Path, key: &FileKey) {
-        let (dir, pattern) = key.place();
-        let real = locate(root, inside, dir).map(|(place, _)| place).unwrap_or_default();
-        let Ok(opened) = tree::open_below(root, &real, OFlags::DIRECTORY) else { return };
-        for entry in std::fs::read_dir(tree::path_of(&opened)).into_iter().flatten().flatten() {
-            if !fits_glob(pattern.as_bytes(), entry.file_name().as_bytes()) {
-                continue;
-            }
-            let Some((place, symlinks)) = locate(root, inside, &dir.join(entry.file_name())) else {
-                continue;
-            };
+        for (place, symlinks) in files_of(root, inside, key) {
             match document_with(root, &place, key) {
                 Some(document) if document.find(key).is_empty() => continue,
                 Some(_) => match self.mixed.iter_mut().find(|file| file.path == place) {
@@ -158,6 +149,20 @@ impl Login {
     }
 }
 
+/// Where each file that `key` names really is, with the symlinks on the way there.
+pub(super) fn files_of(
+    root: BorrowedFd<'_>,
+    inside: &Path,
+    key: &FileKey,
+) -> Vec<(PathBuf, Vec<OsString>)> {
+    let (dir, pattern) = key.place();
+    let real = locate(root, inside, dir).map(|(place, _)| place).unwrap_or_default();
+    let Ok(opened) = tree::open_below(root, &real, OFlags::DIRECTORY) else { return Vec::new() };
+    let entries = std::fs::read_dir(tree::path_of(&opened)).into_iter().flatten().flatten();
+    let fitting = entries.filter(|it| fits_glob(pattern.as_bytes(), it.file_name().as_bytes()));
+    fitting.filter_map(|entry| locate(root, inside, &dir.join(entry.file_name()))).collect()
+}
+
 pub(super) fn read_document(root: impl AsFd, path: &Path, syntax: Syntax) -> Option<Document> {
     let file = tree::open_below(root, path, OFlags::NONBLOCK | OFlags::NOCTTY).ok()?;
     Document::parse(syntax, &tree::read_limited(file, DOCUMENT_LIMIT).ok()?)
@@ -167,7 +172,7 @@ fn document_with(root: BorrowedFd<'_>, path: &Path, key: &FileKey) -> Option<Doc
     read_document(root, path, Syntax::of(&key.file)?)
 }
 
-fn replace_file(root: &File, path: &Path, text: &str) -> Result<()> {
+pub(super) fn replace_file(root: impl AsFd, path: &Path, text: &str) -> Result<()> {
     tree::replace_below(root, path, text.as_bytes())
         .with_context(|| format!("cannot write ~/{}", shown(path)))
 }

@@ -12,6 +12,8 @@ mod usage;
 mod home_swap;
 mod mount_points;
 mod homes;
+mod stored_tokens;
+pub mod hidden_login;
 mod adopt;
 mod programs;
 mod apps;

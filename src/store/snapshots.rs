@@ -130,6 +130,10 @@ impl Snapshot {
         self.dir.join(HOME)
     }
 
+    pub fn open_home(&self) -> Result<File> {
+        File::open(self.home()).context("cannot open the snapshot")
+    }
+
     /// Keeps it from being deleted for as long as the result is open.
     pub fn hold(&self) -> Result<File> {
         LockedDir::share(&self.dir)

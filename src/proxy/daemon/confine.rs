@@ -1,11 +1,16 @@
-//! What confines the daemon.
+//! What confines the daemon, and a login writer.
 //!
 //! Afterwards it can use the descriptors that it is handed, and connect to any internet address,
 //! loopback included. It cannot open a file, run a program, reach a Unix socket or signal a process.
 //! The user's other programs cannot read its memory, and it leaves no core dump.
+//!
+//! A login writer can also use the files in one directory, and can make no socket.
+
+use std::path::Path;
 
 use landlock::{
-    ABI, Access, AccessFs, CompatLevel, Compatible, Ruleset, RulesetAttr, RulesetError, Scope,
+    ABI, Access, AccessFs, CompatLevel, Compatible, PathBeneath, PathFd, Ruleset, RulesetAttr,
+    RulesetCreatedAttr, Scope,
 };
 use rustix::process::{DumpableBehavior, Resource, Rlimit};
 use rustix::thread::CapabilitySet;
@@ -77,6 +82,22 @@ const ALLOWED: &[libc::c_long] = &[
     libc::SYS_sched_getaffinity,
 ];
 
+/// What it takes to replace a file durably.
+const FOR_FILES: &[libc::c_long] = &[
+    libc::SYS_openat,
+    libc::SYS_statx,
+    libc::SYS_flock,
+    libc::SYS_fallocate,
+    libc::SYS_fsync,
+    libc::SYS_fdatasync,
+    #[cfg(target_arch = "x86_64")]
+    libc::SYS_rename,
+    libc::SYS_renameat,
+    #[cfg(target_arch = "x86_64")]
+    libc::SYS_unlink,
+    libc::SYS_unlinkat,
+];
+
 const NOT_EXECUTABLE: Rule = Rule::IfFlag {
     argument: 2,
     flag: libc::PROT_EXEC as u32,
@@ -114,15 +135,16 @@ const fn only(argument: u32, values: &'static [u32]) -> Rule {
     Rule::IfOneOf { argument, values, then: Allow, otherwise: Errno(libc::EPERM) }
 }
 
-pub fn confine() -> Result<()> {
+/// `dir` is a login writer's.
+pub fn confine(dir: Option<&Path>) -> Result<()> {
     let step = "cannot confine the daemon";
     rustix::process::setrlimit(Resource::Core, Rlimit { current: Some(0), maximum: Some(0) })
         .context(step)?;
     rustix::process::set_dumpable_behavior(DumpableBehavior::NotDumpable).context(step)?;
     rustix::thread::set_no_new_privs(true).context(step)?;
     drop_capabilities().context(step)?;
-    apply_landlock().map_err(|error| Error::new(format!("{step} with Landlock: {error}")))?;
-    apply_seccomp().context("cannot confine the daemon with seccomp")
+    apply_landlock(dir).map_err(|error| Error::new(format!("{step} with Landlock: {error}")))?;
+    apply_seccomp(dir.is_some()).context("cannot confine the daemon with seccomp")
 }
 
 /// Root's daemon could otherwise make raw sockets. It keeps the right to a callback port below 1024.
@@ -135,7 +157,7 @@ fn drop_capabilities() -> rustix::io::Result<()> {
 }
 
 /// A ruleset without a rule denies every file. Where the kernel has no Landlock, seccomp alone does.
-fn apply_landlock() -> Result<(), RulesetError> {
+fn apply_landlock(dir: Option<&Path>) -> Result<(), Box<dyn std::error::Error>> {
     let Some(version) = landlock_version() else { return Ok(()) };
     let abi = ABI::from(version as i32);
     let mut ruleset = Ruleset::default()
@@ -144,12 +166,24 @@ fn apply_landlock() -> Result<(), RulesetError> {
     if landlock_has_scopes() {
         ruleset = ruleset.scope(Scope::from_all(abi))?;
     }
-    ruleset.create()?.restrict_self().map(drop)
+    let mut ruleset = ruleset.create()?;
+    if let Some(dir) = dir {
+        let access = AccessFs::ReadFile
+            | AccessFs::WriteFile
+            | AccessFs::Truncate
+            | AccessFs::MakeReg
+            | AccessFs::RemoveFile;
+        ruleset = ruleset
+            .add_rule(PathBeneath::new(PathFd::new(dir)?, access & AccessFs::from_all(abi)))?;
+    }
+    Ok(ruleset.restrict_self().map(drop)?)
 }
 
-fn apply_seccomp() -> std::io::Result<()> {
-    let allowed = ALLOWED.iter().map(|call| (*call as u32, Rule::Always(Allow)));
-    let restricted = RESTRICTED.iter().map(|(call, rule)| (*call as u32, *rule));
+fn apply_seccomp(is_writer: bool) -> std::io::Result<()> {
+    let allowed = ALLOWED.iter().chain(if is_writer { FOR_FILES } else { &[] });
+    let allowed = allowed.map(|call| (*call as u32, Rule::Always(Allow)));
+    let restricted = RESTRICTED.iter().filter(|(call, _)| !is_writer || *call != libc::SYS_socket);
+    let restricted = restricted.map(|(call, rule)| (*call as u32, *rule));
     // On this error, the C library and Rust's fall back from a newer call to an older one.
     let default = Errno(libc::ENOSYS);
     Filter { native: allowed.chain(restricted).collect(), compat: Vec::new(), default }.install()
@@ -163,7 +197,7 @@ mod tests {
     use super::*;
 
     /// Landlock and seccomp each bind only the thread that sets them up.
-    fn in_thread<T: Send>(confine: fn(), attempt: impl FnOnce() -> T + Send) -> T {
+    fn in_thread<T: Send>(confine: impl FnOnce() + Send, attempt: impl FnOnce() -> T + Send) -> T {
         let confined = || {
             rustix::thread::set_no_new_privs(true).unwrap();
             confine();
@@ -187,8 +221,10 @@ mod tests {
             ]
         };
         assert_eq!(in_thread(|| (), attempts), [true; 8]);
-        let confined = in_thread(|| apply_seccomp().unwrap(), attempts);
+        let confined = in_thread(|| apply_seccomp(false).unwrap(), attempts);
         assert_eq!(confined, [true, true, false, false, false, false, false, false]);
+        let writer = in_thread(|| apply_seccomp(true).unwrap(), attempts);
+        assert_eq!(writer, [false, true, false, true, false, false, false, false]);
     }
 
     #[test]
@@ -197,7 +233,12 @@ mod tests {
         let file = dir.path().join("file");
         let attempts = || [std::fs::write(&file, "").is_ok(), std::fs::read(&file).is_ok()];
         assert_eq!(in_thread(|| (), attempts), [true; 2]);
-        let confined = in_thread(|| apply_landlock().unwrap(), attempts);
+        let confined = in_thread(|| apply_landlock(None).unwrap(), attempts);
         assert_eq!(confined, [landlock_version().is_none(); 2]);
+
+        let other = tempfile::tempdir().unwrap();
+        let as_writer_of = |dir: &Path| in_thread(|| apply_landlock(Some(dir)).unwrap(), attempts);
+        assert_eq!(as_writer_of(dir.path()), [true; 2]);
+        assert_eq!(as_writer_of(other.path()), [landlock_version().is_none(); 2]);
     }
 }

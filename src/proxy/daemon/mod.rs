@@ -3,6 +3,7 @@
 //! It parses what boxes send and holds their keys, so it confines itself before it reads a byte.
 
 mod confine;
+pub mod login_writer;
 mod shared;
 mod control;
 
@@ -45,7 +46,7 @@ pub fn run(dirs: &Dirs, on_demand: bool) -> Result<()> {
     let runtime =
         tokio::runtime::Builder::new_current_thread().enable_all().build().context(step)?;
     // Threads that start later inherit this, and there is none yet.
-    confine::confine()?;
+    confine::confine(None)?;
 
     let daemon = Rc::new(Daemon::new(Rc::clone(&helper)));
     let tasks = tokio::task::LocalSet::new();

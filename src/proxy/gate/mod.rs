@@ -99,11 +99,12 @@ impl Client {
         let admitted = Admitted { rule: self.admit(&entry, None).await?, entry: entry.into() };
         self.socket.take();
 
-        // 4. A host is intercepted if a secret or a registry's login is bound to it, or if its rules
+        // 4. A host is intercepted if a secret or a login is bound to it, or if its rules
         // name methods or paths. Any other gets a tunnel.
         let has_login = self.session.registry_logins.iter().any(|login| login.target == *target);
         if self.session.injector(target).has_secrets()
             || has_login
+            || self.session.hidden_logins.concern(target)
             || self.judges_requests_to(target)
         {
             if target.port == 443 && !self.session.tls.can_vouch_for(target) {
@@ -154,6 +155,15 @@ impl Client {
         if rule.is_of_packages() {
             packages::check_credentials(head).map_err(|refusal| entry.refuse(refusal))?;
         }
+
+        // 7. At a hidden login's hosts, no call may mint another credential. A request for its token
+        // endpoint is not sent on: `relay` hands it to a login writer.
+        let logins = &self.session.hidden_logins;
+        if logins.concern(target)
+            && (logins.refuse(target, &request) || overrides_its_method_or_path(head))
+        {
+            return Err(entry.refuse(Refusal::HiddenLogin("this call may mint a lasting key")));
+        }
         Ok(Admitted { entry: entry.into(), rule })
     }
 
@@ -188,7 +198,7 @@ impl Admitted {
         let LogEntry { session, target, .. } = &*self.entry;
         let network = System(&session.quota);
 
-        // 7. Look the name up once, and connect only to addresses that pass, so that no second
+        // 8. Look the name up once, and connect only to addresses that pass, so that no second
         // answer can change them. A public address passes. One of this machine or of a private or
         // link-local network passes only if the user has listed the host in `private_hosts`, or has
         // typed that address into a rule: see `Routes::sort_addresses`. The user's config may send
@@ -196,7 +206,7 @@ impl Admitted {
         // may name an upstream proxy, which does its own look-up: see `Routes::checks_addresses`.
         let dialled = dial::reach(&network, &session.routes, target, &self.rule, mode);
 
-        // 8. The permission lasts only while the rules give it. A later `appbox deny` ends this
+        // 9. The permission lasts only while the rules give it. A later `appbox deny` ends this
         // attempt, and `relay` waits for the same event to cut an open connection.
         tokio::select! {
             biased;

@@ -20,6 +20,7 @@ use crate::proxy::gate::{Admitted, LogEntry, WANTS_LOGIN, packages};
 use crate::proxy::log::Via;
 use crate::proxy::refusal::Refusal;
 use crate::proxy::routes::Route;
+use crate::proxy::state::logins::scrub_tokens;
 use crate::proxy::state::{Offer, ask_for_plain_reply, is_plain_reply};
 use crate::proxy::wire::{Scrubber, Stream, Transport, rewound};
 
@@ -98,7 +99,12 @@ impl Forwarder {
             _ => None,
         };
 
-        let can_splice = !is_secure && !injector.has_secrets() && !entry.is_judged_by_request;
+        let logins = &entry.session.hidden_logins;
+        let tokens = logins.concern(&entry.target).then(|| entry.session.tokens());
+        let can_splice = !is_secure
+            && !injector.has_secrets()
+            && tokens.is_none()
+            && !entry.is_judged_by_request;
         let upgrades = head
             .headers
             .get(header::UPGRADE)
@@ -106,10 +112,14 @@ impl Forwarder {
         drop_hop_by_hop(&mut head.headers, upgrades);
         let login = packages::login_for(entry, &mut head.headers, is_secure);
         injector.check(&head).map_err(refuse)?;
-        let has_secret =
+        let mut has_secret =
             injector.fit_for(is_secure).insert(&mut head, &mut scrubber) || login.is_some();
         if let Some(login) = login {
             packages::log_in(login, &mut head.headers, &mut scrubber);
+        }
+        if let Some(tokens) = &tokens {
+            scrub_tokens(&mut scrubber, &tokens.sets);
+            has_secret |= is_secure && logins.insert(tokens, &entry.target, &mut head);
         }
         readdress(&mut head, &entry.target, is_secure, upstream);
         if !scrubber.is_idle() {
@@ -276,7 +286,7 @@ fn scrub_head(head: &mut response::Parts, scrubber: &mut Scrubber, has_body: boo
     head.headers = scrubbed_headers(&head.headers, scrubber);
 }
 
-fn drop_hop_by_hop(headers: &mut HeaderMap, keeps_upgrade: bool) {
+pub fn drop_hop_by_hop(headers: &mut HeaderMap, keeps_upgrade: bool) {
     let protocol = headers.get(header::UPGRADE).filter(|_| keeps_upgrade).cloned();
     let listed = headers.get_all(header::CONNECTION).iter().filter_map(|value| value.to_str().ok());
     let listed: Vec<String> = listed

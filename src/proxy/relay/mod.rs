@@ -7,6 +7,7 @@ mod body;
 pub mod tunnel;
 mod sender;
 mod forward;
+mod token_endpoint;
 mod http;
 mod intercept;
 

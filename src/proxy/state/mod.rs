@@ -1,6 +1,7 @@
 //! What the daemon holds for each box and each app.
 
 pub mod injector;
+pub mod logins;
 mod quota;
 mod rules;
 mod tls;
@@ -15,4 +16,4 @@ pub use self::injector::{
 pub use self::quota::{Quota, Quotas};
 pub use self::session::{Presence, Session};
 pub use self::socket_source::LOOPBACKS;
-pub use self::tls::{Hello, Offer};
+pub use self::tls::{Hello, Offer, client_config, shake_hands_with};

@@ -8,7 +8,7 @@ use std::rc::Rc;
 use std::sync::Arc;
 
 use rustix::process::{Resource, getrlimit};
-use tokio::sync::Semaphore;
+use tokio::sync::{Mutex, Semaphore};
 
 use crate::proxy::helper::Helper;
 use crate::proxy::log::Writer;
@@ -23,6 +23,8 @@ pub struct Quota {
     pub connections: Cell<usize>,
     pub connection_limit: Cell<usize>,
     pub lookups: Arc<Semaphore>,
+    /// An app has one login writer at a time.
+    pub login_writer: Mutex<()>,
 }
 
 /// By log file, which stands for the app.
@@ -39,6 +41,7 @@ impl Quotas {
                 connections: Cell::new(0),
                 connection_limit: Cell::new(0),
                 lookups: Arc::new(Semaphore::new(LOOKUPS_AT_ONCE)),
+                login_writer: Mutex::default(),
             })
         });
         // A connection takes two descriptors, and a third of them stay free for the other apps.

@@ -10,6 +10,7 @@ use tokio::sync::watch;
 
 use super::fake_ips::FakeIps;
 use super::injector::Injector;
+use super::logins::Logins;
 use super::quota::Quota;
 use super::rules::Rules;
 use super::socket_source::SocketSource;
@@ -25,6 +26,7 @@ use crate::policy::ClosedHost;
 use crate::proxy::log::Record;
 use crate::proxy::protocol::{Files, Overrides, Registration, Wanted};
 use crate::proxy::routes::Routes;
+use crate::secrets::oauth::Tokens;
 use crate::secrets::{HostSecrets, RegistryLogin, Unlocked};
 use crate::sys::readable::Readable;
 
@@ -53,13 +55,14 @@ pub struct Session {
     /// The box's ports that the daemon itself has tried, so that a refusal there is not the app's.
     pub tried_ports: RefCell<HashSet<u16>>,
     pub registry_logins: Vec<RegistryLogin>,
+    pub hidden_logins: Logins,
     /// The first targets that the rules have let it try.
     pub reached: RefCell<Vec<Target>>,
     /// The listeners that are served.
     listeners: watch::Sender<Vec<BoxFd>>,
     sockets: Option<SocketSource>,
     secrets: Vec<Unlocked>,
-    files: Sealed<Files>,
+    pub files: Sealed<Files>,
 
     phase: watch::Sender<Phase>,
     /// Open connections, and listeners that may still let one in.
@@ -98,6 +101,7 @@ impl Session {
             sockets: sockets.context("cannot serve the box's sockets")?,
             secrets,
             registry_logins,
+            hidden_logins: Logins::new(registration.hidden_logins),
             reached: RefCell::default(),
             rules: Rules::new(registration.hosts, registration.files.clone(), supervisor),
             files: registration.files,
@@ -164,6 +168,12 @@ impl Session {
                 .filter(|secret| secret.hosts.iter().any(|rule| rule.allows(target)))
                 .collect(),
         )
+    }
+
+    /// They are read for each request, since another daemon's box may have renewed them. Until the
+    /// app logs in there are none.
+    pub fn tokens(&self) -> Tokens {
+        self.quota.helper.open_tokens(&self.files).and_then(Tokens::parse).unwrap_or_default()
     }
 
     /// The user's gateway on this port of the host's loopback, if a secret is for it.

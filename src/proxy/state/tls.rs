@@ -79,6 +79,46 @@ fn apps_failure(why: Box<dyn Error>) -> Refusal {
     ))
 }
 
+fn servers_failure(why: Box<dyn Error>) -> Refusal {
+    Refusal::Unreachable(format!("TLS failed: {}", why.to_string().escape_default()))
+}
+
+/// `bundle` has the roots, as PEM.
+pub fn client_config(bundle: &[u8]) -> Result<Arc<ClientConfig>, String> {
+    let mut roots = RootCertStore::empty();
+    roots.add_parsable_certificates(CertificateDer::pem_slice_iter(bundle).flatten());
+    let builder =
+        ClientConfig::builder_with_provider(provider(false)).with_safe_default_protocol_versions();
+    let builder = builder.map_err(|error| error.to_string())?;
+    Ok(builder.with_root_certificates(roots).with_no_client_auth().into())
+}
+
+/// Verifies that the server is `host`. Also returns whether it has chosen HTTP/2.
+pub async fn shake_hands_with(
+    config: Arc<ClientConfig>,
+    host: &Host,
+    stream: TcpStream,
+    offer: Offer,
+) -> Result<(Transport, bool), Refusal> {
+    let attempt = async {
+        let name = match host {
+            Host::Name(name) => ServerName::try_from(name.clone())?,
+            Host::Address(address) => (*address).into(),
+        };
+        let protocols = match offer {
+            Offer::Http1 => Vec::new(),
+            Offer::Http2 => vec![HTTP_2.into()],
+            Offer::Either => vec![HTTP_2.into(), HTTP_1[0].into()],
+        };
+        let stream = BufReader::with_capacity(READ_BYTES, stream);
+        let connecting = TlsConnector::from(config).with_alpn(protocols).connect(name, stream);
+        Ok::<_, Box<dyn Error>>(timeout(HANDSHAKE_TIMEOUT, connecting).await??)
+    };
+    let stream = attempt.await.map_err(servers_failure)?;
+    let is_http2 = stream.get_ref().1.alpn_protocol() == Some(HTTP_2);
+    Ok((Transport::Wrapped(Box::new(stream)), is_http2))
+}
+
 /// One box's. All of it is made when first needed.
 pub struct Tls {
     files: Sealed<Files>,
@@ -126,15 +166,7 @@ impl Tls {
     async fn client_config(&self) -> Result<Arc<ClientConfig>, String> {
         let bundle =
             self.helper.read_roots(&self.files).await.map_err(|_| "`ca_files` cannot be read")?;
-        let mut roots = RootCertStore::empty();
-        roots.add_parsable_certificates(CertificateDer::pem_slice_iter(&bundle).flatten());
-        let builder = ClientConfig::builder_with_provider(provider(false))
-            .with_safe_default_protocol_versions();
-        Ok(builder
-            .map_err(|error| error.to_string())?
-            .with_root_certificates(roots)
-            .with_no_client_auth()
-            .into())
+        client_config(&bundle)
     }
 
     /// Also returns whether the server has chosen HTTP/2.
@@ -144,28 +176,9 @@ impl Tls {
         stream: TcpStream,
         offer: Offer,
     ) -> Result<(Transport, bool), Refusal> {
-        let attempt = async {
-            let config =
-                self.towards_servers.get_or_try_init(|| self.client_config()).await?.clone();
-            let name = match host {
-                Host::Name(name) => ServerName::try_from(name.clone())?,
-                Host::Address(address) => (*address).into(),
-            };
-            let protocols = match offer {
-                Offer::Http1 => Vec::new(),
-                Offer::Http2 => vec![HTTP_2.into()],
-                Offer::Either => vec![HTTP_2.into(), HTTP_1[0].into()],
-            };
-            let stream = BufReader::with_capacity(READ_BYTES, stream);
-            let connecting = TlsConnector::from(config).with_alpn(protocols).connect(name, stream);
-            Ok::<_, Box<dyn Error>>(timeout(HANDSHAKE_TIMEOUT, connecting).await??)
-        };
-        let failed = |why: Box<dyn Error>| {
-            Refusal::Unreachable(format!("TLS failed: {}", why.to_string().escape_default()))
-        };
-        let stream = attempt.await.map_err(failed)?;
-        let is_http2 = stream.get_ref().1.alpn_protocol() == Some(HTTP_2);
-        Ok((Transport::Wrapped(Box::new(stream)), is_http2))
+        let config = self.towards_servers.get_or_try_init(|| self.client_config()).await;
+        let config = config.map_err(|why| servers_failure(why.into()))?;
+        shake_hands_with(config.clone(), host, stream, offer).await
     }
 
     /// Whether `target` chooses HTTP/2. A client may open fifty connections at once and then use one,

@@ -1,0 +1,11 @@
+//! Logins whose tokens are kept outside the box.
+
+mod token;
+mod messages;
+mod token_set;
+mod store;
+
+pub use self::messages::{Fields, Grant, MAX_REPLY_BYTES, TokenReply, TokenRequest, error_reply};
+pub use self::store::{TokenStore, Tokens};
+pub use self::token::{Placeholder, Token};
+pub use self::token_set::TokenSet;

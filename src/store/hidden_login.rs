@@ -1,0 +1,173 @@
+//! Moving an app's login out of its home, and back.
+//!
+//! `logins/<app>/` in the data directory says that it is hidden. That changes only under the home's
+//! exclusive lock, so boxes that hide the login never share a home with boxes that don't.
+
+use std::os::fd::{AsFd, OwnedFd};
+use std::path::PathBuf;
+
+use super::homes::{Home, Use};
+use super::snapshots::Snapshot;
+use super::stored_tokens::TokenFile;
+use crate::dirs::{Dirs, create_private};
+use crate::error::{Error, Result};
+use crate::names::{AppName, LoginName};
+use crate::policy::Policy;
+use crate::secrets::oauth::{TokenStore, Tokens};
+use crate::text::some_of;
+use crate::tree::{self, LockedDir};
+
+const MAX_NAMED: usize = 10;
+
+pub fn directory(dirs: &Dirs, app: &AppName) -> PathBuf {
+    dirs.logins().join(app.as_str())
+}
+
+pub fn is_hidden(dirs: &Dirs, app: &AppName) -> bool {
+    directory(dirs, app).exists()
+}
+
+/// For the logins of one run with a tmpfs home. It goes when the result is dropped.
+pub fn directory_for_one_run(dirs: &Dirs) -> Result<LockedDir> {
+    drop(dirs.open_runtime()?);
+    let parent = dirs.runtime.join("logins");
+    tree::sweep(&parent, |_| true);
+    LockedDir::create_numbered(&parent, &std::process::id().to_string())
+}
+
+/// Hides the login or brings it back, as `policy` says, unless that is done. Returns what the user
+/// should know.
+pub fn switch(dirs: &Dirs, policy: &Policy) -> Result<Vec<String>> {
+    let (app, hides) = (&policy.app, policy.hides_login());
+    if is_hidden(dirs, app) == hides {
+        return Ok(Vec::new());
+    }
+    // Of several launches at once, the others must find it done, and not the first one running.
+    let _turn = tree::lock_directory(&dirs.logins())?;
+    if is_hidden(dirs, app) == hides {
+        return Ok(Vec::new());
+    }
+    let step = if hides { "cannot hide the login" } else { "cannot move the hidden login back" };
+    let switch = || {
+        let home = Home::open(dirs, app, Use::Exclusive)?;
+        if hides {
+            create_private(&directory(dirs, app))?;
+            move_out(dirs, policy, &[home.root()?])
+        } else {
+            move_back(dirs, policy, &[home.root()?])
+        }
+    };
+    switch().map_err(|error| error.within(step))
+}
+
+/// Takes any real token out of `homes`, as `adopt` or the app itself may have put one there.
+pub fn move_out(dirs: &Dirs, policy: &Policy, homes: &[OwnedFd]) -> Result<Vec<String>> {
+    let app = &policy.app;
+    let work = || {
+        let mut has_moved = false;
+        for home in homes {
+            if !has_real_token(dirs, policy, home)? {
+                continue;
+            }
+            let mut store = TokenStore::lock(&directory(dirs, app))?;
+            let mut files = TokenFile::all(home.as_fd(), &dirs.home, policy)?;
+            files.retain(TokenFile::has_real_token);
+            for file in &mut files {
+                file.hide(&mut store.tokens)?;
+            }
+            store.save(store.reserve()?)?;
+            files.iter().try_for_each(|file| file.write(home.as_fd()))?;
+            has_moved = true;
+        }
+        Ok(has_moved)
+    };
+    if !tree::despite_modes(work)? {
+        return Ok(Vec::new());
+    }
+    let mut notices = vec![format!("the login of {app} is moved out of its home")];
+    let holders =
+        Snapshot::all(dirs, app).into_iter().filter(|it| is_in_snapshot(dirs, policy, it));
+    let names: Vec<String> = holders.map(|snapshot| snapshot.name).collect();
+    if !names.is_empty() {
+        notices.push(format!(
+            "these snapshots still hold a real token: {}. To delete one: appbox snapshot {app} NAME --delete",
+            some_of(&names, MAX_NAMED)
+        ));
+    }
+    Ok(notices)
+}
+
+fn has_real_token(dirs: &Dirs, policy: &Policy, home: impl AsFd) -> Result<bool> {
+    Ok(TokenFile::all(home.as_fd(), &dirs.home, policy)?.iter().any(TokenFile::has_real_token))
+}
+
+/// Whether it has a real token, or a file that cannot be read and may have one.
+pub fn is_in_snapshot(dirs: &Dirs, policy: &Policy, snapshot: &Snapshot) -> bool {
+    tree::despite_modes(|| has_real_token(dirs, policy, snapshot.open_home()?)).unwrap_or(true)
+}
+
+/// The store goes last, so a kill leaves the login in both places at worst.
+fn move_back(dirs: &Dirs, policy: &Policy, homes: &[OwnedFd]) -> Result<Vec<String>> {
+    let (app, dir) = (&policy.app, directory(dirs, &policy.app));
+    tree::despite_modes(|| {
+        let (store, mut has_moved) = (TokenStore::lock(&dir)?, false);
+        for home in homes {
+            for mut file in TokenFile::all(home.as_fd(), &dirs.home, policy)? {
+                if file.reveal(&store.tokens) {
+                    file.write(home.as_fd())?;
+                    has_moved = true;
+                }
+            }
+        }
+        tree::remove_path(&dir)?;
+        Ok(match (has_moved, store.tokens.sets.is_empty()) {
+            (true, _) => {
+                vec![format!("the login of {app} is back in its home, where it can read it")]
+            }
+            (false, false) => {
+                vec![format!("the home of {app} had no use for its hidden login, which has ended")]
+            }
+            (false, true) => Vec::new(),
+        })
+    })
+}
+
+/// Forgets the tokens of the login `name`, or of all. Returns whether there were any.
+pub fn end(dirs: &Dirs, app: &AppName, name: Option<&LoginName>) -> Result<bool> {
+    if !is_hidden(dirs, app) {
+        return Ok(false);
+    }
+    let dir = directory(dirs, app);
+    let Some(name) = name else {
+        // This needs neither a file that can be read, nor room on the disk.
+        let (_lock, file) = (tree::lock_directory(&dir)?, Tokens::file_in(&dir));
+        let had_any = file.exists();
+        tree::sweep_drafts(&dir);
+        return tree::remove_if_present(&file).map(|()| had_any);
+    };
+    let mut store = TokenStore::lock(&dir)?;
+    let before = store.tokens.sets.len();
+    store.tokens.sets.retain(|set| set.login != *name);
+    store.save(store.reserve()?).map(|()| store.tokens.sets.len() < before)
+}
+
+/// Each app's, by name.
+pub fn all(dirs: &Dirs) -> Result<Vec<(AppName, LoginName)>> {
+    let mut all = Vec::new();
+    for entry in std::fs::read_dir(dirs.logins()).into_iter().flatten().flatten() {
+        let Some(Ok(app)) = entry.file_name().to_str().map(str::parse::<AppName>) else { continue };
+        all.extend(Tokens::read(&entry.path())?.sets.into_iter().map(|it| (app.clone(), it.login)));
+    }
+    all.sort();
+    all.dedup();
+    Ok(all)
+}
+
+/// For one who holds the home's lock, and has called [`switch`] before.
+pub fn check_unchanged(dirs: &Dirs, policy: &Policy) -> Result<()> {
+    if is_hidden(dirs, &policy.app) == policy.hides_login() {
+        return Ok(());
+    }
+    Err(Error::new("another command has just changed whether the login is hidden")
+        .hint("try again"))
+}
