@@ -9,7 +9,7 @@ use std::path::{Path, PathBuf};
 use rustix::fs::{Mode, OFlags};
 
 use crate::error::{Context, Error, Result};
-use crate::names::AppName;
+use crate::names::{AppName, HomeName};
 use crate::text::{project_key, shown, stable_hash};
 
 #[derive(Debug, Clone)]
@@ -57,8 +57,8 @@ impl Dirs {
         self.home.join(".var/app")
     }
 
-    pub fn app_home(&self, app: &AppName) -> PathBuf {
-        self.app_homes().join(app.as_str())
+    pub fn app_home(&self, home: &HomeName) -> PathBuf {
+        self.app_homes().join(home.to_string())
     }
 
     pub fn shims(&self) -> PathBuf {
@@ -181,6 +181,12 @@ impl Dirs {
 
     pub fn network_logs(&self) -> PathBuf {
         self.state.join("network")
+    }
+
+    /// As in "the home of …".
+    pub fn owner_of(&self, home: &HomeName) -> String {
+        let place = home.project.as_ref().map(|project| format!(" in {}", self.short(project)));
+        format!("{}{}", home.app, place.unwrap_or_default())
     }
 
     /// A path for the terminal, with `~` for the home.

@@ -6,7 +6,7 @@ use crate::error::{Error, Result};
 use crate::launch::Override;
 use crate::machine::Machine;
 use crate::manifest::{HomeMode, Layer};
-use crate::names::AppName;
+use crate::names::{AppName, HomeName};
 use crate::policy::Policy;
 use crate::store::{Extent, Settings, users_path};
 use crate::text::{shown, some_of};
@@ -74,7 +74,7 @@ pub fn offer(dirs: &Dirs, policy: &Policy, is_wanted: bool, asks: bool) -> Resul
         listed(&settings)
     );
     if is_wanted || (asks && output::confirm(&question, false).is_ok()) {
-        if policy.home == HomeMode::Persistent {
+        if policy.home != HomeMode::Tmpfs {
             return bring(&machine, policy, &settings);
         }
         let mut changes = Layer::default();
@@ -86,7 +86,7 @@ pub fn offer(dirs: &Dirs, policy: &Policy, is_wanted: bool, asks: bool) -> Resul
         return Ok(());
     }
     let command = match policy.home {
-        HomeMode::Persistent => format!("adopt {app}"),
+        HomeMode::Persistent | HomeMode::Project => format!("adopt {app}"),
         HomeMode::Tmpfs => format!("override {app} --with-settings"),
     };
     output::say(&format!("It starts without your settings. To bring them: appbox {command}"));
@@ -95,7 +95,9 @@ pub fn offer(dirs: &Dirs, policy: &Policy, is_wanted: bool, asks: bool) -> Resul
 
 fn bring(machine: &Machine, policy: &Policy, settings: &Settings) -> Result<()> {
     let app = &policy.app;
-    let kept = homes::lock_to_replace(&machine.dirs, app)?.adopt(settings, policy)?;
+    let kept = homes::lock_to_replace(&machine.dirs, &[HomeName::main(app)])?
+        .main
+        .adopt(settings, policy)?;
     output::say(&format!(
         "Copied {} into the home of {app}, which can read and change its copies. Yours are untouched.",
         listed(settings)
@@ -105,8 +107,11 @@ fn bring(machine: &Machine, policy: &Policy, settings: &Settings) -> Result<()> 
         left_out.dedup();
         output::say(&format!("Left out: {}.", some_of(&left_out, MAX_NAMED)));
     }
+    if policy.home == HomeMode::Project && !policy.adopt.is_empty() {
+        output::say("Its projects' homes get only what `home.settings` and `home.login` name.");
+    }
     homes::say_how_to_undo(app, &kept, settings.has_any_of(&policy.login));
-    Ok(())
+    homes::hide_login_if_wanted(&machine.dirs, app)
 }
 
 fn has_login(machine: &Machine, policy: &Policy) -> bool {

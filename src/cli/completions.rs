@@ -6,7 +6,7 @@ use super::{Cli, boxes, output};
 use crate::dirs::Dirs;
 use crate::error::Result;
 use crate::manifest::Manifest;
-use crate::store::{Installed, RunningBox, Snapshot};
+use crate::store::{Installed, RunningBox, Snapshot, markers};
 
 #[derive(Clone, Copy, clap::ValueEnum)]
 enum Shell {
@@ -98,7 +98,7 @@ fn values(dirs: &Dirs, command: &Command, argument: &Arg, operands: &[&str]) -> 
             let snapshots = operands
                 .first()
                 .and_then(|app| app.parse().ok())
-                .map(|app| Snapshot::all(dirs, &app));
+                .map(|app| Snapshot::of(dirs, &markers::homes_of(dirs, &app)));
             snapshots.into_iter().flatten().map(|snapshot| snapshot.name).collect()
         }
         (.., "APP|ID") => {

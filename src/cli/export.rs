@@ -15,7 +15,7 @@ use crate::launch::paths_of_copies;
 use crate::machine::Machine;
 use crate::manifest::HomeMode;
 use crate::names::AppName;
-use crate::store::{Export, Home, Login, copies, write_export};
+use crate::store::{Export, ExportedHome, Home, Homes, Login, copies, write_export};
 use crate::text::{byte_size, shown, some_of};
 use crate::tree::{self, DraftFile};
 
@@ -37,49 +37,67 @@ pub struct Args {
     app: AppName,
     /// The file to write, a .tar.zst; or - for standard output
     file: PathBuf,
+    #[command(flatten)]
+    which: homes::Which,
 }
 
 pub fn run(dirs: &Dirs, args: &Args) -> Result<()> {
     let app = &args.app;
     let (installed, policy) = homes::installed_policy(dirs, app)?;
-    let has_home = policy.home == HomeMode::Persistent && Home::was_made(dirs, app);
-    let home = has_home.then(|| homes::lock_to_read(dirs, app)).transpose()?;
-    let root = home.as_ref().map(Home::root).transpose()?;
+    let machine = Machine::survey(dirs)?;
+    let names = args.which.homes(dirs, app)?;
+    let has_home = policy.home != HomeMode::Tmpfs && Home::was_made(dirs, &names[0]);
+    homes::hide_login_if_wanted(dirs, app)?;
+    let homes = has_home.then(|| homes::lock_to_read(dirs, &names)).transpose()?;
+    homes.iter().try_for_each(|homes| homes.sync(&policy))?;
     let mut left_out = [&policy.login[..], &policy.no_export].concat();
     let names_none = left_out.is_empty();
     for path in LOGINS_OF_TOOLS {
         left_out.push(path.parse()?);
     }
-    let login = root
-        .as_ref()
-        .map(|root| Login::find(root, &dirs.home, &left_out))
-        .transpose()?
-        .unwrap_or_default();
-    let mut caches = policy.cache_paths();
-    caches.extend(root.iter().flat_map(|root| copies::unchanged(root, paths_of_copies())));
-    let write = |to: &File| {
-        tree::despite_modes(|| write_export(&installed, root.as_ref(), &login, &caches, to))
-    };
+    let (mut exported, mut projects) = (Vec::new(), Vec::new());
+    for home in homes.iter().flat_map(Homes::chosen) {
+        // The first is the archive's `home/`, whichever it is.
+        if let Some(project) = home.name.project.as_deref().filter(|_| !exported.is_empty()) {
+            projects.push(project.strip_prefix(&machine.home.real).unwrap_or(project));
+        }
+        let (root, mut caches) = (home.root()?, policy.cache_paths());
+        caches.extend(copies::unchanged(&root, paths_of_copies()));
+        exported.push(ExportedHome {
+            login: Login::find(&root, &dirs.home, &left_out)?,
+            root,
+            caches,
+        });
+    }
+    let write =
+        |to: &File| tree::despite_modes(|| write_export(&installed, &exported, &projects, to));
     let bytes = match args.file.as_os_str() == "-" {
         true if io::stdout().is_terminal() => {
             Err(Error::new("standard output is a terminal").hint("name a file"))
         }
         true => write(&io::stdout().as_fd().try_clone_to_owned().context("cannot write")?.into()),
-        false => replace_file(&Machine::survey(dirs)?, &args.file, write),
+        false => replace_file(&machine, &args.file, write),
     }
     .map_err(|error| error.within(format!("cannot export to {}", shown(&args.file))))?;
 
-    let login = match (names_none, login.is_empty()) {
+    let mut logins = Vec::new();
+    for name in exported.iter().flat_map(|home| home.login.names()) {
+        if !logins.contains(&name) {
+            logins.push(name);
+        }
+    }
+    let login = match (names_none, logins.is_empty()) {
         (true, false) => format!(
             "Its manifest names no login, so only these are left out: {}.",
-            some_of(&login.names(), 10)
+            some_of(&logins, 10)
         ),
-        (false, false) => format!("Its login is left out: {}.", some_of(&login.names(), 10)),
+        (false, false) => format!("Its login is left out: {}.", some_of(&logins, 10)),
         (true, _) => "Its manifest names no login, so if it has one, that is in there.".into(),
         (false, _) => "It has no login where its manifest says, so nothing is left out.".into(),
     };
     output::say(&format!(
-        "Exported the manifest and home of {app} ({}). {login}",
+        "Exported the manifest and home of {} ({}). {login}",
+        homes::owner_of(dirs, &names),
         byte_size(bytes)
     ));
     if dirs.override_file(Some(app)).exists() {

@@ -113,6 +113,9 @@ pub struct Flags {
     /// End it after this long, as in 2h, and exit with 124
     #[arg(long, value_name = "TIME", overrides_with = "time")]
     time: Option<String>,
+    /// persistent (one home for all projects), project (one for each), or tmpfs (as --ephemeral)
+    #[arg(long, value_name = "MODE", overrides_with_all = ["home", "ephemeral"])]
+    home: Option<String>,
     /// Use an empty home that is gone when the app exits
     #[arg(long, overrides_with = "ephemeral")]
     ephemeral: bool,
@@ -269,7 +272,9 @@ impl Flags {
                 }
             }
         }
-        layer.home.mode = self.ephemeral.then_some(HomeMode::Tmpfs);
+        layer.home.mode = all("--home", self.home.as_slice())?
+            .pop()
+            .or(self.ephemeral.then_some(HomeMode::Tmpfs));
         layer.home.hide_login = self.hide_login;
         layer.home.with_settings = self.with_settings;
         layer.sandbox.nested = self.nested;

@@ -4,6 +4,10 @@ use std::fs::File;
 use std::io::Read;
 use std::path::{Path, PathBuf};
 
+use jiff::Timestamp;
+use rustix::fs::OFlags;
+use rustix::io::Errno;
+
 use super::progress::Meter;
 use super::proposal::{present, say_what_remains};
 use super::{homes, output};
@@ -13,9 +17,9 @@ use crate::error::{Context, Error, Result};
 use crate::install::Proposal;
 use crate::machine::Machine;
 use crate::manifest::{HomeMode, Size};
-use crate::names::AppName;
-use crate::store::{Export, Home, Installed, Replaced, RunningBox};
-use crate::text::shown;
+use crate::names::{AppName, HomeName};
+use crate::store::{Automatic, Export, Home, Installed, Replaced, RunningBox};
+use crate::text::{counted, shown};
 use crate::tree;
 
 #[derive(clap::Args)]
@@ -43,7 +47,7 @@ pub fn run(dirs: &Dirs, args: &Args) -> Result<()> {
     let mut proposal = Proposal::new(&machine, candidate)?;
     proposal.find_program()?;
     RunningBox::refuse_any_of(dirs, &name)?;
-    let had_home = Home::was_made(dirs, &name);
+    let had_home = Home::was_made(dirs, &HomeName::main(&name));
     let question = match had_home || Installed::exists(dirs, &name) {
         true => format!(
             "Replace the manifest and home of your {name}? (`--as NAME` would put this beside it.)"
@@ -57,21 +61,13 @@ pub fn run(dirs: &Dirs, args: &Args) -> Result<()> {
     // Before the home changes, since this is what a full disk could stop.
     let staged = proposal.app.stage(dirs)?;
     let mut replaced = Replaced::default();
-    if proposal.policy.home == HomeMode::Persistent {
+    let projects = export.projects.len();
+    if proposal.policy.home != HomeMode::Tmpfs {
         let limits = Limits {
             bytes: args.max_size.map_or(Limits::USUAL.bytes, |size| size.0),
             ..Limits::USUAL
         };
-        let home = homes::lock_to_replace(dirs, &name)?;
-        // By the manifest that is there: the archive has no say in what is lost.
-        let caches = homes::caches(dirs, &name);
-        let unpack =
-            |new: &File| tree::despite_modes(|| export.unpack_home(new, limits)).map_err(in_file);
-        match home.replace(Some("import"), &caches, unpack) {
-            Ok(outcome) => replaced = outcome,
-            Err(error) if had_home => return Err(error),
-            Err(error) => return home.delete_leaving_snapshots().and(Err(error)),
-        }
+        replaced = replace_homes(&machine, &name, export, limits, &in_file)?;
     } else if export.has_home() {
         output::notice(&format!(
             "{name} keeps no home here, so the one in the archive is not unpacked"
@@ -83,11 +79,63 @@ pub fn run(dirs: &Dirs, args: &Args) -> Result<()> {
     }
     homes::say_how_to_undo(&name, &replaced, false);
     committed?;
+    if projects > 0 && proposal.policy.home == HomeMode::Persistent {
+        output::say(&format!(
+            "It has homes for {} too. To use them: appbox override {name} --home project",
+            counted(projects, "project")
+        ));
+    }
     if before.is_some_and(|before| !before.is_same_version(&proposal.app)) {
         output::say(&format!("To get your manifest back: appbox update {name} --rollback"));
     }
     say_what_remains(&proposal);
     Ok(())
+}
+
+/// All of the archive is unpacked before any home changes.
+fn replace_homes(
+    machine: &Machine,
+    app: &AppName,
+    export: Export,
+    limits: Limits,
+    in_file: &dyn Fn(Error) -> Error,
+) -> Result<Replaced> {
+    let (dirs, mut names) = (&machine.dirs, vec![HomeName::main(app)]);
+    for project in &export.projects {
+        let name = HomeName::new(app, Some(&machine.home.real.join(project)));
+        if names.contains(&name) {
+            return Err(in_file(Error::new("it has two homes for one project")));
+        }
+        names.push(name);
+    }
+    let homes = homes::lock_to_replace(dirs, &names)?;
+    // By the manifest that is there: the archive has no say in what is lost.
+    let (why, caches) = (Automatic::new(dirs, app, "import"), homes::caches(dirs, app));
+    let (aside, mut replaced) =
+        (format!(".appbox-projects-{}", Timestamp::now()), Replaced::default());
+    let mut is_unpacked = false;
+    let outcome = homes.main.replace(Some(&why), &caches, |new| {
+        tree::despite_modes(|| export.unpack_home(new, aside.as_ref(), limits)).map_err(in_file)?;
+        is_unpacked = true;
+        for (number, home) in homes.of_projects.iter().enumerate() {
+            let place = Path::new(&aside).join(number.to_string());
+            let copy = |own: &File| match tree::open_below(new, &place, OFlags::DIRECTORY) {
+                // An empty home has no member.
+                Err(Errno::NOENT) => Ok(()),
+                opened => tree::copy_tree(opened.context("it is damaged")?, own, |_| true),
+            };
+            replaced
+                .add(home.replace(Some(&why), &caches, |own| tree::despite_modes(|| copy(own)))?);
+        }
+        tree::remove_path(&tree::path_of(new).join(&aside))
+    });
+    if outcome.is_err() && (!is_unpacked || homes.main.is_new) {
+        for home in homes.of_projects.into_iter().chain([homes.main]).filter(|home| home.is_new) {
+            home.delete_leaving_snapshots()?;
+        }
+    }
+    replaced.add(outcome?);
+    Ok(replaced)
 }
 
 /// An archive, or for `-` standard input.
@@ -96,11 +144,10 @@ pub fn open(path: &Path) -> Result<Box<dyn Read>> {
         return Ok(Box::new(std::io::stdin()));
     }
     // Without waiting for a FIFO that has no writer.
-    let flags =
-        rustix::fs::OFlags::NONBLOCK | rustix::fs::OFlags::NOCTTY | rustix::fs::OFlags::CLOEXEC;
+    let flags = OFlags::NONBLOCK | OFlags::NOCTTY | OFlags::CLOEXEC;
     let file =
         rustix::fs::open(path, flags, rustix::fs::Mode::empty()).context("cannot open it")?;
-    rustix::fs::fcntl_setfl(&file, rustix::fs::OFlags::empty()).context("cannot open it")?;
+    rustix::fs::fcntl_setfl(&file, OFlags::empty()).context("cannot open it")?;
     if tree::type_of(&file) == Ok(rustix::fs::FileType::Directory) {
         return Err(Error::new("it is a directory").hint("name the file that `export` wrote"));
     }

@@ -7,13 +7,13 @@ use std::path::{Path, PathBuf};
 use serde_json::{Value, json};
 
 use super::output;
-use super::usage::Usage;
+use super::usage::{ProjectHome, Usage};
 use crate::desktop::{self, Reach};
 use crate::dirs::Dirs;
 use crate::error::Result;
 use crate::launch::{Subject, Waiting, policy_here};
 use crate::machine::{Machine, Program};
-use crate::manifest::{Entry, HomeMode, HostEntry, Layer, Manifest, PathPattern};
+use crate::manifest::{Entry, HostEntry, Layer, Manifest, PathPattern};
 use crate::names::AppName;
 use crate::policy::{
     EnvValue, HostLayer, HostRules, ListedRule, Policy, Secret, Sourced, SummaryLine,
@@ -117,7 +117,8 @@ impl Description {
             "fetched_from": fetched.as_ref().map(|fetched| fetched.source.place.to_string()),
             "usage": Usage::of(&machine.dirs, fetched.as_ref(), &policy.app),
             "manifest": manifest_file.as_deref().map(text),
-            "home": (policy.home == HomeMode::Persistent).then(|| text(&machine.dirs.app_home(&policy.app))),
+            "home": policy.home_name().map(|name| text(&machine.dirs.app_home(&name))),
+            "project_homes": ProjectHome::all(&machine.dirs, &policy.app),
             "shim": manifest_file.as_ref().map(|_| text(&desktop::shim_file(&machine.dirs, &policy.app))),
             "shim_on_path": matches!(desktop::reach(machine, &policy.app), Reach::Shim),
             "waiting": waiting.collect::<Vec<_>>(),

@@ -11,8 +11,8 @@ use crate::install::Proposal;
 use crate::launch::{Change, Override, learn_registries};
 use crate::machine::Machine;
 use crate::manifest::{Layer, Manifest, NetworkMode, Preset, ProjectAccess};
-use crate::names::AppName;
-use crate::store::{Home, Installed, Provenance};
+use crate::names::{AppName, HomeName};
+use crate::store::{Home, Installed, OverrideCopies, Provenance};
 use crate::text::{nearest, shown};
 
 #[derive(clap::Args)]
@@ -23,6 +23,9 @@ pub struct Args {
     /// Install it under another name, with a home of its own
     #[arg(long = "as", value_name = "NAME")]
     name: Option<AppName>,
+    /// Start that profile with copies of the overrides that you have for APP
+    #[arg(long, value_name = "APP", requires = "name")]
+    from: Option<AppName>,
     /// strict (only what the manifest asks for), or work (also packages, asking, commits, checkpoints and your settings)
     #[arg(long, value_name = "NAME")]
     preset: Option<Preset>,
@@ -50,7 +53,18 @@ pub fn run(dirs: &Dirs, args: &Args) -> Result<()> {
         candidate.record.provenance = before.record.provenance;
     }
     let machine = Machine::survey(dirs)?;
+    let copies =
+        args.from.as_ref().map(|from| OverrideCopies::new(dirs, from, &name)).transpose()?;
     let mut proposal = Proposal::new(&machine, candidate)?;
+    if let Some(copies) = &copies {
+        proposal.start_from(copies.for_all_projects()?)?;
+        for file in copies.for_single_projects() {
+            output::say(&format!(
+                "For one project alone, it also gets a copy of {}.",
+                dirs.short(file)
+            ));
+        }
+    }
     match args.fetch {
         false => proposal.find_program()?,
         true if proposal.policy.sources.is_empty() => {
@@ -62,11 +76,12 @@ pub fn run(dirs: &Dirs, args: &Args) -> Result<()> {
         true => {}
     }
     let verb = if Installed::exists(dirs, &name) { "Reinstall" } else { "Install" };
-    let is_first = !Installed::exists(dirs, &name) && !Home::was_made(dirs, &name);
+    let is_first = !Installed::exists(dirs, &name) && !Home::was_made(dirs, &HomeName::main(&name));
     let had_work = proposal.policy.preset == Preset::Work;
     let preset = agree(&mut proposal, args, &format!("{verb} {name}?"), is_first)?;
 
     proposal.fetch_if_missing(&Meter::new())?;
+    copies.iter().try_for_each(OverrideCopies::write)?;
     proposal.commit()?;
     let version =
         proposal.app.record.fetched.as_ref().map(|fetched| format!(" {}", fetched.version));

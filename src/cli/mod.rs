@@ -41,6 +41,7 @@ mod checkpoint_choice;
 mod comparison;
 mod changes;
 mod undo;
+mod restore;
 mod snapshot;
 mod import;
 mod install;
@@ -95,9 +96,9 @@ enum Command {
     /// Validate a manifest
     Check(check::Args),
     /// Save a copy of an app's home, or list or delete such copies
-    Snapshot(snapshot::SnapshotArgs),
+    Snapshot(snapshot::Args),
     /// Put a snapshot in the place of an app's home, saving that first
-    Restore(snapshot::RestoreArgs),
+    Restore(restore::Args),
     /// Write an app's manifest and home, without its login, to a file
     Export(export::Args),
     /// Install an app with its home from an export
@@ -116,7 +117,7 @@ enum Command {
     Discard(review::DiscardArgs),
     /// List an app's commits that were kept aside or still wait, or bring them onto your branch
     Commits(commits::Args),
-    /// Get the commits of a box that was killed, or work that waits for a project that has moved
+    /// Get the commits of a box that was killed, or the work, checkpoints and homes of a project that has moved
     Recover(recover::Args),
     /// List the running boxes, with their memory, CPU and listening ports
     Ps(boxes::PsArgs),
@@ -276,8 +277,8 @@ fn dispatch(command: Command, early: Option<FirstProcess>) -> Result<u8> {
         Command::Install(args) => install::run(dirs, &args),
         Command::Update(args) => update::run(dirs, &args),
         Command::Search(args) => search::run(dirs, &args),
-        Command::Snapshot(args) => snapshot::snapshot(dirs, &args),
-        Command::Restore(args) => snapshot::restore(dirs, &args),
+        Command::Snapshot(args) => snapshot::run(dirs, &args),
+        Command::Restore(args) => restore::run(dirs, &args),
         Command::Export(args) => export::run(dirs, &args),
         Command::Import(args) => import::run(dirs, &args),
         Command::Adopt(args) => adopt::run(dirs, &args),

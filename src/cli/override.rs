@@ -9,7 +9,7 @@ use crate::launch::{Change, Override, Subject, Told, anchor_patterns};
 use crate::machine::Machine;
 use crate::manifest::{HomeMode, Layer, Preset, Source, parse_override};
 use crate::names::AppName;
-use crate::store::{self, hidden_login};
+use crate::store::{self, hidden_login, markers};
 use crate::text::shown;
 
 #[derive(clap::Args)]
@@ -120,9 +120,20 @@ fn save(
     if changes.home.hide_login.is_some() {
         switch_login(&machine, chosen)?;
     }
+    match changes.home.mode.filter(|_| is_for_app) {
+        Some(HomeMode::Project) => output::say(
+            "A project's home starts with the app's login and settings. Its history so far stays in its main home, which runs without a project use.",
+        ),
+        Some(HomeMode::Persistent) if markers::homes_of(dirs, &chosen.subject.name()).len() > 1 => {
+            output::say(
+                "The homes of its projects stay, with their history. `appbox list` shows them.",
+            )
+        }
+        _ => {}
+    }
     if changes.preset == Some(Preset::Work) {
         let policy = chosen.policy_with(&machine, &changes)?;
-        if policy.home == HomeMode::Persistent && !policy.settings.is_empty() {
+        if policy.home != HomeMode::Tmpfs && !policy.settings.is_empty() {
             output::say(&format!(
                 "Its home stays as it is. To bring your settings: appbox adopt {}",
                 policy.app

@@ -5,6 +5,7 @@ use crate::desktop::{self, Reach, Shell};
 use crate::error::Result;
 use crate::install::Proposal;
 use crate::manifest::Preset;
+use crate::names::HomeName;
 use crate::store::Home;
 use crate::text::shown;
 
@@ -49,8 +50,9 @@ pub fn say_what_remains(proposal: &Proposal<'_>) {
     }) {
         output::say(&format!("It also needs `{missing}`, which is not on PATH: install that too."));
     }
-    if Home::has_vanished(&machine.dirs, name) {
-        output::notice(&Home::vanished(&machine.dirs, name).to_string());
+    let home = HomeName::main(name);
+    if Home::has_vanished(&machine.dirs, &home) {
+        output::notice(&Home::vanished(&machine.dirs, &home).to_string());
     }
     if desktop::has_mime_types(&machine.dirs, name) {
         output::say(

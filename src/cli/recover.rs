@@ -2,13 +2,14 @@
 
 use std::path::{Path, PathBuf};
 
-use super::{flags, output};
+use super::{flags, homes, output};
 use crate::dirs::Dirs;
 use crate::error::{Error, Result};
-use crate::launch::{self, Waiting};
+use crate::launch::{self, Launch, Waiting};
 use crate::machine::{Machine, resolve};
 use crate::names::AppName;
 use crate::project::checkpoints::Store;
+use crate::store::{Homes, markers};
 use crate::text::shown;
 
 #[derive(clap::Args)]
@@ -26,11 +27,13 @@ pub fn run(dirs: &Dirs, args: &Args) -> Result<()> {
         // A directory that is still there may be another project, with checkpoints of its own.
         let gone = resolve(&typed_path(machine, old)?).ok().filter(|it| !it.exists);
         let store = Store::of(dirs, &project.root);
+        let has_homes =
+            gone.as_ref().map(|it| bring_homes(&launch, &it.real)).transpose()? == Some(true);
         if gone.map(|it| Store::of(dirs, &it.real).move_to(&store)).transpose()? == Some(true) {
             output::say("This project has its checkpoints again.");
-        } else if moved.is_empty() {
+        } else if moved.is_empty() && !has_homes {
             return Err(Error::new(format!("no work waits for {}", shown(old)))
-                .hint("`appbox list` names all that does"));
+                .hint("`appbox list` names all that does; homes and checkpoints come only from a directory that is gone"));
         }
         // By its record, `list` knows where a layer belongs.
         machine.tainted.update(&project.root, |_| {})?;
@@ -54,6 +57,19 @@ pub fn run(dirs: &Dirs, args: &Args) -> Result<()> {
         output::say("No work waits for this project. `appbox list` names what waits for others.");
     }
     Ok(())
+}
+
+/// Gives this project each app's home for the project at `old`. Returns whether there was any.
+fn bring_homes(launch: &Launch, old: &Path) -> Result<bool> {
+    let (dirs, mut all) = (&launch.machine.dirs, markers::all(&launch.machine.dirs));
+    all.retain(|home| home.project.as_deref() == Some(old));
+    let Some(project) = &launch.policy.here else { return Ok(false) };
+    for home in &all {
+        let replaced = Homes::hand_over(dirs, home, project)?;
+        output::say(&format!("This project has its home of {} again.", home.app));
+        homes::say_how_to_undo(&home.app, &replaced, false);
+    }
+    Ok(!all.is_empty())
 }
 
 /// Returns whether `dir` is gone, and had work of the app's waiting for it.

@@ -1,19 +1,17 @@
-//! `snapshot` and `restore`.
-
-use std::fs::File;
+//! `snapshot`.
 
 use serde_json::json;
 
 use super::{homes, output};
 use crate::dirs::Dirs;
-use crate::error::{Context, Error, Result};
-use crate::names::AppName;
-use crate::store::{Home, Installed, Login, NewSnapshot, Snapshot, SnapshotName, Use};
-use crate::text::{byte_size, local_time, some_of};
+use crate::error::Result;
+use crate::names::{AppName, HomeName};
+use crate::store::{NewSnapshot, Snapshot, SnapshotName};
+use crate::text::{byte_size, local_time};
 use crate::tree;
 
 #[derive(clap::Args)]
-pub struct SnapshotArgs {
+pub struct Args {
     /// The app, installed or not
     app: AppName,
     /// What to call it; by default, the time
@@ -28,59 +26,57 @@ pub struct SnapshotArgs {
     /// Print JSON
     #[arg(long, conflicts_with = "delete")]
     json: bool,
+    #[command(flatten)]
+    which: homes::Which,
 }
 
-#[derive(clap::Args)]
-pub struct RestoreArgs {
-    /// The app, installed or not
-    app: AppName,
-    /// The snapshot; by default, the newest
-    #[arg(value_name = "NAME")]
-    snapshot: Option<SnapshotName>,
-    /// Take the snapshot's login too, which may have expired, instead of keeping the current one
-    #[arg(long)]
-    with_login: bool,
-    /// Don't ask
-    #[arg(short, long)]
-    yes: bool,
-}
-
-pub fn snapshot(dirs: &Dirs, args: &SnapshotArgs) -> Result<()> {
+pub fn run(dirs: &Dirs, args: &Args) -> Result<()> {
     let (app, name) = (&args.app, args.snapshot.as_ref());
-    if Snapshot::all(dirs, app).is_empty() {
+    let names = args.which.homes(dirs, app)?;
+    if Snapshot::of(dirs, &names).is_empty() {
         homes::require_home(dirs, app)?;
     }
     if args.list {
-        return list(dirs, app, args.json);
+        return list(dirs, &names, args.json);
     }
     if args.delete {
-        let snapshot = Snapshot::find(dirs, app, name)?;
-        return snapshot
-            .delete()
-            .map(|()| output::say(&format!("Deleted the snapshot {} of {app}.", snapshot.name)));
+        for snapshot in Snapshot::find(dirs, &names, name)? {
+            snapshot.delete()?;
+            output::say(&format!(
+                "Deleted the snapshot {} of {}.",
+                snapshot.name,
+                dirs.owner_of(&snapshot.of)
+            ));
+        }
+        return Ok(());
     }
-    let home = homes::lock_to_read(dirs, app)?;
-    let name = NewSnapshot::manual(dirs, app, name)?.copy_in(
-        home.root()?,
-        &homes::caches(dirs, app),
-        false,
-    )?;
-    output::say(&format!("Saved the home of {app}. To go back to it: appbox restore {app} {name}"));
-    if args.json { output::json(&json!({ "app": app, "name": name })) } else { Ok(()) }
+    homes::hide_login_if_wanted(dirs, app)?;
+    let (homes, caches) = (homes::lock_to_read(dirs, &names)?, homes::caches(dirs, app));
+    let mut made = String::new();
+    for (snapshot, home) in NewSnapshot::manual(dirs, &names, name)?.into_iter().zip(homes.chosen())
+    {
+        made = snapshot.copy_in(home.root()?, &caches, false)?;
+    }
+    let owner = homes::owner_of(dirs, &names);
+    output::say(&format!(
+        "Saved the home of {owner}. To go back to it: appbox restore {app} {made}"
+    ));
+    if args.json { output::json(&json!({ "app": app, "name": made })) } else { Ok(()) }
 }
 
-fn list(dirs: &Dirs, app: &AppName, as_json: bool) -> Result<()> {
-    let all = Snapshot::all(dirs, app);
+fn list(dirs: &Dirs, names: &[HomeName], as_json: bool) -> Result<()> {
+    let all = Snapshot::of(dirs, names);
     let size = |snapshot: &Snapshot| tree::size_at(&snapshot.home());
     if as_json {
         let describe = |snapshot: &Snapshot| {
-            let Snapshot { name, created, before, .. } = snapshot;
-            json!({ "name": name, "created": created, "automatic": snapshot.is_automatic(), "before": before, "bytes": size(snapshot) })
+            let Snapshot { name, created, before, of, .. } = snapshot;
+            let project = of.project.as_ref().map(|project| project.to_string_lossy());
+            json!({ "name": name, "created": created, "automatic": snapshot.is_automatic(), "before": before, "bytes": size(snapshot), "project": project })
         };
         return output::json(&all.iter().map(describe).collect::<Vec<_>>());
     }
     if all.is_empty() {
-        output::say(&format!("{app} has no snapshots."));
+        output::say(&format!("{} has no snapshots.", dirs.owner_of(&names[0])));
         return Ok(());
     }
     let row = |snapshot: &Snapshot| {
@@ -91,46 +87,9 @@ fn list(dirs: &Dirs, app: &AppName, as_json: bool) -> Result<()> {
             local_time(snapshot.created),
             size(snapshot).map_or("?".into(), byte_size),
             made,
+            snapshot.of.project.as_ref().map(|project| dirs.short(project)).unwrap_or_default(),
         ]
     };
-    output::line(&output::table(["NAME", "TIME", "SIZE", "MADE"], all.iter().map(row)))
-}
-
-pub fn restore(dirs: &Dirs, args: &RestoreArgs) -> Result<()> {
-    let app = &args.app;
-    if Snapshot::all(dirs, app).is_empty() {
-        homes::require_home(dirs, app)?;
-    }
-    let snapshot = Snapshot::find(dirs, app, args.snapshot.as_ref())?;
-    let which = format!("{}, from {}", snapshot.name, local_time(snapshot.created));
-    homes::agree(dirs, app, &format!("Replace the home of {app} with {which}?"), true, args.yes)?;
-    let home = Home::open(dirs, app, Use::Exclusive)?;
-    let keeps_login = !args.with_login && Installed::exists(dirs, app);
-    let parts = if keeps_login { homes::installed_policy(dirs, app)?.1.login } else { Vec::new() };
-    let current = Login::find(home.root()?, &dirs.home, &parts)?;
-    let kept = home.replace(Some("restore"), &homes::caches(dirs, app), |new| {
-        let _held = snapshot.hold()?;
-        let source = File::open(snapshot.home()).context("cannot open the snapshot")?;
-        if current.is_empty() {
-            return tree::despite_modes(|| tree::copy_tree(source, new, |_| true))
-                .map_err(|error| error.within("cannot copy the snapshot"));
-        }
-        let old = Login::find(&source, &dirs.home, &parts)?;
-        tree::despite_modes(|| current.copy(home.root()?, Some((&source, &old)), new))
-            .map_err(|error| error.within("cannot copy the snapshot"))?;
-        if Login::find(new, &dirs.home, &parts)?.is_empty() {
-            return Err(Error::new("the snapshot has something else where the current login is")
-                .hint("take the snapshot whole with --with-login"));
-        }
-        Ok(())
-    })?;
-    output::say(&format!("Restored {app} to {which}."));
-    if !current.is_empty() {
-        output::say(&format!(
-            "Its current login is kept, since an old one may no longer work: {}. --with-login takes the snapshot's.",
-            some_of(&current.names(), 10)
-        ));
-    }
-    homes::say_how_to_undo(app, &kept, args.with_login);
-    Ok(())
+    let last = if all.iter().any(|it| it.of.project.is_some()) { "PROJECT" } else { "" };
+    output::line(&output::table(["NAME", "TIME", "SIZE", "MADE", last], all.iter().map(row)))
 }

@@ -9,6 +9,7 @@ use crate::error::{Error, Result};
 use crate::launch::{Layers, Subject, check_policy, policy_of};
 use crate::machine::{Machine, Program, is_runnable};
 use crate::manifest::{HomeMode, Layer, Package, Preset, read_override};
+use crate::names::HomeName;
 use crate::policy::Policy;
 use crate::store::{self, Fetched, Home, Installed, NewProgram, Staged, Use, roots};
 use crate::text::shown;
@@ -18,6 +19,8 @@ pub struct Proposal<'a> {
     pub app: Installed,
     pub policy: Policy,
     new_program: Option<NewProgram>,
+    /// The override that it is about to get.
+    new_override: Option<Layer>,
 }
 
 impl<'a> Proposal<'a> {
@@ -26,18 +29,30 @@ impl<'a> Proposal<'a> {
         app.name.check_installable()?;
         let policy = policy_of(machine, &Subject::App(app.clone().into()), Layer::default())?;
         check_policy(machine, &policy, Some(&app.manifest.source))?;
-        Home::check_free_or_ours(&machine.dirs, &app.name)?;
+        Home::check_free_or_ours(&machine.dirs, &HomeName::main(&app.name))?;
         desktop::check_free_or_ours(&machine.dirs, &app.name)?;
-        Ok(Self { machine, app, policy, new_program: None })
+        Ok(Self { machine, app, policy, new_program: None, new_override: None })
+    }
+
+    /// Has it show what it may do once `layer` is its override.
+    pub fn start_from(&mut self, layer: Layer) -> Result<()> {
+        self.policy = self.policy_with_override(&layer)?;
+        self.new_override = Some(layer);
+        check_policy(self.machine, &self.policy, Some(&self.app.manifest.source))
     }
 
     /// Its policy once `preset` is in its override.
     pub fn policy_with(&self, preset: Preset) -> Result<Policy> {
-        let file = self.machine.dirs.override_file(Some(&self.app.name));
-        let mut layer = read_override(&file)?;
+        let saved = || read_override(&self.machine.dirs.override_file(Some(&self.app.name)));
+        let mut layer = self.new_override.clone().map_or_else(saved, Ok)?;
         layer.preset = Some(preset);
+        self.policy_with_override(&layer)
+    }
+
+    fn policy_with_override(&self, layer: &Layer) -> Result<Policy> {
+        let file = self.machine.dirs.override_file(Some(&self.app.name));
         let subject = Subject::App(self.app.clone().into());
-        Layers::read(self.machine, &subject, Layer::default(), Some((&file, &layer)))?.fold(None)
+        Layers::read(self.machine, &subject, Layer::default(), Some((&file, layer)))?.fold(None)
     }
 
     fn command(&self) -> &str {
@@ -135,8 +150,8 @@ impl<'a> Proposal<'a> {
     }
 
     pub fn commit_staged(&mut self, staged: Staged) -> Result<()> {
-        let (dirs, name) = (&self.machine.dirs, &self.app.name);
-        if self.policy.home == HomeMode::Persistent && !Home::was_made(dirs, name) {
+        let (dirs, name) = (&self.machine.dirs, &HomeName::main(&self.app.name));
+        if self.policy.home != HomeMode::Tmpfs && !Home::was_made(dirs, name) {
             Home::open(dirs, name, Use::Shared)?;
         }
         staged.switch()?;

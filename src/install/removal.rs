@@ -3,17 +3,17 @@
 use crate::dirs::Dirs;
 use crate::error::Result;
 use crate::machine::Machine;
-use crate::names::AppName;
+use crate::names::{AppName, HomeName};
 use crate::project::commits::GitLayer;
-use crate::store::{self, Home, Installed, Use};
+use crate::store::{self, Home, Homes, Installed, Use, hidden_login};
 use crate::{desktop, proxy, tree};
 
-/// With `deletes_data`, its home, snapshots, waiting work and log go too. Its override always stays.
+/// With `deletes_data`, its homes, snapshots, hidden logins, waiting work and log go too. Its override always stays.
 pub fn uninstall(dirs: &Dirs, app: &AppName, deletes_data: bool) -> Result<()> {
     // The lock comes first, so that nothing is removed while a box uses the home.
-    let mut home = None;
-    if deletes_data && Home::was_made(dirs, app) {
-        home = Some(Home::open(dirs, app, Use::Exclusive)?);
+    let mut homes = None;
+    if deletes_data && Home::was_made(dirs, &HomeName::main(app)) {
+        homes = Some(Homes::all(dirs, app, Use::Exclusive)?);
     }
     desktop::remove(&Machine::survey(dirs)?, app)?;
     Installed::remove(dirs, app)?;
@@ -22,8 +22,10 @@ pub fn uninstall(dirs: &Dirs, app: &AppName, deletes_data: bool) -> Result<()> {
     if !deletes_data {
         return Ok(());
     }
-    if let Some(home) = home {
-        home.delete()?;
+    hidden_login::end(dirs, app, None)?;
+    tree::remove_path(&hidden_login::directory(dirs, app))?;
+    if let Some(homes) = homes {
+        homes.delete()?;
     }
     tree::sweep(&dirs.review_layers(app), |_| true);
     let _ = std::fs::remove_dir(dirs.review_layers(app));

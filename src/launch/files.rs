@@ -7,7 +7,7 @@ use std::path::{Path, PathBuf};
 use crate::error::{Error, Result};
 use crate::facts::Facts;
 use crate::machine::{Machine, resolve};
-use crate::manifest::{FileAccess, HomeMode};
+use crate::manifest::FileAccess;
 use crate::names::UserPath;
 use crate::plan::ForwardedFile;
 use crate::plan::{FORWARDED_FILES, Plan};
@@ -81,13 +81,13 @@ pub fn forward(
     count: usize,
 ) -> Result<(Vec<OsString>, Vec<ForwardedFile>)> {
     let mut arguments = arguments.to_vec();
-    let (mut forwarded_files, own_home) =
-        (Vec::<ForwardedFile>::new(), machine.app_homes.join(policy.app.as_str()));
+    let mut forwarded_files = Vec::<ForwardedFile>::new();
+    let own_home = policy.home_name().map(|name| machine.app_homes.join(name.to_string()));
     for argument in arguments.iter_mut().rev().take(count).rev() {
         let Some(named) = Named::by(argument) else { continue };
         let real = resolve(&named.path).map_or(named.path.clone(), |resolved| resolved.real);
-        let inside = match real.strip_prefix(&own_home) {
-            Ok(rest) if policy.home == HomeMode::Persistent => machine.home.real.join(rest),
+        let inside = match own_home.as_ref().and_then(|home| real.strip_prefix(home).ok()) {
+            Some(rest) => machine.home.real.join(rest),
             // What is hidden or read-only there stays so.
             _ if plan.shows(&real) => real,
             _ => {

@@ -1,21 +1,28 @@
 //! Making an app's home ready for a run.
 
 use std::fs::File;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
+use super::home_sync;
 use super::prepared::Launch;
+use crate::dirs::Dirs;
 use crate::error::Result;
-use crate::manifest::HomeMode;
-use crate::store::{Home, Use, copies, hidden_login};
+use crate::names::AppName;
+use crate::process::KillOnDrop;
+use crate::store::{Home, Homes, copies, hidden_login, markers};
+use crate::text::some_of;
 use crate::tree::LockedDir;
+
+const MAX_NAMED: usize = 3;
 
 /// All that stays locked until the box has gone.
 #[derive(Default)]
 pub struct ReadyHome {
-    /// `None` for a tmpfs.
-    pub home: Option<Home>,
     /// Where the tokens of its hidden logins are.
     pub tokens: Option<PathBuf>,
+    login_follower: Option<KillOnDrop>,
+    /// `None` for a tmpfs.
+    homes: Option<Homes>,
     _mount_points: Option<File>,
     _tokens_of_this_run: Option<LockedDir>,
 }
@@ -23,28 +30,72 @@ pub struct ReadyHome {
 impl ReadyHome {
     pub fn new(launch: &Launch, notify: &dyn Fn(&str)) -> Result<Self> {
         let Launch { machine, policy, facts, plan, .. } = launch;
-        let (dirs, app, mut ready) = (&machine.dirs, &policy.app, Self::default());
-        if policy.home == HomeMode::Tmpfs {
+        let (dirs, mut ready) = (&machine.dirs, Self::default());
+        let Some(name) = policy.home_name() else {
             if policy.hides_login() {
-                let dir = hidden_login::directory_for_one_run(dirs)?;
-                (ready.tokens, ready._tokens_of_this_run) = (Some(dir.path().into()), Some(dir));
+                let made = hidden_login::directory_for_one_run(dirs)?;
+                (ready.tokens, ready._tokens_of_this_run) = Some(made).unzip();
             }
             return Ok(ready);
-        }
-        if Home::is_being_replaced(dirs, app) {
-            notify(&format!("waiting for another command, which is replacing the home of {app}"));
+        };
+        if Home::is_being_replaced(dirs, &name) {
+            let owner = dirs.owner_of(&name);
+            notify(&format!("waiting for another command, which is replacing the home of {owner}"));
         }
         let mut notices = hidden_login::switch(dirs, policy)?;
-        let home = ready.home.insert(Home::open(dirs, app, Use::Shared)?);
+        let homes = ready.homes.insert(Homes::for_launch(dirs, &name)?);
         hidden_login::check_unchanged(dirs, policy)?;
-        if policy.hides_login() {
-            let moved = hidden_login::move_out(dirs, policy, &[home.root()?]);
-            notices.extend(moved.map_err(|error| error.within("cannot hide the login"))?);
-            ready.tokens = Some(hidden_login::directory(dirs, app));
+        let own = homes.of_projects.first();
+        if let Some(own) = own {
+            let begun = home_sync::begin(&homes.main, own, policy);
+            notices.extend(
+                begun.map_err(|error| error.within("cannot share the login and settings"))?,
+            );
+            notices.extend(own.is_new.then(|| about_moved_projects(dirs, &policy.app)).flatten());
         }
+        if policy.hides_login() {
+            let moved = hidden_login::move_out(policy, homes);
+            notices.extend(moved.map_err(|error| error.within("cannot hide the login"))?);
+            ready.tokens = Some(hidden_login::directory(dirs, &policy.app));
+        }
+        if let Some(own) = own {
+            ready.login_follower = home_sync::follow_login(&homes.main, own, policy)?;
+        }
+
+        let home = own.unwrap_or(&homes.main);
         ready._mount_points = Some(home.hold_mount_points(machine, &plan.made_in_home())?);
         notices.extend(copies::refresh(&home.root()?, &facts.tool_settings.copies));
+        if home.had_vanished {
+            notices.push(
+                Home::vanished(dirs, &name).within("starting with an empty home").to_string(),
+            );
+        }
         notices.iter().for_each(|notice| notify(notice));
         Ok(ready)
     }
+
+    /// Once the box has gone. Returns what the user should know.
+    pub fn finish(self, launch: &Launch) -> Vec<String> {
+        let Some(Homes { main, of_projects, .. }) = &self.homes else { return Vec::new() };
+        let Some(own) = of_projects.first() else { return Vec::new() };
+        home_sync::end(main, own, &launch.policy, self.login_follower).unwrap_or_else(|error| {
+            vec![
+                error
+                    .within("the login and settings are not shared until the next launch")
+                    .to_string(),
+            ]
+        })
+    }
+}
+
+fn about_moved_projects(dirs: &Dirs, app: &AppName) -> Option<String> {
+    let projects = markers::homes_of(dirs, app).into_iter().filter_map(|home| home.project);
+    let gone: Vec<String> =
+        projects.filter(|it| !Path::exists(it)).map(|it| dirs.short(&it)).collect();
+    (!gone.is_empty()).then(|| {
+        format!(
+            "this project has a new home. If it was at {}, `appbox recover --from DIR` brings its old one",
+            some_of(&gone, MAX_NAMED)
+        )
+    })
 }

@@ -7,6 +7,7 @@ mod files;
 mod first_files;
 mod path_flags;
 mod prepared;
+mod home_sync;
 mod home;
 mod differences;
 mod notices;

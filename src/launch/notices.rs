@@ -11,22 +11,18 @@ use crate::policy::Origin;
 use crate::project::ExitAudit;
 use crate::proxy::Wanted;
 use crate::sandbox::{landlock_has_scopes, listening_ports};
-use crate::store::Home;
 use crate::text::{shown, shown_word, some_of};
 
 const MAX_PATHS: usize = 20;
 const MAX_HOSTS: usize = 5;
 
-pub fn before(launch: &Launch, home: Option<&Home>) -> Vec<String> {
+pub fn before(launch: &Launch) -> Vec<String> {
     let app = &launch.policy.app;
     let no_project = launch
         .facts
         .no_project_because
         .as_ref()
         .map(|why| format!("running with no project: {why}"));
-    let vanished = home.filter(|home| home.had_vanished).map(|_| {
-        Home::vanished(&launch.machine.dirs, app).within("starting with an empty home").to_string()
-    });
     let passed_over = launch.facts.passed_over.as_ref().map(|path| {
         format!("passing over {}: a box has been able to write there. To accept it, install {app} again", shown(path))
     });
@@ -47,7 +43,7 @@ pub fn before(launch: &Launch, home: Option<&Home>) -> Vec<String> {
     // A stored grant is also for the times when there is no display, or no agent.
     let desktop = &launch.facts.desktop;
     let missing = desktop.missing.iter().filter(|missing| missing.origin == Origin::Flags);
-    [no_project, vanished, passed_over, abstract_sockets, without_login, desktop.trouble.clone()]
+    [no_project, passed_over, abstract_sockets, without_login, desktop.trouble.clone()]
         .into_iter()
         .flatten()
         .chain(missing.map(|missing| missing.value.clone()))

@@ -96,7 +96,7 @@ pub fn prepare(dirs: &Dirs, request: Request, notify: &dyn Fn(&str)) -> Result<L
     }
 
     let mut joining = None;
-    if policy.desktop.is_graphical && start == Start::App && policy.home == HomeMode::Persistent {
+    if policy.desktop.is_graphical && start == Start::App && policy.home != HomeMode::Tmpfs {
         joining = Some(join::terms(&policy, &facts, &plan, &flags));
     }
     let _locks = program_lock.into_iter().chain(rootfs_lock).collect();
@@ -159,6 +159,11 @@ fn policy_for(
     {
         return Err(Error::new("your git fetches, pushes and signs only for a box that commits")
             .hint("use `--git commit`, in a project that the app may write"));
+    }
+    if flags.home.mode == Some(HomeMode::Project) && matches!(subject, Subject::OneShot) {
+        return Err(
+            Error::new("a one-shot box keeps no home").hint("install the program as an app")
+        );
     }
     if flags.home.hide_login == Some(true) {
         policy.check_can_hide_login()?;

@@ -5,9 +5,11 @@ use std::path::PathBuf;
 use rustix::fs::OFlags;
 
 use super::prepared::Launch;
+use crate::dirs::Dirs;
 use crate::error::{Context, Result};
 use crate::machine::read_real;
-use crate::manifest::{HomeMode, Syntax};
+use crate::manifest::Syntax;
+use crate::names::HomeName;
 use crate::plan::state_directory;
 use crate::project::{PrivateFile, Project};
 use crate::store::{Home, Use};
@@ -19,7 +21,8 @@ use crate::tree::{self, SETTINGS_LIMIT};
 pub fn take_new(launch: &Launch) -> Vec<(PathBuf, Option<PathBuf>)> {
     let project = launch.facts.project.iter().filter(|project| project.writable);
     let mut taken = Vec::new();
-    for project in project.filter(|_| launch.policy.home == HomeMode::Persistent) {
+    let Some(home) = launch.policy.home_name() else { return taken };
+    for project in project {
         for file in project.private_files.iter().filter(|file| file.text.is_none()) {
             let Ok(content) = read_real(&project.root.join(&file.path), SETTINGS_LIMIT) else {
                 continue;
@@ -29,7 +32,7 @@ pub fn take_new(launch: &Launch) -> Vec<(PathBuf, Option<PathBuf>)> {
                 taken.push((file.path.clone(), None));
                 continue;
             }
-            let copy = take(launch, project, file, &content);
+            let copy = take(&launch.machine.dirs, &home, project, file, &content);
             taken.extend(copy.map(|copy| (file.path.clone(), Some(copy))));
         }
     }
@@ -37,16 +40,21 @@ pub fn take_new(launch: &Launch) -> Vec<(PathBuf, Option<PathBuf>)> {
 }
 
 /// A blank file stays, for the next box to mount the copy on. Returns where the copy is.
-fn take(launch: &Launch, project: &Project, file: &PrivateFile, content: &[u8]) -> Result<PathBuf> {
-    let (dirs, app) = (&launch.machine.dirs, &launch.policy.app);
+fn take(
+    dirs: &Dirs,
+    name: &HomeName,
+    project: &Project,
+    file: &PrivateFile,
+    content: &[u8],
+) -> Result<PathBuf> {
     let blank = blank(file);
     let copy = state_directory(Some(&project.root)).join(file.copy_name(blank));
-    let home = Home::open(dirs, app, Use::Shared)?.root()?;
+    let home = Home::open(dirs, name, Use::Shared)?.root()?;
     let in_project = || tree::open_real(&project.root, OFlags::PATH | OFlags::DIRECTORY);
     tree::replace_below(home, &copy, content)
         .and_then(|()| tree::replace_below(in_project()?, &file.path, blank.as_bytes()))
         .with_context(|| format!("cannot move {} into the app's home", shown(&file.path)))?;
-    Ok(dirs.app_home(app).join(copy))
+    Ok(dirs.app_home(name).join(copy))
 }
 
 fn blank(file: &PrivateFile) -> &'static str {

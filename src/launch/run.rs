@@ -37,7 +37,7 @@ pub fn run(launch: &Launch, early: Option<FirstProcess>, notify: &dyn Fn(&str)) 
 
     held.home = ReadyHome::new(launch, notify)?;
     let warnings = facts.record_launch(machine)?;
-    for notice in notices::before(launch, held.home.home.as_ref()).iter().chain(&warnings) {
+    for notice in notices::before(launch).iter().chain(&warnings) {
         notify(notice);
     }
     facts.project.iter().for_each(Project::make_mount_points);

@@ -159,6 +159,7 @@ impl<'a> Layers<'a> {
         if matches!(self.subject, Subject::OneShot) {
             policy.home = HomeMode::Tmpfs;
         }
+        policy.settle_logins();
         settle_secrets(machine, &mut policy)?;
         Ok(policy)
     }

@@ -138,8 +138,13 @@ fn build_and_run(launch: &Launch, held: Held<'_>, notify: &dyn Fn(&str)) -> Resu
     };
     let exit = Supervisor::new(sandbox, signals, relay, sources).run();
 
-    drop((services, home, registered));
+    drop(services);
+    let about_home = home.finish(launch);
+    drop(registered);
     let mut exit = spool.finish().and(exit);
+    if let Ok(exit) = &mut exit {
+        exit.amend(None, about_home);
+    }
     if let (Ok(exit), Some(limiter)) = (&mut exit, limiter) {
         let (status, notices) = limiter.finish();
         exit.amend(status, notices);

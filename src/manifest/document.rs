@@ -112,11 +112,15 @@ impl Document {
     pub fn take(&mut self, wanted: &FileKey) -> Vec<Member> {
         let members = self.find(wanted);
         for (path, _) in &members {
-            if let Some((table, name)) = self.table_for(path) {
-                table.remove(name);
-            }
+            self.remove(path);
         }
         members
+    }
+
+    pub fn remove(&mut self, path: &[String]) {
+        if let Some((table, name)) = self.table_for(path) {
+            table.remove(name);
+        }
     }
 
     pub fn put(&mut self, (path, value): Member) {

@@ -38,7 +38,7 @@ macro_rules! keyword {
     };
 }
 
-keyword!(HomeMode { Persistent = "persistent", Tmpfs = "tmpfs" });
+keyword!(HomeMode { Persistent = "persistent", Project = "project", Tmpfs = "tmpfs" });
 keyword!(ProjectAccess { Write = "write", Read = "read", None = "none", Review = "review" });
 keyword!(GitAccess { Read = "read", Commit = "commit", Write = "write" });
 keyword!(DotenvMode { Empty = "empty", StandIn = "standin" });
@@ -54,6 +54,7 @@ pub fn words_for(flag: &str) -> Option<&'static [&'static str]> {
     match flag {
         "network" => Some(NetworkMode::WORDS),
         "preset" => Some(Preset::WORDS),
+        "home" => Some(HomeMode::WORDS),
         "git" => Some(GitAccess::WORDS),
         "dotenv" => Some(DotenvMode::WORDS),
         "runtime" => Some(Runtime::WORDS),

@@ -85,6 +85,7 @@ impl Layer {
             || !self.network.no_ask.is_empty()
             || self.path_flags.is_some()
             || !self.oauth.is_empty()
+            || self.home.mode == Some(HomeMode::Project)
             || self.home.hide_login.is_some()
             || !self.home.no_export.is_empty()
             || !self.home.settings.is_empty()

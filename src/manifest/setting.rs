@@ -106,6 +106,21 @@ impl HomePart {
     }
 }
 
+impl SettingsPart {
+    /// Whether all of what is at `path` is in it.
+    pub fn holds(&self, path: &Path) -> bool {
+        match self {
+            Self::Part(HomePart::Whole(whole)) => path.starts_with(whole.as_path()),
+            Self::Part(HomePart::InFile(_)) => false,
+            Self::Files { dir, pattern } => {
+                let name =
+                    path.strip_prefix(dir.as_path()).ok().and_then(|rest| rest.iter().next());
+                name.is_some_and(|name| fits_glob(pattern.as_bytes(), name.as_encoded_bytes()))
+            }
+        }
+    }
+}
+
 impl Setting {
     pub fn variable(&self) -> Option<&EnvName> {
         match self {

@@ -2,6 +2,7 @@
 
 mod address;
 mod app;
+mod home;
 mod host;
 mod user_path;
 mod worktree;
@@ -14,6 +15,7 @@ pub mod checks;
 
 pub use self::address::AddressClass;
 pub use self::app::{AppName, EnvName, LoginName};
+pub use self::home::HomeName;
 pub use self::host::{Host, Target, parse_port};
 pub use self::host_rule::HostRule;
 pub use self::request::{RequestLine, is_method};

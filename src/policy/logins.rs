@@ -2,7 +2,7 @@
 
 use super::Policy;
 use crate::error::{Error, Result};
-use crate::manifest::OAuthTable;
+use crate::manifest::{HomePart, OAuthTable, TokenKind};
 use crate::names::LoginName;
 use crate::text::shown;
 
@@ -13,6 +13,23 @@ impl Policy {
 
     pub fn hidden_logins(&self) -> impl Iterator<Item = (&LoginName, &OAuthTable)> {
         self.oauth.iter().filter(|_| self.hide_login)
+    }
+
+    /// Once all layers are in. Wherever a hidden login's tokens are stored is a part of the login,
+    /// which `restore` keeps and the homes of projects share.
+    pub fn settle_logins(&mut self) {
+        let stored = self.hidden_logins().flat_map(|(_, login)| &login.stored);
+        let keys =
+            stored.filter(|(kind, _)| **kind != TokenKind::ApiKey).flat_map(|(_, keys)| keys);
+        let parts: Vec<HomePart> = keys.map(|key| HomePart::InFile(key.0.clone())).collect();
+        for part in parts {
+            let has_it = |it: &HomePart| {
+                *it == part || (it.key().is_none() && part.file().starts_with(it.file()))
+            };
+            if !self.login.iter().any(has_it) {
+                self.login.push(part);
+            }
+        }
     }
 
     /// For when the user has asked it of this very app, and not of all.

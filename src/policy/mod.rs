@@ -37,7 +37,7 @@ use crate::manifest::{
     NetworkMode, NetworkTable, OAuthTable, Package, PathFlag, PathPattern, Preset, ProgramName,
     ProjectAccess, RelativePath, RootName, Runtime, SecretSource, Setting, SettingsPart, Text,
 };
-use crate::names::{AppName, EnvName, HostRule, LoginName, UserPath};
+use crate::names::{AppName, EnvName, HomeName, HostRule, LoginName, UserPath};
 
 /// In `command` and `env.set`, a directory for this project in the app's home.
 pub const STATE_PLACEHOLDER: &str = "{state}";
@@ -386,6 +386,15 @@ impl Policy {
     pub fn has_checkpoints(&self) -> bool {
         self.project.access == ProjectAccess::Write
             && self.project.checkpoint.unwrap_or(self.yolo_is_on)
+    }
+
+    /// The home that a run gets. `None` if that is a tmpfs.
+    pub fn home_name(&self) -> Option<HomeName> {
+        match self.home {
+            HomeMode::Persistent => Some(HomeName::main(&self.app)),
+            HomeMode::Project => Some(HomeName::new(&self.app, self.here.as_deref())),
+            HomeMode::Tmpfs => None,
+        }
     }
 
     /// What snapshots and exports leave out. One with a login in it is more than a cache.

@@ -48,6 +48,7 @@ pub enum Permission {
     ReadOpenedFiles,
     WriteOpenedFiles,
     KeepHome,
+    UseOneHome,
     ReadProject,
     ProposeChanges,
     WriteProject,
@@ -230,7 +231,10 @@ impl Permissions {
         settings.extend(yolo.iter().cloned().map(GetYoloArgument));
         settings.extend(yolo_after.values().flatten().map(|word| GetYoloArgument(word.0.clone())));
 
-        all.grant_if(*home == HomeMode::Persistent, KeepHome);
+        if *home == HomeMode::Project {
+            all.withheld.insert(UseOneHome);
+        }
+        all.grant_if(*home != HomeMode::Tmpfs, KeepHome);
         all.grant_if(network.value != NetworkMode::None, UseNetwork);
         all.grant_if(network.value == NetworkMode::Host, UseHostNetwork);
         all.grant_if(ask.value, Ask);
@@ -386,6 +390,7 @@ impl fmt::Display for Permission {
             ReadOpenedFiles => "read the files that you open with it".into(),
             WriteOpenedFiles => "write the files that you open with it".into(),
             KeepHome => "keep a home between runs".into(),
+            UseOneHome => "use one home, with one history, in all projects".into(),
             ReadProject => "read the project".into(),
             ProposeChanges => "propose changes to the project".into(),
             WriteProject => "write the project".into(),

@@ -29,7 +29,9 @@ impl Policy {
         });
         let adopted = self.adopt.iter().map(|path| format!("~/{}", shown(path)));
         let when = match self.home {
-            HomeMode::Persistent => "if you bring your settings, gets copies of your ",
+            HomeMode::Persistent | HomeMode::Project => {
+                "if you bring your settings, gets copies of your "
+            }
             HomeMode::Tmpfs if self.with_settings => "starts with copies of your ",
             HomeMode::Tmpfs => "with --with-settings, starts with copies of your ",
         };
@@ -72,6 +74,10 @@ impl Policy {
     fn home_in_words(&self) -> String {
         match self.home {
             HomeMode::Persistent => format!("its own, kept in ~/.var/app/{}; not yours", self.app),
+            HomeMode::Project => format!(
+                "one for each project, kept in ~/.var/app/{}@…, which share its login and settings; not yours",
+                self.app
+            ),
             HomeMode::Tmpfs => "an empty one each time, gone when it exits; not yours".into(),
         }
     }

@@ -11,6 +11,7 @@ use super::caches;
 use super::homes::{Home, Replaced};
 use super::login::read_document;
 use super::settings::{Item, Settings};
+use super::snapshots::Automatic;
 use crate::error::{Context, Result};
 use crate::policy::Policy;
 use crate::text::shown;
@@ -20,7 +21,7 @@ impl Home {
     /// The user's files win over the app's own. Returns the snapshot of the home as it was.
     pub fn adopt(&self, settings: &Settings, policy: &Policy) -> Result<Replaced> {
         let (old, caches) = (self.root()?, policy.cache_paths());
-        self.replace(Some("adopt"), &caches, |new| {
+        self.replace(Some(&Automatic::new(&self.dirs, &policy.app, "adopt")), &caches, |new| {
             tree::despite_modes(|| {
                 let texts =
                     settings.merged(policy, |path, syntax| read_document(&old, path, syntax));

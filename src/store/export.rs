@@ -1,8 +1,10 @@
 //! An exported app: a tar compressed with zstd, of `appbox-export.toml`, `manifest.toml` and `home/`,
-//! in that order.
+//! in that order. The homes of projects follow as `projects/0/` and so on.
 
+use std::ffi::OsString;
 use std::io::{self, BufRead, Read, Write};
-use std::os::fd::AsFd;
+use std::os::fd::{AsFd, OwnedFd};
+use std::os::unix::ffi::{OsStrExt, OsStringExt};
 use std::path::{Path, PathBuf};
 
 use serde::{Deserialize, Serialize};
@@ -14,12 +16,14 @@ use crate::archive::{self, Form, Kind, Limits, TarReader, TarWriter, Unpacker};
 use crate::error::{Context, Error, Result};
 use crate::manifest::{Format, Manifest, Source};
 use crate::names::AppName;
-use crate::text::shown_briefly;
+use crate::text::{percent_decoded, percent_encoded, shown_briefly};
 use crate::tree::SETTINGS_LIMIT;
 
 const LABEL: &str = "appbox-export.toml";
 const MANIFEST: &str = "manifest.toml";
 const HOME: &str = "home";
+const PROJECTS: &str = "projects";
+const MAX_PROJECTS: usize = 500;
 
 #[derive(Serialize, Deserialize)]
 struct Label {
@@ -27,22 +31,43 @@ struct Label {
     name: AppName,
     /// The entry that `update` is to follow.
     catalogue: Option<AppName>,
+    /// Their paths, from the user's home if they are in it, and percent-encoded.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    projects: Vec<String>,
 }
 
-/// Returns how much its files hold.
+pub struct ExportedHome {
+    pub root: OwnedFd,
+    /// These two are left out.
+    pub login: Login,
+    pub caches: Vec<PathBuf>,
+}
+
+fn check_count(projects: usize) -> Result<()> {
+    if projects > MAX_PROJECTS {
+        return Err(Error::new(format!("it has homes for over {MAX_PROJECTS} projects"))
+            .hint("export them one by one, with --here"));
+    }
+    Ok(())
+}
+
+/// The first of `homes` is the app's, and the others are those of `projects`. Returns how much their
+/// files hold.
 pub fn write_export(
     app: &Installed,
-    home: Option<impl AsFd>,
-    login: &Login,
-    caches: &[PathBuf],
+    homes: &[ExportedHome],
+    projects: &[&Path],
     to: impl Write,
 ) -> Result<u64> {
+    check_count(projects.len())?;
+    let projects = projects.iter().map(|it| percent_encoded(it.as_os_str().as_bytes())).collect();
     let catalogue = match &app.record.provenance {
         Some(Provenance::Catalogue(name)) => Some(name.clone()),
         _ => None,
     };
-    let label = toml::to_string(&Label { format: Format, name: app.name.clone(), catalogue })
-        .map_err(|error| Error::new(error.to_string()))?;
+    let label =
+        toml::to_string(&Label { format: Format, name: app.name.clone(), catalogue, projects })
+            .map_err(|error| Error::new(error.to_string()))?;
     let begin = || {
         let mut compressor = zstd::Encoder::new(to, 0)?;
         compressor.include_checksum(true)?;
@@ -51,14 +76,17 @@ pub fn write_export(
         tar.text(MANIFEST, &app.manifest.source.text).map(|()| tar)
     };
     let mut tar = begin().context("cannot write")?;
-    if let Some(home) = home {
-        tar.tree(&home, HOME.as_ref(), |found| {
+    for (number, ExportedHome { root, login, caches }) in homes.iter().enumerate() {
+        let place = number
+            .checked_sub(1)
+            .map_or(HOME.into(), |it| Path::new(PROJECTS).join(it.to_string()));
+        tar.tree(root, &place, |found| {
             !login.holds(found.path)
                 && !login.is_mixed(found.path)
                 && !caches::is_one(caches, found)
         })?;
-        for (path, text) in login.remainders(&home) {
-            tar.text(Path::new(HOME).join(path), &text).context("cannot write")?;
+        for (path, text) in login.remainders(root) {
+            tar.text(place.join(path), &text).context("cannot write")?;
         }
     }
     let bytes = tar.bytes;
@@ -71,6 +99,8 @@ pub struct Export {
     pub name: AppName,
     pub manifest: Manifest,
     pub provenance: Option<Provenance>,
+    /// Those that have a home in it, each absolute or from the user's home.
+    pub projects: Vec<PathBuf>,
     rest: TarReader<Box<dyn BufRead>>,
 }
 
@@ -94,17 +124,32 @@ impl Export {
             rest.read_to_end(&mut bytes).context("it is damaged")?;
             Source::decode(name.into(), &bytes)
         };
-        let Label { name, catalogue, .. } = text_of(LABEL)?.parse()?;
+        let Label { name, catalogue, projects, .. } = text_of(LABEL)?.parse()?;
+        check_count(projects.len())?;
+        let projects =
+            projects.iter().map(|it| OsString::from_vec(percent_decoded(it)).into()).collect();
         let manifest = Manifest::parse(text_of(MANIFEST)?)?;
-        Ok(Self { name, manifest, provenance: catalogue.map(Provenance::Catalogue), rest })
+        Ok(Self {
+            name,
+            manifest,
+            provenance: catalogue.map(Provenance::Catalogue),
+            projects,
+            rest,
+        })
     }
 
     pub fn has_home(mut self) -> bool {
         matches!(self.rest.next_member(), Ok(Some(_)))
     }
 
-    pub fn unpack_home(mut self, into: impl AsFd, limits: Limits) -> Result<()> {
+    /// The homes of projects are put in `aside` there, each under its number. `limits` are for all
+    /// together.
+    pub fn unpack_home(mut self, into: impl AsFd, aside: &Path, limits: Limits) -> Result<()> {
+        let has_projects = !self.projects.is_empty();
         let within_home = |path: &Path| -> Result<PathBuf> {
+            if has_projects && let Ok(rest) = without_dot(path).strip_prefix(PROJECTS) {
+                return Ok(aside.join(rest));
+            }
             let outside = |_| Error::new(format!("{} is outside the home", shown_briefly(path)));
             without_dot(path).strip_prefix(HOME).map(Into::into).map_err(outside)
         };

@@ -1,12 +1,15 @@
 //! Moving an app's login out of its home, and back.
 //!
-//! `logins/<app>/` in the data directory says that it is hidden. That changes only under the home's
-//! exclusive lock, so boxes that hide the login never share a home with boxes that don't.
+//! `logins/<app>/` in the data directory says that it is hidden. That changes only under the main
+//! home's exclusive lock, so boxes that hide the login never share a home with boxes that don't.
 
-use std::os::fd::{AsFd, OwnedFd};
+use std::collections::BTreeSet;
+use std::os::fd::AsFd;
 use std::path::PathBuf;
 
+use super::app_homes::Homes;
 use super::homes::{Home, Use};
+use super::markers;
 use super::snapshots::Snapshot;
 use super::stored_tokens::TokenFile;
 use crate::dirs::{Dirs, create_private};
@@ -27,12 +30,14 @@ pub fn is_hidden(dirs: &Dirs, app: &AppName) -> bool {
     directory(dirs, app).exists()
 }
 
-/// For the logins of one run with a tmpfs home. It goes when the result is dropped.
-pub fn directory_for_one_run(dirs: &Dirs) -> Result<LockedDir> {
+/// For the logins of one run with a tmpfs home. It is within the other, and goes when that is dropped.
+pub fn directory_for_one_run(dirs: &Dirs) -> Result<(PathBuf, LockedDir)> {
     drop(dirs.open_runtime()?);
     let parent = dirs.runtime.join("logins");
     tree::sweep(&parent, |_| true);
-    LockedDir::create_numbered(&parent, &std::process::id().to_string())
+    let outer = LockedDir::create_numbered(&parent, &std::process::id().to_string())?;
+    let dir = outer.path().join("tokens");
+    create_private(&dir).map(|()| (dir, outer))
 }
 
 /// Hides the login or brings it back, as `policy` says, unless that is done. Returns what the user
@@ -49,35 +54,42 @@ pub fn switch(dirs: &Dirs, policy: &Policy) -> Result<Vec<String>> {
     }
     let step = if hides { "cannot hide the login" } else { "cannot move the hidden login back" };
     let switch = || {
-        let home = Home::open(dirs, app, Use::Exclusive)?;
-        if hides {
-            create_private(&directory(dirs, app))?;
-            move_out(dirs, policy, &[home.root()?])
-        } else {
-            move_back(dirs, policy, &[home.root()?])
+        let homes = Homes::all(dirs, app, Use::Exclusive)?;
+        homes.sync(policy)?;
+        if !hides {
+            return move_back(policy, &homes);
         }
+        create_private(&directory(dirs, app))?;
+        move_out(policy, &homes)
     };
     switch().map_err(|error| error.within(step))
 }
 
-/// Takes any real token out of `homes`, as `adopt` or the app itself may have put one there.
-pub fn move_out(dirs: &Dirs, policy: &Policy, homes: &[OwnedFd]) -> Result<Vec<String>> {
-    let app = &policy.app;
+/// Takes any real token out of `homes`, as `adopt` or the app itself may have put one there. They
+/// must be in sync, or a spent token in one would pass for another login.
+pub fn move_out(policy: &Policy, homes: &Homes) -> Result<Vec<String>> {
+    let (dirs, app) = (&homes.main.dirs, &policy.app);
+    let move_out_of = |home: &Home| {
+        let root = home.root()?;
+        if !has_real_token(dirs, policy, &root)? {
+            return Ok(false);
+        }
+        let mut store = TokenStore::lock(&directory(dirs, app))?;
+        let mut files = TokenFile::all(root.as_fd(), &dirs.home, policy)?;
+        files.retain(TokenFile::has_real_token);
+        for file in &mut files {
+            file.hide(&mut store.tokens)?;
+        }
+        store.save(store.reserve()?)?;
+        files.iter().try_for_each(|file| file.write(root.as_fd())).map(|()| true)
+    };
     let work = || {
-        let mut has_moved = false;
-        for home in homes {
-            if !has_real_token(dirs, policy, home)? {
-                continue;
-            }
-            let mut store = TokenStore::lock(&directory(dirs, app))?;
-            let mut files = TokenFile::all(home.as_fd(), &dirs.home, policy)?;
-            files.retain(TokenFile::has_real_token);
-            for file in &mut files {
-                file.hide(&mut store.tokens)?;
-            }
-            store.save(store.reserve()?)?;
-            files.iter().try_for_each(|file| file.write(home.as_fd()))?;
-            has_moved = true;
+        let mut has_moved = move_out_of(&homes.main)?;
+        if has_moved {
+            homes.sync(policy)?;
+        }
+        for home in &homes.of_projects {
+            has_moved |= move_out_of(home)?;
         }
         Ok(has_moved)
     };
@@ -85,9 +97,9 @@ pub fn move_out(dirs: &Dirs, policy: &Policy, homes: &[OwnedFd]) -> Result<Vec<S
         return Ok(Vec::new());
     }
     let mut notices = vec![format!("the login of {app} is moved out of its home")];
-    let holders =
-        Snapshot::all(dirs, app).into_iter().filter(|it| is_in_snapshot(dirs, policy, it));
-    let names: Vec<String> = holders.map(|snapshot| snapshot.name).collect();
+    let snapshots = Snapshot::of(dirs, &markers::homes_of(dirs, app)).into_iter();
+    let holders = snapshots.filter(|snapshot| is_in_snapshot(dirs, policy, snapshot));
+    let names = Vec::from_iter(holders.map(|snapshot| snapshot.name).collect::<BTreeSet<_>>());
     if !names.is_empty() {
         notices.push(format!(
             "these snapshots still hold a real token: {}. To delete one: appbox snapshot {app} NAME --delete",
@@ -107,11 +119,13 @@ pub fn is_in_snapshot(dirs: &Dirs, policy: &Policy, snapshot: &Snapshot) -> bool
 }
 
 /// The store goes last, so a kill leaves the login in both places at worst.
-fn move_back(dirs: &Dirs, policy: &Policy, homes: &[OwnedFd]) -> Result<Vec<String>> {
-    let (app, dir) = (&policy.app, directory(dirs, &policy.app));
+fn move_back(policy: &Policy, homes: &Homes) -> Result<Vec<String>> {
+    let (dirs, app) = (&homes.main.dirs, &policy.app);
+    let dir = directory(dirs, app);
     tree::despite_modes(|| {
         let (store, mut has_moved) = (TokenStore::lock(&dir)?, false);
-        for home in homes {
+        for home in homes.chosen() {
+            let home = home.root()?;
             for mut file in TokenFile::all(home.as_fd(), &dirs.home, policy)? {
                 if file.reveal(&store.tokens) {
                     file.write(home.as_fd())?;
@@ -119,6 +133,7 @@ fn move_back(dirs: &Dirs, policy: &Policy, homes: &[OwnedFd]) -> Result<Vec<Stri
                 }
             }
         }
+        homes.sync(policy)?;
         tree::remove_path(&dir)?;
         Ok(match (has_moved, store.tokens.sets.is_empty()) {
             (true, _) => {

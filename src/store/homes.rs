@@ -1,7 +1,7 @@
 //! Apps' persistent homes.
 //!
-//! `homes/<name>` in the data directory says that appbox made that home, and is also its lock:
-//! shared by the app's boxes, exclusive for whatever replaces it.
+//! A home's marker is also its lock: shared by the boxes that use it, exclusive for whatever
+//! replaces it.
 
 use std::fs::{File, TryLockError};
 use std::os::fd::OwnedFd;
@@ -15,13 +15,13 @@ use super::boxes::RunningBox;
 use super::caches;
 use super::home_swap::{self, HomeSwap};
 use super::login::Login;
-use super::mount_points;
-use super::snapshots::{self, Snapshot};
+use super::snapshots::{self, Automatic, Snapshot};
+use super::{markers, mount_points};
 use crate::dirs::{Dirs, create_private};
 use crate::error::{Context, Error, Result};
 use crate::machine::Machine;
-use crate::names::AppName;
-use crate::text::shown;
+use crate::names::HomeName;
+use crate::text::{shown, shown_word};
 use crate::tree::{self, Found};
 
 /// For a box that is just ending, or another command.
@@ -40,65 +40,71 @@ pub struct Replaced {
     pub expired: Option<String>,
 }
 
+impl Replaced {
+    /// For several homes, whose snapshots have one name.
+    pub fn add(&mut self, other: Self) {
+        self.kept = self.kept.take().or(other.kept);
+        self.expired = self.expired.take().or(other.expired);
+    }
+}
+
 /// A home that is locked for as long as this lives.
 pub struct Home {
-    dirs: Dirs,
-    app: AppName,
+    pub(super) dirs: Dirs,
+    pub name: HomeName,
     parent: OwnedFd,
     _lock: File,
     /// It had been made before, and was gone.
     pub had_vanished: bool,
-}
-
-fn marker(dirs: &Dirs, app: &AppName) -> PathBuf {
-    dirs.data.join("homes").join(app.as_str())
+    pub is_new: bool,
 }
 
 impl Home {
-    pub fn was_made(dirs: &Dirs, app: &AppName) -> bool {
-        marker(dirs, app).exists()
+    pub fn was_made(dirs: &Dirs, name: &HomeName) -> bool {
+        markers::path(dirs, name).exists()
     }
 
-    pub fn has_vanished(dirs: &Dirs, app: &AppName) -> bool {
-        Self::was_made(dirs, app)
-            && !dirs.app_home(app).exists()
-            && !home_swap::path(dirs, app).exists()
+    pub fn has_vanished(dirs: &Dirs, name: &HomeName) -> bool {
+        Self::was_made(dirs, name)
+            && !dirs.app_home(name).exists()
+            && !home_swap::path(dirs, name).exists()
     }
 
     /// The likely cause, and what can be done.
-    pub fn vanished(dirs: &Dirs, app: &AppName) -> Error {
-        let cure = match Snapshot::all(dirs, app).pop() {
+    pub fn vanished(dirs: &Dirs, home: &HomeName) -> Error {
+        let cure = match Snapshot::all(dirs, home).pop() {
             Some(Snapshot { name, created, .. }) => {
-                let when = crate::text::local_time(created);
-                format!("its newest snapshot is from {when}: appbox restore {app} {name}")
+                let (when, app) = (crate::text::local_time(created), &home.app);
+                let which = Self::flag_for(home);
+                format!("its newest snapshot is from {when}: appbox restore {app} {name}{which}")
             }
             None => "it has no snapshot, so only a backup can bring it back".into(),
         };
         Error::new(format!(
-            "the home of {app} had vanished, as happens with `flatpak uninstall --delete-data`"
+            "the home of {} had vanished, as happens with `flatpak uninstall --delete-data`",
+            dirs.owner_of(home)
         ))
         .hint(cure)
     }
 
-    /// Those that appbox has made, whether their apps are still installed or not.
-    pub fn names(dirs: &Dirs) -> Vec<AppName> {
-        let markers = std::fs::read_dir(dirs.data.join("homes")).into_iter().flatten().flatten();
-        markers.filter_map(|marker| marker.file_name().to_str()?.parse().ok()).collect()
+    /// What makes a command work on this home alone, from anywhere.
+    pub fn flag_for(home: &HomeName) -> String {
+        home.project.as_ref().map(|it| format!(" --project {}", shown_word(it))).unwrap_or_default()
     }
 
     /// Whether a command is replacing it, for which a launch has to wait.
-    pub fn is_being_replaced(dirs: &Dirs, app: &AppName) -> bool {
-        home_swap::path(dirs, app).exists()
-            && File::open(marker(dirs, app)).is_ok_and(|marker| {
+    pub fn is_being_replaced(dirs: &Dirs, name: &HomeName) -> bool {
+        home_swap::path(dirs, name).exists()
+            && File::open(markers::path(dirs, name)).is_ok_and(|marker| {
                 matches!(marker.try_lock_shared(), Err(TryLockError::WouldBlock))
             })
     }
 
     /// Fails if something that appbox did not make has the home's name.
-    pub fn check_free_or_ours(dirs: &Dirs, app: &AppName) -> Result<()> {
-        let path = dirs.app_home(app);
+    pub fn check_free_or_ours(dirs: &Dirs, name: &HomeName) -> Result<()> {
+        let path = dirs.app_home(name);
         match path.symlink_metadata() {
-            Ok(meta) if !(meta.is_dir() && Self::was_made(dirs, app)) => Err(Error::new(format!(
+            Ok(meta) if !(meta.is_dir() && Self::was_made(dirs, name)) => Err(Error::new(format!(
                 "{} is not a directory that appbox made, so appbox leaves it alone",
                 shown(&path)
             ))
@@ -108,19 +114,22 @@ impl Home {
     }
 
     /// Makes the home if it isn't there.
-    pub fn open(dirs: &Dirs, app: &AppName, usage: Use) -> Result<Self> {
-        Self::check_free_or_ours(dirs, app)?;
-        let marker = marker(dirs, app);
-        let was_made = marker.exists();
-        if !was_made {
-            create_private(marker.parent().unwrap_or(&dirs.data))?;
-            // In place, because another launch may be locking it already.
-            std::fs::write(&marker, "format = 1\n")
-                .with_context(|| format!("cannot write {}", shown(&marker)))?;
-        }
-        let lock = lock(dirs, &marker, app, usage)?;
+    pub fn open(dirs: &Dirs, name: &HomeName, usage: Use) -> Result<Self> {
+        Self::check_free_or_ours(dirs, name)?;
+        let was_made = markers::ensure(dirs, name)?;
+        Self::with_lock(dirs, name, lock(dirs, name, usage)?, was_made)
+    }
+
+    /// The same without waiting, for one that exists. `None` if the lock is taken.
+    pub fn try_open(dirs: &Dirs, name: &HomeName, usage: Use) -> Option<Self> {
+        let lock = open_marker(dirs, name).ok().filter(|_| dirs.app_home(name).exists())?;
+        if usage == Use::Shared { lock.try_lock_shared() } else { lock.try_lock() }.ok()?;
+        Self::with_lock(dirs, name, lock, true).ok()
+    }
+
+    fn with_lock(dirs: &Dirs, name: &HomeName, lock: File, was_made: bool) -> Result<Self> {
         // If that fails the home is whole all the same, and whatever would replace it says why.
-        let _ = HomeSwap::finish_interrupted(dirs, app);
+        let _ = HomeSwap::finish_interrupted(dirs, name);
 
         let homes = dirs.app_homes();
         let parent = File::open(&homes).or_else(|_| {
@@ -129,18 +138,27 @@ impl Home {
         })?;
         let mut home = Self {
             dirs: dirs.clone(),
-            app: app.clone(),
+            name: name.clone(),
             parent: parent.into(),
             _lock: lock,
             had_vanished: false,
+            is_new: !was_made,
         };
+        if name.project.is_some() && !dirs.app_home(name).exists() {
+            home.forget_sync()?;
+        }
         home.had_vanished = home.ensure()? && was_made;
         Ok(home)
     }
 
+    /// What a new home lacks, or has in an older form, must not pass for a change of the app's.
+    fn forget_sync(&self) -> Result<()> {
+        tree::remove_if_present(&markers::sync_record(&self.dirs, &self.name))
+    }
+
     /// True if it had to be created. Its mode is put back too, since the app can change that.
     fn ensure(&self) -> Result<bool> {
-        let name = self.app.as_str();
+        let name = &self.name.to_string();
         let ensure = || {
             let created = match rustix::fs::mkdirat(&self.parent, name, Mode::RWXU) {
                 Err(Errno::EXIST) => false,
@@ -153,12 +171,12 @@ impl Home {
             }
             Ok::<_, Errno>(created)
         };
-        ensure().with_context(|| format!("cannot make {}", shown(self.dirs.app_home(&self.app))))
+        ensure().with_context(|| format!("cannot make {}", shown(self.dirs.app_home(&self.name))))
     }
 
     pub fn root(&self) -> Result<OwnedFd> {
-        tree::open_below(&self.parent, self.app.as_str().as_ref(), OFlags::DIRECTORY)
-            .with_context(|| format!("cannot open {}", shown(self.dirs.app_home(&self.app))))
+        tree::open_below(&self.parent, self.name.to_string().as_ref(), OFlags::DIRECTORY)
+            .with_context(|| format!("cannot open {}", shown(self.dirs.app_home(&self.name))))
     }
 
     /// Clears away earlier launches' mount points. `wanted` stay for as long as the result is open.
@@ -167,7 +185,7 @@ impl Home {
         machine: &Machine,
         wanted: &[(&Path, Option<&Path>)],
     ) -> Result<File> {
-        mount_points::hold(machine, &self.app, &self.root()?, wanted)
+        mount_points::hold(machine, &self.name, &self.root()?, wanted)
     }
 
     /// Whether it holds more than directories and what `is_kept` accepts. A snapshot of nothing
@@ -181,22 +199,23 @@ impl Home {
         self.root().and_then(|root| tree::walk(root, refuse_content)).is_err()
     }
 
-    /// Replaces the home with what `fill` puts into an empty one. Given the `command` at work, the
+    /// Replaces the home with what `fill` puts into an empty one. Given `why`, the
     /// old one is kept as a snapshot, without its `caches`.
     pub fn replace(
         &self,
-        command: Option<&str>,
+        why: Option<&Automatic>,
         caches: &[PathBuf],
         fill: impl FnOnce(&File) -> Result<()>,
     ) -> Result<Replaced> {
-        let swap = HomeSwap::open(&self.dirs, &self.app)?;
+        let swap = HomeSwap::open(&self.dirs, &self.name)?;
         fill(&swap.new_home()?)?;
-        if command.is_some() && !caches.is_empty() {
+        if why.is_some() && !caches.is_empty() {
             tree::despite_modes(|| caches::remove(caches, self.root()?))?;
         }
-        mount_points::distrust(&self.dirs, &self.app)?;
-        let oldest = Snapshot::next_to_expire(&self.dirs, &self.app);
-        let kept = swap.swap(command.filter(|_| self.has_something_to_lose(|_| false)))?;
+        mount_points::distrust(&self.dirs, &self.name)?;
+        self.forget_sync()?;
+        let oldest = Snapshot::next_to_expire(&self.dirs, &self.name);
+        let kept = swap.swap(why.filter(|_| self.has_something_to_lose(|_| false)))?;
         Ok(Replaced { expired: oldest.filter(|_| kept.is_some()), kept })
     }
 
@@ -205,11 +224,10 @@ impl Home {
         &self,
         login: &Login,
         caches: &[PathBuf],
-        keeps_snapshot: bool,
+        why: Option<&Automatic>,
     ) -> Result<Replaced> {
-        let command = Some("reset")
-            .filter(|_| keeps_snapshot && self.has_something_to_lose(|found| login.needs(found)));
-        self.replace(command, caches, |new| match login.is_empty() {
+        let why = why.filter(|_| self.has_something_to_lose(|found| login.needs(found)));
+        self.replace(why, caches, |new| match login.is_empty() {
             true => Ok(()),
             false => tree::despite_modes(|| login.copy(self.root()?, None, new))
                 .map_err(|error| error.within("cannot keep the login")),
@@ -218,21 +236,26 @@ impl Home {
 
     /// Removes the home and its snapshots for good.
     pub fn delete(self) -> Result<()> {
-        snapshots::remove_all(&self.dirs, &self.app)?;
+        snapshots::remove_all(&self.dirs, &self.name)?;
         self.delete_leaving_snapshots()
     }
 
     pub fn delete_leaving_snapshots(self) -> Result<()> {
-        HomeSwap::open(&self.dirs, &self.app)?.discard_home()?;
-        mount_points::forget(&self.dirs, &self.app)?;
-        tree::remove_if_present(&marker(&self.dirs, &self.app))
+        HomeSwap::open(&self.dirs, &self.name)?.discard_home()?;
+        mount_points::forget(&self.dirs, &self.name)?;
+        self.forget_sync()?;
+        tree::remove_if_present(&markers::path(&self.dirs, &self.name))
     }
 }
 
-fn lock(dirs: &Dirs, marker: &Path, app: &AppName, usage: Use) -> Result<File> {
-    let step = || format!("cannot lock {}", shown(marker));
-    // NFS grants an exclusive lock only on a file that is open for writing.
-    let file = File::options().read(true).write(true).open(marker).with_context(step)?;
+/// NFS grants an exclusive lock only on a file that is open for writing.
+fn open_marker(dirs: &Dirs, name: &HomeName) -> std::io::Result<File> {
+    File::options().read(true).write(true).open(markers::path(dirs, name))
+}
+
+fn lock(dirs: &Dirs, name: &HomeName, usage: Use) -> Result<File> {
+    let (app, step) = (&name.app, || format!("cannot lock {}", shown(markers::path(dirs, name))));
+    let file = open_marker(dirs, name).with_context(step)?;
     if usage == Use::Shared {
         return file.lock_shared().with_context(step).map(|()| file);
     }

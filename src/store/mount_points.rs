@@ -1,6 +1,6 @@
 //! Clearing earlier launches' mount points out of an app's home.
 //!
-//! Left there, they would name every project that the app has had. `homes/.<app>.mount-points/` has
+//! Left there, they would name every project that the app has had. `homes/.<home>.mount-points/` has
 //! a list for each set of them, on which the boxes that use it hold a lock.
 
 use std::collections::BTreeSet;
@@ -18,7 +18,7 @@ use crate::dirs::Dirs;
 use crate::error::{Context, Result};
 use crate::machine::Machine;
 use crate::manifest::Format;
-use crate::names::AppName;
+use crate::names::HomeName;
 use crate::text::stable_hash;
 use crate::tree::{self, Found};
 
@@ -32,33 +32,37 @@ struct List {
     made: Vec<(OsString, Option<OsString>)>,
 }
 
-fn directory(dirs: &Dirs, app: &AppName) -> PathBuf {
-    dirs.data.join(format!("homes/.{app}.mount-points"))
+fn directory(dirs: &Dirs, name: &HomeName) -> PathBuf {
+    dirs.data.join(format!("homes/.{name}.mount-points"))
 }
 
 /// For a home that comes from a snapshot or an export, with the mount points of that time.
-pub(super) fn distrust(dirs: &Dirs, app: &AppName) -> Result<()> {
-    tree::remove_if_present(&directory(dirs, app).join(SWEPT))
+pub(super) fn distrust(dirs: &Dirs, name: &HomeName) -> Result<()> {
+    tree::remove_if_present(&directory(dirs, name).join(SWEPT))
 }
 
-pub(super) fn forget(dirs: &Dirs, app: &AppName) -> Result<()> {
-    tree::remove_path(&directory(dirs, app))
+pub(super) fn forget(dirs: &Dirs, name: &HomeName) -> Result<()> {
+    tree::remove_path(&directory(dirs, name))
 }
 
 /// Removes those that no box uses. `wanted` stay for as long as the result is open.
 pub(super) fn hold(
     machine: &Machine,
-    app: &AppName,
+    name: &HomeName,
     home: &OwnedFd,
     wanted: &[(&Path, Option<&Path>)],
 ) -> Result<File> {
-    let (dir, step) = (directory(&machine.dirs, app), "cannot list the box's mount points");
+    let (dir, step) = (directory(&machine.dirs, name), "cannot list the box's mount points");
     let _turn = tree::lock_directory(&dir)?;
     let made = wanted.iter().map(|(path, target)| (path.into(), target.map(Into::into))).collect();
     let text = serde_json::to_string(&List { format: Format, made }).context(step)?;
-    let name = format!("{:016x}", stable_hash(&text));
-    let mut own =
-        File::options().read(true).append(true).create(true).open(dir.join(&name)).context(step)?;
+    let own_name = format!("{:016x}", stable_hash(&text));
+    let mut own = File::options()
+        .read(true)
+        .append(true)
+        .create(true)
+        .open(dir.join(&own_name))
+        .context(step)?;
     own.lock_shared().context(step)?;
     if own.metadata().context(step)?.len() == 0 {
         // On a full disk a launch should still work.
@@ -67,8 +71,10 @@ pub(super) fn hold(
 
     let mut in_use: Vec<PathBuf> = wanted.iter().map(|(path, _)| path.into()).collect();
     let (mut stale, mut ended, mut is_swept) = (Vec::new(), Vec::new(), false);
-    for entry in
-        std::fs::read_dir(&dir).context(step)?.flatten().filter(|entry| entry.file_name() != *name)
+    for entry in std::fs::read_dir(&dir)
+        .context(step)?
+        .flatten()
+        .filter(|entry| entry.file_name() != *own_name)
     {
         if entry.file_name() == SWEPT {
             is_swept = true;
@@ -86,10 +92,11 @@ pub(super) fn hold(
     if is_swept && ended.is_empty() {
         return Ok(own);
     }
-    let is_unlisted = |it: &RunningBox| it.listing.app == *app && !it.listing.lists_mount_points;
+    let is_unlisted =
+        |it: &RunningBox| it.listing.app == name.app && !it.listing.lists_mount_points;
     if RunningBox::all(&machine.dirs).iter().any(is_unlisted) {
         // Any of them may be that box's, and it may have made more.
-        distrust(&machine.dirs, app)?;
+        distrust(&machine.dirs, name)?;
         return Ok(own);
     }
     if !is_swept {

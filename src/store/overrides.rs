@@ -79,3 +79,56 @@ pub fn project_overrides_of(dirs: &Dirs, name: &AppName) -> BTreeSet<PathBuf> {
 pub fn remove_override(path: &Path) -> Result<()> {
     tree::remove_if_present(path)
 }
+
+/// One app's overrides, as they are to be copied for another.
+pub struct OverrideCopies {
+    /// Each original, with its text and the copy's path.
+    files: Vec<(PathBuf, Source, PathBuf)>,
+    general: PathBuf,
+}
+
+impl OverrideCopies {
+    /// Fails if that would replace anything of `to`'s own. It changes nothing.
+    pub fn new(dirs: &Dirs, from: &AppName, to: &AppName) -> Result<Self> {
+        let (general, mut files) = (dirs.override_file(Some(from)), Vec::new());
+        for original in [general.clone()].into_iter().chain(project_overrides_of(dirs, from)) {
+            let Some(source) = Source::read(&original)? else { continue };
+            parse_override(&source)?;
+            let copy = original.with_file_name(format!("{to}.toml"));
+            files.push((original, source, copy));
+        }
+        if files.is_empty() {
+            return Err(Error::new(format!("{from} has no overrides to start from"))
+                .hint("leave --from out"));
+        }
+        for own in [dirs.override_file(Some(to))].into_iter().chain(project_overrides_of(dirs, to))
+        {
+            let Some(source) = Source::read(&own)? else { continue };
+            // An install that was killed may have made it.
+            if !files.iter().any(|(_, new, copy)| *copy == own && new.text == source.text) {
+                return Err(Error::new(format!(
+                    "{to} has an override of its own, {}",
+                    dirs.short(&own)
+                ))
+                .hint("remove it, or leave --from out"));
+            }
+        }
+        Ok(Self { files, general })
+    }
+
+    pub fn for_all_projects(&self) -> Result<Layer> {
+        let found = self.files.iter().find(|(original, ..)| *original == self.general);
+        found.map_or(Ok(Layer::default()), |(_, source, _)| parse_override(source))
+    }
+
+    /// The originals' paths.
+    pub fn for_single_projects(&self) -> impl Iterator<Item = &PathBuf> {
+        self.files.iter().map(|(original, ..)| original).filter(|it| **it != self.general)
+    }
+
+    pub fn write(&self) -> Result<()> {
+        self.files.iter().try_for_each(|(_, source, copy)| {
+            tree::write_atomically(copy, source.text.as_bytes(), 0o600)
+        })
+    }
+}

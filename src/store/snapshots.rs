@@ -1,4 +1,4 @@
-//! Old homes: `snapshots/<app>/<name>/` holds `snapshot.toml` and the `home` itself.
+//! Old homes: `snapshots/<home>/<name>/` holds `snapshot.toml` and the `home` itself.
 //!
 //! `home` gets its name last and loses it first, so a directory without one is no snapshot.
 
@@ -11,11 +11,11 @@ use std::str::FromStr;
 use jiff::{Timestamp, ToSpan, Zoned};
 use serde::{Deserialize, Serialize};
 
-use super::caches;
+use super::{caches, markers};
 use crate::dirs::{Dirs, create_private};
 use crate::error::{Context, Error, Result};
 use crate::manifest::{Format, Source};
-use crate::names::AppName;
+use crate::names::{AppName, HomeName};
 use crate::text::{nearest, shown};
 use crate::tree::{self, LockedDir};
 
@@ -32,6 +32,8 @@ pub struct SnapshotName(String);
 
 pub struct Snapshot {
     pub name: String,
+    /// The home that it is a copy of.
+    pub of: HomeName,
     pub created: Timestamp,
     /// The command that made it, unless that was `snapshot`.
     pub before: Option<String>,
@@ -48,8 +50,29 @@ struct Description {
 /// A snapshot that still lacks its home. It goes again unless it gets one.
 pub struct NewSnapshot(LockedDir);
 
-fn directory(dirs: &Dirs, app: &AppName) -> PathBuf {
-    dirs.data.join("snapshots").join(app.as_str())
+/// Why homes are being replaced, and what their snapshots are to be called. One name serves for
+/// all of an app's homes, so that one `restore` undoes it all.
+pub struct Automatic {
+    pub(super) command: String,
+    name: String,
+}
+
+fn directory(dirs: &Dirs, home: &HomeName) -> PathBuf {
+    dirs.data.join("snapshots").join(home.to_string())
+}
+
+impl Automatic {
+    pub fn new(dirs: &Dirs, app: &AppName, command: &str) -> Self {
+        let mut name = format!("{AUTOMATIC}{}", time_as_name());
+        // No name comes back once its snapshot has expired.
+        if Snapshot::of(dirs, &markers::homes_of(dirs, app))
+            .iter()
+            .any(|it| it.name.starts_with(&name))
+        {
+            name += &format!(".{:06}", Timestamp::now().subsec_microsecond());
+        }
+        Self { command: command.into(), name }
+    }
 }
 
 impl FromStr for SnapshotName {
@@ -76,15 +99,23 @@ impl fmt::Display for SnapshotName {
 
 impl Snapshot {
     /// Oldest first.
-    pub fn all(dirs: &Dirs, app: &AppName) -> Vec<Self> {
-        let entries = std::fs::read_dir(directory(dirs, app)).into_iter().flatten().flatten();
-        let mut all: Vec<Self> = entries.filter_map(|entry| Self::at(entry.path())).collect();
+    pub fn all(dirs: &Dirs, home: &HomeName) -> Vec<Self> {
+        Self::of(dirs, std::slice::from_ref(home))
+    }
+
+    /// Those of several homes, likewise.
+    pub fn of(dirs: &Dirs, homes: &[HomeName]) -> Vec<Self> {
+        let mut all = Vec::new();
+        for home in homes {
+            let entries = std::fs::read_dir(directory(dirs, home)).into_iter().flatten().flatten();
+            all.extend(entries.filter_map(|entry| Self::at(entry.path(), home)));
+        }
         all.sort_by_key(|snapshot| snapshot.created);
         all
     }
 
     /// One whose description is damaged is still somebody's home.
-    fn at(dir: PathBuf) -> Option<Self> {
+    fn at(dir: PathBuf, home: &HomeName) -> Option<Self> {
         let name = dir.file_name()?.to_str()?.parse::<SnapshotName>().ok()?.0;
         dir.join(HOME).symlink_metadata().ok().filter(|meta| meta.is_dir())?;
         let described = Source::read(&dir.join(DESCRIPTION)).ok().flatten();
@@ -92,29 +123,32 @@ impl Snapshot {
             Some(Description { created, before, .. }) => (created, before),
             None => (dir.metadata().ok()?.modified().ok()?.try_into().ok()?, None),
         };
-        Some(Self { name, created, before, dir })
+        Some(Self { name, of: home.clone(), created, before, dir })
     }
 
-    /// Without a name, the newest.
-    pub fn find(dirs: &Dirs, app: &AppName, name: Option<&SnapshotName>) -> Result<Self> {
-        let mut all = Self::all(dirs, app);
-        let Some(SnapshotName(name)) = name.filter(|_| !all.is_empty()) else {
-            return all.pop().ok_or_else(|| {
-                Error::new(format!("{app} has no snapshots"))
-                    .hint(format!("`appbox snapshot {app}` makes one"))
-            });
+    /// The one of that name in each of `homes` that has any. Without a name, that of the newest.
+    pub fn find(dirs: &Dirs, homes: &[HomeName], name: Option<&SnapshotName>) -> Result<Vec<Self>> {
+        let (mut all, app) = (Self::of(dirs, homes), &homes[0].app);
+        let Some(newest) = all.last() else {
+            return Err(Error::new(format!("{} has no snapshots", dirs.owner_of(&homes[0])))
+                .hint(format!("`appbox snapshot {app}` makes one")));
         };
-        let near = nearest(name, all.iter().map(|snapshot| snapshot.name.as_str()));
+        let name = name.map_or(&newest.name, |name| &name.0).clone();
+        let near = nearest(&name, all.iter().map(|snapshot| snapshot.name.as_str()));
         let hint = near.map_or(format!("appbox snapshot {app} --list"), |near| {
             format!("did you mean `{near}`?")
         });
-        let missing = Error::new(format!("{app} has no snapshot `{name}`")).hint(hint);
-        all.into_iter().find(|snapshot| snapshot.name == *name).ok_or(missing)
+        all.retain(|snapshot| snapshot.name == name);
+        if all.is_empty() {
+            return Err(Error::new(format!("{app} has no snapshot `{name}`")).hint(hint));
+        }
+        all.sort_by(|a, b| a.of.cmp(&b.of));
+        Ok(all)
     }
 
     /// The name of the one that the next automatic snapshot would push out.
-    pub fn next_to_expire(dirs: &Dirs, app: &AppName) -> Option<String> {
-        Self::all(dirs, app)
+    pub fn next_to_expire(dirs: &Dirs, home: &HomeName) -> Option<String> {
+        Self::all(dirs, home)
             .into_iter()
             .rev()
             .filter(Self::is_automatic)
@@ -156,43 +190,64 @@ impl Snapshot {
 }
 
 impl NewSnapshot {
-    pub fn manual(dirs: &Dirs, app: &AppName, name: Option<&SnapshotName>) -> Result<Self> {
-        let dir = directory(dirs, app);
-        let locked = match name {
-            None => LockedDir::create_numbered(&dir, &time_as_name())?,
-            Some(name) if name.0.starts_with(AUTOMATIC) => {
-                return Err(Error::new(format!(
-                    "names that start with `{AUTOMATIC}` are for automatic snapshots, which expire"
-                ))
-                .hint("choose another"));
+    /// One for each of `homes`, all of one name.
+    pub fn manual(
+        dirs: &Dirs,
+        homes: &[HomeName],
+        name: Option<&SnapshotName>,
+    ) -> Result<Vec<Self>> {
+        if name.is_some_and(|name| name.0.starts_with(AUTOMATIC)) {
+            return Err(Error::new(format!(
+                "names that start with `{AUTOMATIC}` are for automatic snapshots, which expire"
+            ))
+            .hint("choose another"));
+        }
+        let (time, mut number) = (time_as_name(), 1);
+        let mut wanted = name.map_or(time.clone(), ToString::to_string);
+        loop {
+            if let Some(all) = Self::all_called(dirs, homes, &wanted)? {
+                return Ok(all);
             }
-            Some(name) => LockedDir::create(dir.join(&name.0))?.ok_or_else(|| {
-                Error::new(format!("{app} already has a snapshot `{name}`")).hint(format!(
-                    "choose another name, or first: appbox snapshot {app} {name} --delete"
-                ))
-            })?,
-        };
-        Self::described(dirs, app, locked, None)
+            if name.is_some() {
+                let app = &homes[0].app;
+                return Err(Error::new(format!("{app} already has a snapshot `{wanted}`")).hint(
+                    format!(
+                        "choose another name, or first: appbox snapshot {app} {wanted} --delete"
+                    ),
+                ));
+            }
+            number += 1;
+            wanted = format!("{time}-{number}");
+        }
     }
 
-    pub(super) fn automatic(dirs: &Dirs, app: &AppName, before: &str) -> Result<Self> {
-        let mut name = format!("{AUTOMATIC}{}", time_as_name());
-        // No name comes back once its snapshot has expired.
-        if Snapshot::all(dirs, app).iter().any(|snapshot| snapshot.name.starts_with(&name)) {
-            name += &format!(".{:06}", Timestamp::now().subsec_microsecond());
+    /// `None` if any home of the app has that name in use.
+    fn all_called(dirs: &Dirs, homes: &[HomeName], name: &str) -> Result<Option<Vec<Self>>> {
+        let place = |home: &HomeName| directory(dirs, home).join(name);
+        if markers::homes_of(dirs, &homes[0].app).iter().any(|home| place(home).exists()) {
+            return Ok(None);
         }
-        let locked = LockedDir::create_numbered(&directory(dirs, app), &name)?;
-        Self::described(dirs, app, locked, Some(before.into()))
+        let mut all = Vec::new();
+        for home in homes {
+            let Some(locked) = LockedDir::create(place(home))? else { return Ok(None) };
+            all.push(Self::described(dirs, home, locked, None)?);
+        }
+        Ok(Some(all))
+    }
+
+    pub(super) fn automatic(dirs: &Dirs, home: &HomeName, why: &Automatic) -> Result<Self> {
+        let locked = LockedDir::create_numbered(&directory(dirs, home), &why.name)?;
+        Self::described(dirs, home, locked, Some(why.command.clone()))
     }
 
     fn described(
         dirs: &Dirs,
-        app: &AppName,
+        home: &HomeName,
         locked: LockedDir,
         before: Option<String>,
     ) -> Result<Self> {
         // It is the newest even if the clock has been put back.
-        let newest = Snapshot::all(dirs, app)
+        let newest = Snapshot::all(dirs, home)
             .pop()
             .and_then(|last| last.created.checked_add(1.microsecond()).ok());
         let created = newest.unwrap_or_default().max(Timestamp::now());
@@ -246,8 +301,8 @@ fn time_as_name() -> String {
 }
 
 /// Removes all automatic snapshots but the newest few.
-pub(super) fn prune(dirs: &Dirs, app: &AppName) -> Result<()> {
-    let all = Snapshot::all(dirs, app);
+pub(super) fn prune(dirs: &Dirs, home: &HomeName) -> Result<()> {
+    let all = Snapshot::all(dirs, home);
     let mut expired =
         all.iter().rev().filter(|snapshot| snapshot.is_automatic()).skip(MAX_AUTOMATIC);
     expired.try_for_each(|snapshot| snapshot.withdraw()?.remove_without_waiting())
@@ -264,10 +319,21 @@ pub(super) fn sweep(dirs: &Dirs) {
     }
 }
 
-pub(super) fn remove_all(dirs: &Dirs, app: &AppName) -> Result<()> {
-    Snapshot::all(dirs, app).iter().try_for_each(Snapshot::delete)?;
+/// Makes those of the home `old` those of `new`.
+pub(super) fn hand_over(dirs: &Dirs, old: &HomeName, new: &HomeName) -> Result<()> {
+    for snapshot in Snapshot::all(dirs, old) {
+        let mut place = LockedDir::create_numbered(&directory(dirs, new), &snapshot.name)?;
+        std::fs::rename(&snapshot.dir, place.path())
+            .with_context(|| format!("cannot move {}", shown(&snapshot.dir)))?;
+        place.keep();
+    }
+    Ok(())
+}
+
+pub(super) fn remove_all(dirs: &Dirs, home: &HomeName) -> Result<()> {
+    Snapshot::all(dirs, home).iter().try_for_each(Snapshot::delete)?;
     // One that expired may still be being removed.
-    let dir = directory(dirs, app);
+    let dir = directory(dirs, home);
     std::fs::read_dir(&dir)
         .into_iter()
         .flatten()

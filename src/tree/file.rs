@@ -94,10 +94,11 @@ impl Drop for DraftFile {
 
 /// Removes the drafts that killed commands left in `dir`.
 pub fn sweep_drafts(dir: &Path) {
-    super::locked::sweep(dir, |path| {
-        path.file_name().is_some_and(|name| name.as_encoded_bytes().starts_with(DRAFT.as_bytes()))
-            && path.is_file()
-    });
+    super::locked::sweep(dir, |path| path.file_name().is_some_and(is_draft) && path.is_file());
+}
+
+pub fn is_draft(name: &std::ffi::OsStr) -> bool {
+    name.as_encoded_bytes().starts_with(DRAFT.as_bytes())
 }
 
 pub fn remove_if_present(path: &Path) -> Result<()> {

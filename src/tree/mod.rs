@@ -22,8 +22,8 @@ use serde::de::DeserializeOwned;
 pub use self::build::{Attributes, Builder, Place};
 pub use self::copy::{ContentCopier, Copier, copy_tree};
 pub use self::file::{
-    DraftFile, SETTINGS_LIMIT, open_trusted, read_limited, read_trusted, remove_if_present, sha256,
-    sweep_drafts, write_atomically,
+    DraftFile, SETTINGS_LIMIT, is_draft, open_trusted, read_limited, read_trusted,
+    remove_if_present, sha256, sweep_drafts, write_atomically,
 };
 pub use self::locked::{
     LockedDir, is_older_than, lock_directory, remove_path, sweep, sweep_unlinked,

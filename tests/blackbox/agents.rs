@@ -2,6 +2,7 @@
 
 mod git;
 mod grants;
+mod logins;
 mod undo;
 mod working_day;
 
@@ -278,11 +279,7 @@ fn assert_has_the_users_settings(claude: &Agent) {
 }
 
 fn assert_logs_in_through_the_browser(claude: &Agent) {
-    // As a browser does once the user has agreed.
-    let browser = r#"#!/bin/sh
-        field() { echo "$1" | sed "s/.*[?&]$2=//; s/&.*//; s,%2F,/,g; s,%3A,:,g"; }
-        curl -s "$(field "$1" redirect_uri)?code=made-up-code&state=$(field "$1" state)""#;
-    claude.world.write_program("~/.local/bin/xdg-open", browser);
+    claude.world.write_program("~/.local/bin/xdg-open", logins::BROWSER);
     let without_key = |line: &str| {
         let mut shell = claude.shell(line);
         shell.env_remove(claude.key().0);

@@ -9,7 +9,7 @@ use crate::machine::Machine;
 use crate::manifest::{Config, Layer, read_override};
 use crate::names::AppName;
 use crate::proxy::{self, Routes};
-use crate::store::{Home, Installed};
+use crate::store::{Home, Installed, markers};
 use crate::text::{shown, shown_word};
 
 pub fn check(machine: &Machine) -> Vec<Finding> {
@@ -109,12 +109,12 @@ fn app(machine: &Machine, name: &AppName) -> Result<Finding> {
 
 fn homes(machine: &Machine) -> Vec<Finding> {
     let dirs = &machine.dirs;
-    let kept: Vec<AppName> =
-        Installed::names(dirs).into_iter().filter(|app| Home::was_made(dirs, app)).collect();
+    let mut kept = markers::all(dirs);
+    kept.retain(|home| Installed::exists(dirs, &home.app));
     let vanished = kept
         .iter()
-        .filter(|app| Home::has_vanished(dirs, app))
-        .map(|app| Home::vanished(dirs, app));
+        .filter(|home| Home::has_vanished(dirs, home))
+        .map(|home| Home::vanished(dirs, home));
     let mut findings: Vec<Finding> = vanished
         .map(|error| Finding::note(error.message, error.hint.unwrap_or_default()))
         .collect();

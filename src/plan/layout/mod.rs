@@ -219,12 +219,16 @@ impl Layout {
             "fresh for each run",
         );
 
-        let (content, why) = match policy.home {
-            HomeMode::Persistent => (
-                Content::Home { source: machine.app_homes.join(policy.app.as_str()) },
-                "the app's own home",
+        let (content, why) = match policy.home_name() {
+            Some(name) => (
+                Content::Home { source: machine.app_homes.join(name.to_string()) },
+                if name.project.is_some() {
+                    "the app's own home for this project"
+                } else {
+                    "the app's own home"
+                },
             ),
-            HomeMode::Tmpfs => {
+            None => {
                 (Content::Tmpfs { size, mode: 0o700 }, "the app's own home, fresh for each run")
             }
         };

@@ -7,6 +7,7 @@ mod fetch;
 mod homes;
 mod install;
 mod logins;
+mod project_homes;
 mod registries;
 pub mod snapshots;
 mod update;

@@ -3,6 +3,7 @@ mod compositor;
 mod forge;
 mod git;
 mod homes;
+mod issuer;
 mod net;
 mod process;
 mod provider;
@@ -20,6 +21,7 @@ pub use compositor::{Compositor, Manner};
 pub use forge::Forge;
 pub use git::commit;
 pub use homes::{AWKWARD_HOME, LIST_HOME};
+pub use issuer::Issuer;
 pub use net::{Inside, Wire, unused_port};
 pub use process::{
     Live, Outcome, Run, Running, descendants, init_of, is_alive, process_state, writable_memory,

@@ -5,7 +5,7 @@ use std::sync::{Arc, Mutex, OnceLock};
 
 use serde_json::{Value, json};
 
-use super::{Authority, Request, Server, eventually};
+use super::{Authority, Issuer, Request, Server, eventually};
 
 const SAY: &str = "say ";
 
@@ -23,12 +23,51 @@ impl Provider {
     pub const TOKEN: &str = "token-of-a-login";
 
     pub fn start(authority: &Authority, hosts: &[&str]) -> Self {
+        Self::guarded(authority, hosts, |_| None)
+    }
+
+    /// It takes only the tokens of `issuer`, whose endpoint it serves too.
+    pub fn for_subscribers(authority: &Authority, hosts: &[&str], issuer: Issuer) -> Self {
+        Self::guarded(authority, hosts, move |request| {
+            let path = request.target().split('?').next().unwrap();
+            let account = match path {
+                _ if path.ends_with("/token") => return Some(issuer.answer(request)),
+                _ if path.ends_with("/hello") => json!({}),
+                _ if !issuer.accepts(request) => {
+                    let refusal = json!({ "type": "error", "error": { "type": "authentication_error", "message": "OAuth token has expired." } });
+                    return Some(Server::response(
+                        "401 Unauthorized",
+                        "application/json",
+                        refusal.to_string(),
+                    ));
+                }
+                "/backend-api/wham/accounts/check" => {
+                    json!({ "accounts": [{ "id": "account-1", "workspace_backend_origin": "https://chatgpt.com", "account_routing_override": "NO_CONSTRAINT" }] })
+                }
+                "/tokeninfo" => json!({ "expires_in": 3600, "scope": "all" }),
+                "/v1internal:loadCodeAssist" => {
+                    json!({ "currentTier": { "id": "standard-tier" }, "cloudaicompanionProject": "project-1" })
+                }
+                _ => return None,
+            };
+            Some(Server::response("200 OK", "application/json", account.to_string()))
+        })
+    }
+
+    /// `guard` may answer a request in its place.
+    fn guarded(
+        authority: &Authority,
+        hosts: &[&str],
+        guard: impl Fn(&Request) -> Option<Vec<u8>> + Send + Sync + 'static,
+    ) -> Self {
         let command = Arc::<Mutex<String>>::default();
         let awaited = Arc::<OnceLock<PathBuf>>::default();
         let (current, file) = (command.clone(), awaited.clone());
         let server = Server::http(authority.serving(hosts), move |request| {
-            let has_run =
-                || has_tool_output(&serde_json::from_slice(&request.body).unwrap_or_default());
+            if let Some(response) = guard(request) {
+                return response;
+            }
+            let has_run = || has_tool_output(&body_of(request));
             if let Some(file) = file.get().filter(|_| has_run()) {
                 eventually("the command ends", || file.exists());
             }
@@ -47,8 +86,14 @@ impl Provider {
     }
 }
 
+/// codex compresses it for a subscriber.
+fn body_of(request: &Request) -> Value {
+    let plain = zstd::decode_all(&request.body[..]).unwrap_or(request.body.clone());
+    serde_json::from_slice(&plain).unwrap_or_default()
+}
+
 fn answer(request: &Request, command: &str) -> Vec<u8> {
-    let body: Value = serde_json::from_slice(&request.body).unwrap_or_default();
+    let body = body_of(request);
     match request.target().split('?').next().unwrap() {
         path if path.ends_with("/chat/completions") => chat(&body, command),
         path if path.ends_with("/messages") => messages(&body, command),
@@ -149,29 +194,44 @@ fn named_events(events: &[Value]) -> Vec<u8> {
 }
 
 fn has_tool_output(request: &Value) -> bool {
-    items(&request["input"]).any(|item| item["type"] == "custom_tool_call_output")
+    items(&request["input"])
+        .any(|item| item["type"].as_str().is_some_and(|it| it.ends_with("_call_output")))
 }
 
-/// OpenAI's responses, streamed. The one tool on offer runs JavaScript, which can start a shell.
+/// OpenAI's responses, streamed. The one tool that codex offers runs JavaScript, which can start a shell.
 fn responses(request: &Value, command: &str) -> Vec<u8> {
-    let item = match has_tool_output(request) {
-        true => {
-            json!({ "type": "message", "role": "assistant", "content": [{ "type": "output_text", "text": Provider::DONE }] })
-        }
-        false => {
-            let script = format!("await tools.exec_command({})", json!({ "cmd": command }));
-            json!({ "type": "custom_tool_call", "call_id": "call", "name": "exec", "input": script })
-        }
+    let has_shell = items(&request["tools"]).any(|tool| tool["name"] == "bash");
+    let item = if has_tool_output(request) {
+        json!({ "type": "message", "id": "item", "role": "assistant", "content": [{ "type": "output_text", "text": Provider::DONE }] })
+    } else if has_shell {
+        let arguments = json!({ "command": command, "description": "test" }).to_string();
+        json!({ "type": "function_call", "id": "item", "call_id": "call", "name": "bash", "arguments": arguments, "status": "completed" })
+    } else {
+        let script = format!("await tools.exec_command({})", json!({ "cmd": command }));
+        json!({ "type": "custom_tool_call", "call_id": "call", "name": "exec", "input": script })
     };
-    named_events(&[
-        json!({ "type": "response.created", "response": { "id": "reply" } }),
-        json!({ "type": "response.output_item.done", "item": item }),
-        json!({ "type": "response.completed", "response": { "id": "reply" } }),
-    ])
+    let usage = json!({ "input_tokens": 1, "output_tokens": 1, "total_tokens": 2 });
+    let mut events = vec![
+        json!({ "type": "response.created", "response": { "id": "reply", "created_at": 1, "model": request["model"] } }),
+        json!({ "type": "response.output_item.done", "output_index": 0, "item": item }),
+        json!({ "type": "response.completed", "response": { "id": "reply", "usage": usage } }),
+    ];
+    if has_shell {
+        events.insert(
+            1,
+            json!({ "type": "response.output_item.added", "output_index": 0, "item": item }),
+        );
+    }
+    if has_shell && has_tool_output(request) {
+        events.insert(2, json!({ "type": "response.output_text.delta", "item_id": "item", "delta": Provider::DONE }));
+    }
+    named_events(&events)
 }
 
 /// Google's generateContent.
-fn generate(request: &Value, command: &str, is_streamed: bool) -> Vec<u8> {
+fn generate(outer: &Value, command: &str, is_streamed: bool) -> Vec<u8> {
+    // For a subscriber, the request and the reply are each wrapped.
+    let request = outer.get("request").unwrap_or(outer);
     let mut parts = items(&request["contents"]).flat_map(|content| items(&content["parts"]));
     let part = match parts.any(|part| part["functionResponse"].is_object())
         || request["tools"].is_null()
@@ -182,6 +242,7 @@ fn generate(request: &Value, command: &str, is_streamed: bool) -> Vec<u8> {
         }
     };
     let reply = json!({ "candidates": [{ "finishReason": "STOP", "content": { "role": "model", "parts": [part] } }] });
+    let reply = if outer.get("request").is_some() { json!({ "response": reply }) } else { reply };
     match is_streamed {
         true => Server::response("200 OK", "text/event-stream", format!("data: {reply}\n\n")),
         false => Server::response("200 OK", "application/json", reply.to_string()),

@@ -1,0 +1,34 @@
+//! The name of one of an app's homes.
+
+use std::fmt;
+use std::path::{Path, PathBuf};
+
+use super::app::AppName;
+use crate::text::project_key;
+
+/// It is displayed as the name of its directory, which must never change.
+#[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord)]
+pub struct HomeName {
+    pub app: AppName,
+    /// The project whose own home it is, by its main work tree. The app's main home has none.
+    pub project: Option<PathBuf>,
+}
+
+impl HomeName {
+    pub fn main(app: &AppName) -> Self {
+        Self::new(app, None)
+    }
+
+    pub fn new(app: &AppName, project: Option<&Path>) -> Self {
+        Self { app: app.clone(), project: project.map(Into::into) }
+    }
+}
+
+impl fmt::Display for HomeName {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match &self.project {
+            Some(project) => write!(f, "{}@{}", self.app, project_key(project)),
+            None => self.app.fmt(f),
+        }
+    }
+}
