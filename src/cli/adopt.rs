@@ -110,7 +110,7 @@ fn bring(machine: &Machine, policy: &Policy, settings: &Settings) -> Result<()> 
     if policy.home == HomeMode::Project && !policy.adopt.is_empty() {
         output::say("Its projects' homes get only what `home.settings` and `home.login` name.");
     }
-    homes::say_how_to_undo(app, &kept, settings.has_any_of(&policy.login));
+    homes::say_how_to_undo(&machine.dirs, app, &kept, settings.has_any_of(&policy.login));
     homes::hide_login_if_wanted(&machine.dirs, app)
 }
 

@@ -55,22 +55,20 @@ pub fn run(dirs: &Dirs, args: &Args) -> Result<()> {
     for path in LOGINS_OF_TOOLS {
         left_out.push(path.parse()?);
     }
-    let (mut exported, mut projects) = (Vec::new(), Vec::new());
+    let mut exported = Vec::new();
     for home in homes.iter().flat_map(Homes::chosen) {
-        // The first is the archive's `home/`, whichever it is.
-        if let Some(project) = home.name.project.as_deref().filter(|_| !exported.is_empty()) {
-            projects.push(project.strip_prefix(&machine.home.real).unwrap_or(project));
-        }
+        let from_home = |path: &Path| path.strip_prefix(&machine.home.real).unwrap_or(path).into();
+        let project = home.name.project.as_deref().map(from_home);
         let (root, mut caches) = (home.root()?, policy.cache_paths());
         caches.extend(copies::unchanged(&root, paths_of_copies()));
         exported.push(ExportedHome {
             login: Login::find(&root, &dirs.home, &left_out)?,
             root,
+            project,
             caches,
         });
     }
-    let write =
-        |to: &File| tree::despite_modes(|| write_export(&installed, &exported, &projects, to));
+    let write = |to: &File| tree::despite_modes(|| write_export(&installed, &exported, to));
     let bytes = match args.file.as_os_str() == "-" {
         true if io::stdout().is_terminal() => {
             Err(Error::new("standard output is a terminal").hint("name a file"))

@@ -5,16 +5,18 @@ use std::path::PathBuf;
 use super::{flags, output};
 use crate::dirs::Dirs;
 use crate::error::{Error, Result};
-use crate::launch::{Override, Subject, policy_of};
+use crate::launch::{Override, Subject, policy_here, policy_of};
 use crate::machine::{Machine, resolve};
-use crate::manifest::Layer;
+use crate::manifest::{HomeMode, Layer};
 use crate::names::{AppName, HomeName};
 use crate::policy::{Policy, ProjectPolicy};
 use crate::project::Project;
 use crate::store::{
     Home, Homes, Installed, Replaced, RunningBox, Snapshot, Use, hidden_login, markers,
 };
-use crate::text::counted;
+use crate::text::{counted, some_of};
+
+pub const MAX_NAMED: usize = 10;
 
 /// Which of an app's homes a command is for.
 #[derive(clap::Args)]
@@ -59,6 +61,13 @@ impl Which {
                 dirs.short(&project)
             ))
             .hint("`appbox list` shows those that it has; a run with `--home project` makes one"));
+        }
+        let in_use = Subject::installed(dirs, app)
+            .and_then(|subject| policy_here(&Machine::survey(dirs)?, &subject, Layer::default()));
+        if self.here && in_use.is_ok_and(|policy| policy.home != HomeMode::Project) {
+            output::notice(&format!(
+                "this is about the project's own home, which {app} uses only with `--home project`"
+            ));
         }
         Ok(vec![name])
     }
@@ -145,11 +154,17 @@ pub fn agree(
     if !yes && !Home::has_vanished(dirs, &names[0]) {
         drop(Home::open(dirs, &names[0], Use::Exclusive)?);
     }
-    let oldest = names.iter().find_map(|name| Snapshot::next_to_expire(dirs, name));
-    let cost = oldest
-        .filter(|_| keeps_snapshot)
-        .map(|name| format!(" (Its oldest automatic snapshot, {name}, then expires.)"));
+    let oldest = names.iter().filter_map(|name| Snapshot::next_to_expire(dirs, name));
+    let oldest: Vec<String> = oldest.map(|snapshot| name_of(dirs, &snapshot)).collect();
+    let cost = (keeps_snapshot && !oldest.is_empty()).then(|| {
+        format!(" (Its oldest automatic snapshot, {}, then expires.)", some_of(&oldest, MAX_NAMED))
+    });
     output::confirm(&format!("{question}{}", cost.unwrap_or_default()), yes)
+}
+
+fn name_of(dirs: &Dirs, snapshot: &Snapshot) -> String {
+    let place = snapshot.of.project.as_ref().map(|project| format!(" for {}", dirs.short(project)));
+    format!("{}{}", snapshot.name, place.unwrap_or_default())
 }
 
 /// As in "the history of …".
@@ -161,14 +176,20 @@ pub fn owner_of(dirs: &Dirs, names: &[HomeName]) -> String {
     }
 }
 
-pub fn say_how_to_undo(app: &AppName, Replaced { kept, expired }: &Replaced, has_new_login: bool) {
+pub fn say_how_to_undo(
+    dirs: &Dirs,
+    app: &AppName,
+    Replaced { kept, expired }: &Replaced,
+    has_new_login: bool,
+) {
     let flag = if has_new_login { " --with-login" } else { "" };
     if let Some(name) = kept {
         output::say(&format!(
             "Its home as it was is kept in a snapshot. To undo: appbox restore {app} {name}{flag}"
         ));
     }
-    if let Some(name) = expired {
+    for snapshot in expired {
+        let name = name_of(dirs, snapshot);
         output::say(&format!("Its oldest automatic snapshot, {name}, has expired."));
     }
 }

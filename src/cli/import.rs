@@ -15,11 +15,14 @@ use crate::archive::Limits;
 use crate::dirs::Dirs;
 use crate::error::{Context, Error, Result};
 use crate::install::Proposal;
+use crate::launch::Override;
 use crate::machine::Machine;
 use crate::manifest::{HomeMode, Size};
 use crate::names::{AppName, HomeName};
+use crate::policy::Policy;
+use crate::store::shared::{Pair, Parts};
 use crate::store::{Automatic, Export, Home, Installed, Replaced, RunningBox};
-use crate::text::{counted, shown};
+use crate::text::shown;
 use crate::tree;
 
 #[derive(clap::Args)]
@@ -29,6 +32,9 @@ pub struct Args {
     /// Install it under another name, with a home of its own
     #[arg(long = "as", value_name = "NAME")]
     name: Option<AppName>,
+    /// Make its home this project's own, and not the app's main one
+    #[arg(long)]
+    here: bool,
     /// Accept the permissions without being asked
     #[arg(short, long)]
     yes: bool,
@@ -47,12 +53,15 @@ pub fn run(dirs: &Dirs, args: &Args) -> Result<()> {
     let mut proposal = Proposal::new(&machine, candidate)?;
     proposal.find_program()?;
     RunningBox::refuse_any_of(dirs, &name)?;
-    let had_home = Home::was_made(dirs, &HomeName::main(&name));
-    let question = match had_home || Installed::exists(dirs, &name) {
+    let names =
+        homes_to_replace(&machine, &proposal.policy, &export, args.here).map_err(in_file)?;
+    let owner = homes::owner_of(dirs, &names);
+    let exists = Home::was_made(dirs, &HomeName::main(&name)) || Installed::exists(dirs, &name);
+    let question = match exists {
         true => format!(
-            "Replace the manifest and home of your {name}? (`--as NAME` would put this beside it.)"
+            "Replace the manifest and home of your {owner}? (`--as NAME` would put this beside it.)"
         ),
-        false => format!("Import {name}?"),
+        false => format!("Import {owner}?"),
     };
     present(&proposal, &question, args.yes)?;
     proposal.fetch_if_missing(&Meter::new())?;
@@ -61,13 +70,12 @@ pub fn run(dirs: &Dirs, args: &Args) -> Result<()> {
     // Before the home changes, since this is what a full disk could stop.
     let staged = proposal.app.stage(dirs)?;
     let mut replaced = Replaced::default();
-    let projects = export.projects.len();
     if proposal.policy.home != HomeMode::Tmpfs {
         let limits = Limits {
             bytes: args.max_size.map_or(Limits::USUAL.bytes, |size| size.0),
             ..Limits::USUAL
         };
-        replaced = replace_homes(&machine, &name, export, limits, &in_file)?;
+        replaced = replace_homes(dirs, &proposal.policy, &names, export, limits, &in_file)?;
     } else if export.has_home() {
         output::notice(&format!(
             "{name} keeps no home here, so the one in the archive is not unpacked"
@@ -75,14 +83,13 @@ pub fn run(dirs: &Dirs, args: &Args) -> Result<()> {
     }
     let committed = proposal.commit_staged(staged);
     if committed.is_ok() {
-        output::say(&format!("Imported {name}."));
+        output::say(&format!("Imported {owner}."));
     }
-    homes::say_how_to_undo(&name, &replaced, false);
+    homes::say_how_to_undo(dirs, &name, &replaced, false);
     committed?;
-    if projects > 0 && proposal.policy.home == HomeMode::Persistent {
+    if names.iter().any(|it| it.project.is_some()) && proposal.policy.home == HomeMode::Persistent {
         output::say(&format!(
-            "It has homes for {} too. To use them: appbox override {name} --home project",
-            counted(projects, "project")
+            "For a project to use its own home: appbox override {name} --home project"
         ));
     }
     if before.is_some_and(|before| !before.is_same_version(&proposal.app)) {
@@ -92,32 +99,54 @@ pub fn run(dirs: &Dirs, args: &Args) -> Result<()> {
     Ok(())
 }
 
+/// The first is for the archive's `home/`.
+fn homes_to_replace(
+    machine: &Machine,
+    policy: &Policy,
+    export: &Export,
+    is_here: bool,
+) -> Result<Vec<HomeName>> {
+    let app = &policy.app;
+    if is_here && !export.projects.is_empty() {
+        return Err(Error::new("it has several homes").hint("leave --here out"));
+    } else if is_here {
+        return Ok(vec![HomeName::new(app, Some(&Override::here(machine, app)?))]);
+    } else if export.is_of_project && policy.home == HomeMode::Project {
+        return Err(
+            Error::new("it has one project's home").hint("import it in that project, with --here")
+        );
+    }
+    let mut names = vec![HomeName::main(app)];
+    for project in &export.projects {
+        let name = HomeName::new(app, Some(&machine.home.real.join(project)));
+        if names.contains(&name) {
+            return Err(Error::new("it has two homes for one project"));
+        }
+        names.push(name);
+    }
+    Ok(names)
+}
+
 /// All of the archive is unpacked before any home changes.
 fn replace_homes(
-    machine: &Machine,
-    app: &AppName,
+    dirs: &Dirs,
+    policy: &Policy,
+    names: &[HomeName],
     export: Export,
     limits: Limits,
     in_file: &dyn Fn(Error) -> Error,
 ) -> Result<Replaced> {
-    let (dirs, mut names) = (&machine.dirs, vec![HomeName::main(app)]);
-    for project in &export.projects {
-        let name = HomeName::new(app, Some(&machine.home.real.join(project)));
-        if names.contains(&name) {
-            return Err(in_file(Error::new("it has two homes for one project")));
-        }
-        names.push(name);
-    }
-    let homes = homes::lock_to_replace(dirs, &names)?;
+    let (app, homes) = (&policy.app, homes::lock_to_replace(dirs, names)?);
     // By the manifest that is there: the archive has no say in what is lost.
-    let (why, caches) = (Automatic::new(dirs, app, "import"), homes::caches(dirs, app));
+    let (why, caches) = (Automatic::new(dirs, names, "import"), homes::caches(dirs, app));
     let (aside, mut replaced) =
         (format!(".appbox-projects-{}", Timestamp::now()), Replaced::default());
     let mut is_unpacked = false;
-    let outcome = homes.main.replace(Some(&why), &caches, |new| {
+    let chosen: Vec<&Home> = homes.chosen().collect();
+    let outcome = chosen[0].replace(Some(&why), &caches, |new| {
         tree::despite_modes(|| export.unpack_home(new, aside.as_ref(), limits)).map_err(in_file)?;
         is_unpacked = true;
-        for (number, home) in homes.of_projects.iter().enumerate() {
+        for (number, home) in chosen[1..].iter().enumerate() {
             let place = Path::new(&aside).join(number.to_string());
             let copy = |own: &File| match tree::open_below(new, &place, OFlags::DIRECTORY) {
                 // An empty home has no member.
@@ -133,6 +162,9 @@ fn replace_homes(
         for home in homes.of_projects.into_iter().chain([homes.main]).filter(|home| home.is_new) {
             home.delete_leaving_snapshots()?;
         }
+    } else if outcome.is_ok() && homes.main.is_new && names[0].project.is_some() {
+        // The app has no settings yet but these.
+        tree::despite_modes(|| Pair::lock(&homes.main, chosen[0])?.unite(&Parts::of(policy)))?;
     }
     replaced.add(outcome?);
     Ok(replaced)

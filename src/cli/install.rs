@@ -13,7 +13,7 @@ use crate::machine::Machine;
 use crate::manifest::{Layer, Manifest, NetworkMode, Preset, ProjectAccess};
 use crate::names::{AppName, HomeName};
 use crate::store::{Home, Installed, OverrideCopies, Provenance};
-use crate::text::{nearest, shown};
+use crate::text::{nearest, shown, shown_word};
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -41,7 +41,7 @@ pub struct Args {
 }
 
 pub fn run(dirs: &Dirs, args: &Args) -> Result<()> {
-    let (manifest, provenance) = find_manifest(&args.source)?;
+    let (manifest, provenance) = find_manifest(dirs, &args.source)?;
     let name = args.name.clone().unwrap_or(manifest.name.clone());
     let before = Installed::load(dirs, &name).ok();
     let mut candidate = Installed::candidate(name.clone(), manifest, provenance);
@@ -136,7 +136,7 @@ fn agree(
 }
 
 /// A bare name is never a file, which a project could supply to pass for the catalogue's entry.
-fn find_manifest(source: &OsString) -> Result<(Manifest, Option<Provenance>)> {
+fn find_manifest(dirs: &Dirs, source: &OsString) -> Result<(Manifest, Option<Provenance>)> {
     let Some(name) = source.to_str().filter(|text| !text.contains(['/', '.'])) else {
         // What /dev/stdin leads to is another file each time.
         let file = std::path::absolute(source)
@@ -146,9 +146,14 @@ fn find_manifest(source: &OsString) -> Result<(Manifest, Option<Provenance>)> {
     };
     let manifest = Manifest::from_catalogue(name).ok_or_else(|| {
         let names: Vec<&str> = Manifest::catalogue_names().collect();
-        let hint = match nearest(name, names.iter().copied()) {
-            Some(near) => format!("did you mean `{near}`?"),
-            None => format!(
+        let installed = name.parse().and_then(|name| Installed::load(dirs, &name));
+        let hint = match (installed, nearest(name, names.iter().copied())) {
+            (Ok(app), _) => format!(
+                "for the app that you have, name its manifest: {}",
+                shown_word(app.manifest_file)
+            ),
+            (_, Some(near)) => format!("did you mean `{near}`?"),
+            (_, None) => format!(
                 "it has {}; for another program write a manifest, and install that file",
                 names.join(", ")
             ),

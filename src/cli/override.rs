@@ -122,7 +122,7 @@ fn save(
     }
     match changes.home.mode.filter(|_| is_for_app) {
         Some(HomeMode::Project) => output::say(
-            "A project's home starts with the app's login and settings. Its history so far stays in its main home, which runs without a project use.",
+            "A project's home starts with the app's login and settings. Its history so far stays in its main home, which it now uses only outside a project.",
         ),
         Some(HomeMode::Persistent) if markers::homes_of(dirs, &chosen.subject.name()).len() > 1 => {
             output::say(
@@ -163,7 +163,10 @@ fn switch_login(machine: &Machine, chosen: &Override) -> Result<()> {
     }
     match hidden_login::switch(&machine.dirs, &policy) {
         Ok(notices) => notices.iter().for_each(|notice| output::notice(notice)),
-        Err(error) => output::notice(&error.within("it holds from the next launch").to_string()),
+        Err(error) => {
+            output::notice(&error.to_string());
+            output::say("Its next launch tries again, and does not start unless that works.");
+        }
     }
     Ok(())
 }

@@ -53,7 +53,7 @@ pub fn run(dirs: &Dirs, args: &Args) -> Result<()> {
         let (what, cure) = waiting.in_words(dirs);
         output::say(&format!("The {what}; {cure}"));
     }
-    if left.is_empty() && Waiting::all(machine).len() == earlier {
+    if args.from.is_none() && left.is_empty() && Waiting::all(machine).len() == earlier {
         output::say("No work waits for this project. `appbox list` names what waits for others.");
     }
     Ok(())
@@ -67,7 +67,7 @@ fn bring_homes(launch: &Launch, old: &Path) -> Result<bool> {
     for home in &all {
         let replaced = Homes::hand_over(dirs, home, project)?;
         output::say(&format!("This project has its home of {} again.", home.app));
-        homes::say_how_to_undo(&home.app, &replaced, false);
+        homes::say_how_to_undo(dirs, &home.app, &replaced, false);
     }
     Ok(!all.is_empty())
 }

@@ -57,7 +57,7 @@ pub fn run(dirs: &Dirs, args: &Args) -> Result<()> {
     if !parts.is_empty() {
         login = Login::find(homes.main.root()?, &dirs.home, &parts)?;
     }
-    let why = (!args.purge).then(|| Automatic::new(dirs, app, "reset"));
+    let why = (!args.purge).then(|| Automatic::new(dirs, &names, "reset"));
     let (caches, none, mut replaced) =
         (homes::caches(dirs, app), Login::default(), Replaced::default());
     for home in homes.chosen() {
@@ -83,7 +83,7 @@ pub fn run(dirs: &Dirs, args: &Args) -> Result<()> {
     if !is_here && !args.keep_login && hidden_login::end(dirs, app, None)? {
         output::say("Its hidden login has ended, and no snapshot brings that back.");
     }
-    homes::say_how_to_undo(app, &replaced, false);
+    homes::say_how_to_undo(dirs, app, &replaced, false);
     match replaced.kept {
         Some(name) => output::say(&format!(
             "To purge it, as `reset --purge` would have: appbox snapshot {app} {name} --delete"

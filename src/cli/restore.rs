@@ -73,7 +73,7 @@ pub fn run(dirs: &Dirs, args: &Args) -> Result<()> {
         .filter(|_| !args.with_login && of_main.is_some())
         .map_or(&[][..], |it| &it.login);
     let current = Login::find(homes.main.root()?, &dirs.home, parts)?;
-    let (why, caches) = (Automatic::new(dirs, app, "restore"), homes::caches(dirs, app));
+    let (why, caches) = (Automatic::new(dirs, &wanted, "restore"), homes::caches(dirs, app));
     let mut replaced = Replaced::default();
     for (snapshot, home) in snapshots.iter().zip(homes.chosen()) {
         let keeps_login = home.name.project.is_none() && (has_real_token || !current.is_empty());
@@ -90,6 +90,12 @@ pub fn run(dirs: &Dirs, args: &Args) -> Result<()> {
     drop(homes);
 
     output::say(&format!("Restored {owner} to {which}."));
+    let others = wanted.iter().filter(|name| !names.contains(name)).map(|name| dirs.owner_of(name));
+    let others: Vec<String> = others.collect();
+    if !others.is_empty() {
+        let others = some_of(&others, homes::MAX_NAMED);
+        output::say(&format!("These have no such snapshot, and stay as they are: {others}."));
+    }
     if of_main.is_none() {
         output::say("The login and settings that all its projects share are as they were.");
     } else if has_real_token {
@@ -100,7 +106,7 @@ pub fn run(dirs: &Dirs, args: &Args) -> Result<()> {
             some_of(&current.names(), 10)
         ));
     }
-    homes::say_how_to_undo(app, &replaced, args.with_login);
+    homes::say_how_to_undo(dirs, app, &replaced, args.with_login);
     homes::hide_login_if_wanted(dirs, app)
 }
 

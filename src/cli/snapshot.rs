@@ -57,9 +57,9 @@ pub fn run(dirs: &Dirs, args: &Args) -> Result<()> {
     {
         made = snapshot.copy_in(home.root()?, &caches, false)?;
     }
-    let owner = homes::owner_of(dirs, &names);
+    let (owner, flag) = (homes::owner_of(dirs, &names), names[0].flag());
     output::say(&format!(
-        "Saved the home of {owner}. To go back to it: appbox restore {app} {made}"
+        "Saved the home of {owner}. To go back to it: appbox restore {app} {made}{flag}"
     ));
     if args.json { output::json(&json!({ "app": app, "name": made })) } else { Ok(()) }
 }
@@ -71,7 +71,7 @@ fn list(dirs: &Dirs, names: &[HomeName], as_json: bool) -> Result<()> {
         let describe = |snapshot: &Snapshot| {
             let Snapshot { name, created, before, of, .. } = snapshot;
             let project = of.project.as_ref().map(|project| project.to_string_lossy());
-            json!({ "name": name, "created": created, "automatic": snapshot.is_automatic(), "before": before, "bytes": size(snapshot), "project": project })
+            json!({ "name": name, "created": created, "automatic": snapshot.is_automatic(), "before": before, "bytes": size(snapshot), "project": project, "here": snapshot.is_alone })
         };
         return output::json(&all.iter().map(describe).collect::<Vec<_>>());
     }
@@ -86,7 +86,7 @@ fn list(dirs: &Dirs, names: &[HomeName], as_json: bool) -> Result<()> {
             snapshot.name.clone(),
             local_time(snapshot.created),
             size(snapshot).map_or("?".into(), byte_size),
-            made,
+            made + if snapshot.is_alone { ", --here" } else { "" },
             snapshot.of.project.as_ref().map(|project| dirs.short(project)).unwrap_or_default(),
         ]
     };

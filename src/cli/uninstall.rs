@@ -39,7 +39,15 @@ pub fn run(dirs: &Dirs, args: &Args) -> Result<()> {
             output::notice(&format!("{}, and would be lost too", waiting.in_words(dirs).0));
         }
     }
-    let fate = if args.delete_data { ", and delete its data for good" } else { "" };
+    let (projects, is_hidden) =
+        (markers::homes_of(dirs, app).len() - 1, hidden_login::is_hidden(dirs, app));
+    let mut fate = String::new();
+    if args.delete_data {
+        fate += ", and delete its data for good";
+        if projects > 0 {
+            fate += &format!(", with its homes for {}", counted(projects, "project"));
+        }
+    }
     output::confirm(&format!("Uninstall {app}{fate}?"), args.yes)?;
 
     let was_fetched = Installed::load(dirs, app).is_ok_and(|app| app.record.fetched.is_some());
@@ -53,11 +61,10 @@ pub fn run(dirs: &Dirs, args: &Args) -> Result<()> {
     });
     if has_home && !args.delete_data && !Home::has_vanished(dirs, &main) {
         let mut home = dirs.short(&dirs.app_home(&main));
-        let projects = markers::homes_of(dirs, app).len() - 1;
         if projects > 0 {
             home += &format!(", with those for {} beside it", counted(projects, "project"));
         }
-        if hidden_login::is_hidden(dirs, app) {
+        if is_hidden {
             home += ", and so does its hidden login";
         }
         output::say(&format!(
@@ -84,6 +91,8 @@ fn delete_home_of_project(dirs: &Dirs, args: &Args) -> Result<()> {
     }
     output::confirm(&format!("Delete the home of {owner} and its snapshots for good?"), args.yes)?;
     Homes::open(dirs, &names, Use::Exclusive)?.delete()?;
-    output::say(&format!("Deleted the home of {owner}. The app, its login and its settings stay."));
+    output::say(&format!(
+        "Deleted the home of {owner}. The login and settings that all its projects share stay."
+    ));
     Ok(())
 }

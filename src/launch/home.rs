@@ -1,7 +1,7 @@
 //! Making an app's home ready for a run.
 
 use std::fs::File;
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 
 use super::home_sync;
 use super::prepared::Launch;
@@ -10,7 +10,7 @@ use crate::error::Result;
 use crate::names::AppName;
 use crate::process::KillOnDrop;
 use crate::store::{Home, Homes, copies, hidden_login, markers};
-use crate::text::some_of;
+use crate::text::{shown_word, some_of};
 use crate::tree::LockedDir;
 
 const MAX_NAMED: usize = 3;
@@ -90,12 +90,15 @@ impl ReadyHome {
 
 fn about_moved_projects(dirs: &Dirs, app: &AppName) -> Option<String> {
     let projects = markers::homes_of(dirs, app).into_iter().filter_map(|home| home.project);
-    let gone: Vec<String> =
-        projects.filter(|it| !Path::exists(it)).map(|it| dirs.short(&it)).collect();
-    (!gone.is_empty()).then(|| {
-        format!(
-            "this project has a new home. If it was at {}, `appbox recover --from DIR` brings its old one",
-            some_of(&gone, MAX_NAMED)
-        )
-    })
+    let gone: Vec<PathBuf> = projects.filter(|project| !project.exists()).collect();
+    let dir = match &gone[..] {
+        [] => return None,
+        [only] => shown_word(only),
+        _ => "DIR".into(),
+    };
+    let places: Vec<String> = gone.iter().map(|it| dirs.short(it)).collect();
+    Some(format!(
+        "this project has a new home. If it was at {}, this brings its old one: appbox recover --from {dir}",
+        some_of(&places, MAX_NAMED)
+    ))
 }

@@ -60,7 +60,7 @@ impl Override {
         // An override outlives its app, and must still be seen and removed.
         let subject = Subject::named(&machine.dirs, name).unwrap_or(Subject::OneShot);
         Layers::read(machine, &subject, Layer::default(), None)?.project().ok_or_else(|| {
-            Error::new(format!("--here needs a project, and {name} would have none here"))
+            Error::new("--here needs a project, and a box would have none here")
                 .hint("run this in the project, or leave --here out")
         })
     }

@@ -181,7 +181,20 @@ pub fn check_policy(machine: &Machine, policy: &Policy, source: Option<&Source>)
             None => error.within(&grant.origin),
         });
     }
+    check_hidden_login(policy)?;
     crate::plan::check_ports(policy)
+}
+
+fn check_hidden_login(policy: &Policy) -> Result<()> {
+    if policy.hides_login() && policy.network.value == NetworkMode::Host {
+        return Err(Error::new(
+            "on the host's network there is no proxy to put the hidden login in",
+        )
+        .hint(
+            "use `--network proxy --allow-host '*'`, or let the app read it: --hide-login=false",
+        ));
+    }
+    Ok(())
 }
 
 /// Only the proxy filters. A denial that was asked for along with the host's network, or that a
@@ -195,14 +208,7 @@ pub(super) fn check_network(policy: &Policy, facts: &Facts) -> Result<()> {
     if policy.network.value != NetworkMode::Host {
         return Ok(());
     }
-    if policy.hides_login() {
-        return Err(Error::new(
-            "on the host's network there is no proxy to put the hidden login in",
-        )
-        .hint(
-            "use `--network proxy --allow-host '*'`, or let the app read it: --hide-login=false",
-        ));
-    }
+    check_hidden_login(policy)?;
     let flags =
         policy.hosts.iter().filter(|layer| layer.origin == Origin::Flags && !layer.deny.is_empty());
     let files = facts.projects().flat_map(|project| &project.files);

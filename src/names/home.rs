@@ -4,7 +4,7 @@ use std::fmt;
 use std::path::{Path, PathBuf};
 
 use super::app::AppName;
-use crate::text::project_key;
+use crate::text::{project_key, shown_word};
 
 /// It is displayed as the name of its directory, which must never change.
 #[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord)]
@@ -21,6 +21,11 @@ impl HomeName {
 
     pub fn new(app: &AppName, project: Option<&Path>) -> Self {
         Self { app: app.clone(), project: project.map(Into::into) }
+    }
+
+    /// What makes a command work on a project's home alone, from anywhere. It starts with a space.
+    pub fn flag(&self) -> String {
+        self.project.as_ref().map(|it| format!(" --project {}", shown_word(it))).unwrap_or_default()
     }
 }
 

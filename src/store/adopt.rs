@@ -21,23 +21,27 @@ impl Home {
     /// The user's files win over the app's own. Returns the snapshot of the home as it was.
     pub fn adopt(&self, settings: &Settings, policy: &Policy) -> Result<Replaced> {
         let (old, caches) = (self.root()?, policy.cache_paths());
-        self.replace(Some(&Automatic::new(&self.dirs, &policy.app, "adopt")), &caches, |new| {
-            tree::despite_modes(|| {
-                let texts =
-                    settings.merged(policy, |path, syntax| read_document(&old, path, syntax));
-                let mut copier = Copier::new(new)?;
-                for (path, item) in &settings.items {
-                    put(&mut copier.builder, path, item, &texts)
-                        .with_context(|| format!("cannot copy ~/{}", shown(path)))?;
-                }
-                copier
-                    .tree(&old, Builder::ROOT, |found| !caches::is_one(&caches, found))
-                    .map_err(|error| error.within("cannot copy the app's home"))?;
-                copier.finish()?;
-                caches::hand_over(&caches, &old, new);
-                Ok(())
-            })
-        })
+        self.replace(
+            Some(&Automatic::new(&self.dirs, std::slice::from_ref(&self.name), "adopt")),
+            &caches,
+            |new| {
+                tree::despite_modes(|| {
+                    let texts =
+                        settings.merged(policy, |path, syntax| read_document(&old, path, syntax));
+                    let mut copier = Copier::new(new)?;
+                    for (path, item) in &settings.items {
+                        put(&mut copier.builder, path, item, &texts)
+                            .with_context(|| format!("cannot copy ~/{}", shown(path)))?;
+                    }
+                    copier
+                        .tree(&old, Builder::ROOT, |found| !caches::is_one(&caches, found))
+                        .map_err(|error| error.within("cannot copy the app's home"))?;
+                    copier.finish()?;
+                    caches::hand_over(&caches, &old, new);
+                    Ok(())
+                })
+            },
+        )
     }
 }
 

@@ -97,7 +97,7 @@ impl Homes {
             }
             Ok(())
         };
-        let why = Automatic::new(dirs, &old.app, "recover");
+        let why = Automatic::new(dirs, std::slice::from_ref(&name), "recover");
         let replaced = to.replace(Some(&why), &[], |new| tree::despite_modes(|| copy(new)))?;
         snapshots::hand_over(dirs, old, &name)?;
         homes.of_projects.swap_remove(0).delete().map(|()| replaced)

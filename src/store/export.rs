@@ -34,10 +34,15 @@ struct Label {
     /// Their paths, from the user's home if they are in it, and percent-encoded.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     projects: Vec<String>,
+    /// `home/` is a project's.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    is_of_project: bool,
 }
 
 pub struct ExportedHome {
     pub root: OwnedFd,
+    /// Absolute, or from the user's home.
+    pub project: Option<PathBuf>,
     /// These two are left out.
     pub login: Login,
     pub caches: Vec<PathBuf>,
@@ -51,23 +56,24 @@ fn check_count(projects: usize) -> Result<()> {
     Ok(())
 }
 
-/// The first of `homes` is the app's, and the others are those of `projects`. Returns how much their
-/// files hold.
-pub fn write_export(
-    app: &Installed,
-    homes: &[ExportedHome],
-    projects: &[&Path],
-    to: impl Write,
-) -> Result<u64> {
+/// The first of `homes` becomes `home/`. Returns how much their files hold.
+pub fn write_export(app: &Installed, homes: &[ExportedHome], to: impl Write) -> Result<u64> {
+    let projects = homes.iter().skip(1).filter_map(|home| home.project.as_ref());
+    let projects: Vec<_> = projects.map(|it| percent_encoded(it.as_os_str().as_bytes())).collect();
     check_count(projects.len())?;
-    let projects = projects.iter().map(|it| percent_encoded(it.as_os_str().as_bytes())).collect();
+    let is_of_project = homes.first().is_some_and(|home| home.project.is_some());
     let catalogue = match &app.record.provenance {
         Some(Provenance::Catalogue(name)) => Some(name.clone()),
         _ => None,
     };
-    let label =
-        toml::to_string(&Label { format: Format, name: app.name.clone(), catalogue, projects })
-            .map_err(|error| Error::new(error.to_string()))?;
+    let label = toml::to_string(&Label {
+        format: Format,
+        name: app.name.clone(),
+        catalogue,
+        projects,
+        is_of_project,
+    })
+    .map_err(|error| Error::new(error.to_string()))?;
     let begin = || {
         let mut compressor = zstd::Encoder::new(to, 0)?;
         compressor.include_checksum(true)?;
@@ -76,7 +82,7 @@ pub fn write_export(
         tar.text(MANIFEST, &app.manifest.source.text).map(|()| tar)
     };
     let mut tar = begin().context("cannot write")?;
-    for (number, ExportedHome { root, login, caches }) in homes.iter().enumerate() {
+    for (number, ExportedHome { root, login, caches, .. }) in homes.iter().enumerate() {
         let place = number
             .checked_sub(1)
             .map_or(HOME.into(), |it| Path::new(PROJECTS).join(it.to_string()));
@@ -101,6 +107,8 @@ pub struct Export {
     pub provenance: Option<Provenance>,
     /// Those that have a home in it, each absolute or from the user's home.
     pub projects: Vec<PathBuf>,
+    /// `export --here` wrote it.
+    pub is_of_project: bool,
     rest: TarReader<Box<dyn BufRead>>,
 }
 
@@ -124,7 +132,7 @@ impl Export {
             rest.read_to_end(&mut bytes).context("it is damaged")?;
             Source::decode(name.into(), &bytes)
         };
-        let Label { name, catalogue, projects, .. } = text_of(LABEL)?.parse()?;
+        let Label { name, catalogue, projects, is_of_project, .. } = text_of(LABEL)?.parse()?;
         check_count(projects.len())?;
         let projects =
             projects.iter().map(|it| OsString::from_vec(percent_decoded(it)).into()).collect();
@@ -134,6 +142,7 @@ impl Export {
             manifest,
             provenance: catalogue.map(Provenance::Catalogue),
             projects,
+            is_of_project,
             rest,
         })
     }

@@ -116,7 +116,7 @@ impl<'a> HomeSwap<'a> {
                         NewSnapshot::automatic(
                             dirs,
                             name,
-                            &Automatic::new(dirs, &name.app, command),
+                            &Automatic::new(dirs, std::slice::from_ref(name), command),
                         )
                     },
                     Ok,

@@ -21,7 +21,7 @@ use crate::dirs::{Dirs, create_private};
 use crate::error::{Context, Error, Result};
 use crate::machine::Machine;
 use crate::names::HomeName;
-use crate::text::{shown, shown_word};
+use crate::text::shown;
 use crate::tree::{self, Found};
 
 /// For a box that is just ending, or another command.
@@ -33,18 +33,18 @@ pub enum Use {
     Exclusive,
 }
 
-/// The snapshot that a home has become, and the one that has gone to make room for it.
+/// The snapshot that homes have become, and those that have gone to make room for it.
 #[derive(Default)]
 pub struct Replaced {
+    /// Its name, with any flag that a command needs to find it.
     pub kept: Option<String>,
-    pub expired: Option<String>,
+    pub expired: Vec<Snapshot>,
 }
 
 impl Replaced {
-    /// For several homes, whose snapshots have one name.
     pub fn add(&mut self, other: Self) {
         self.kept = self.kept.take().or(other.kept);
-        self.expired = self.expired.take().or(other.expired);
+        self.expired.extend(other.expired);
     }
 }
 
@@ -75,7 +75,7 @@ impl Home {
         let cure = match Snapshot::all(dirs, home).pop() {
             Some(Snapshot { name, created, .. }) => {
                 let (when, app) = (crate::text::local_time(created), &home.app);
-                let which = Self::flag_for(home);
+                let which = home.flag();
                 format!("its newest snapshot is from {when}: appbox restore {app} {name}{which}")
             }
             None => "it has no snapshot, so only a backup can bring it back".into(),
@@ -85,11 +85,6 @@ impl Home {
             dirs.owner_of(home)
         ))
         .hint(cure)
-    }
-
-    /// What makes a command work on this home alone, from anywhere.
-    pub fn flag_for(home: &HomeName) -> String {
-        home.project.as_ref().map(|it| format!(" --project {}", shown_word(it))).unwrap_or_default()
     }
 
     /// Whether a command is replacing it, for which a launch has to wait.
@@ -216,7 +211,9 @@ impl Home {
         self.forget_sync()?;
         let oldest = Snapshot::next_to_expire(&self.dirs, &self.name);
         let kept = swap.swap(why.filter(|_| self.has_something_to_lose(|_| false)))?;
-        Ok(Replaced { expired: oldest.filter(|_| kept.is_some()), kept })
+        let flag = why.and_then(|why| why.only.as_ref()).map(HomeName::flag).unwrap_or_default();
+        let expired = Vec::from_iter(oldest.filter(|_| kept.is_some()));
+        Ok(Replaced { kept: kept.map(|name| name + &flag), expired })
     }
 
     /// Empties it of all but `login`.

@@ -15,7 +15,7 @@ use super::{caches, markers};
 use crate::dirs::{Dirs, create_private};
 use crate::error::{Context, Error, Result};
 use crate::manifest::{Format, Source};
-use crate::names::{AppName, HomeName};
+use crate::names::HomeName;
 use crate::text::{nearest, shown};
 use crate::tree::{self, LockedDir};
 
@@ -37,6 +37,8 @@ pub struct Snapshot {
     pub created: Timestamp,
     /// The command that made it, unless that was `snapshot`.
     pub before: Option<String>,
+    /// It was made of one project's home alone, and so only a command for that project takes it.
+    pub is_alone: bool,
     dir: PathBuf,
 }
 
@@ -45,6 +47,8 @@ struct Description {
     format: Format,
     created: Timestamp,
     before: Option<String>,
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    is_alone: bool,
 }
 
 /// A snapshot that still lacks its home. It goes again unless it gets one.
@@ -55,14 +59,21 @@ pub struct NewSnapshot(LockedDir);
 pub struct Automatic {
     pub(super) command: String,
     name: String,
+    /// The one project's home that it is for, if it is not for the app as a whole.
+    pub only: Option<HomeName>,
 }
 
 fn directory(dirs: &Dirs, home: &HomeName) -> PathBuf {
     dirs.data.join("snapshots").join(home.to_string())
 }
 
+fn one_project(homes: &[HomeName]) -> Option<&HomeName> {
+    homes.first().filter(|home| homes.len() == 1 && home.project.is_some())
+}
+
 impl Automatic {
-    pub fn new(dirs: &Dirs, app: &AppName, command: &str) -> Self {
+    pub fn new(dirs: &Dirs, homes: &[HomeName], command: &str) -> Self {
+        let app = &homes[0].app;
         let mut name = format!("{AUTOMATIC}{}", time_as_name());
         // No name comes back once its snapshot has expired.
         if Snapshot::of(dirs, &markers::homes_of(dirs, app))
@@ -71,7 +82,7 @@ impl Automatic {
         {
             name += &format!(".{:06}", Timestamp::now().subsec_microsecond());
         }
-        Self { command: command.into(), name }
+        Self { command: command.into(), name, only: one_project(homes).cloned() }
     }
 }
 
@@ -119,41 +130,49 @@ impl Snapshot {
         let name = dir.file_name()?.to_str()?.parse::<SnapshotName>().ok()?.0;
         dir.join(HOME).symlink_metadata().ok().filter(|meta| meta.is_dir())?;
         let described = Source::read(&dir.join(DESCRIPTION)).ok().flatten();
-        let (created, before) = match described.and_then(|source| source.parse().ok()) {
-            Some(Description { created, before, .. }) => (created, before),
-            None => (dir.metadata().ok()?.modified().ok()?.try_into().ok()?, None),
+        let (created, before, is_alone) = match described.and_then(|source| source.parse().ok()) {
+            Some(Description { created, before, is_alone, .. }) => (created, before, is_alone),
+            None => (dir.metadata().ok()?.modified().ok()?.try_into().ok()?, None, false),
         };
-        Some(Self { name, of: home.clone(), created, before, dir })
+        Some(Self { name, of: home.clone(), created, before, is_alone, dir })
     }
 
     /// The one of that name in each of `homes` that has any. Without a name, that of the newest.
     pub fn find(dirs: &Dirs, homes: &[HomeName], name: Option<&SnapshotName>) -> Result<Vec<Self>> {
-        let (mut all, app) = (Self::of(dirs, homes), &homes[0].app);
+        let (app, is_for_one) = (&homes[0].app, one_project(homes).is_some());
+        let (mut all, alone): (Vec<_>, Vec<_>) =
+            Self::of(dirs, homes).into_iter().partition(|it| is_for_one || !it.is_alone);
+        let fits = |it: &Self| name.is_none_or(|name| name.0 == it.name);
+        if let Some(found) = alone.iter().rfind(|it| fits(it)).filter(|_| !all.iter().any(fits)) {
+            let (name, owner) = (&found.name, dirs.owner_of(&found.of));
+            return Err(Error::new(format!("the snapshot `{name}` is only of {owner}"))
+                .hint(format!("add --here in that project, or{}", found.of.flag())));
+        }
+        let flag = one_project(homes).map(HomeName::flag).unwrap_or_default();
         let Some(newest) = all.last() else {
             return Err(Error::new(format!("{} has no snapshots", dirs.owner_of(&homes[0])))
-                .hint(format!("`appbox snapshot {app}` makes one")));
+                .hint(format!("`appbox snapshot {app}{flag}` makes one")));
         };
         let name = name.map_or(&newest.name, |name| &name.0).clone();
         let near = nearest(&name, all.iter().map(|snapshot| snapshot.name.as_str()));
-        let hint = near.map_or(format!("appbox snapshot {app} --list"), |near| {
+        let hint = near.map_or(format!("appbox snapshot {app} --list{flag}"), |near| {
             format!("did you mean `{near}`?")
         });
         all.retain(|snapshot| snapshot.name == name);
         if all.is_empty() {
-            return Err(Error::new(format!("{app} has no snapshot `{name}`")).hint(hint));
+            return Err(Error::new(format!(
+                "{} has no snapshot `{name}`",
+                dirs.owner_of(&homes[0])
+            ))
+            .hint(hint));
         }
         all.sort_by(|a, b| a.of.cmp(&b.of));
         Ok(all)
     }
 
-    /// The name of the one that the next automatic snapshot would push out.
-    pub fn next_to_expire(dirs: &Dirs, home: &HomeName) -> Option<String> {
-        Self::all(dirs, home)
-            .into_iter()
-            .rev()
-            .filter(Self::is_automatic)
-            .nth(MAX_AUTOMATIC - 1)
-            .map(|oldest| oldest.name)
+    /// The one that the next automatic snapshot would push out.
+    pub fn next_to_expire(dirs: &Dirs, home: &HomeName) -> Option<Self> {
+        Self::all(dirs, home).into_iter().rev().filter(Self::is_automatic).nth(MAX_AUTOMATIC - 1)
     }
 
     pub fn is_automatic(&self) -> bool {
@@ -209,11 +228,11 @@ impl NewSnapshot {
                 return Ok(all);
             }
             if name.is_some() {
-                let app = &homes[0].app;
-                return Err(Error::new(format!("{app} already has a snapshot `{wanted}`")).hint(
-                    format!(
-                        "choose another name, or first: appbox snapshot {app} {wanted} --delete"
-                    ),
+                let holder = homes.iter().find(|home| directory(dirs, home).join(&wanted).exists());
+                let holder = holder.unwrap_or(&homes[0]);
+                let (app, owner, flag) = (&holder.app, dirs.owner_of(holder), holder.flag());
+                return Err(Error::new(format!("{owner} already has a snapshot `{wanted}`")).hint(
+                    format!("choose another name, or first: appbox snapshot {app} {wanted} --delete{flag}"),
                 ));
             }
             number += 1;
@@ -221,23 +240,21 @@ impl NewSnapshot {
         }
     }
 
-    /// `None` if any home of the app has that name in use.
+    /// `None` if one of them has that name in use.
     fn all_called(dirs: &Dirs, homes: &[HomeName], name: &str) -> Result<Option<Vec<Self>>> {
-        let place = |home: &HomeName| directory(dirs, home).join(name);
-        if markers::homes_of(dirs, &homes[0].app).iter().any(|home| place(home).exists()) {
-            return Ok(None);
-        }
         let mut all = Vec::new();
         for home in homes {
-            let Some(locked) = LockedDir::create(place(home))? else { return Ok(None) };
-            all.push(Self::described(dirs, home, locked, None)?);
+            let Some(locked) = LockedDir::create(directory(dirs, home).join(name))? else {
+                return Ok(None);
+            };
+            all.push(Self::described(dirs, home, locked, None, one_project(homes).is_some())?);
         }
         Ok(Some(all))
     }
 
     pub(super) fn automatic(dirs: &Dirs, home: &HomeName, why: &Automatic) -> Result<Self> {
         let locked = LockedDir::create_numbered(&directory(dirs, home), &why.name)?;
-        Self::described(dirs, home, locked, Some(why.command.clone()))
+        Self::described(dirs, home, locked, Some(why.command.clone()), why.only.is_some())
     }
 
     fn described(
@@ -245,13 +262,14 @@ impl NewSnapshot {
         home: &HomeName,
         locked: LockedDir,
         before: Option<String>,
+        is_alone: bool,
     ) -> Result<Self> {
         // It is the newest even if the clock has been put back.
         let newest = Snapshot::all(dirs, home)
             .pop()
             .and_then(|last| last.created.checked_add(1.microsecond()).ok());
         let created = newest.unwrap_or_default().max(Timestamp::now());
-        let text = toml::to_string(&Description { format: Format, created, before })
+        let text = toml::to_string(&Description { format: Format, created, before, is_alone })
             .map_err(|error| Error::new(error.to_string()))?;
         tree::write_atomically(&locked.path().join(DESCRIPTION), text.as_bytes(), 0o600)?;
         Ok(Self(locked))

@@ -94,6 +94,13 @@ impl<'a> Pair<'a> {
         Ok(merge.problems.into_iter().take(MAX_PROBLEMS).collect())
     }
 
+    /// Syncs two homes that have nothing in common, and keeps what either has.
+    pub fn unite(&mut self, parts: &Parts) -> Result<()> {
+        self.record = Some(Record::default());
+        self.sync(parts, &[Group::Login, Group::Settings])?;
+        self.take_changed().map(drop)
+    }
+
     /// The settings that the project's home has changed for all since the last call.
     pub fn take_changed(&mut self) -> Result<Vec<String>> {
         let Some(mut record) = self.record.clone() else { return Ok(Vec::new()) };
@@ -185,6 +192,12 @@ impl Merge<'_> {
             let was = before.get(item).copied();
             // What is there is later than what is not.
             let is_later = in_own.map(|it| it.modified) > in_main.map(|it| it.modified);
+            if group == Group::Settings && mains != owns && ![mains, owns].contains(&was) {
+                let path = shown_briefly(&item.path);
+                self.problems.insert(format!(
+                    "two projects have changed ~/{path}, and only the later change is kept"
+                ));
+            }
             if mains == owns {
                 settle(item, in_main);
             } else if mains == was || (owns != was && is_later) {

@@ -1,6 +1,6 @@
 //! A home for each project, with one login and one set of settings.
 
-use std::process::Command;
+use std::process::{Command, Stdio};
 
 use rustix::process::Signal;
 
@@ -142,6 +142,23 @@ fn boxes_that_are_running_get_each_others_new_login_and_lose_no_setting() {
 }
 
 #[test]
+fn a_setting_that_two_projects_have_changed_is_named() {
+    let world = world();
+    let mut shop = command_in(
+        &world,
+        ".",
+        "echo ready; read line; save .demo/settings.json later; touch -d tomorrow ~/.demo/*",
+    )
+    .stdin(Stdio::piped())
+    .start();
+    shop.expect("ready");
+    run_in(&world, OTHER, "save .demo/settings.json earlier");
+    shop.child.stdin.take();
+    shop.finish().stderr.has("two projects have changed ~/.demo/settings.json");
+    assert_eq!(run_in(&world, OTHER, "cat ~/.demo/settings.json"), "later\n");
+}
+
+#[test]
 fn no_link_in_a_home_leads_the_sharing_to_anything_else() {
     let world = world();
     world.write("~/outside/auth.json", "HOSTS");
@@ -187,7 +204,11 @@ fn reset_snapshot_and_restore_know_all_homes_and_take_here() {
     run_in(&world, OTHER, "save .demo/auth.json current");
     let login = |dir| run_in(&world, dir, "cat ~/.demo/auth.json 2>/dev/null; true");
     world.host("$APPBOX snapshot demo shop --here");
-    world.appbox(&["snapshot", "demo", "shop"]).fails(1, "already has a snapshot");
+    world.appbox(&["snapshot", "demo", "shop"]).fails(1, "shop --delete --project");
+    // Only a command for that project takes such a snapshot, and each project can have the name.
+    world.host("$APPBOX snapshot demo shop --project ../other; $APPBOX snapshot demo shop --project ../other --delete");
+    world.appbox(&["snapshot", "demo", "shop", "--delete"]).fails(1, "only of demo in ~/src/shop");
+    world.appbox(&["restore", "demo"]).exits(1).stderr.has("2 projects with all,");
     let count = |flags: &[&str]| {
         world.json(&[&["snapshot", "demo", "--list"], flags].concat()).as_array().unwrap().len()
     };
@@ -200,13 +221,13 @@ fn reset_snapshot_and_restore_know_all_homes_and_take_here() {
     world.host("$APPBOX restore demo all --here -y");
     assert_eq!(histories(&world), ["old shop", "new other", "new main"]);
     assert_eq!([login("."), login(OTHER)], ["current\n"; 2]);
-    world.host("$APPBOX reset demo --here -y");
+    world.appbox(&["reset", "demo", "--here", "-y"]).ok().stderr.has(" --project /");
     assert_eq!(histories(&world), ["", "new other", "new main"]);
     assert_eq!([login("."), login(OTHER)], ["current\n"; 2]);
     drop(running);
 
     world
-        .appbox(&["restore", "demo", "shop", "-y", "--with-login"])
+        .appbox(&["restore", "demo", "shop", "--here", "-y", "--with-login"])
         .fails(1, "all projects share the login");
     world.host("$APPBOX restore demo all -y");
     assert_eq!(histories(&world), ["old shop", "old other", "old main"]);
@@ -261,6 +282,14 @@ fn an_export_has_all_homes_or_one_and_no_login() {
     assert_eq!(histories(&second), ["of shop", "of other", "of main"]);
     assert_eq!(run_in(&second, OTHER, "ls -A ~/.demo"), "A.md\n");
     run_in(&second, "~", "ls -A ~").lacks("projects");
+
+    world.host("$APPBOX reset demo --here -y");
+    world.appbox(&["import", "-y", "../../shop"]).fails(1, "with --here");
+    world.appbox(&["import", "-y", "../../all", "--here"]).fails(1, "several homes");
+    world.host("$APPBOX import -y ~/shop --here; $APPBOX import -y ~/shop --here --as copy");
+    assert_eq!(histories(&world), ["of shop", "of other", "of main"]);
+    run_in(&world, ".", "cat ~/.demo/auth.json").has("TOKEN");
+    assert_eq!(world.run("copy", "cat ~/history ~/.demo/A.md").ok().stdout, "of shop\nsetting\n");
 }
 
 #[test]
@@ -294,6 +323,12 @@ fn switching_modes_loses_nothing() {
     let world = world();
     world.host("$APPBOX override demo --home persistent");
     run_in(&world, ".", "save history all; save .demo/auth.json first");
+    world.host("$APPBOX run --home project demo -c true");
+    world
+        .appbox(&["reset", "demo", "--here", "-y"])
+        .ok()
+        .stderr
+        .has("uses only with `--home project`");
     world.host("$APPBOX override demo --home project --here");
     assert_eq!(histories(&world), ["", "all", "all"]);
     world

@@ -398,6 +398,7 @@ fn what_cannot_be_hidden_is_refused_or_said() {
     setting
         .command(&["--network", "host"], "true")
         .fails(125, "no proxy to put the hidden login in");
+    world.appbox(&["override", "demo", "--network", "host"]).fails(1, "no proxy");
     setting.command(&["--network", "none"], "true").ok();
 
     world.install("plain", "[home]\nlogin = [\"auth.json\"]");
