@@ -62,9 +62,9 @@ impl Which {
             ))
             .hint("`appbox list` shows those that it has; a run with `--home project` makes one"));
         }
-        let in_use = Subject::installed(dirs, app)
-            .and_then(|subject| policy_here(&Machine::survey(dirs)?, &subject, Layer::default()));
-        if self.here && in_use.is_ok_and(|policy| policy.home != HomeMode::Project) {
+        if self.here
+            && policy_in_use(dirs, app).is_ok_and(|policy| policy.home != HomeMode::Project)
+        {
             output::notice(&format!(
                 "this is about the project's own home, which {app} uses only with `--home project`"
             ));
@@ -81,6 +81,11 @@ pub fn installed_policy(dirs: &Dirs, app: &AppName) -> Result<(Installed, Policy
         Layer::default(),
     )?;
     Ok((installed, policy))
+}
+
+/// That of a launch from here.
+fn policy_in_use(dirs: &Dirs, app: &AppName) -> Result<Policy> {
+    policy_here(&Machine::survey(dirs)?, &Subject::installed(dirs, app)?, Layer::default())
 }
 
 /// None, for a home that has outlived its manifest.
@@ -116,6 +121,7 @@ pub fn lock_to_read(dirs: &Dirs, names: &[HomeName]) -> Result<Homes> {
 }
 
 pub fn lock_to_replace(dirs: &Dirs, names: &[HomeName]) -> Result<Homes> {
+    try_to_hide_login(dirs, &names[0].app);
     let homes = Homes::open(dirs, names, Use::Exclusive)?;
     for home in homes.chosen().filter(|home| home.had_vanished) {
         output::notice(&Home::vanished(dirs, &home.name).to_string());
@@ -125,7 +131,7 @@ pub fn lock_to_replace(dirs: &Dirs, names: &[HomeName]) -> Result<Homes> {
 
 /// Does what the app's next launch would, so that no copy of a home gets a token that is to be hidden.
 pub fn hide_login_if_wanted(dirs: &Dirs, app: &AppName) -> Result<()> {
-    let Ok((_, policy)) = installed_policy(dirs, app) else { return Ok(()) };
+    let Ok(policy) = policy_in_use(dirs, app) else { return Ok(()) };
     let mut names = markers::homes_of(dirs, app);
     names.retain(|name| Home::was_made(dirs, name) && !Home::has_vanished(dirs, name));
     if names.first() != Some(&HomeName::main(app)) {
@@ -141,6 +147,13 @@ pub fn hide_login_if_wanted(dirs: &Dirs, app: &AppName) -> Result<()> {
     }
     notices.iter().for_each(|notice| output::notice(notice));
     Ok(())
+}
+
+/// The same before homes become a snapshot. One that cannot be read must still be replaced.
+pub fn try_to_hide_login(dirs: &Dirs, app: &AppName) {
+    if let Err(error) = hide_login_if_wanted(dirs, app) {
+        output::notice(&error.within("a token may stay in the home's snapshot").message);
+    }
 }
 
 /// That the app is running is said before the question.

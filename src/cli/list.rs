@@ -10,7 +10,7 @@ use crate::error::Result;
 use crate::launch::Waiting;
 use crate::machine::Machine;
 use crate::manifest::{HomeMode, Manifest};
-use crate::names::AppName;
+use crate::names::{AppName, HomeName};
 use crate::store::{Home, Installed, markers};
 use crate::text::shown;
 
@@ -129,7 +129,11 @@ fn list_project_homes(dirs: &Dirs, homes: &[ProjectHome]) -> Result<()> {
         let [home, _, snapshots] = it.usage.sizes_in_words();
         let project =
             it.name.project.as_ref().map(|project| dirs.short(project)).unwrap_or_default();
-        let remark = if it.project_is_gone { " (gone)" } else { "" };
+        let remark = match project.as_str() {
+            HomeName::NO_PROJECT => " (runs without one)",
+            _ if it.project_is_gone => " (gone)",
+            _ => "",
+        };
         vec![
             it.name.app.to_string(),
             project + remark,

@@ -122,7 +122,7 @@ fn save(
     }
     match changes.home.mode.filter(|_| is_for_app) {
         Some(HomeMode::Project) => output::say(
-            "A project's home starts with the app's login and settings. Its history so far stays in its main home, which it now uses only outside a project.",
+            "A project's home starts with the app's login and settings. Its history so far stays in its main home, for `--home persistent`.",
         ),
         Some(HomeMode::Persistent) if markers::homes_of(dirs, &chosen.subject.name()).len() > 1 => {
             output::say(
@@ -158,6 +158,11 @@ fn switch_login(machine: &Machine, chosen: &Override) -> Result<()> {
         );
         return Ok(());
     };
+    if chosen.project.is_some() {
+        output::say(
+            "All projects share the login, so a run with the other setting moves it, and cannot go beside one with this.",
+        );
+    }
     if chosen.project.is_some() || policy.home == HomeMode::Tmpfs {
         return Ok(());
     }

@@ -47,10 +47,6 @@ pub fn run(dirs: &Dirs, args: &Args) -> Result<()> {
         !args.purge,
         args.yes,
     )?;
-    // A home that cannot be read must still be wiped.
-    if let Err(error) = homes::hide_login_if_wanted(dirs, app) {
-        output::notice(&error.within("a token may stay in the home's snapshot").message);
-    }
 
     let homes = homes::lock_to_replace(dirs, &names)?;
     let mut login = Login::default();

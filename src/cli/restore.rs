@@ -44,6 +44,7 @@ pub fn run(dirs: &Dirs, args: &Args) -> Result<()> {
         )
         .hint("leave --with-login out"));
     }
+    homes::try_to_hide_login(dirs, app);
     let is_hidden = hidden_login::is_hidden(dirs, app);
     let needs_policy = Installed::exists(dirs, app) && (is_hidden || !args.with_login);
     let policy =

@@ -51,7 +51,11 @@ impl ReadyHome {
             notices.extend(
                 begun.map_err(|error| error.within("cannot share the login and settings"))?,
             );
-            notices.extend(own.is_new.then(|| about_moved_projects(dirs, &policy.app)).flatten());
+            notices.extend(
+                (own.is_new && policy.here.is_some())
+                    .then(|| about_moved_projects(dirs, &policy.app))
+                    .flatten(),
+            );
         }
         if policy.hides_login() {
             let moved = hidden_login::move_out(policy, homes);
@@ -65,6 +69,9 @@ impl ReadyHome {
         let home = own.unwrap_or(&homes.main);
         ready._mount_points = Some(home.hold_mount_points(machine, &plan.made_in_home())?);
         notices.extend(copies::refresh(&home.root()?, &facts.tool_settings.copies));
+        if own.is_some() && homes.main.had_vanished {
+            notices.push(Home::vanished(dirs, &homes.main.name).to_string());
+        }
         if home.had_vanished {
             notices.push(
                 Home::vanished(dirs, &name).within("starting with an empty home").to_string(),

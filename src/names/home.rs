@@ -15,6 +15,9 @@ pub struct HomeName {
 }
 
 impl HomeName {
+    /// Stands for the project of runs that have none. It can never be one.
+    pub const NO_PROJECT: &str = "/";
+
     pub fn main(app: &AppName) -> Self {
         Self::new(app, None)
     }

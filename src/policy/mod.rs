@@ -392,7 +392,11 @@ impl Policy {
     pub fn home_name(&self) -> Option<HomeName> {
         match self.home {
             HomeMode::Persistent => Some(HomeName::main(&self.app)),
-            HomeMode::Project => Some(HomeName::new(&self.app, self.here.as_deref())),
+            // Never the main home, with the history of all projects: an app can have its project refused.
+            HomeMode::Project => Some(HomeName::new(
+                &self.app,
+                self.here.as_deref().or(Some(HomeName::NO_PROJECT.as_ref())),
+            )),
             HomeMode::Tmpfs => None,
         }
     }

@@ -60,7 +60,8 @@ pub fn switch(dirs: &Dirs, policy: &Policy) -> Result<Vec<String>> {
             return move_back(policy, &homes);
         }
         create_private(&directory(dirs, app))?;
-        move_out(policy, &homes)
+        let notices = move_out(policy, &homes)?;
+        Ok(if notices.is_empty() { Vec::from_iter(about_snapshots(dirs, policy)) } else { notices })
     };
     switch().map_err(|error| error.within(step))
 }
@@ -96,17 +97,23 @@ pub fn move_out(policy: &Policy, homes: &Homes) -> Result<Vec<String>> {
     if !tree::despite_modes(work)? {
         return Ok(Vec::new());
     }
-    let mut notices = vec![format!("the login of {app} is moved out of its home")];
-    let snapshots = Snapshot::of(dirs, &markers::homes_of(dirs, app)).into_iter();
-    let holders = snapshots.filter(|snapshot| is_in_snapshot(dirs, policy, snapshot));
-    let names = Vec::from_iter(holders.map(|snapshot| snapshot.name).collect::<BTreeSet<_>>());
-    if !names.is_empty() {
-        notices.push(format!(
-            "these snapshots still hold a real token: {}. To delete one: appbox snapshot {app} NAME --delete",
-            some_of(&names, MAX_NAMED)
-        ));
+    let moved = format!("the login of {app} is moved out of its home");
+    Ok([moved].into_iter().chain(about_snapshots(dirs, policy)).collect())
+}
+
+fn about_snapshots(dirs: &Dirs, policy: &Policy) -> Option<String> {
+    let (app, mut names) = (&policy.app, BTreeSet::new());
+    for snapshot in Snapshot::of(dirs, &markers::homes_of(dirs, app)) {
+        if is_in_snapshot(dirs, policy, &snapshot) {
+            names.insert(
+                snapshot.name + &if snapshot.is_alone { snapshot.of.flag() } else { String::new() },
+            );
+        }
     }
-    Ok(notices)
+    (!names.is_empty()).then(|| format!(
+        "these snapshots still hold a real token: {}. To delete one: appbox snapshot {app} NAME --delete",
+        some_of(&Vec::from_iter(names), MAX_NAMED)
+    ))
 }
 
 fn has_real_token(dirs: &Dirs, policy: &Policy, home: impl AsFd) -> Result<bool> {
@@ -124,6 +131,14 @@ fn move_back(policy: &Policy, homes: &Homes) -> Result<Vec<String>> {
     let dir = directory(dirs, app);
     tree::despite_modes(|| {
         let (store, mut has_moved) = (TokenStore::lock(&dir)?, false);
+        if let Some(set) = store.tokens.sets.iter().find(|it| !policy.oauth.contains_key(&it.login))
+        {
+            let name = &set.login;
+            return Err(Error::new(format!("no [oauth.{name}] table says where {app} stores it"))
+                .hint(format!(
+                    "put that table back, or end the login: appbox secret rm {app}/{name}"
+                )));
+        }
         for home in homes.chosen() {
             let home = home.root()?;
             for mut file in TokenFile::all(home.as_fd(), &dirs.home, policy)? {

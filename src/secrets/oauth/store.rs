@@ -11,7 +11,7 @@ use serde::{Deserialize, Serialize};
 use super::token::{Placeholder, Token};
 use super::token_set::TokenSet;
 use crate::error::{Context, Error, Result};
-use crate::manifest::Format;
+use crate::manifest::{Format, TokenKind};
 use crate::text::shown;
 use crate::tree::{self, DraftFile};
 
@@ -34,7 +34,7 @@ impl Tokens {
 
     /// The error never quotes the file.
     pub fn parse(file: impl Read) -> io::Result<Self> {
-        let reader = io::BufReader::new(file.take(MAX_SETS as u64 * ROOM_FOR_A_SET));
+        let reader = io::BufReader::new(file.take(2 * MAX_SETS as u64 * ROOM_FOR_A_SET));
         serde_json::from_reader(reader)
             .map_err(|_| io::Error::other("it is damaged, or from a newer appbox"))
     }
@@ -58,8 +58,14 @@ impl Tokens {
 
     pub fn put(&mut self, set: TokenSet) {
         self.sets.retain(|old| old.id != set.id);
+        // Keys are counted apart, so that those in an app's backups never push a login out.
+        let is_key = |set: &TokenSet| set.tokens.keys().all(|kind| *kind == TokenKind::ApiKey);
+        let alike: Vec<usize> =
+            (0..self.sets.len()).filter(|&at| is_key(&self.sets[at]) == is_key(&set)).collect();
+        if alike.len() >= MAX_SETS {
+            self.sets.remove(alike[0]);
+        }
         self.sets.push(set);
-        self.sets.drain(..self.sets.len().saturating_sub(MAX_SETS));
     }
 }
 

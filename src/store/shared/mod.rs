@@ -6,32 +6,33 @@
 
 mod parts;
 mod transfer;
+mod merge;
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeSet;
 use std::fs::File;
-use std::os::fd::{AsFd, BorrowedFd};
-use std::path::Path;
+use std::os::fd::AsFd;
+use std::path::PathBuf;
 
+use rustix::fs::{AtFlags, StatxFlags, statx};
 use serde::{Deserialize, Serialize};
 
+use self::merge::{Merge, Stamps};
 pub use self::parts::{Group, Parts};
-use self::parts::{Item, Scan, Version};
-use self::transfer::Transfer;
 use super::homes::{Home, Use};
 use super::markers;
-use crate::error::{Context, Result, describe};
+use crate::error::{Context, Result};
 use crate::manifest::Format;
-use crate::text::{shown, shown_briefly};
+use crate::text::shown;
 use crate::tree;
 
 const MAX_PROBLEMS: usize = 10;
 const MAX_CHANGED: usize = 100;
 
-type Stamps = Vec<(Item, u64)>;
-
 #[derive(Clone, Default, PartialEq, Serialize, Deserialize)]
 struct Record {
     format: Format,
+    /// That of the project's home. One that is put back from a backup has another.
+    identity: (u64, i64, u32),
     /// As the last launch in that project had them.
     parts: Parts,
     login: Stamps,
@@ -44,6 +45,7 @@ struct Record {
 pub struct Pair<'a> {
     main: &'a Home,
     own: &'a Home,
+    identity: (u64, i64, u32),
     record: Option<Record>,
     _lock: File,
 }
@@ -52,7 +54,12 @@ impl<'a> Pair<'a> {
     pub fn lock(main: &'a Home, own: &'a Home) -> Result<Self> {
         let lock = tree::lock_directory(&markers::unsynced(&main.dirs, &main.name.app))?;
         let bytes = std::fs::read(markers::sync_record(&own.dirs, &own.name)).unwrap_or_default();
-        Ok(Self { main, own, record: serde_json::from_slice(&bytes).ok(), _lock: lock })
+        let stat = statx(own.root()?, "", AtFlags::EMPTY_PATH, StatxFlags::INO | StatxFlags::BTIME);
+        let stat = stat.context("cannot examine the home")?;
+        let identity = (stat.stx_ino, stat.stx_btime.tv_sec, stat.stx_btime.tv_nsec);
+        let record =
+            serde_json::from_slice(&bytes).ok().filter(|it: &Record| it.identity == identity);
+        Ok(Self { main, own, identity, record, _lock: lock })
     }
 
     pub fn parts(&self) -> Option<Parts> {
@@ -68,7 +75,11 @@ impl<'a> Pair<'a> {
     /// Returns what could not be shared, and why.
     pub fn sync(&mut self, parts: &Parts, groups: &[Group]) -> Result<Vec<String>> {
         let (main, own) = (self.main.root()?, self.own.root()?);
-        let mut record = Record { parts: parts.clone(), ..self.record.clone().unwrap_or_default() };
+        let mut record = Record {
+            identity: self.identity,
+            parts: parts.clone(),
+            ..self.record.clone().unwrap_or_default()
+        };
         let is_first = self.record.is_none();
         let mut merge = Merge {
             main: main.as_fd(),
@@ -122,7 +133,7 @@ impl<'a> Pair<'a> {
     }
 }
 
-fn flag_of(home: &Home) -> std::path::PathBuf {
+fn flag_of(home: &Home) -> PathBuf {
     markers::unsynced(&home.dirs, &home.name.app).join(home.name.to_string())
 }
 
@@ -130,6 +141,9 @@ fn flag_of(home: &Home) -> std::path::PathBuf {
 /// The caller is about to sync `except` itself.
 pub fn catch_up(main: &Home, except: Option<&Home>) -> Result<()> {
     let dirs = &main.dirs;
+    if main.had_vanished {
+        refill(main)?;
+    }
     let flags = std::fs::read_dir(markers::unsynced(dirs, &main.name.app));
     for flag in flags.into_iter().flatten().flatten() {
         let Some(name) = flag.file_name().to_str().and_then(|name| markers::read(dirs, name))
@@ -157,79 +171,14 @@ pub fn catch_up(main: &Home, except: Option<&Home>) -> Result<()> {
     Ok(())
 }
 
-struct Merge<'a> {
-    main: BorrowedFd<'a>,
-    own: BorrowedFd<'a>,
-    parts: &'a Parts,
-    is_first: bool,
-    problems: BTreeSet<String>,
-}
-
-type Changes<'a> = BTreeMap<&'a Path, Vec<(&'a Item, Option<&'a Version>)>>;
-
-impl Merge<'_> {
-    /// Returns what has gone to the main home.
-    fn run(&mut self, group: Group, common: &mut Stamps) -> BTreeSet<String> {
-        let (main, own) =
-            (Scan::new(self.main, self.parts, group), Scan::new(self.own, self.parts, group));
-        for (path, why) in main.unknown.iter().chain(&own.unknown) {
-            self.note(path, why);
-        }
-        let mut before: BTreeMap<Item, u64> = std::mem::take(common).into_iter().collect();
-        if self.is_first {
-            before = own.items.iter().map(|(item, it)| (item.clone(), it.stamp)).collect();
-        }
-        let all: BTreeSet<&Item> =
-            main.items.keys().chain(own.items.keys()).chain(before.keys()).collect();
-        let (mut to_main, mut to_own, mut after) = (Changes::new(), Changes::new(), before.clone());
-        let mut settle = |item: &Item, version: Option<&Version>| match version {
-            Some(version) => after.insert(item.clone(), version.stamp),
-            None => after.remove(item),
-        };
-        for item in all.into_iter().filter(|item| main.knows(item) && own.knows(item)) {
-            let (in_main, in_own) = (main.items.get(item), own.items.get(item));
-            let [mains, owns] = [in_main, in_own].map(|it| it.map(|version| version.stamp));
-            let was = before.get(item).copied();
-            // What is there is later than what is not.
-            let is_later = in_own.map(|it| it.modified) > in_main.map(|it| it.modified);
-            if group == Group::Settings && mains != owns && ![mains, owns].contains(&was) {
-                let path = shown_briefly(&item.path);
-                self.problems.insert(format!(
-                    "two projects have changed ~/{path}, and only the later change is kept"
-                ));
-            }
-            if mains == owns {
-                settle(item, in_main);
-            } else if mains == was || (owns != was && is_later) {
-                to_main.entry(item.path.as_ref()).or_default().push((item, in_own));
-            } else {
-                to_own.entry(item.path.as_ref()).or_default().push((item, in_main));
-            }
-        }
-
-        let (parts, syncs_each) = (self.parts, !self.is_first || group == Group::Login);
-        for (from, to, changes) in [(self.own, self.main, &to_main), (self.main, self.own, &to_own)]
-        {
-            let transfer = Transfer { from, to, parts, syncs_each };
-            // Removals come first, since a file may take the place of a directory.
-            let mut in_order: Vec<_> = changes.iter().collect();
-            in_order.sort_by_key(|(_, changes)| changes[0].1.is_some());
-            for (path, changes) in in_order {
-                if let Err(error) = transfer.apply(path, changes) {
-                    self.note(path, &describe(&error));
-                    continue;
-                }
-                for (item, version) in changes {
-                    settle(item, *version);
-                }
-            }
-        }
-        *common = after.into_iter().collect();
-        to_main.keys().map(|path| format!("~/{}", shown_briefly(parts.top_of(path)))).collect()
+/// A main home that has vanished is no logout. It gets what the projects' homes still have.
+fn refill(main: &Home) -> Result<()> {
+    for name in markers::homes_of(&main.dirs, &main.name.app).iter().skip(1) {
+        let Some(own) = Home::try_open(&main.dirs, name, Use::Shared) else { continue };
+        tree::despite_modes(|| {
+            let mut pair = Pair::lock(main, &own)?;
+            pair.parts().map_or(Ok(()), |parts| pair.unite(&parts))
+        })?;
     }
-
-    fn note(&mut self, path: &Path, why: &str) {
-        self.problems
-            .insert(format!("~/{} is not shared between projects: {why}", shown_briefly(path)));
-    }
+    Ok(())
 }

@@ -1,13 +1,14 @@
 //! What the homes of an app's projects have in common, and what one home has of it.
 
 use std::collections::{BTreeMap, BTreeSet};
-use std::ffi::OsString;
-use std::io::{self, Read};
+use std::ffi::{OsStr, OsString};
+use std::io;
 use std::os::fd::{AsFd, BorrowedFd};
 use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 
 use rustix::fs::{FileType, OFlags, Stat};
+use serde::de::IgnoredAny;
 use serde::{Deserialize, Serialize};
 
 use crate::error::{Error, describe};
@@ -45,6 +46,8 @@ pub struct Version {
     /// A copy has the same.
     pub stamp: u64,
     pub modified: (i64, i64),
+    /// As a login's file is while it is being written, or after a kill.
+    pub is_cut_short: bool,
     /// That of a key.
     pub value: Option<serde_json::Value>,
 }
@@ -102,7 +105,7 @@ impl Parts {
     }
 }
 
-fn modified(stat: &Stat) -> (i64, i64) {
+pub fn modified(stat: &Stat) -> (i64, i64) {
     (stat.st_mtime, stat.st_mtime_nsec as i64)
 }
 
@@ -202,16 +205,21 @@ impl<'a> Scan<'a> {
         }
         let stat = &found.stat;
         self.count(stat.st_size as u64)?;
+        let mut is_cut_short = false;
         let stamp = match found.kind() {
             FileType::Symlink => stable_hash(found.symlink_target()?),
             // Two writes can have one time, and no new token may be missed.
             FileType::RegularFile if self.group == Group::Login => {
-                stable_hash(tree::sha256(found.open()?.0.take(MAX_BYTES))?)
+                let content = tree::read_limited(found.open()?.0, DOCUMENT_LIMIT)?;
+                let ends_early =
+                    serde_json::from_slice::<IgnoredAny>(&content).is_err_and(|it| it.is_eof());
+                is_cut_short = ends_early && syntax_of(path).is_ok_and(|it| it == Syntax::Json);
+                stable_hash(OsStr::from_bytes(&content))
             }
             FileType::RegularFile => hash_of_data(&(stat.st_size, stat.st_mode, modified(stat))),
             other => return Ok(other == FileType::Directory),
         };
-        let version = Version { stamp, modified: modified(stat), value: None };
+        let version = Version { stamp, modified: modified(stat), is_cut_short, value: None };
         self.items.insert(Item { path: path.into(), key: None }, version);
         Ok(false)
     }
@@ -222,7 +230,10 @@ impl<'a> Scan<'a> {
             self.count(0)?;
             let (stamp, value) = (hash_of_data(&value), Some(value));
             let item = Item { path: path.into(), key: Some(key) };
-            self.items.insert(item, Version { stamp, modified: modified(&stat), value });
+            self.items.insert(
+                item,
+                Version { stamp, modified: modified(&stat), is_cut_short: false, value },
+            );
         }
         Ok(())
     }

@@ -7,9 +7,17 @@ use std::path::Path;
 use rustix::fs::{AtFlags, FileType};
 use rustix::io::Errno;
 
-use super::parts::{Item, Parts, Version, read_document, syntax_of};
+use super::parts::{Item, Parts, Version, modified, read_document, syntax_of};
 use crate::manifest::Document;
 use crate::tree::{self, Attributes, ContentCopier, DraftFile, Found};
+
+pub struct Change<'a> {
+    pub item: &'a Item,
+    /// As it was found in the home that is to change.
+    pub old: Option<&'a Version>,
+    /// `None` if it is to go.
+    pub new: Option<&'a Version>,
+}
 
 pub struct Transfer<'a> {
     pub from: BorrowedFd<'a>,
@@ -20,11 +28,11 @@ pub struct Transfer<'a> {
 }
 
 impl Transfer<'_> {
-    /// `changes` are all at `path`, each with its new version, or with none if it is to go.
-    pub fn apply(&self, path: &Path, changes: &[(&Item, Option<&Version>)]) -> io::Result<()> {
+    /// `changes` are all at `path`.
+    pub fn apply(&self, path: &Path, changes: &[Change<'_>]) -> io::Result<()> {
         match changes {
-            [(Item { key: None, .. }, None)] => self.remove(path),
-            [(Item { key: None, .. }, Some(_))] => self.copy(path),
+            [Change { item: Item { key: None, .. }, new: None, .. }] => self.remove(path),
+            [Change { item: Item { key: None, .. }, old, .. }] => self.copy(path, *old),
             _ => self.change_keys(path, changes),
         }
     }
@@ -43,7 +51,7 @@ impl Transfer<'_> {
         Ok(())
     }
 
-    fn copy(&self, path: &Path) -> io::Result<()> {
+    fn copy(&self, path: &Path, old: Option<&Version>) -> io::Result<()> {
         let (source_dir, name) = tree::parent_below(self.from, path)?;
         let found = Found::at(source_dir.as_fd(), name)?;
         let dir = tree::make_parent_below(self.to, path)?;
@@ -61,22 +69,26 @@ impl Transfer<'_> {
         ContentCopier::default().copy(&source, &stat, &draft.file)?;
         Attributes::of(&stat).apply_to(&draft.file)?;
         if self.syncs_each {
-            draft.replace(&target)
-        } else {
-            draft.replace_without_syncing(&target)
+            draft.file.sync_data()?;
         }
+        // That takes long enough for the app to save a newer one.
+        let now = Found::at(dir.as_fd(), name).ok().map(|found| modified(&found.stat));
+        if now.is_some() && now != old.map(|version| version.modified) {
+            return Err(io::Error::other("something else has taken its place"));
+        }
+        draft.replace_without_syncing(&target)
     }
 
-    fn change_keys(&self, path: &Path, changes: &[(&Item, Option<&Version>)]) -> io::Result<()> {
+    fn change_keys(&self, path: &Path, changes: &[Change<'_>]) -> io::Result<()> {
         let mut document = match read_document(self.to, path) {
             Err(error) if error.kind() == io::ErrorKind::NotFound => {
                 Document::empty(syntax_of(path)?)
             }
             read => read?.0,
         };
-        for (item, version) in changes {
+        for Change { item, new, .. } in changes {
             let key = item.key.clone().unwrap_or_default();
-            match version.and_then(|version| version.value.clone()) {
+            match new.and_then(|version| version.value.clone()) {
                 Some(value) => document.put((key, value)),
                 None => document.remove(&key),
             }

@@ -17,6 +17,8 @@ STATE = "{state}"
 "#;
 const SAVE: &str = "save() { mkdir -p $(dirname ~/$1); echo \"$2\" > ~/draft; mv ~/draft ~/$1; }; ";
 const OTHER: &str = "~/src/other";
+/// A run from here gets the main home.
+const MAIN: &str = "~/src";
 
 fn world() -> World {
     let world = World::with_git();
@@ -28,6 +30,9 @@ fn world() -> World {
 fn command_in(world: &World, dir: &str, script: &str) -> Command {
     let mut launch = world.run("demo", &format!("{SAVE}{script}"));
     launch.current_dir(world.path(dir));
+    if dir == MAIN {
+        launch.env("APPBOX_FLAGS", "--home persistent --no-project");
+    }
     launch
 }
 
@@ -39,11 +44,12 @@ fn run_in(world: &World, dir: &str, script: &str) -> String {
 /// In the shop, in the other project, and in the main home.
 #[track_caller]
 fn histories(world: &World) -> [String; 3] {
-    [".", OTHER, "~"].map(|dir| run_in(world, dir, "cat ~/history 2>/dev/null; true").trim().into())
+    [".", OTHER, MAIN]
+        .map(|dir| run_in(world, dir, "cat ~/history 2>/dev/null; true").trim().into())
 }
 
 fn write_histories(world: &World, word: &str) {
-    for (dir, name) in [(".", "shop"), (OTHER, "other"), ("~", "main")] {
+    for (dir, name) in [(".", "shop"), (OTHER, "other"), (MAIN, "main")] {
         run_in(world, dir, &format!("save history '{word} {name}'"));
     }
 }
@@ -61,11 +67,21 @@ fn a_project_and_its_worktrees_have_a_home_that_no_other_can_reach() {
         run_in(&world, dir, "cat ~/.demo/history").has("PRIVATE");
     }
     world.host("$APPBOX run --worktree second demo -c 'cat ~/.demo/history'").has("PRIVATE");
-    for dir in [OTHER, "~"] {
-        run_in(&world, dir, "grep -r '' ~; ls -AR ~").has("dark").lacks("PRIVATE").lacks("shop");
+    run_in(&world, MAIN, "save history PRIVATE");
+    // The last of these has no project, by the app's doing.
+    run_in(&world, OTHER, "ln -s ../shop docs");
+    for dir in [OTHER, "~", "~/src/other/docs"] {
+        let seen = command_in(
+            &world,
+            dir,
+            "grep -r '' ~/.demo ~/*.json ~/history; ls -A ~/* ~/.appbox-state; true",
+        )
+        .env("PWD", world.path(dir))
+        .ok();
+        seen.stdout.has("dark").lacks("PRIVATE").lacks("shop");
     }
     let homes = world.host("ls ~/.var/app | sed 's/-[0-9a-f]*$//'");
-    assert_eq!(homes, "demo\ndemo@other\ndemo@shop\n");
+    assert_eq!(homes, "demo\ndemo@\ndemo@other\ndemo@shop\n");
     world.json(&["info", "demo"])["home"].as_str().unwrap().has("demo@shop-");
     world.host("$APPBOX explain demo").has("demo@shop-");
     world.appbox(&["exec", "--home", "project", "true"]).fails(125, "keeps no home");
@@ -138,7 +154,7 @@ fn boxes_that_are_running_get_each_others_new_login_and_lose_no_setting() {
         running.finish();
         eventually("all have gone", || !processes.iter().any(|pid| is_alive(*pid)));
     }
-    assert_eq!(run_in(&world, "~", "cd ~/.demo; cat skills/* settings.json"), "a\nb\nlate\n");
+    assert_eq!(run_in(&world, MAIN, "cd ~/.demo; cat skills/* settings.json"), "a\nb\nlate\n");
 }
 
 #[test]
@@ -169,9 +185,11 @@ fn no_link_in_a_home_leads_the_sharing_to_anything_else() {
         "save history PRIVATE; save .demo/auth.json login; save state.json '{\"theme\":1}'",
     );
     let outside = world.text("~/outside");
-    let planting =
-        format!("cd; mv .demo moved; ln -s {outside} .demo; rm state.json; mkfifo state.json");
-    command_in(&world, ".", &planting)
+    run_in(&world, ".", "true");
+    // With no box running, or the moment without the file could count as a logout.
+    let plant = |script: String| world.host(&format!("cd ~/.var/app/demo@shop-*; {script}"));
+    plant(format!("mv .demo moved; ln -s {outside} .demo; rm state.json; mkfifo state.json"));
+    command_in(&world, ".", "true")
         .ok()
         .stderr
         .has("~/.demo/auth.json is not shared")
@@ -180,10 +198,10 @@ fn no_link_in_a_home_leads_the_sharing_to_anything_else() {
         .has("login")
         .has("theme");
 
-    let planting = format!(
-        "cd; rm .demo; mv moved .demo; ln -s .. .demo/skills; ln -s {outside}/auth.json .demo/x.md; ln -s ../history .demo/y.md"
-    );
-    run_in(&world, ".", &planting);
+    plant(format!(
+        "rm .demo; mv moved .demo; ln -s .. .demo/skills; ln -s {outside}/auth.json .demo/x.md; ln -s ../history .demo/y.md"
+    ));
+    run_in(&world, ".", "true");
     run_in(&world, OTHER, "test -L ~/.demo/y.md");
     run_in(&world, ".", "grep -r '' ~/.demo; true").has("newer").lacks("PRIVATE").lacks("HOSTS");
     assert_eq!(world.host("cd ~/outside; find . -type f | sort | xargs cat"), "HOSTSHOSTS");
@@ -281,7 +299,7 @@ fn an_export_has_all_homes_or_one_and_no_login() {
     second.appbox(&["import", "-y", &world.text("~/all")]).ok();
     assert_eq!(histories(&second), ["of shop", "of other", "of main"]);
     assert_eq!(run_in(&second, OTHER, "ls -A ~/.demo"), "A.md\n");
-    run_in(&second, "~", "ls -A ~").lacks("projects");
+    run_in(&second, MAIN, "ls -A ~").lacks("projects");
 
     world.host("$APPBOX reset demo --here -y");
     world.appbox(&["import", "-y", "../../shop"]).fails(1, "with --here");
@@ -355,6 +373,25 @@ fn switching_modes_loses_nothing() {
     let outcome = command_in(&world, ".", "cat ~/.demo/auth.json").ok();
     outcome.stderr.has("home of demo in ~/src/shop had vanished");
     assert_eq!(outcome.stdout, "third\n");
+}
+
+#[test]
+fn no_accident_in_one_home_costs_the_others_their_login() {
+    let world = world();
+    let (read, newest) = ("cat ~/.demo/auth.json ~/.demo/skills/*", "{}\nskill\n");
+    run_in(&world, ".", "save .demo/auth.json spent");
+    world.host("cp -a ~/.var/app/demo@shop-* ~/backup");
+    run_in(&world, ".", "save .demo/auth.json {}; save .demo/skills/new skill");
+    world.host("home=$(echo ~/.var/app/demo@shop-*); rm -r $home; mv ~/backup $home");
+    assert_eq!([".", OTHER].map(|dir| run_in(&world, dir, read)), [newest; 2]);
+
+    world.host("rm -r ~/.var/app/demo");
+    command_in(&world, ".", "true").ok().stderr.has("home of demo had vanished");
+    assert_eq!([".", OTHER, MAIN].map(|dir| run_in(&world, dir, read)), [newest; 3]);
+
+    command_in(&world, ".", "printf '{\"a' > ~/.demo/auth.json").ok().stderr.has("cut short");
+    assert_eq!(run_in(&world, OTHER, &format!("{read}; save .demo/auth.json []")), newest);
+    run_in(&world, ".", read).has("[]");
 }
 
 #[test]

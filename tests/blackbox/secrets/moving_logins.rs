@@ -1,6 +1,6 @@
 //! Turning `--hide-login` on and off, and what the commands for homes make of a hidden login.
 
-use super::hidden_logins::{STORE, Setting};
+use super::hidden_logins::{MANIFEST, STORE, Setting};
 use crate::support::*;
 
 const AUTH: &str = "~/.var/app/demo/auth.json";
@@ -186,4 +186,32 @@ fn the_homes_of_projects_share_one_hidden_login() {
     setting.command(&[], "refresh").ok().stdout.has("saved");
     in_other("refresh; call").has("saved").has("welcome");
     assert!(!setting.issuer.state().has_seen_reuse);
+}
+
+#[test]
+fn neither_a_manifest_without_the_table_nor_a_heap_of_keys_ends_the_login() {
+    let setting = Setting::logged_in();
+    let world = &setting.world;
+    setting.inside(
+        "for n in $(seq 20); do echo \"{\\\"key\\\": \\\"key-$n\\\"}\" > ~/key.json.$n; done",
+    );
+    setting.inside("cat ~/key.json.20; call").lacks("key-20").has("welcome");
+
+    world.install("demo", "");
+    setting.command(&[], "true").fails(125, "no [oauth.main] table").has("secret rm demo/main");
+    world.install("demo", MANIFEST);
+    setting.inside("refresh; call").has("welcome");
+}
+
+#[test]
+fn snapshots_with_a_token_are_named_even_if_the_app_is_logged_out() {
+    let setting = Setting::unhidden();
+    setting.command(&[], "login").ok();
+    setting.world.host("$APPBOX reset demo -y");
+    setting
+        .world
+        .appbox(&["override", "demo", "--hide-login"])
+        .ok()
+        .stderr
+        .has("real token: auto-");
 }
