@@ -256,6 +256,9 @@ fn reset_snapshot_and_restore_know_all_homes_and_take_here() {
     write_histories(&world, "last");
     let said = world.appbox(&["reset", "demo", "-y"]).ok().stderr;
     assert_eq!((histories(&world), login(OTHER)), Default::default());
+    // Nor does a project's snapshot log all of them in with a spent token.
+    world.host("$APPBOX restore demo all --here -y");
+    assert_eq!([login("."), login(OTHER)], [""; 2]);
     let undo = said.lines().find_map(|line| line.split_once("To undo: appbox")).unwrap().1;
     world.host(&format!("$APPBOX {undo} -y"));
     assert_eq!(
