@@ -1,7 +1,26 @@
 # shellcheck shell=bash
-# `snapshot` and `reset` on a home of 100,000 files, beside cp and rm.
+# A launch with a home for each project or a hidden login. Then `snapshot` and `reset` on a home of
+# 100,000 files, beside cp and rm.
 # shellcheck source=benches/common.sh
 . "$(dirname "$0")/common.sh"
+
+shares='[home]\nlogin = ["auth.json"]\nsettings = ["skills"]\n[oauth.main]\ntoken_url = "https://bench.test/token"
+hosts = ["bench.test"]\nstored.access_token = ["auth.json#token"]\n'
+for app in one few many hidden; do
+    install_app $app true "$shares"
+    mkdir "$HOME/.var/app/$app/skills"
+    echo '{"token": "made-up-0123456789"}' >"$HOME/.var/app/$app/auth.json"
+    touch "$HOME/.var/app/$app"/skills/{1..20}
+done
+touch "$HOME"/.var/app/many/skills/{1..5000}
+for _ in {1..5}; do
+    quick=(--shell=none --warmup 3)
+    time_it "one home" 20 "${quick[@]}" "$appbox run one"
+    time_it "--hide-login" 20 "${quick[@]}" "$appbox run --hide-login hidden"
+    time_it "--home project, 20 files" 20 "${quick[@]}" "$appbox run --home project few"
+    time_it "--home project, 5,000 files" 20 "${quick[@]}" "$appbox run --home project many"
+done
+compare "one home" "--hide-login" "--home project, 20 files" "--home project, 5,000 files"
 
 install_app demo true
 home=$HOME/.var/app/demo

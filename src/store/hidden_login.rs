@@ -72,7 +72,8 @@ pub fn move_out(policy: &Policy, homes: &Homes) -> Result<Vec<String>> {
     let (dirs, app) = (&homes.main.dirs, &policy.app);
     let move_out_of = |home: &Home| {
         let root = home.root()?;
-        if !has_real_token(dirs, policy, &root)? {
+        let in_home = |error: Error| error.within(dirs.short(&dirs.app_home(&home.name)));
+        if !has_real_token(dirs, policy, &root).map_err(in_home)? {
             return Ok(false);
         }
         let mut store = TokenStore::lock(&directory(dirs, app))?;
@@ -140,8 +141,9 @@ fn move_back(policy: &Policy, homes: &Homes) -> Result<Vec<String>> {
                 )));
         }
         for home in homes.chosen() {
-            let home = home.root()?;
-            for mut file in TokenFile::all(home.as_fd(), &dirs.home, policy)? {
+            let (place, home) = (dirs.short(&dirs.app_home(&home.name)), home.root()?);
+            let files = TokenFile::all(home.as_fd(), &dirs.home, policy);
+            for mut file in files.map_err(|error| error.within(place))? {
                 if file.reveal(&store.tokens) {
                     file.write(home.as_fd())?;
                     has_moved = true;

@@ -57,10 +57,8 @@ impl TokenFile {
             }
         }
         if wanted.len() > MAX_FILES {
-            return Err(Error::new(format!(
-                "over {MAX_FILES} files in its home could hold tokens"
-            ))
-            .hint("remove some of those that `stored` names in its manifest"));
+            return Err(Error::new(format!("over {MAX_FILES} files could hold tokens"))
+                .hint("remove some of those that `stored` names in its manifest"));
         }
         let read = wanted.into_iter().map(|(path, keys)| Self::read(root, path, &keys));
         read.filter_map(Result::transpose).collect()
@@ -71,7 +69,7 @@ impl TokenFile {
         path: PathBuf,
         keys: &[(&LoginName, TokenKind, &FileKey)],
     ) -> Result<Option<Self>> {
-        let step = || format!("cannot read ~/{} in its home", shown(&path));
+        let step = || format!("cannot read {}", shown(&path));
         let opened = tree::open_below(root, &path, OFlags::PATH).with_context(step)?;
         if tree::type_of(opened) != Ok(FileType::RegularFile) {
             return Ok(None);
@@ -83,13 +81,13 @@ impl TokenFile {
         }
         let parsed = Syntax::of(&keys[0].2.file).and_then(|syntax| Document::parse(syntax, &bytes));
         let document = parsed.ok_or_else(|| {
-            Error::new(format!("~/{} in its home is malformed, and may hold a token", shown(&path)))
+            Error::new(format!("{} is malformed, and may hold a token", shown(&path)))
                 .hint("mend it, or remove it")
         })?;
         let mut found = Vec::new();
         for &(login, kind, wanted) in keys {
             for (key, value) in document.find(wanted) {
-                if let Some(token) = value.as_str().and_then(Token::new) {
+                if let Some(token) = value.as_str().and_then(|text| Token::new(text.trim())) {
                     found.push(Stored { login: login.clone(), kind, key, token });
                 }
             }

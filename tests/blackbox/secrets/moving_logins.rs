@@ -130,7 +130,7 @@ fn an_adopted_login_never_reaches_the_box() {
     );
     world.write(
         "~/auth.json",
-        format!("\u{feff}{{\r\n\"access_token\": \"{}\"\r\n}}", Issuer::TRACE),
+        format!("\u{feff}{{\r\n\"access_token\": \"{} \"\r\n}}", Issuer::TRACE),
     );
     world.host("$APPBOX update demo -y; $APPBOX adopt demo --with-login; rm ~/auth.json");
     assert_eq!(setting.holders(), STORE);
@@ -159,7 +159,7 @@ fn links_in_the_home_steer_neither_move_and_a_file_that_cannot_be_read_stops_the
     world.write(AUTH, &outside[..outside.len() - 2]);
     setting
         .command(&[], "true")
-        .fails(125, "auth.json in its home is malformed")
+        .fails(125, "~/.var/app/demo: auth.json is malformed")
         .lacks(Issuer::TRACE);
     world.host("$APPBOX reset demo -y --purge");
     setting.command(&[], "true").ok();
