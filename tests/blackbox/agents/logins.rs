@@ -136,6 +136,19 @@ fn claude_is_fetched_and_keeps_a_hidden_login_and_a_home_for_each_project() {
     claude.tool_call_in(".", search).has("src-shop/");
     claude.tool_call_in("~/src/other", search).has("src-other").lacks("shop").lacks(".claude.json");
 
+    // Its first questions are answered in one project for all, but for whether to trust the folder.
+    let tmux = Tmux::start(&claude.world, |line| claude.shell(line));
+    tmux.enter("claude; clear; cd ../other; echo MOVED''ON").shows("Choose the text style");
+    tmux.until("it asks about the folder", || {
+        ["Trust this folder", "MOVEDON"]
+            .iter()
+            .any(|it| tmux.press(&["Enter"]).screen().contains(it))
+    });
+    claude.world.appbox(&["kill", "claude"]).run();
+    tmux.shows("MOVEDON");
+    tmux.enter("claude").shows("Trust this folder").has("src/other");
+    claude.world.host("$APPBOX kill claude");
+
     claude.world.host("$APPBOX override claude --hide-login=false");
     claude.issuer.expire_access_tokens();
     claude.tool_call_in("~/src/other", "grep -c appbox ~/.claude/.credentials.json").has("0");
