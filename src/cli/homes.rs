@@ -123,9 +123,7 @@ pub fn lock_to_read(dirs: &Dirs, names: &[HomeName]) -> Result<Homes> {
 pub fn lock_to_replace(dirs: &Dirs, names: &[HomeName]) -> Result<Homes> {
     try_to_hide_login(dirs, &names[0].app);
     let homes = Homes::open(dirs, names, Use::Exclusive)?;
-    for home in homes.chosen().filter(|home| home.had_vanished) {
-        output::notice(&Home::vanished(dirs, &home.name).to_string());
-    }
+    homes.about_vanished().for_each(|notice| output::notice(&notice));
     Ok(homes)
 }
 

@@ -7,7 +7,7 @@ use super::home_sync;
 use super::prepared::Launch;
 use crate::dirs::Dirs;
 use crate::error::Result;
-use crate::names::AppName;
+use crate::names::{AppName, HomeName};
 use crate::process::KillOnDrop;
 use crate::store::{Home, Homes, copies, hidden_login, markers};
 use crate::text::{shown_word, some_of};
@@ -38,24 +38,26 @@ impl ReadyHome {
             }
             return Ok(ready);
         };
-        if Home::is_being_replaced(dirs, &name) {
-            let owner = dirs.owner_of(&name);
+        let mut needed = vec![HomeName::main(&policy.app), name.clone()];
+        needed.dedup();
+        if let Some(busy) = needed.iter().find(|it| Home::is_being_replaced(dirs, it)) {
+            let owner = dirs.owner_of(busy);
             notify(&format!("waiting for another command, which is replacing the home of {owner}"));
         }
         let mut notices = hidden_login::switch(dirs, policy)?;
         let homes = ready.homes.insert(Homes::for_launch(dirs, &name)?);
         hidden_login::check_unchanged(dirs, policy)?;
+        notices
+            .extend(homes.about_vanished().map(|it| format!("starting with an empty home: {it}")));
         let own = homes.of_projects.first();
         if let Some(own) = own {
             let begun = home_sync::begin(&homes.main, own, policy);
             notices.extend(
                 begun.map_err(|error| error.within("cannot share the login and settings"))?,
             );
-            notices.extend(
-                (own.is_new && policy.here.is_some())
-                    .then(|| about_moved_projects(dirs, &policy.app))
-                    .flatten(),
-            );
+            if own.is_new && policy.here.is_some() {
+                notices.extend(about_moved_projects(dirs, &policy.app));
+            }
         }
         if policy.hides_login() {
             let moved = hidden_login::move_out(policy, homes);
@@ -69,14 +71,6 @@ impl ReadyHome {
         let home = own.unwrap_or(&homes.main);
         ready._mount_points = Some(home.hold_mount_points(machine, &plan.made_in_home())?);
         notices.extend(copies::refresh(&home.root()?, &facts.tool_settings.copies));
-        if own.is_some() && homes.main.had_vanished {
-            notices.push(Home::vanished(dirs, &homes.main.name).to_string());
-        }
-        if home.had_vanished {
-            notices.push(
-                Home::vanished(dirs, &name).within("starting with an empty home").to_string(),
-            );
-        }
         notices.iter().for_each(|notice| notify(notice));
         Ok(ready)
     }

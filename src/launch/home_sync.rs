@@ -15,7 +15,7 @@ use crate::error::{Context, Result};
 use crate::policy::Policy;
 use crate::process::{self, KillOnDrop};
 use crate::store::Home;
-use crate::store::shared::{Group, Pair, Parts};
+use crate::store::shared::{Pair, Parts};
 use crate::text::some_of;
 use crate::tree;
 
@@ -28,7 +28,7 @@ pub fn begin(main: &Home, own: &Home, policy: &Policy) -> Result<Vec<String>> {
     tree::despite_modes(|| {
         let mut pair = Pair::lock(main, own)?;
         pair.expect_changes()?;
-        pair.sync(&Parts::of(policy), &[Group::Login, Group::Settings])
+        pair.sync(&Parts::of(policy))
     })
 }
 
@@ -50,7 +50,7 @@ pub fn follow_login(main: &Home, own: &Home, policy: &Policy) -> Result<Option<K
                 watch(&watcher, home, &parts);
             }
             // What fails here is tried again at the exit, and told then.
-            let _ = Pair::lock(main, own).and_then(|mut pair| pair.sync(&parts, &[Group::Login]));
+            let _ = Pair::lock(main, own).and_then(|mut pair| pair.sync_login(&parts));
             std::thread::sleep(PAUSE);
             await_change(&watcher)?;
         }
@@ -97,7 +97,7 @@ pub fn end(
     drop((follower, lock));
     tree::despite_modes(|| {
         let mut pair = Pair::lock(main, own)?;
-        let mut notices = pair.sync(&Parts::of(policy), &[Group::Login, Group::Settings])?;
+        let mut notices = pair.sync(&Parts::of(policy))?;
         let changed = pair.take_changed()?;
         if !changed.is_empty() {
             let (app, changed) = (&policy.app, some_of(&changed, MAX_NAMED));

@@ -8,7 +8,7 @@ use std::path::Path;
 
 use super::homes::{Home, Replaced, Use};
 use super::markers;
-use super::shared::{self, Group, Pair, Parts};
+use super::shared::{self, Pair, Parts};
 use super::snapshots::{self, Automatic};
 use crate::dirs::Dirs;
 use crate::error::Result;
@@ -41,6 +41,13 @@ impl Homes {
         Self::open(dirs, &markers::homes_of(dirs, app), usage)
     }
 
+    /// Of each that had vanished, and has been made anew.
+    pub fn about_vanished(&self) -> impl Iterator<Item = String> {
+        let vanished =
+            [&self.main].into_iter().chain(&self.of_projects).filter(|it| it.had_vanished);
+        vanished.map(|home| Home::vanished(&home.dirs, &home.name).to_string())
+    }
+
     /// For a launch, which then syncs the home `name` itself.
     pub fn for_launch(dirs: &Dirs, name: &HomeName) -> Result<Self> {
         let main = Home::open(dirs, &HomeName::main(&name.app), Use::Shared)?;
@@ -63,10 +70,7 @@ impl Homes {
         tree::despite_modes(|| {
             for own in &self.of_projects {
                 let mut pair = Pair::lock(&self.main, own)?;
-                pair.sync(
-                    &pair.parts().unwrap_or(Parts::of(policy)),
-                    &[Group::Login, Group::Settings],
-                )?;
+                pair.sync(&pair.parts().unwrap_or(Parts::of(policy)))?;
             }
             Ok(())
         })

@@ -56,12 +56,16 @@ pub fn switch(dirs: &Dirs, policy: &Policy) -> Result<Vec<String>> {
     let switch = || {
         let homes = Homes::all(dirs, app, Use::Exclusive)?;
         homes.sync(policy)?;
+        let mut notices: Vec<String> = homes.about_vanished().collect();
         if !hides {
-            return move_back(policy, &homes);
+            return Ok([notices, move_back(policy, &homes)?].concat());
         }
         create_private(&directory(dirs, app))?;
-        let notices = move_out(policy, &homes)?;
-        Ok(if notices.is_empty() { Vec::from_iter(about_snapshots(dirs, policy)) } else { notices })
+        match move_out(policy, &homes)? {
+            moved if moved.is_empty() => notices.extend(about_snapshots(dirs, policy)),
+            moved => notices.extend(moved),
+        }
+        Ok::<_, Error>(notices)
     };
     switch().map_err(|error| error.within(step))
 }

@@ -17,7 +17,8 @@ use rustix::fs::{AtFlags, StatxFlags, statx};
 use serde::{Deserialize, Serialize};
 
 use self::merge::{Merge, Stamps};
-pub use self::parts::{Group, Parts};
+use self::parts::Group;
+pub use self::parts::Parts;
 use super::homes::{Home, Use};
 use super::markers;
 use crate::error::{Context, Result};
@@ -73,7 +74,15 @@ impl<'a> Pair<'a> {
     }
 
     /// Returns what could not be shared, and why.
-    pub fn sync(&mut self, parts: &Parts, groups: &[Group]) -> Result<Vec<String>> {
+    pub fn sync(&mut self, parts: &Parts) -> Result<Vec<String>> {
+        self.merge(parts, true)
+    }
+
+    pub fn sync_login(&mut self, parts: &Parts) -> Result<Vec<String>> {
+        self.merge(parts, self.record.is_none())
+    }
+
+    fn merge(&mut self, parts: &Parts, has_settings: bool) -> Result<Vec<String>> {
         let (main, own) = (self.main.root()?, self.own.root()?);
         let mut record = Record {
             identity: self.identity,
@@ -88,15 +97,11 @@ impl<'a> Pair<'a> {
             is_first,
             problems: BTreeSet::new(),
         };
-        for &group in if is_first { &[Group::Login, Group::Settings] } else { groups } {
-            if group == Group::Login {
-                merge.run(group, &mut record.login);
-            } else {
-                let room = MAX_CHANGED.saturating_sub(record.changed.len());
-                record
-                    .changed
-                    .extend(merge.run(group, &mut record.settings).into_iter().take(room));
-            }
+        merge.run(Group::Login, &mut record.login);
+        if has_settings {
+            let changed = merge.run(Group::Settings, &mut record.settings);
+            let room = MAX_CHANGED.saturating_sub(record.changed.len());
+            record.changed.extend(changed.into_iter().take(room));
         }
         if is_first && !record.settings.is_empty() {
             rustix::fs::syncfs(&own).context("cannot write the settings out")?;
@@ -108,7 +113,7 @@ impl<'a> Pair<'a> {
     /// Syncs two homes that have nothing in common, and keeps what either has.
     pub fn unite(&mut self, parts: &Parts) -> Result<()> {
         self.record = Some(Record::default());
-        self.sync(parts, &[Group::Login, Group::Settings])?;
+        self.sync(parts)?;
         self.take_changed().map(drop)
     }
 
@@ -158,15 +163,15 @@ pub fn catch_up(main: &Home, except: Option<&Home>) -> Result<()> {
         let is_idle = idle.is_some();
         // Whatever is replacing it has done this.
         let Some(own) = idle.or_else(|| Home::try_open(dirs, &name, Use::Shared)) else { continue };
-        tree::despite_modes(|| {
+        // If this fails the flag stays, and a full disk must not stop the `reset` that would free it.
+        let _ = tree::despite_modes(|| {
             let mut pair = Pair::lock(main, &own)?;
-            let problems =
-                pair.parts().map(|parts| pair.sync(&parts, &[Group::Login, Group::Settings]));
+            let problems = pair.parts().map(|parts| pair.sync(&parts));
             if problems.transpose()?.is_none_or(|it| it.is_empty()) && is_idle {
                 tree::remove_if_present(&flag.path())?;
             }
             Ok(())
-        })?;
+        });
     }
     Ok(())
 }

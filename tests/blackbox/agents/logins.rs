@@ -85,6 +85,19 @@ impl Subscriber {
         assert!(!self.issuer.state().has_seen_reuse);
     }
 
+    /// The agent works with the real tokens in between, and so can leave copies of them.
+    #[track_caller]
+    fn assert_moves_back_and_out(&self, app: &str) {
+        self.world
+            .appbox(&["override", app, "--hide-login=false"])
+            .ok()
+            .stderr
+            .has("back in its home");
+        self.tool_call_in(".", "echo alive").has("alive");
+        self.world.appbox(&["override", app, "--hide-login"]).ok().stderr.has("moved out");
+        self.assert_works_and_holds_no_token();
+    }
+
     /// Three boxes at once find their token expired, while the daemon is killed again and again.
     fn assert_survives_refreshes_under_fire(&self) {
         self.provider.will_run("true");
@@ -149,11 +162,7 @@ fn claude_is_fetched_and_keeps_a_hidden_login_and_a_home_for_each_project() {
     tmux.enter("claude").shows("Trust this folder").has("src/other");
     claude.world.host("$APPBOX kill claude");
 
-    claude.world.host("$APPBOX override claude --hide-login=false");
-    claude.issuer.expire_access_tokens();
-    claude.tool_call_in("~/src/other", "grep -c appbox ~/.claude/.credentials.json").has("0");
-    claude.world.host("$APPBOX override claude --hide-login");
-    claude.assert_works_and_holds_no_token();
+    claude.assert_moves_back_and_out("claude");
 }
 
 #[test]
@@ -165,6 +174,7 @@ fn codex_is_fetched_and_keeps_a_hidden_login() {
     codex.shell("codex login status").ok().stderr.has("ChatGPT");
     codex.assert_survives_refreshes_under_fire();
     codex.assert_works_and_holds_no_token();
+    codex.assert_moves_back_and_out("codex");
 }
 
 #[test]
@@ -177,6 +187,7 @@ fn opencode_is_fetched_and_keeps_a_hidden_login() {
     opencode.world.host("sed -i 's/\\(\"expires\": *\\)[0-9]*/\\11/' ~/.var/app/opencode/.local/share/opencode/auth.json");
     opencode.issuer.expire_access_tokens();
     opencode.assert_works_and_holds_no_token();
+    opencode.assert_moves_back_and_out("opencode");
 }
 
 #[test]
@@ -198,4 +209,5 @@ fn gemini_is_fetched_and_keeps_a_hidden_login() {
     gemini.issuer.expire_access_tokens();
     gemini.assert_works_and_holds_no_token();
     assert_ne!(gemini.issuer.state().refreshes, 0);
+    gemini.assert_moves_back_and_out("gemini");
 }
