@@ -58,7 +58,13 @@ fn watcher_of(live: &Live) -> i32 {
         let program = std::fs::read_link(format!("/proc/{pid}/exe")).ok();
         namespace(*pid) == namespace(live.0.pid()) && program == binary().canonicalize().ok()
     };
-    descendants(live.0.pid()).into_iter().filter(leads_session).find(is_outside).unwrap()
+    let mut watcher = None;
+    // The app may start before the watcher has had its first turn.
+    eventually("the watcher has a session of its own", || {
+        watcher = descendants(live.0.pid()).into_iter().filter(leads_session).find(is_outside);
+        watcher.is_some()
+    });
+    watcher.unwrap()
 }
 
 #[test]
