@@ -4,11 +4,15 @@
 #   $1, $2    which function below, and the manager's path
 #   TREE      the one place that lasts: the program goes into program/, its version into version
 #   PACKAGE   with VERSION, unless the newest is wanted, and the COMMAND that it must provide
+#   PART      program, or interpreter: the newest from LOWEST on, which goes into interpreter/
+#   INTERPRETER  the name of the one there, if the program is to run on it
 #   CURRENT   the version that is installed; if the newest is the same, it is enough to say so
-#   LOGGED_IN set when the settings hold a mirror's login. Then only download, and run nothing of
-#             the package's. A second box, without the login, installs from the downloads.
+#   STEP      install; compare, with CURRENT; or download, when the settings hold a mirror's login.
+#             Then run nothing of the package's. A second box, without the login, installs from the downloads.
 set -eu
-prefix=$TREE/program
+prefix=$TREE/$PART
+LOGGED_IN=
+[ "$STEP" != download ] || LOGGED_IN=yes
 scratch=$TREE/scratch
 mkdir -p "$scratch/tmp"
 export TMPDIR="$scratch/tmp" XDG_CACHE_HOME="$scratch/cache" NO_COLOR=1
@@ -39,14 +43,25 @@ with_npm() {
     [ -z "${SSL_CERT_FILE-}" ] || grep -q '^ca' ~/.npmrc || export npm_config_cafile="$SSL_CERT_FILE"
     wanted=$PACKAGE${VERSION:+@$VERSION}
     [ -z "$CURRENT" ] || stop_if_current "$("$1" view "$wanted" version)"
+    [ "$STEP" != compare ] || exit 0
     if [ -n "$LOGGED_IN" ]; then
         # Git is kept out of it too, since npm builds what it clones.
         exec "$1" install --global --prefix "$scratch/trial" --ignore-scripts --git=false "$wanted"
+    fi
+    if [ -n "$INTERPRETER" ]; then
+        PATH=$TREE/interpreter/bin:$PATH
+        # A distribution's npm works only on its own node.
+        [ ! -x "$TREE/interpreter/bin/npm" ] || set -- "$TREE/interpreter/bin/npm"
     fi
     # This box is what makes install scripts safe to run.
     npm_config_dangerously_allow_all_scripts=true \
         "$1" install --global --prefix "$prefix" --prefer-offline --foreground-scripts "$wanted"
     node -p 'require(process.argv[1]).version' "$prefix/lib/node_modules/$PACKAGE/package.json" >"$TREE/version"
+    # Only the app gets the new one. The project's own commands keep the user's.
+    script=$prefix/bin/$COMMAND
+    if [ -n "$INTERPRETER" ] && [ "$(head -c 2 "$script")" = '#!' ]; then
+        sed -i --follow-symlinks "1s|[^ !]*\\b$INTERPRETER\\b|$TREE/interpreter/bin/$INTERPRETER|" "$script"
+    fi
 }
 
 note_python_version() {
@@ -144,7 +159,8 @@ with_conda() {
     printf '%s\n' "$CONDA_SETTINGS" >~/.condarc
     export MAMBA_ROOT_PREFIX="$scratch/mamba" CONDA_PKGS_DIRS="$scratch/packages" CONDA_REGISTER_ENVS=false
     [ -z "${SSL_CERT_FILE-}" ] || grep -q ssl_verify ~/.condarc || export CONDA_SSL_VERIFY="$SSL_CERT_FILE" MAMBA_SSL_VERIFY="$SSL_CERT_FILE"
-    "$1" create --yes --prefix "$prefix" --override-channels --channel "$CHANNEL" "$PACKAGE${VERSION:+==$VERSION}"
+    "$1" create --yes --prefix "$prefix" --override-channels --channel "$CHANNEL" "$PACKAGE${VERSION:+==$VERSION}${LOWEST:+>=$LOWEST}"
+    [ "$PART" = program ] || return 0
     # Each record is called NAME-VERSION-BUILD.json.
     for record in "$prefix/conda-meta/"*.json; do
         record=${record##*/}

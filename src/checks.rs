@@ -1,11 +1,11 @@
 //! What must hold whatever bytes a parser is given, by the name of its fuzz target. A check panics
 //! if it doesn't.
 
-use crate::{archive, facts, names, proxy, secrets, tty};
+use crate::{acp, archive, facts, names, proxy, secrets, tty};
 
 pub type Check = fn(&[u8]);
 
-pub const CHECKS: [(&str, Check); 8] = [
+pub const CHECKS: [(&str, Check); 9] = [
     ("archives", archive::checks::unpacking),
     ("sniffing", proxy::checks::sniffed),
     ("handshakes", proxy::checks::name_query_and_socks_request),
@@ -14,6 +14,7 @@ pub const CHECKS: [(&str, Check); 8] = [
     ("secrets", proxy::checks::secret_in_request_and_reply),
     ("logins", secrets::oauth::checks::token_request_and_reply),
     ("terminal", tty::checks::output_and_input),
+    ("acp", acp::checks::line_from_either_side),
 ];
 
 #[cfg(test)]

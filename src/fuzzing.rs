@@ -3,6 +3,7 @@
 #![cfg(fuzzing)]
 #![allow(dead_code, unused_imports)]
 
+mod acp;
 mod archive;
 mod credentials;
 mod dirs;

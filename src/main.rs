@@ -33,6 +33,7 @@ mod proxy;
 mod store;
 mod desktop;
 mod tty;
+mod acp;
 
 mod launch;
 mod install;

@@ -79,7 +79,8 @@ fn candidates(dirs: &Dirs, mut command: &Command, before: &[String], is_flag: bo
         return flags.filter_map(|flag| Some(format!("--{}", flag.get_long()?))).collect();
     }
     let subcommands = command.get_subcommands().filter(|subcommand| !subcommand.is_hide_set());
-    let operand = command.get_positionals().nth(operands.len());
+    let repeated = command.get_positionals().find(|operand| operand.get_id() == "sources");
+    let operand = command.get_positionals().nth(operands.len()).or(repeated);
     let values = operand.map(|operand| values(dirs, command, operand, &operands));
     subcommands
         .map(|subcommand| subcommand.get_name().into())
@@ -114,7 +115,7 @@ fn values(dirs: &Dirs, command: &Command, argument: &Arg, operands: &[&str]) -> 
         (.., "ROOTFS") => {
             crate::store::roots::names(dirs).iter().map(ToString::to_string).collect()
         }
-        ("install", "source", _) => catalogue().collect(),
+        ("install", "sources", _) => catalogue().collect(),
         ("info", _, "APP") => installed().chain(catalogue()).collect(),
         ("explain" | "log" | "requests", _, "APP") => and(&["exec"]),
         (.., "APP|global") => and(&["exec", "global"]),

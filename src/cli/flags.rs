@@ -9,7 +9,7 @@ use super::output;
 use crate::dirs::Dirs;
 use crate::error::{Context, Error, ErrorKind, Result};
 use crate::launch::{self, git::Tasks};
-use crate::manifest::{Entry, GitAccess, HomeMode, Layer, ProjectAccess, Text};
+use crate::manifest::{Acp, Entry, GitAccess, HomeMode, Layer, ProjectAccess, Text};
 use crate::names::{UserPath, WorktreeName};
 use crate::text::shown;
 use crate::tree;
@@ -20,7 +20,7 @@ const VARIABLE: &str = "APPBOX_FLAGS";
 #[derive(clap::Args, Default, PartialEq)]
 #[command(next_help_heading = "Permissions (a value that starts with ! takes an entry away)")]
 pub struct Flags {
-    /// strict (only what the manifest asks for), or work (also packages, asking, commits, pushes and checkpoints)
+    /// strict (only what the manifest asks for), or work (also packages, asking, commits, pushes, checkpoints and pasting)
     #[arg(long, value_name = "NAME", overrides_with = "preset")]
     preset: Option<String>,
     /// Allow a host: example.com, *.example.com, example.com:22, 'GET example.com/docs/**', @llm or *
@@ -77,6 +77,12 @@ pub struct Flags {
     /// Let the app open links to its allowed hosts in your browser
     #[arg(long, value_name = "BOOL", num_args = 0..=1, require_equals = true, default_missing_value = "true", hide_possible_values = true, overrides_with = "open_urls")]
     open_urls: Option<bool>,
+    /// Let in an image that you paste with Ctrl-V, and a file that you drop on the terminal
+    #[arg(long, value_name = "BOOL", num_args = 0..=1, require_equals = true, default_missing_value = "true", hide_possible_values = true, overrides_with = "paste")]
+    paste: Option<bool>,
+    /// Start the app for an editor's Agent Client Protocol, and keep the editor from acting for it
+    #[arg(long, value_name = "BOOL", num_args = 0..=1, require_equals = true, default_missing_value = "true", hide_possible_values = true, overrides_with = "acp")]
+    acp: Option<bool>,
     /// Take a login's answer on this machine's localhost:PORT, if that is free
     #[arg(long, value_name = "PORT")]
     callback_port: Vec<String>,
@@ -218,6 +224,7 @@ impl Flags {
         desktop.sockets = all("--socket", &self.socket)?;
         desktop.talk = all("--talk", &self.talk)?;
         desktop.open_urls = self.open_urls;
+        desktop.paste = self.paste;
         desktop.callback_ports = all("--callback-port", &self.callback_port)?;
 
         let paths = |flag, values: &[OsString]| -> Result<Vec<_>> {
@@ -282,6 +289,7 @@ impl Flags {
         layer.sandbox.runtime = all("--runtime", self.runtime.as_slice())?.pop();
         layer.sandbox.rootfs = all("--rootfs", self.rootfs.as_slice())?.pop();
         layer.command = self.command.map(|program| vec![Text(program)].try_into()).transpose()?;
+        layer.acp = self.acp.map(Acp::Always);
         layer.always_yolo = self.yolo.then_some(true);
         Ok(layer)
     }

@@ -166,6 +166,9 @@ pub fn policy_json(policy: &Policy) -> Value {
         "command": policy.command,
         "yolo": policy.yolo,
         "always_yolo": policy.yolo_is_on,
+        "acp": { "arguments": policy.acp.arguments, "aliases": policy.acp.aliases, "program": policy.acp.program, "always": policy.acp.always },
+        "min_version": policy.min_version,
+        "interpreter": policy.interpreter,
         "path_flags": policy.granted_path_flags(),
         "needs": policy.needs,
         "source": policy.sources.iter().map(ToString::to_string).collect::<Vec<_>>(),
@@ -220,6 +223,8 @@ pub fn policy_json(policy: &Policy) -> Value {
             "callback_ports": desktop.callback_ports,
             "graphical": desktop.is_graphical,
             "files": desktop.files,
+            "paste": desktop.paste,
+            "paste_as": desktop.paste_as,
         },
         "secrets": secrets,
         "oauth": policy.oauth,
@@ -257,7 +262,22 @@ pub fn program_in_words(
         (None, None) if sources.is_empty() => Some("not found".into()),
         (None, None) => Some(format!("to be fetched from {}", sources.join(", or else "))),
     };
-    [words.join(" ")].into_iter().chain(whence).map(|line| ("Program", line)).collect()
+    let interpreter = policy.interpreter.as_ref().map(|needed| {
+        let otherwise =
+            needed.package().map(|package| format!(", fetched from {package} if yours is older"));
+        format!(
+            "runs on {} {} or later{}",
+            needed.name,
+            needed.min_version,
+            otherwise.unwrap_or_default()
+        )
+    });
+    [words.join(" ")]
+        .into_iter()
+        .chain(whence)
+        .chain(interpreter)
+        .map(|line| ("Program", line))
+        .collect()
 }
 
 pub fn shim_state(machine: &Machine, app: &AppName) -> String {

@@ -6,7 +6,7 @@ use super::progress::Meter;
 use super::proposal::{present, present_with_presets, say_what_remains};
 use super::{adopt, output, r#override};
 use crate::dirs::Dirs;
-use crate::error::{Error, Result};
+use crate::error::{Error, ErrorKind, Result};
 use crate::install::Proposal;
 use crate::launch::{Change, Override, learn_registries};
 use crate::machine::Machine;
@@ -17,16 +17,16 @@ use crate::text::{nearest, shown, shown_word};
 
 #[derive(clap::Args)]
 pub struct Args {
-    /// An app of the catalogue, or a manifest of your own
-    #[arg(value_name = "APP|FILE.toml")]
-    source: OsString,
+    /// Apps of the catalogue, or manifests of your own
+    #[arg(value_name = "APP|FILE.toml", required = true)]
+    sources: Vec<OsString>,
     /// Install it under another name, with a home of its own
     #[arg(long = "as", value_name = "NAME")]
     name: Option<AppName>,
     /// Start that profile with copies of the overrides that you have for APP
     #[arg(long, value_name = "APP", requires = "name")]
     from: Option<AppName>,
-    /// strict (only what the manifest asks for), or work (also packages, asking, commits, checkpoints and your settings)
+    /// strict (only what the manifest asks for), or work (also packages, asking, commits, checkpoints, pasting and your settings)
     #[arg(long, value_name = "NAME")]
     preset: Option<Preset>,
     /// Accept the permissions without being asked
@@ -40,14 +40,61 @@ pub struct Args {
     fetch: bool,
 }
 
+type Found = (Manifest, Option<Provenance>);
+
 pub fn run(dirs: &Dirs, args: &Args) -> Result<()> {
-    let (manifest, provenance) = find_manifest(dirs, &args.source)?;
+    if args.sources.len() > 1 && args.name.is_some() {
+        return Err(Error::new("--as names one app, and several are given").kind(ErrorKind::Usage));
+    }
+    // A mistake in the last name is found before the first app is installed.
+    let mut found: Vec<(&OsString, Found)> = Vec::new();
+    for source in &args.sources {
+        let (manifest, provenance) = find_manifest(dirs, source)?;
+        match found.iter().find(|(_, (earlier, _))| earlier.name == manifest.name) {
+            None => found.push((source, (manifest, provenance))),
+            Some((earlier, _)) if *earlier == source => {}
+            Some((earlier, _)) => {
+                let why = format!(
+                    "{} and {} are both called {}",
+                    shown(earlier),
+                    shown(source),
+                    manifest.name
+                );
+                return Err(Error::new(why).hint("install one of them by itself, with `--as NAME`"));
+            }
+        }
+    }
+    let (is_alone, mut failed) = (found.len() == 1, Vec::new());
+    for (source, app) in found {
+        let name = app.0.name.to_string();
+        match install(dirs, args, source, app) {
+            Err(error) if is_alone || error.kind == ErrorKind::Interrupted => return Err(error),
+            Err(error) => {
+                output::error(&error.within(&name));
+                failed.push(name);
+            }
+            Ok(()) => {}
+        }
+    }
+    if failed.is_empty() {
+        Ok(())
+    } else {
+        Err(Error::new(format!("not installed: {}", failed.join(", "))))
+    }
+}
+
+fn install(
+    dirs: &Dirs,
+    args: &Args,
+    source: &OsString,
+    (manifest, provenance): Found,
+) -> Result<()> {
     let name = args.name.clone().unwrap_or(manifest.name.clone());
     let before = Installed::load(dirs, &name).ok();
     let mut candidate = Installed::candidate(name.clone(), manifest, provenance);
     // From its own installed manifest, it still comes from where that came from.
     let is_own = |before: &Installed| {
-        before.manifest_file.canonicalize().ok() == std::fs::canonicalize(&args.source).ok()
+        before.manifest_file.canonicalize().ok() == std::fs::canonicalize(source).ok()
     };
     if let Some(before) = before.filter(is_own) {
         candidate.record.provenance = before.record.provenance;
@@ -136,7 +183,7 @@ fn agree(
 }
 
 /// A bare name is never a file, which a project could supply to pass for the catalogue's entry.
-fn find_manifest(dirs: &Dirs, source: &OsString) -> Result<(Manifest, Option<Provenance>)> {
+fn find_manifest(dirs: &Dirs, source: &OsString) -> Result<Found> {
     let Some(name) = source.to_str().filter(|text| !text.contains(['/', '.'])) else {
         // What /dev/stdin leads to is another file each time.
         let file = std::path::absolute(source)

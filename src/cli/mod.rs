@@ -5,6 +5,7 @@ mod flags;
 #[cfg(test)]
 mod manual;
 mod open_url;
+mod paste_image;
 mod usage;
 mod boxes;
 mod daemon;
@@ -29,6 +30,7 @@ mod adopt;
 mod allow;
 mod check;
 mod completions;
+mod editor;
 mod doctor;
 mod explain;
 mod export;
@@ -141,10 +143,12 @@ enum Command {
     Log(log::Args),
     /// Show what a box would get from here, or why one path or host is in or out
     Explain(explain::Args),
-    /// Start a box, try its walls, and check the daemon, the shims and PATH
+    /// Start a box, try its walls, and check the daemon, the shims, PATH and editors
     Doctor(doctor::Args),
     /// Control the shared proxy, which otherwise starts and stops by itself
     Daemon(daemon::Args),
+    /// Print the setting that makes an editor start an app in its box
+    Editor(editor::Args),
     /// Print shell code that puts the shims first on PATH
     ShellInit(shell_init::Args),
     /// Print shell code that completes commands, flags and the names of apps
@@ -163,6 +167,8 @@ enum Command {
     GitSign(git_helpers::Args),
     #[command(hide = true, name = "open-link")]
     OpenUrl(open_url::Args),
+    #[command(hide = true)]
+    PasteImage(paste_image::Args),
     #[command(hide = true)]
     WriteLogin,
     #[command(hide = true)]
@@ -258,6 +264,7 @@ fn dispatch(command: Command, early: Option<FirstProcess>) -> Result<u8> {
         Command::BoxInit => return crate::sandbox::init_under_runtime(),
         Command::WriteLogin => return crate::proxy::daemon::login_writer::run().map(|()| 0),
         Command::OpenUrl(args) => return open_url::run(&args),
+        Command::PasteImage(args) => return paste_image::run(&args).map(|()| 0),
         Command::GitCheck(args) => return git_check::run(&args).map(|()| 0),
         Command::GitRemote(args) => return git_helpers::remote(&args).map(|()| 0),
         Command::GitSign(args) => return git_helpers::sign(&args).map(|()| 0),
@@ -291,7 +298,10 @@ fn dispatch(command: Command, early: Option<FirstProcess>) -> Result<u8> {
         Command::Recover(args) => recover::run(dirs, &args),
         Command::GitStep(args) => git_step::run(&args),
         Command::BoxBuild | Command::BoxInit | Command::WriteLogin | Command::OpenUrl(_) => Ok(()),
-        Command::GitCheck(_) | Command::GitRemote(_) | Command::GitSign(_) => Ok(()),
+        Command::GitCheck(_)
+        | Command::GitRemote(_)
+        | Command::GitSign(_)
+        | Command::PasteImage(_) => Ok(()),
         Command::Rootfs(args) => rootfs::run(dirs, args),
         Command::Ps(args) => boxes::ps(dirs, &args),
         Command::Kill(args) => boxes::kill(dirs, &args),
@@ -309,6 +319,7 @@ fn dispatch(command: Command, early: Option<FirstProcess>) -> Result<u8> {
         Command::Secret(args) => secret::run(dirs, &args),
         Command::Log(args) => log::run(dirs, &args),
         Command::Explain(args) => explain::run(dirs, args),
+        Command::Editor(args) => editor::run(dirs, &args),
         Command::ShellInit(args) => shell_init::run(dirs, &args),
     }
     .map(|()| 0)

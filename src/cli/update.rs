@@ -80,6 +80,7 @@ fn update(machine: &Machine, name: &AppName, yes: bool) -> Result<()> {
     accept_widening(machine, &old, &new, yes)?;
 
     new.find_update(&old, &Meter::new())?;
+    new.passed_over.iter().for_each(|why| output::notice(why));
     if !new.app.is_same_version(&old) {
         new.commit()?;
         output::say(&format!(

@@ -1,12 +1,14 @@
 //! An app on the user's desktop: its shim and menu entry, its session bus, and the user's browser.
 
 pub mod browser;
+pub mod clipboard;
 mod bus;
 mod shell;
 mod shim;
 mod exec_line;
 mod original;
 mod entry;
+pub mod editors;
 
 use std::path::{Path, PathBuf};
 use std::process::{Command, Stdio};
@@ -72,6 +74,7 @@ pub fn has_mime_types(dirs: &Dirs, app: &AppName) -> bool {
 
 pub fn remove(machine: &Machine, app: &AppName) -> Result<()> {
     shim::unlink(&machine.dirs, app)?;
+    editors::remove_wrapper(&machine.dirs, app)?;
     tree::remove_if_present(&icon_file(&machine.dirs, app))?;
     let [shim, entry] = files(&machine.dirs, app);
     is_ours(&shim).then(|| tree::remove_if_present(&shim)).transpose()?;

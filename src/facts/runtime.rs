@@ -40,7 +40,7 @@ impl Machine {
                     .within(format!("the runtime `{runtime}`"))
                     .hint(format!("install the package {package}, or use `--runtime native`"))
             })?;
-        } else if !policy.desktop.open_urls && !policy.project.commits() {
+        } else if !policy.desktop.open_urls && !policy.desktop.paste && !policy.project.commits() {
             return Ok(facts);
         }
 

@@ -1,5 +1,6 @@
 //! Installing, updating and removing apps. Nothing here prints or asks.
 
+mod versions;
 pub mod fetch;
 mod proposal;
 mod removal;

@@ -1,8 +1,10 @@
 //! An app on its way to being installed, as `install`, `update` and `import` share it.
 
+use std::cell::OnceCell;
 use std::path::{Path, PathBuf};
 
-use super::fetch::{FetchRequest, Progress};
+use super::fetch::{FetchRequest, NewInterpreter, Progress};
+use super::versions;
 use crate::desktop;
 use crate::dirs::Dirs;
 use crate::error::{Error, Result};
@@ -21,6 +23,10 @@ pub struct Proposal<'a> {
     new_program: Option<NewProgram>,
     /// The override that it is about to get.
     new_override: Option<Layer>,
+    /// Why the host's own program is not taken.
+    pub passed_over: Option<String>,
+    /// Why the host's interpreter will not do, if so, once it has been asked.
+    old_interpreter: OnceCell<Option<String>>,
 }
 
 impl<'a> Proposal<'a> {
@@ -31,7 +37,15 @@ impl<'a> Proposal<'a> {
         check_policy(machine, &policy, Some(&app.manifest.source))?;
         Home::check_free_or_ours(&machine.dirs, &HomeName::main(&app.name))?;
         desktop::check_free_or_ours(&machine.dirs, &app.name)?;
-        Ok(Self { machine, app, policy, new_program: None, new_override: None })
+        Ok(Self {
+            machine,
+            app,
+            policy,
+            new_program: None,
+            new_override: None,
+            passed_over: None,
+            old_interpreter: OnceCell::new(),
+        })
     }
 
     /// Has it show what it may do once `layer` is its override.
@@ -59,31 +73,75 @@ impl<'a> Proposal<'a> {
         self.policy.command.first().map_or("", String::as_str)
     }
 
+    fn old_interpreter(&self) -> Result<Option<String>> {
+        if let Some(known) = self.old_interpreter.get() {
+            return Ok(known.clone());
+        }
+        let shortfall = versions::shortfall_of_interpreter(self.machine, &self.policy)?;
+        Ok(self.old_interpreter.get_or_init(|| shortfall).clone())
+    }
+
     fn fits(&self, fetched: &Fetched) -> bool {
-        fetched.command.as_str() == self.command() && fetched.is_whole(&self.machine.dirs)
+        let is_on_old_interpreter = || {
+            let needed = self.policy.interpreter.as_ref().map(|it| it.name.as_str());
+            needed.is_some()
+                && fetched.interpreter.as_deref() == needed
+                && !matches!(self.old_interpreter(), Ok(None))
+        };
+        fetched.command.as_str() == self.command()
+            && fetched.is_whole(&self.machine.dirs)
+            && !fetched.is_below(self.policy.min_version.as_ref())
+            && !is_on_old_interpreter()
     }
 
     /// Takes a program that is already here: the one that this app has, the host's, or another
     /// profile's. Without any, it is left to be fetched.
     pub fn find_program(&mut self) -> Result<()> {
         let dirs = &self.machine.dirs;
-        let before = Installed::load(dirs, &self.app.name).ok().map(|app| app.record);
-        let serves =
-            |fetched: &Fetched| self.fits(fetched) && self.policy.sources.contains(&fetched.source);
-        let others = Installed::names(dirs)
+        let before =
+            Installed::load(dirs, &self.app.name).ok().map(|app| app.record).unwrap_or_default();
+        let own = before.fetched.filter(|fetched| self.serves(fetched));
+        let program = if own.is_some() { None } else { self.on_host_if_it_fits(before.program)? };
+        let mut others = Installed::names(dirs)
             .into_iter()
             .filter_map(|name| Installed::load(dirs, &name).ok()?.record.fetched);
-        let (fetched, program) =
-            match before.clone().and_then(|record| record.fetched).filter(serves) {
-                Some(own) => (Some(own), None),
-                None => match self.on_host(before.and_then(|record| record.program)) {
-                    Ok(path) => (None, Some(path)),
-                    Err(error) if self.policy.sources.is_empty() => return Err(error),
-                    Err(_) => (others.into_iter().find(serves), None),
-                },
-            };
+        let fetched = if program.is_some() {
+            None
+        } else {
+            own.or_else(|| others.find(|it| self.serves(it)))
+        };
         (self.app.record.fetched, self.app.record.program) = (fetched, program);
         Ok(())
+    }
+
+    fn serves(&self, fetched: &Fetched) -> bool {
+        self.policy.sources.contains(&fetched.source) && self.fits(fetched)
+    }
+
+    /// `None` if one is to be fetched instead.
+    fn on_host_if_it_fits(&mut self, accepted: Option<PathBuf>) -> Result<Option<PathBuf>> {
+        let can_fetch = !self.policy.sources.is_empty();
+        let path = match self.on_host(accepted) {
+            Err(_) if can_fetch => return Ok(None),
+            found => found?,
+        };
+        // A root filesystem brings its own programs, which the host's say nothing about.
+        if self.policy.rootfs.is_some() {
+            return Ok(Some(path));
+        }
+        let mut shortfall = self.old_interpreter()?;
+        if let (None, Some(lowest)) = (&shortfall, &self.policy.min_version) {
+            shortfall = versions::shortfall(self.machine, &self.policy, &path, lowest)?;
+        }
+        match shortfall {
+            None => return Ok(Some(path)),
+            Some(why) if can_fetch => self.passed_over = Some(why),
+            Some(why) => {
+                return Err(Error::new(why)
+                    .hint("install a newer one, or say under [[source]] where to fetch the app"));
+            }
+        }
+        Ok(None)
     }
 
     fn on_host(&self, accepted: Option<PathBuf>) -> Result<PathBuf> {
@@ -132,7 +190,16 @@ impl<'a> Proposal<'a> {
         current: Option<&Fetched>,
         progress: &dyn Progress,
     ) -> Result<()> {
+        let mut interpreter = None;
+        if let (Some(why), Some(needed)) = (self.old_interpreter()?, &self.policy.interpreter) {
+            let package = needed.package().ok_or_else(|| {
+                Error::new(&why).hint(format!("put a newer {} first on PATH", needed.name))
+            })?;
+            interpreter = Some(NewInterpreter { needed, package, why });
+        }
         let request = FetchRequest {
+            min_version: self.policy.min_version.as_ref(),
+            interpreter,
             machine: self.machine,
             runtime: self.policy.runtime,
             command: self.command().parse()?,
@@ -178,14 +245,13 @@ impl<'a> Proposal<'a> {
                 progress,
             );
         }
-        match self.on_host(old.record.program.clone()) {
-            Ok(path) if self.machine.is_out_of_boxes_reach(&path) => {
+        match self.on_host_if_it_fits(old.record.program.clone())? {
+            Some(path) if self.machine.is_out_of_boxes_reach(&path) => {
                 self.app.record.program = Some(path)
             }
             // The user is not shown this one, so the program that they accepted stays.
-            Ok(_) => self.app.record.program.clone_from(&old.record.program),
-            Err(error) if sources.is_empty() => return Err(error),
-            Err(_) => self.fetch(&sources, None, progress)?,
+            Some(_) => self.app.record.program.clone_from(&old.record.program),
+            None => self.fetch(&sources, None, progress)?,
         }
         Ok(())
     }

@@ -45,8 +45,9 @@ pub(super) fn exec(running: &RunningBox, how: &Call, command: Vec<OsString>) -> 
     };
     let Some((command, master)) = Sandbox::exec(channel, &request)? else { return Ok(None) };
     let signals = Supervisor::intercept_signals()?;
-    let relay =
-        terminal.zip(master).map(|(terminal, master)| Relay::new(terminal, master, MenuKey(None)));
+    let relay = terminal
+        .zip(master)
+        .map(|(terminal, master)| Relay::new(terminal, master, MenuKey(None), false));
     let exit = Supervisor::new(command, signals, relay, EventSources::default()).run();
     Supervisor::release_interrupts();
     exit.map(Exit::pass_on).map(Some)

@@ -18,7 +18,7 @@ use crate::error::{Context, Result};
 use crate::facts::{Facts, Registries, RootTree, Share, ToolSettings, Wanted};
 use crate::machine::{Machine, Program};
 use crate::manifest::{
-    Config, Entry, HomeMode, HostEntry, NetworkMode, ProjectAccess, Runtime, read_override,
+    Config, Entry, HomeMode, HostEntry, NetworkMode, ProjectAccess, Runtime, Time, read_override,
 };
 use crate::names::{self, AddressClass, AppName, HostRule, Target, UserPath};
 use crate::plan::Plan;
@@ -48,6 +48,7 @@ pub struct HelperBox {
     pub tool_settings: ToolSettings,
     /// Those that it downloads from with the user's logins, which stay outside.
     pub registries: Option<Registries>,
+    pub time: Option<Time>,
 }
 
 /// Any host, at private addresses too, but not this machine.
@@ -65,12 +66,14 @@ pub struct PreparedHelper(Launch);
 
 pub(super) struct RunningHelper {
     output: File,
-    reached: Pending<Result<Vec<Target>>>,
+    /// Its exit status, and the first targets that it went to.
+    end: Pending<Result<(u8, Vec<Target>)>>,
 }
 
 impl HelperBox {
     pub fn prepare(&self, dirs: &Dirs) -> Result<PreparedHelper> {
         let mut policy = bare_policy(dirs, self.runtime)?;
+        policy.limits.time = self.time;
         for (name, value) in &self.variables {
             policy.env.insert(name.parse()?, EnvValue::Set(value.clone()));
         }
@@ -158,6 +161,7 @@ fn without_app(
         policy,
         facts,
         plan,
+        speaks_acp: false,
         vault: trust.vault,
         subject: Subject::OneShot,
         flags: Default::default(),
@@ -187,26 +191,35 @@ impl PreparedHelper {
 
     /// Runs it, and returns all that it printed.
     pub(super) fn output(&self) -> Result<Vec<u8>> {
-        Ok(self.start()?.finish()?.0)
+        Ok(self.status_and_output()?.1)
+    }
+
+    pub fn status_and_output(&self) -> Result<(u8, Vec<u8>)> {
+        let (status, output, _) = self.start()?.wait()?;
+        Ok((status, output))
     }
 
     /// Starts it in a process of its own, so that several can run at once.
     pub(super) fn start(&self) -> Result<RunningHelper> {
         let output =
             File::from(rustix::fs::memfd_create("output", MemfdFlags::CLOEXEC).context(HEARING)?);
-        let reached =
-            Pending::start(|| Ok(self.outcome(&output)?.traffic.reached)).context(HEARING)?;
-        Ok(RunningHelper { output, reached })
+        let run = || self.outcome(&output).map(|it| (it.exit.pass_on(), it.traffic.reached));
+        let end = Pending::start(run).context(HEARING)?;
+        Ok(RunningHelper { output, end })
     }
 }
 
 impl RunningHelper {
     /// Returns all that it printed, and the first targets that it went to.
-    pub fn finish(mut self) -> Result<(Vec<u8>, Vec<Target>)> {
-        let reached = self.reached.answer().context(HEARING)??;
+    pub fn finish(self) -> Result<(Vec<u8>, Vec<Target>)> {
+        self.wait().map(|(_, output, reached)| (output, reached))
+    }
+
+    fn wait(mut self) -> Result<(u8, Vec<u8>, Vec<Target>)> {
+        let (status, reached) = self.end.answer().context(HEARING)??;
         self.output.rewind().context(HEARING)?;
         let output = tree::read_limited(self.output, MAX_OUTPUT_BYTES).context(HEARING)?;
-        Ok((output, reached))
+        Ok((status, output, reached))
     }
 }
 

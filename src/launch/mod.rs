@@ -3,10 +3,10 @@
 
 mod lookup;
 mod settings;
-mod files;
 mod first_files;
 mod path_flags;
 mod prepared;
+mod files;
 mod home_sync;
 mod home;
 mod differences;
@@ -19,6 +19,8 @@ mod alert;
 mod rate;
 mod url_opener;
 mod git_link;
+mod acp;
+mod paste;
 mod services;
 mod limits;
 mod supervisor;
@@ -42,6 +44,7 @@ pub use self::helper_box::{HelperBox, Online, edit_rootfs};
 pub use self::limits::check_limits;
 pub use self::live::Change;
 pub use self::overrides::{Override, Told, requests_of};
+pub use self::paste::ask_for_image;
 pub use self::prepare::{Request, Start, look_around, prepare};
 pub use self::prepared::Launch;
 pub use self::registries::learn_registries;

@@ -1,6 +1,7 @@
 //! From what the user asked for to a plan.
 
 use std::ffi::OsString;
+use std::path::Path;
 
 use super::prepared::{Launch, Trust};
 use super::settings::{self, Subject, policy_here};
@@ -10,7 +11,7 @@ use crate::error::{Error, ErrorKind, Result};
 use crate::facts::{Facts, Wanted, refuse_ignored_case};
 use crate::machine::{Machine, Program};
 use crate::manifest::ProjectAccess;
-use crate::manifest::{Config, Entry, HomeMode, Layer, NetworkMode};
+use crate::manifest::{Config, Entry, HomeMode, Layer, NetworkMode, ProgramName};
 use crate::names::UserPath;
 use crate::plan::Plan;
 use crate::plan::Run;
@@ -60,7 +61,8 @@ pub fn prepare(dirs: &Dirs, request: Request, notify: &dyn Fn(&str)) -> Result<L
     )?;
 
     let (names_command, asks_yolo) = (flags.command.is_some(), flags.always_yolo == Some(true));
-    let Command { name, program, fixed } =
+    let speaks_acp = settle_acp(&policy, start, names_command, &mut arguments);
+    let Command { name, program, mut fixed } =
         Command::choose(&policy, &subject, start, names_command, asks_yolo, &mut arguments)?;
     let held = subject.fetched().map(|fetched| fetched.hold(dirs)).transpose();
     let (fetched, program_lock) =
@@ -75,6 +77,12 @@ pub fn prepare(dirs: &Dirs, request: Request, notify: &dyn Fn(&str)) -> Result<L
     let tool_settings = tool_settings::find(&machine, &policy);
     let wanted = Wanted { name, program, fetched, rootfs, directories, tool_settings };
     let mut facts = Facts::gather(&mut machine, &policy, &config, wanted)?;
+    if let Some(other) =
+        policy.acp.program.as_ref().filter(|_| speaks_acp && start == Start::App && !names_command)
+    {
+        facts.program = program_beside(&facts, other);
+        fixed.clear();
+    }
     settings::check_network(&policy, &facts)?;
     registries::add_to(&mut facts, &machine, &policy, notify)?;
 
@@ -96,7 +104,11 @@ pub fn prepare(dirs: &Dirs, request: Request, notify: &dyn Fn(&str)) -> Result<L
     }
 
     let mut joining = None;
-    if policy.desktop.is_graphical && start == Start::App && policy.home != HomeMode::Tmpfs {
+    if policy.desktop.is_graphical
+        && start == Start::App
+        && policy.home != HomeMode::Tmpfs
+        && !speaks_acp
+    {
         joining = Some(join::terms(&policy, &facts, &plan, &flags));
     }
     let _locks = program_lock.into_iter().chain(rootfs_lock).collect();
@@ -106,6 +118,7 @@ pub fn prepare(dirs: &Dirs, request: Request, notify: &dyn Fn(&str)) -> Result<L
         policy,
         facts,
         plan,
+        speaks_acp,
         vault: trust.vault,
         subject,
         flags,
@@ -173,6 +186,30 @@ fn policy_for(
             .hint("its manifest would name the arguments: yolo = [\"--flag\"]"));
     }
     Ok(policy)
+}
+
+/// Returns whether this run is an editor's. If so, the app gets its arguments for that.
+fn settle_acp(
+    policy: &Policy,
+    start: Start,
+    names_command: bool,
+    arguments: &mut Vec<OsString>,
+) -> bool {
+    let given: Vec<OsString> =
+        policy.command.iter().skip(1).map(Into::into).chain(arguments.iter().cloned()).collect();
+    let speaks_acp = policy.acp.filters(&given);
+    if speaks_acp && start == Start::App && !names_command && !policy.acp.is_asked_by(&given) {
+        arguments.splice(..0, policy.acp.arguments.iter().map(Into::into));
+    }
+    speaks_acp
+}
+
+/// Another program of the package that the app's own is in.
+fn program_beside(facts: &Facts, name: &ProgramName) -> OsString {
+    let own = Path::new(&facts.program);
+    let is_hosts = facts.fetched.is_none() && facts.rootfs.is_none();
+    let real = own.canonicalize().ok().filter(|_| is_hosts);
+    real.as_deref().unwrap_or(own).with_file_name(name.as_str()).into()
 }
 
 struct Command {

@@ -19,6 +19,8 @@ pub struct Launch {
     pub policy: Policy,
     pub facts: Facts,
     pub plan: Plan,
+    /// Its standard streams are an editor's, and go through the filter.
+    pub speaks_acp: bool,
     pub(super) vault: Option<Vault>,
     /// With these two, a running box reads its overrides again.
     pub(super) subject: Subject,

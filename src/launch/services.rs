@@ -9,6 +9,7 @@ use std::path::Path;
 
 use rustix::fs::OFlags;
 
+use super::paste::Paster;
 use super::prepared::Launch;
 use super::url_opener::UrlOpener;
 use crate::desktop::BusFilter;
@@ -29,6 +30,8 @@ pub struct Services {
     wayland: Option<PipeWriter>,
     /// For the git broker.
     pub git_listener: Option<UnixListener>,
+    /// For the supervisor.
+    pub paste_listener: Option<OwnedFd>,
 }
 
 /// `root` is the box's root, and `app_mounts` the app's mount namespace. The URL opener is returned
@@ -57,6 +60,7 @@ pub fn start<'a>(
                 let listener = UnixListener::bind(socket).context("cannot take git's requests")?;
                 services.git_listener = Some(listener);
             }
+            ServiceKind::Paste => services.paste_listener = Some(Paster::listen(socket)?),
             ServiceKind::UrlOpener => url_opener = Some(UrlOpener::listen(launch, socket)?),
         }
     }

@@ -6,10 +6,12 @@ use super::git_link::Start;
 use super::home::ReadyHome;
 use super::limits::Limiter;
 use super::live::{self, LiveSettings};
+use super::paste::Paster;
 use super::prepared::Launch;
 use super::settings::Subject;
 use super::supervisor::{EventSources, Exit, Supervisor};
-use super::{join, notices, services};
+use super::{acp, join, notices, services};
+use crate::acp::Filter;
 use crate::dirs::create_private;
 use crate::error::{Context, ErrorKind, Result};
 use crate::ipc::channel::Channel;
@@ -23,7 +25,7 @@ use crate::project::commits::GitLayer;
 use crate::project::review::Review;
 use crate::proxy::{self, DaemonConnection, Files, Registration, Traffic};
 use crate::sandbox::backend::{self, Built};
-use crate::sandbox::{FirstProcess, NewSecrets, WatchProcess, Watcher, forward_files};
+use crate::sandbox::{FirstProcess, NewSecrets, Streams, WatchProcess, Watcher, forward_files};
 use crate::store::{Registered, Turn, note_use};
 use crate::text::stable_hash;
 use crate::tty::{Relay, Terminal};
@@ -63,9 +65,12 @@ fn build_and_run(launch: &Launch, held: Held<'_>, notify: &dyn Fn(&str)) -> Resu
     let Held { early, home, turn, git_broker, before_start } = held;
     create_own_directories_in_view(launch)?;
     let signals = Supervisor::intercept_signals()?;
-    let terminal = Terminal::detect()?;
+    let (filter, filtered) = launch.speaks_acp.then(|| acp::start(launch)).transpose()?.unzip();
+    let terminal = if filter.is_some() { None } else { Terminal::detect()? };
     let has_user = terminal.is_some();
-    let mut building = backend::start(plan, terminal.as_ref().map(Terminal::request), early)?;
+    let pty = terminal.as_ref().map(Terminal::request);
+    let streams = filtered.map_or_else(|| Streams::own(pty.as_ref()), Ok)?;
+    let mut building = backend::start(plan, pty, streams, early)?;
 
     // The box is built meanwhile.
     let on_new_secrets =
@@ -123,6 +128,7 @@ fn build_and_run(launch: &Launch, held: Held<'_>, notify: &dyn Fn(&str)) -> Resu
             } else {
                 MenuKey(None)
             },
+            policy.desktop.paste,
         ));
     }
 
@@ -134,11 +140,13 @@ fn build_and_run(launch: &Launch, held: Held<'_>, notify: &dyn Fn(&str)) -> Resu
         git_broker,
         limiter: limiter.as_mut(),
         url_opener,
+        paster: policy.desktop.paste.then(|| Paster::new(launch, services.paste_listener.take())),
         notify: Some(notify),
     };
     let exit = Supervisor::new(sandbox, signals, relay, sources).run();
 
     drop(services);
+    filter.into_iter().for_each(Filter::finish);
     let about_home = home.finish(launch);
     drop(registered);
     let mut exit = spool.finish().and(exit);

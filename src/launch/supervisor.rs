@@ -11,6 +11,7 @@ use super::git_link::FromBroker;
 use super::limits::Limiter;
 use super::live::{Change, LiveSettings};
 use super::menu::Menu;
+use super::paste::Paster;
 use super::rate::Rate;
 use super::url_opener::UrlOpener;
 use crate::error::{Context, Result};
@@ -20,7 +21,7 @@ use crate::proxy::DaemonConnection;
 use crate::sandbox::{Handles, Order, Report, Sandbox, WatchProcess};
 use crate::store::{Call, Registered};
 use crate::sys::signals::{Received, Signals, restore_default};
-use crate::tty::{MenuInput, Relay};
+use crate::tty::{MenuInput, Paste, Relay};
 
 const FORWARDED: [Signal; 7] = [
     Signal::SIGTERM,
@@ -78,6 +79,7 @@ pub struct EventSources<'a, 'b> {
     pub settings: Option<&'b mut LiveSettings<'a>>,
     pub calls: Option<&'b Registered>,
     pub url_opener: Option<UrlOpener<'a>>,
+    pub paster: Option<Paster<'a>>,
     pub git_broker: Option<&'b Channel>,
     pub limiter: Option<&'b mut Limiter<'a>>,
     pub notify: Option<&'a dyn Fn(&str)>,
@@ -94,6 +96,7 @@ struct Ready {
     sandbox: bool,
     calls: bool,
     urls: bool,
+    paste: bool,
     git: bool,
     daemon: bool,
     watcher: bool,
@@ -213,10 +216,28 @@ impl<'a, 'b> Supervisor<'a, 'b> {
             self.tell_beside_screen(notice);
         }
         let exit = if ready.sandbox { self.on_report()? } else { None };
-        let keys = self.relay.as_mut().map(Relay::pump).unwrap_or_default();
+        let keys = self.pump_terminal(ready.paste);
         self.serve_menu(&keys);
         self.alert_user();
         Ok(exit)
+    }
+
+    /// Returns the keys that are the menu's. `wants_image`: the app asks for the clipboard's.
+    fn pump_terminal(&mut self, wants_image: bool) -> Vec<MenuInput> {
+        let EventSources { paster, masks, .. } = &mut self.sources;
+        let on_paste = |paste: Paste<'_>, is_suspect| {
+            paster.as_mut()?.on_paste(paste, is_suspect, &masks.as_ref()?.0)
+        };
+        let keys = self.relay.as_mut().map(|relay| relay.pump(on_paste)).unwrap_or_default();
+        if let Some(paster) = paster {
+            if wants_image {
+                paster.serve();
+            }
+            for notice in std::mem::take(&mut paster.notices) {
+                self.tell_beside_screen(notice);
+            }
+        }
+        keys
     }
 
     fn hear_git_broker(&mut self) {
@@ -382,6 +403,8 @@ impl<'a, 'b> Supervisor<'a, 'b> {
         fds.extend(self.sources.calls.map(|calls| PollFd::new(calls, PollFlags::IN)));
         let urls_start = fds.len();
         fds.extend(self.sources.url_opener.iter().flat_map(UrlOpener::interests));
+        let paste_start = fds.len();
+        fds.extend(self.sources.paster.as_ref().and_then(Paster::interest));
         let git_start = fds.len();
         fds.extend(self.sources.git_broker.map(|it| PollFd::new(it, PollFlags::IN)));
         let daemon_start = fds.len();
@@ -407,7 +430,8 @@ impl<'a, 'b> Supervisor<'a, 'b> {
         Ok(Ready {
             sandbox: any_of(&fds[..1]),
             calls: any_of(&fds[calls_start..urls_start]),
-            urls: any_of(&fds[urls_start..git_start]),
+            urls: any_of(&fds[urls_start..paste_start]),
+            paste: any_of(&fds[paste_start..git_start]),
             git: any_of(&fds[git_start..daemon_start]),
             daemon: any_of(&fds[daemon_start..watcher_start]),
             watcher: any_of(&fds[watcher_start..]),

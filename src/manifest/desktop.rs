@@ -5,7 +5,7 @@ use std::str::FromStr;
 
 use serde::{Deserialize, Serialize};
 
-use super::keywords::{FileAccess, Socket};
+use super::keywords::{FileAccess, PasteAs, Socket};
 use super::lists::Entry;
 use super::values::Port;
 use crate::error::{Error, Result};
@@ -21,6 +21,8 @@ pub struct DesktopTable {
     pub callback_ports: Vec<Entry<Port>>,
     pub graphical: Option<bool>,
     pub files: Option<FileAccess>,
+    pub paste: Option<bool>,
+    pub paste_as: Option<PasteAs>,
 }
 
 /// A well-known name on the session bus.

@@ -47,6 +47,7 @@ keyword!(Runtime { Native = "native", Bwrap = "bwrap", Runc = "runc", Gvisor = "
 keyword!(Socket { Wayland = "wayland", X11 = "x11", Audio = "audio", Gpu = "gpu", SshAgent = "ssh-agent" });
 keyword!(Preset { Strict = "strict", Work = "work" });
 keyword!(TokenKind { Access = "access_token", Refresh = "refresh_token", Id = "id_token", ApiKey = "api_key" });
+keyword!(PasteAs { Clipboard = "clipboard", Path = "path" });
 keyword!(FileAccess { Write = "write", Read = "read" });
 
 /// The values of the flag with this name, where it has only a few.

@@ -6,6 +6,7 @@ use std::str::FromStr;
 
 use serde::{Deserialize, Serialize};
 
+use super::acp::Acp;
 use super::desktop::DesktopTable;
 use super::keywords::{
     DotenvMode, GitAccess, HomeMode, NetworkMode, Preset, ProjectAccess, Runtime,
@@ -19,6 +20,7 @@ use super::paths::{CacheEntry, PathPattern, RelativePath};
 use super::secret::SecretTable;
 use super::setting::{HomePart, Setting, SettingsPart};
 use super::values::{BranchPattern, CommandLine, Format, Port, ProgramName, Rootfs, Size, Text};
+use super::version::{Interpreter, Version};
 use crate::error::{Error, Result};
 use crate::names::{AppName, EnvName, HostRule, LoginName, UserPath};
 
@@ -35,8 +37,13 @@ pub struct Layer {
     pub yolo: Option<Vec<Text>>,
     pub yolo_after: BTreeMap<String, Vec<Text>>,
     pub always_yolo: Option<bool>,
+    pub acp: Option<Acp>,
+    pub acp_aliases: Option<Vec<Text>>,
+    pub acp_program: Option<ProgramName>,
     pub path_flags: Option<Vec<PathFlag>>,
     pub needs: Option<Vec<ProgramName>>,
+    pub min_version: Option<Version>,
+    pub interpreter: Option<Interpreter>,
     pub source: Option<Vec<Package>>,
     pub home: Home,
     pub project: Project,
@@ -84,6 +91,13 @@ impl Layer {
             || self.network.ask.is_some()
             || !self.network.no_ask.is_empty()
             || self.path_flags.is_some()
+            || self.acp.is_some()
+            || self.acp_aliases.is_some()
+            || self.acp_program.is_some()
+            || self.min_version.is_some()
+            || self.interpreter.is_some()
+            || self.desktop.paste.is_some()
+            || self.desktop.paste_as.is_some()
             || !self.oauth.is_empty()
             || self.home.mode == Some(HomeMode::Project)
             || self.home.hide_login.is_some()

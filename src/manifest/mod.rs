@@ -12,6 +12,8 @@ mod config;
 mod desktop;
 mod host_lists;
 mod package;
+mod version;
+mod acp;
 mod setting;
 mod document;
 mod secret;
@@ -21,14 +23,15 @@ mod edit;
 
 use std::path::Path;
 
+pub use self::acp::Acp;
 pub use self::config::{Checkpoints as CheckpointConfig, Config};
 pub use self::desktop::{BusName, DesktopTable};
 pub use self::document::{DOCUMENT_LIMIT, Document};
 pub use self::edit::{IsInherited, merge_into_override};
 pub use self::host_lists::{HostLists, read_host_lists};
 pub use self::keywords::{
-    DotenvMode, FileAccess, GitAccess, HomeMode, NetworkMode, Preset, ProjectAccess, Runtime,
-    Socket, TokenKind, words_for,
+    DotenvMode, FileAccess, GitAccess, HomeMode, NetworkMode, PasteAs, Preset, ProjectAccess,
+    Runtime, Socket, TokenKind, words_for,
 };
 pub use self::layer::{Layer, Network as NetworkTable, ProjectFile};
 pub use self::limits::{Cpus, LimitsTable, Processes, Time};
@@ -44,6 +47,7 @@ pub use self::source::Source;
 pub use self::values::{
     BranchPattern, Format, Port, ProgramName, RootName, Size, Text, is_branch_name,
 };
+pub use self::version::{Interpreter, Version};
 use crate::error::{Error, Result};
 use crate::names::AppName;
 
@@ -110,9 +114,9 @@ impl Manifest {
         Some(Source::decode(format!("apps/{name}.toml"), text.as_bytes()).and_then(Self::parse))
     }
 
-    /// What the catalogue now knows of where this entry's keys and logins could go astray, and of
-    /// where it keeps what. That holds for an app that was installed from an older entry too, and
-    /// opens no host or directory by itself.
+    /// What the catalogue now knows of where this entry's keys and logins could go astray, of
+    /// where it keeps what, and of how it speaks to an editor. That holds for an app that was installed
+    /// from an older entry too, and opens no host or directory by itself.
     pub fn safeguards(&self, entry: &AppName) -> Result<Layer> {
         let mut layer = Layer::default();
         if CATALOGUE.contains(&(entry.as_str(), &self.source.text)) {
@@ -121,7 +125,22 @@ impl Manifest {
         let Some(current) = Self::from_catalogue(entry.as_str()).transpose()? else {
             return Ok(layer);
         };
-        let Layer { path_flags, home, project, env, secrets, oauth, sandbox, .. } = current.layer;
+        let Layer {
+            acp,
+            acp_aliases,
+            acp_program,
+            path_flags,
+            home,
+            project,
+            env,
+            secrets,
+            oauth,
+            desktop,
+            sandbox,
+            ..
+        } = current.layer;
+        (layer.acp, layer.acp_aliases, layer.acp_program) = (acp, acp_aliases, acp_program);
+        layer.desktop.paste_as = desktop.paste_as;
         layer.oauth = oauth;
         layer.path_flags = path_flags;
         layer.sandbox.user_tools = sandbox.user_tools;

@@ -44,6 +44,12 @@ struct Table {
     python: Vec<String>,
 }
 
+impl Package {
+    pub fn conda(name: &str) -> Self {
+        Self { place: Place::Conda(name.into()), version: None }
+    }
+}
+
 impl TryFrom<Table> for Package {
     type Error = Error;
 

@@ -1,6 +1,6 @@
 //! Where a box finds what it has of the desktop.
 
-use std::ffi::OsString;
+use std::ffi::{OsStr, OsString};
 use std::path::{Path, PathBuf};
 
 use super::{Access, Content, Inputs, generated};
@@ -77,7 +77,27 @@ impl Parts {
             parts.file(&opener, script.into_bytes(), true);
             parts.set("BROWSER", opener);
         }
+        if inputs.has_clipboard_stand_ins() {
+            parts.clipboard(inputs);
+        }
         parts
+    }
+
+    fn clipboard(&mut self, inputs: &Inputs<'_>) {
+        let appbox = inputs.facts.runtime.own_command_line();
+        for tool in ["wl-paste", "xclip"] {
+            let script = format!("#!/bin/sh\nexec {appbox} paste-image {tool} -- \"$@\"\n");
+            self.file(Path::new(generated::WRAPPERS).join(tool), script, true);
+        }
+        // Some apps run neither tool unless this variable names its display.
+        let is_set = |name: &str| {
+            inputs.facts.variables.get(OsStr::new(name)).is_some_and(|it| !it.is_empty())
+        };
+        if is_set("WAYLAND_DISPLAY") {
+            self.set("XDG_SESSION_TYPE", "wayland");
+        } else if is_set("DISPLAY") {
+            self.set("XDG_SESSION_TYPE", "x11");
+        }
     }
 
     fn display(&mut self, inputs: &Inputs<'_>, run: &Path) {
@@ -99,7 +119,7 @@ impl Parts {
         if facts.wayland.is_some() || facts.x11.is_some() {
             self.set("XDG_SESSION_TYPE", if facts.wayland.is_some() { "wayland" } else { "x11" });
             for name in APPEARANCE.into_iter().chain(ACTIVATION) {
-                let value = inputs.facts.variables.get(std::ffi::OsStr::new(name));
+                let value = inputs.facts.variables.get(OsStr::new(name));
                 self.variables.extend(value.map(|value| (name, value.clone())));
             }
         }

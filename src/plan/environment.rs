@@ -146,6 +146,7 @@ fn search_path(inputs: &Inputs<'_>) -> OsString {
         || !inputs.facts.secret_programs.is_empty()
         || fetched.is_some()
         || inputs.policy.desktop.open_urls
+        || inputs.has_clipboard_stand_ins()
         || inputs.facts.rootfs.is_some())
     .then_some(Path::new(generated::WRAPPERS));
     let mut dirs: Vec<&Path> =

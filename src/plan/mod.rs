@@ -47,6 +47,7 @@ pub const WORK_DIRECTORY: &str = "/.appbox/work";
 
 pub const BROKER_SOCKET: &str = "/run/appbox-secrets.sock";
 pub const GIT_SOCKET: &str = "/run/appbox-git.sock";
+pub const PASTE_SOCKET: &str = "/run/appbox-paste.sock";
 pub const URL_SOCKET: &str = "/run/appbox-links.sock";
 
 /// The kernel lets only a process with capabilities map uid 0 into a further user namespace.
@@ -277,6 +278,11 @@ impl Plan {
         })
     }
 
+    /// Whether it gets the clipboard's images from appbox.
+    pub fn needs_clipboard(&self) -> bool {
+        self.services.iter().any(|service| matches!(service.kind, ServiceKind::Paste))
+    }
+
     /// The hidden paths below `root`, from there.
     pub fn hidden_in<'a>(&'a self, root: &'a Path) -> impl Iterator<Item = &'a Path> {
         let hidden = self
@@ -378,6 +384,13 @@ struct Inputs<'a> {
 }
 
 impl Inputs<'_> {
+    /// A box that has a display reads the clipboard itself.
+    fn has_clipboard_stand_ins(&self) -> bool {
+        self.policy.desktop.paste
+            && self.facts.desktop.wayland.is_none()
+            && self.facts.desktop.x11.is_none()
+    }
+
     fn with_state(&self, text: &str) -> OsString {
         let mut pieces = text.split(crate::policy::STATE_PLACEHOLDER);
         let mut filled = OsString::from(pieces.next().unwrap_or_default());

@@ -6,7 +6,7 @@ use serde::{Deserialize, Serialize};
 
 use super::desktop::{BUS_SOCKET, WAYLAND_SOCKET};
 use super::generated::runtime_directory;
-use super::{BROKER_SOCKET, GIT_SOCKET, Inputs, URL_SOCKET};
+use super::{BROKER_SOCKET, GIT_SOCKET, Inputs, PASTE_SOCKET, URL_SOCKET};
 use crate::ipc::bytes;
 use crate::machine::{Bus, Wayland};
 use crate::manifest::BusName;
@@ -32,6 +32,8 @@ pub enum ServiceKind {
     UrlOpener,
     /// Has the user's git fetch, push and sign.
     Git,
+    /// Gives the clipboard's image, just after the user's Ctrl-V.
+    Paste,
 }
 
 pub fn build(inputs: &Inputs<'_>) -> Vec<Service> {
@@ -53,6 +55,9 @@ pub fn build(inputs: &Inputs<'_>) -> Vec<Service> {
     }
     if policy.desktop.open_urls {
         add(URL_SOCKET.into(), ServiceKind::UrlOpener);
+    }
+    if inputs.has_clipboard_stand_ins() {
+        add(PASTE_SOCKET.into(), ServiceKind::Paste);
     }
     let is_committing = facts.project.as_ref().is_some_and(|it| it.committing.is_some());
     if is_committing && (policy.project.transfers_outside() || policy.project.may_sign()) {

@@ -2,7 +2,7 @@
 
 use super::origin::{Origin, Sourced};
 use super::{add_up, replace};
-use crate::manifest::{BusName, DesktopTable, Entry, FileAccess, Port, Socket};
+use crate::manifest::{BusName, DesktopTable, Entry, FileAccess, PasteAs, Port, Socket};
 
 #[derive(Debug, Clone)]
 pub struct DesktopPolicy {
@@ -13,6 +13,9 @@ pub struct DesktopPolicy {
     /// It starts without a terminal, and a second launch joins the first.
     pub is_graphical: bool,
     pub files: FileAccess,
+    /// An image that the user pastes gets in, and a file that they drop.
+    pub paste: bool,
+    pub paste_as: PasteAs,
 }
 
 impl Default for DesktopPolicy {
@@ -24,6 +27,8 @@ impl Default for DesktopPolicy {
             callback_ports: Vec::new(),
             is_graphical: false,
             files: FileAccess::Write,
+            paste: false,
+            paste_as: PasteAs::Clipboard,
         }
     }
 }
@@ -43,6 +48,8 @@ impl DesktopPolicy {
         replace(&mut self.is_graphical, table.graphical);
         replace(&mut self.open_urls, table.open_urls);
         replace(&mut self.files, table.files);
+        replace(&mut self.paste, table.paste);
+        replace(&mut self.paste_as, table.paste_as);
         add_up(&mut self.talk, table.talk);
         add_up(&mut self.callback_ports, table.callback_ports);
     }
@@ -92,6 +99,9 @@ impl DesktopPolicy {
         lines.extend(self.open_urls.then(|| {
             "open links to its allowed hosts in your browser, and take a login's answer from it"
                 .into()
+        }));
+        lines.extend(self.paste.then(|| {
+            "get an image that you paste with Ctrl-V, and read a file that you drop on its terminal".into()
         }));
         let ports = self.callback_ports.iter();
         lines.extend(ports.map(|port| format!("take a login's answer on localhost:{port}")));

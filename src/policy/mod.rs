@@ -2,6 +2,7 @@
 
 mod built_in;
 mod origin;
+mod acp;
 mod desktop;
 mod hosts;
 mod limits;
@@ -21,6 +22,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::ffi::OsString;
 use std::path::{Path, PathBuf};
 
+use self::acp::AcpPolicy;
 pub use self::built_in::{Condition, Kind, backed_up_file};
 pub use self::desktop::DesktopPolicy;
 use self::gateways::Gateway;
@@ -33,9 +35,10 @@ pub use self::secret::{Secret, ValueSource};
 pub use self::summary::SummaryLine;
 use crate::error::{Error, Result};
 use crate::manifest::{
-    BranchPattern, CacheEntry, DotenvMode, Entry, GitAccess, HomeMode, HomePart, HostEntry, Layer,
-    NetworkMode, NetworkTable, OAuthTable, Package, PathFlag, PathPattern, Preset, ProgramName,
-    ProjectAccess, RelativePath, RootName, Runtime, SecretSource, Setting, SettingsPart, Text,
+    BranchPattern, CacheEntry, DotenvMode, Entry, GitAccess, HomeMode, HomePart, HostEntry,
+    Interpreter, Layer, NetworkMode, NetworkTable, OAuthTable, Package, PathFlag, PathPattern,
+    Preset, ProgramName, ProjectAccess, RelativePath, RootName, Runtime, SecretSource, Setting,
+    SettingsPart, Text, Version,
 };
 use crate::names::{AppName, EnvName, HomeName, HostRule, LoginName, UserPath};
 
@@ -55,9 +58,12 @@ pub struct Policy {
     /// For subcommands that take other arguments than `yolo`, or none, or only after themselves.
     pub yolo_after: BTreeMap<String, Vec<Text>>,
     pub yolo_is_on: bool,
+    pub acp: AcpPolicy,
     /// Those that are built in are only the catalogue's knowledge, and grant nothing.
     pub path_flags: Sourced<Vec<PathFlag>>,
     pub sources: Vec<Package>,
+    pub min_version: Option<Version>,
+    pub interpreter: Option<Interpreter>,
     /// Other programs of the host's that it runs.
     pub needs: Vec<ProgramName>,
     pub home: HomeMode,
@@ -228,8 +234,11 @@ impl Policy {
             command: Vec::new(),
             yolo: Vec::new(),
             yolo_is_on: false,
+            acp: AcpPolicy::default(),
             path_flags: Origin::BuiltIn.of(Vec::new()),
             sources: Vec::new(),
+            min_version: None,
+            interpreter: None,
             needs: Vec::new(),
             home: HomeMode::Persistent,
             login: Vec::new(),
@@ -273,6 +282,7 @@ impl Policy {
     pub fn apply(&mut self, layer: Layer, origin: &Origin, expansions: &Expansions<'_>) {
         self.hosts.push(HostLayer::of(&layer, origin.clone()));
         self.project.choose(&layer);
+        self.acp.apply(&layer);
         self.change_ports(&layer.network);
         replace(&mut self.preset, layer.preset);
         replace(&mut self.ask, layer.network.ask.map(|ask| origin.of(ask)));
@@ -284,6 +294,8 @@ impl Policy {
         replace(&mut self.yolo_is_on, layer.always_yolo);
         replace(&mut self.path_flags, layer.path_flags.map(|flags| origin.of(flags)));
         replace(&mut self.sources, layer.source);
+        replace(&mut self.min_version, layer.min_version.map(Some));
+        replace(&mut self.interpreter, layer.interpreter.map(Some));
         replace(&mut self.needs, layer.needs);
         replace(&mut self.home, layer.home.mode);
         add_up(&mut self.login, layer.home.login);

@@ -8,8 +8,8 @@ use serde::Serialize;
 use super::origin::Sourced;
 use super::{DesktopPolicy, EnvValue, Policy, ProjectPolicy};
 use crate::manifest::{
-    DotenvMode, Entry, FileAccess, GitAccess, HomeMode, NetworkMode, OAuthTable, PathPattern,
-    Place, ProjectAccess,
+    DotenvMode, Entry, FileAccess, GitAccess, HomeMode, Interpreter, NetworkMode, OAuthTable,
+    PathPattern, Place, ProjectAccess,
 };
 use crate::text::{shown, shown_word};
 
@@ -45,6 +45,9 @@ pub enum Permission {
     TalkTo(String),
     TakeCallback(u16),
     OpenUrls,
+    Paste,
+    /// With these arguments, or with any.
+    SpeakAcpUnfiltered(Vec<String>),
     ReadOpenedFiles,
     WriteOpenedFiles,
     KeepHome,
@@ -129,8 +132,11 @@ impl Permissions {
             yolo,
             yolo_after,
             yolo_is_on: _,
+            acp,
             path_flags: _,
             sources,
+            min_version: _,
+            interpreter,
             needs,
             home,
             login,
@@ -179,8 +185,11 @@ impl Permissions {
         let Self { granted, withheld, settings } = &mut all;
 
         granted.insert(Run(command.clone()));
+        granted.extend(acp.program.iter().map(|name| Run(vec![name.to_string()])));
         granted.insert(rootfs.as_ref().map_or(ReadSystem, |name| RunOnRootfs(name.to_string())));
         granted.extend(sources.iter().map(|source| BeFetchedFrom(without_version(&source.place))));
+        let of_interpreter = interpreter.as_ref().and_then(Interpreter::package);
+        granted.extend(of_interpreter.map(|source| BeFetchedFrom(source.to_string())));
         granted.extend(needs.iter().map(|name| SeeProgram(name.to_string())));
         granted.extend(login.iter().map(|part| KeepLogin(part.to_string())));
         granted.extend(adopt.iter().map(|path| Adopt(path.to_string())));
@@ -225,6 +234,14 @@ impl Permissions {
 
         withheld.extend(login.iter().chain(no_export).map(|part| BeExported(part.to_string())));
         withheld.extend(stop_if_set.iter().map(|setting| StartWithout(setting.to_string())));
+        match acp.always {
+            Some(true) => withheld.insert(SpeakAcpUnfiltered(Vec::new())),
+            Some(false) => granted.insert(SpeakAcpUnfiltered(Vec::new())),
+            None => false,
+        };
+        let spellings =
+            acp.aliases.iter().map(|alias| vec![alias.clone()]).chain([acp.arguments.clone()]);
+        withheld.extend(spellings.filter(|words| !words.is_empty()).map(SpeakAcpUnfiltered));
         for (path, text) in seeds {
             settings.insert(Seed { path: path.to_string(), text: text.clone() });
         }
@@ -330,12 +347,21 @@ impl Permissions {
 
     fn add_desktop(&mut self, desktop: &DesktopPolicy) {
         use Permission::*;
-        let DesktopPolicy { sockets, talk, open_urls, callback_ports, is_graphical, files } =
-            desktop;
+        let DesktopPolicy {
+            sockets,
+            talk,
+            open_urls,
+            callback_ports,
+            is_graphical,
+            files,
+            paste,
+            paste_as: _,
+        } = desktop;
         self.granted.extend(sockets.iter().map(|socket| UseSocket(socket.value.to_string())));
         self.granted.extend(talk.iter().map(|name| TalkTo(name.to_string())));
         self.granted.extend(callback_ports.iter().map(|port| TakeCallback(port.0)));
         self.grant_if(*open_urls, OpenUrls);
+        self.grant_if(*paste, Paste);
         self.grant_if(*is_graphical, ReadOpenedFiles);
         self.grant_if(*is_graphical && *files == FileAccess::Write, WriteOpenedFiles);
     }
@@ -390,6 +416,13 @@ impl fmt::Display for Permission {
             ReadOpenedFiles => "read the files that you open with it".into(),
             WriteOpenedFiles => "write the files that you open with it".into(),
             KeepHome => "keep a home between runs".into(),
+            Paste => "get the images that you paste, and read the files that you drop on it".into(),
+            SpeakAcpUnfiltered(words) if words.is_empty() => {
+                "speak ACP to an editor unfiltered".into()
+            }
+            SpeakAcpUnfiltered(words) => {
+                format!("speak ACP to an editor unfiltered, given {}", shown(words.join(" ")))
+            }
             UseOneHome => "use one home, with one history, in all projects".into(),
             ReadProject => "read the project".into(),
             ProposeChanges => "propose changes to the project".into(),

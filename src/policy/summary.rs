@@ -50,6 +50,7 @@ impl Policy {
         }
         lines.extend(self.network_in_words().into_iter().map(|line| ("Network", line)));
         lines.extend(self.desktop.in_words(confines).into_iter().map(|line| ("Desktop", line)));
+        lines.extend(self.acp.in_words().map(|line| ("Editors", line.into())));
         lines.extend(self.variables_in_words().into_iter().map(|line| ("Variables", line)));
         lines.extend(self.secrets_in_words().into_iter().map(|line| ("Secrets", line)));
         lines.extend(self.rootfs.iter().map(|name| {

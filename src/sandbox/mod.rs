@@ -21,4 +21,4 @@ pub use self::live::{
 pub use self::messages::{ExecRequest, Order, Report};
 pub use self::mount::masks::Handles;
 pub use self::network::{BoxFds, listen_in_box, listening_ports, publish};
-pub use self::streams::PtyRequest;
+pub use self::streams::{PtyRequest, Streams};

@@ -11,7 +11,7 @@ use serde::{Deserialize, Serialize};
 use crate::dirs::{Dirs, create_private};
 use crate::error::{Context, Error, Result};
 use crate::facts::{FetchedTree, Share};
-use crate::manifest::{Package, ProgramName};
+use crate::manifest::{Package, Place, ProgramName, Version};
 use crate::tree::{self, LockedDir};
 
 const TREE: &str = "tree";
@@ -79,6 +79,14 @@ impl Fetched {
 
     pub fn tree(&self, dirs: &Dirs) -> PathBuf {
         self.directory(dirs).join(TREE)
+    }
+
+    /// An archive's label need not be a version, and then counts as new enough.
+    pub fn is_below(&self, lowest: Option<&Version>) -> bool {
+        let is_labelled =
+            self.source.version.is_some() || !matches!(self.source.place, Place::Archive { .. });
+        let own = Version::find_in(&self.version).filter(|_| is_labelled);
+        own.zip(lowest).is_some_and(|(own, lowest)| own.is_below(lowest))
     }
 
     pub fn is_whole(&self, dirs: &Dirs) -> bool {

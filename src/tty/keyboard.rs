@@ -6,15 +6,14 @@
 
 use std::time::{Duration, Instant};
 
-use super::escapes::{ESC, Kind, Splitter};
+use super::escapes::{Kind, Splitter};
+use super::key::{Key, Modifiers, PASTE_END, PASTE_START, PASTE_TIMEOUT, is_report};
 use crate::manifest::MenuKey;
 
 /// The menu's first key goes to the app after all, unless its second comes within this time.
 const SECOND_KEY_TIMEOUT: Duration = Duration::from_millis(1500);
 /// No choice is taken until the keyboard has been still for so long.
 const STILLNESS: Duration = Duration::from_millis(300);
-/// A string or a paste has ended after such a pause. Alt-] looks like the start of a string.
-const PASTE_TIMEOUT: Duration = Duration::from_secs(1);
 /// The kitty protocol's codes for Shift, Ctrl and their kind.
 const MODIFIER_KEYS: std::ops::RangeInclusive<char> = '\u{e061}'..='\u{e06e}';
 
@@ -25,20 +24,6 @@ pub enum MenuInput {
     Down,
     Close,
     Choice(char),
-}
-
-#[derive(Clone, Copy, PartialEq)]
-enum Modifiers {
-    None,
-    Ctrl,
-    Others,
-}
-
-#[derive(Clone, Copy)]
-struct Key {
-    code: char,
-    modifiers: Modifiers,
-    is_release: bool,
 }
 
 pub struct Keyboard {
@@ -79,14 +64,14 @@ impl Keyboard {
 
         let (mut inputs, mut presses) = (Vec::new(), 0);
         for (kind, piece) in pieces {
-            self.is_pasting |= piece == b"\x1b[200~";
+            self.is_pasting |= piece == PASTE_START;
             let size = if kind == Kind::Plain && !self.is_pasting { 1 } else { piece.len().max(1) };
             for piece in piece.chunks(size) {
                 let key = Key::of(kind, piece).filter(|_| !self.is_pasting);
                 presses += usize::from(key.is_some_and(|key| !key.is_release));
                 inputs.extend(self.sort(kind, piece, key, now, to_app));
             }
-            self.is_pasting &= piece != b"\x1b[201~";
+            self.is_pasting &= piece != PASTE_END;
         }
 
         // Such a row of keys was typed ahead or pasted, or is a mouse's report in the old encoding.
@@ -185,64 +170,7 @@ impl Keyboard {
     }
 }
 
-/// Whether it is the terminal's own word, which the app may be waiting for.
-fn is_report(kind: Kind, piece: &[u8]) -> bool {
-    match piece {
-        [ESC, b'[', first, .., last] if kind == Kind::Sequence => {
-            *first == b'?' || b"Rcnty".contains(last)
-        }
-        _ => kind == Kind::String || matches!(piece, b"\x1b[I" | b"\x1b[O"),
-    }
-}
-
 impl Key {
-    /// In the old encoding, in kitty's, or in xterm's `modifyOtherKeys`. `None` if it is no key.
-    fn of(kind: Kind, piece: &[u8]) -> Option<Self> {
-        let pressed = |code, modifiers| Some(Self { code, modifiers, is_release: false });
-        match (kind, piece) {
-            (Kind::Plain, &[byte @ 0x01..=0x1f]) => {
-                pressed(char::from(byte | 0x40).to_ascii_lowercase(), Modifiers::Ctrl)
-            }
-            (Kind::Plain | Kind::Broken, &[byte]) => pressed(byte.into(), Modifiers::None),
-            (Kind::Sequence, [ESC, b'O', last]) => Self::of_sequence("", *last),
-            (Kind::Sequence, [ESC, b'[', parameters @ .., last]) if !is_report(kind, piece) => {
-                Self::of_sequence(str::from_utf8(parameters).ok()?, *last)
-            }
-            (Kind::Sequence, &[ESC, byte]) => pressed(byte.into(), Modifiers::Others),
-            _ => None,
-        }
-    }
-
-    /// The parameters are `code:shifted:base;modifiers:event`, or `27;modifiers;code`.
-    fn of_sequence(parameters: &str, last: u8) -> Option<Self> {
-        const CTRL: u32 = 4;
-        const LOCKS: u32 = 64 | 128;
-        const RELEASE: u32 = 3;
-        let number = |field: usize, part: usize| {
-            parameters.split(';').nth(field)?.split(':').nth(part)?.parse::<u32>().ok()
-        };
-        let code = match last {
-            // On a layout without Latin letters, a key goes by its place on a US keyboard.
-            b'u' => number(0, 0).filter(|code| *code < 0x80).or(number(0, 2)).or(number(0, 0))?,
-            b'~' if number(0, 0) == Some(27) => number(2, 0)?,
-            b'A' => '↑'.into(),
-            b'B' => '↓'.into(),
-            // The mouse.
-            b'M' | b'm' => return None,
-            _ => char::REPLACEMENT_CHARACTER.into(),
-        };
-        let modifiers = match number(1, 0).unwrap_or(1).saturating_sub(1) & !LOCKS {
-            0 => Modifiers::None,
-            CTRL => Modifiers::Ctrl,
-            _ => Modifiers::Others,
-        };
-        Some(Self {
-            code: char::from_u32(code)?,
-            modifiers,
-            is_release: number(1, 1) == Some(RELEASE),
-        })
-    }
-
     fn in_menu(self) -> Option<MenuInput> {
         match (self.code, self.modifiers) {
             ('↑' | 'k', Modifiers::None) => Some(MenuInput::Up),

@@ -3,7 +3,10 @@
 mod escapes;
 mod modes;
 mod screen;
+mod key;
 mod keyboard;
+mod paste;
+mod clipboard_writes;
 #[cfg(any(test, fuzzing))]
 pub mod checks;
 mod relay;
@@ -17,6 +20,7 @@ use rustix::termios::{
 };
 
 pub use self::keyboard::MenuInput;
+pub use self::paste::Paste;
 pub use self::relay::Relay;
 use crate::error::{Context, Result};
 use crate::sandbox::PtyRequest;

@@ -15,7 +15,9 @@ use rustix::termios::{
     tcgetwinsize, tcsetattr, tcsetwinsize,
 };
 
+use super::clipboard_writes::ClipboardWrites;
 use super::keyboard::{Keyboard, MenuInput};
+use super::paste::{Paste, PasteFinder};
 use super::screen::Screen;
 use super::{RELAY_MARK, Terminal, is_another_relays};
 use crate::manifest::MenuKey;
@@ -47,6 +49,8 @@ pub struct Relay {
     to_user: Vec<u8>,
     screen: Screen,
     keyboard: Keyboard,
+    /// Only if the app may get what the user pastes.
+    pastes: Option<(PasteFinder, ClipboardWrites)>,
     is_covered: bool,
     prompt: Option<Prompt>,
     /// Bytes of ours that wait until the app's output is between two sequences.
@@ -59,7 +63,7 @@ pub struct Relay {
 }
 
 impl Relay {
-    pub fn new(terminal: Terminal, master: OwnedFd, menu_key: MenuKey) -> Self {
+    pub fn new(terminal: Terminal, master: OwnedFd, menu_key: MenuKey, finds_pastes: bool) -> Self {
         terminal.copy_settings_to(&master);
         Self {
             wanted: terminal.is_interactive(),
@@ -70,6 +74,7 @@ impl Relay {
             to_user: Vec::new(),
             screen: Screen::default(),
             keyboard: Keyboard::new(menu_key),
+            pastes: finds_pastes.then(Default::default),
             is_covered: false,
             prompt: None,
             aside: Vec::new(),
@@ -329,7 +334,11 @@ impl Relay {
     }
 
     pub fn due(&self) -> Option<Instant> {
-        [self.look_due(), self.keyboard.due(), self.redrawn_at].into_iter().flatten().min()
+        let of_paste = self.pastes.as_ref().and_then(|(finder, _)| finder.due());
+        [self.look_due(), self.keyboard.due(), of_paste, self.redrawn_at]
+            .into_iter()
+            .flatten()
+            .min()
     }
 
     fn look_due(&self) -> Option<Instant> {
@@ -338,7 +347,11 @@ impl Relay {
     }
 
     /// Moves whatever can be moved without waiting. Returns the keys that are the menu's.
-    pub fn pump(&mut self) -> Vec<MenuInput> {
+    /// `on_paste` hears of a paste before the app does, and whether the app may have chosen its text.
+    pub fn pump(
+        &mut self,
+        mut on_paste: impl FnMut(Paste<'_>, bool) -> Option<Vec<u8>>,
+    ) -> Vec<MenuInput> {
         let (now, mut for_menu) = (Instant::now(), Vec::new());
         if self.look_due().is_some_and(|due| due <= now) {
             self.look();
@@ -347,10 +360,9 @@ impl Relay {
             self.resize();
         }
         self.show_prompt();
-        let mut to_prompt = Vec::new();
+        let mut keys = Vec::new();
         let takes_input = self.takes_input();
-        let keys = if self.prompt.is_some() { &mut to_prompt } else { &mut self.to_app };
-        self.keyboard.expire(now, keys);
+        self.keyboard.expire(now, &mut keys);
         let device = self.terminal.device.as_fd();
         let mut hung_up = is_ready(device, PollFlags::HUP);
         if takes_input && is_ready(device, PollFlags::IN) {
@@ -361,8 +373,9 @@ impl Relay {
                         .saved
                         .as_ref()
                         .map(|modes| modes.special_codes[SpecialCodeIndex::VINTR]);
-                    for_menu = self.keyboard.feed(&input[..length], now, keys);
-                    self.saw_interrupt_key |= key.is_some_and(|key| self.to_app.contains(&key));
+                    for_menu = self.keyboard.feed(&input[..length], now, &mut keys);
+                    self.saw_interrupt_key |=
+                        self.prompt.is_none() && key.is_some_and(|key| keys.contains(&key));
                 }
                 Err(Errno::AGAIN | Errno::INTR) => {}
                 _ if !self.terminal.is_foreground() => self.saved = None,
@@ -373,7 +386,13 @@ impl Relay {
             // The menu's key does nothing here, which tells a real prompt from an app's copy of one.
             for_menu.clear();
             self.keyboard.close_menu();
-            let _ = write_some(&prompt.master, &mut to_prompt);
+            let _ = write_some(&prompt.master, &mut std::mem::take(&mut keys));
+        }
+        match &mut self.pastes {
+            Some((finder, writes)) => finder.feed(&keys, now, &mut self.to_app, &mut |paste| {
+                on_paste(paste, writes.has_written_path)
+            }),
+            None => self.to_app.append(&mut keys),
         }
         if let Some(master) = &self.master {
             let _ = write_some(master, &mut self.to_app);
@@ -424,6 +443,7 @@ impl Relay {
         };
         let output = &output[..length];
         self.screen.observe(output);
+        self.pastes.iter_mut().for_each(|(_, writes)| writes.observe(output));
         let adds_returns = !(self.is_engaged() && self.terminal.is_interactive())
             && tcgetattr(&self.terminal.device).is_ok_and(|modes| {
                 modes.output_modes.contains(OutputModes::OPOST | OutputModes::ONLCR)

@@ -5,6 +5,7 @@
 
 mod support;
 
+mod editors;
 mod files;
 mod apps;
 mod project;

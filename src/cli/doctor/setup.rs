@@ -1,7 +1,9 @@
-//! The user's own set-up: settings, daemon, shims and `PATH`.
+//! The user's own set-up: settings, daemon, shims, `PATH` and editors.
 
 use super::Finding;
+use crate::cli::editor::installed_agents;
 use crate::cli::info::Description;
+use crate::desktop::editors::{Knowledge, audit};
 use crate::desktop::{self, Reach, Shell};
 use crate::error::Result;
 use crate::launch::{Request, Subject, Waiting, check_policy, prepare};
@@ -19,6 +21,7 @@ pub fn check(machine: &Machine) -> Vec<Finding> {
         findings.into_iter().map(|finding| finding.unwrap_or_else(Finding::of_error)).collect();
     findings.extend(homes(machine));
     findings.extend(tools(machine));
+    findings.extend(editors(machine));
     for waiting in Waiting::all(machine) {
         let (what, cure) = waiting.in_words(&machine.dirs);
         findings.push(Finding::note(what, cure));
@@ -61,6 +64,16 @@ fn tools(machine: &Machine) -> Vec<Finding> {
     } else {
         findings
     }
+}
+
+fn editors(machine: &Machine) -> Vec<Finding> {
+    let agents = installed_agents(machine);
+    let troubles = match Knowledge::read() {
+        _ if agents.is_empty() => Vec::new(),
+        Ok(knowledge) => audit(machine, &knowledge.panel, &agents),
+        Err(error) => vec![error],
+    };
+    troubles.into_iter().map(|it| Finding::note(it.message, it.hint.unwrap_or_default())).collect()
 }
 
 fn daemon(machine: &Machine) -> Result<Finding> {

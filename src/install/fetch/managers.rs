@@ -3,13 +3,14 @@
 use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
 
-use super::FetchRequest;
 use super::fetching_box::{self, Failure};
 use super::mirrors::Mirrors;
+use super::{FetchRequest, NewInterpreter};
+use crate::error::Error;
 use crate::facts::{FetchedTree, Share};
 use crate::launch::HelperBox;
 use crate::machine::Machine;
-use crate::manifest::{Package, Place};
+use crate::manifest::{Interpreter, Package, Place};
 use crate::store::Fetched;
 
 const SCRIPT: &str = include_str!("../../../share/fetch.sh");
@@ -91,6 +92,18 @@ impl Manager {
         source: &Package,
         current: Option<&Fetched>,
     ) -> Result<(), Failure> {
+        self.install_part(request, share, source, current, None)
+    }
+
+    /// Installs the app's program, or else its `interpreter`.
+    fn install_part(
+        &self,
+        request: &FetchRequest<'_>,
+        share: &Share,
+        source: &Package,
+        current: Option<&Fetched>,
+        interpreter: Option<&Interpreter>,
+    ) -> Result<(), Failure> {
         let Some((function, program)) = self.parts() else { return Ok(()) };
         let (package, pythons, mirrors) = match &source.place {
             Place::Npm(name) => (name, &[][..], Mirrors::of_npm(request.machine)?),
@@ -101,15 +114,20 @@ impl Manager {
             Place::Conda(name) => (name, &[][..], Mirrors::of_conda(request.machine)?),
             Place::Archive { .. } => return Ok(()),
         };
-        let run = |settings: &BTreeMap<String, String>, logged_in: &str| {
+        let lowest = interpreter.map(|it| it.min_version.to_string()).unwrap_or_default();
+        let new_interpreter = request.interpreter.as_ref().filter(|_| matches!(self, Self::Npm(_)));
+        let run = |settings: &BTreeMap<String, String>, step: &str| {
             let variables = [
                 ("TREE", FetchedTree::INSIDE),
+                ("PART", if interpreter.is_some() { "interpreter" } else { "program" }),
+                ("INTERPRETER", new_interpreter.map_or("", |it| it.needed.name.as_str())),
+                ("LOWEST", &lowest),
                 ("PACKAGE", package),
                 ("VERSION", source.version.as_deref().unwrap_or_default()),
-                ("COMMAND", request.command.as_str()),
+                ("COMMAND", interpreter.map_or(&request.command, |it| &it.name).as_str()),
                 ("CURRENT", current.map_or("", |current| &current.version)),
                 ("PYTHONS", &pythons.join(" ")),
-                ("LOGGED_IN", logged_in),
+                ("STEP", step),
             ]
             .map(|(name, value)| (name.to_owned(), value.to_owned()));
             let words = ["/bin/sh", "-c", SCRIPT, "fetch", function].map(Into::into);
@@ -124,7 +142,7 @@ impl Manager {
             };
             fetching_box::run(request, &helper)
         };
-        let downloaded = match mirrors.with_logins().map(|settings| run(&settings, "yes")) {
+        let downloaded = match mirrors.with_logins().map(|settings| run(&settings, "download")) {
             Some(Err(Failure::Fatal(error))) => return Err(error.into()),
             Some(Err(Failure::OfSource(why))) if mirrors.has_several_indexes => {
                 let limit = "\nWith a login and more than one index, only wheels are installed";
@@ -134,10 +152,38 @@ impl Manager {
             // What failed may be a package that has to be built, at a mirror that doesn't insist.
             downloaded => downloaded.unwrap_or(Ok(())),
         };
-        run(&mirrors.variables, "").map_err(|failure| match (failure, downloaded) {
+        // Only now, so that no box with a login runs it.
+        if let Some(new) = new_interpreter {
+            if current.is_some()
+                && run(&mirrors.variables, "compare").is_ok()
+                && share.source.join("version").exists()
+            {
+                return Ok(());
+            }
+            Self::install_interpreter(request, share, new)?;
+        }
+        run(&mirrors.variables, "install").map_err(|failure| match (failure, downloaded) {
             (Failure::OfSource(_), Err(first)) => first,
             (Failure::OfSource(why), _) => Failure::OfSource(why + &mirrors.remark()),
             (fatal, _) => fatal,
         })
+    }
+
+    fn install_interpreter(
+        request: &FetchRequest<'_>,
+        share: &Share,
+        new: &NewInterpreter<'_>,
+    ) -> Result<(), Failure> {
+        let NewInterpreter { needed, package, why } = new;
+        let Some(manager) = Self::all_for(request.machine, &package.place).pop() else {
+            let cure = format!(
+                "put a newer {} first on PATH; or install {}, with which appbox fetches one for this app alone",
+                needed.name,
+                needed_for(&package.place)
+            );
+            return Err(Error::new(why).hint(cure).into());
+        };
+        request.progress.begin(&format!("{package} too, since {why}"));
+        manager.install_part(request, share, package, None, Some(needed))
     }
 }

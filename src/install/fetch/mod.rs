@@ -16,7 +16,7 @@ pub use self::fetching_box::Progress;
 use self::managers::Manager;
 use crate::error::{Context, Error, Result};
 use crate::machine::Machine;
-use crate::manifest::{Package, Place, ProgramName, Runtime};
+use crate::manifest::{Interpreter, Package, Place, ProgramName, Runtime, Version};
 use crate::store::{Fetched, NewProgram};
 use crate::text::shown;
 use crate::tree;
@@ -33,7 +33,17 @@ pub struct FetchRequest<'a> {
     pub sources: &'a [Package],
     /// What is installed, which is the answer if its source has nothing newer.
     pub current: Option<&'a Fetched>,
+    pub min_version: Option<&'a Version>,
+    pub interpreter: Option<NewInterpreter<'a>>,
     pub progress: &'a dyn Progress,
+}
+
+/// One to fetch along with a program from npm, in place of the host's.
+pub struct NewInterpreter<'a> {
+    pub needed: &'a Interpreter,
+    pub package: Package,
+    /// What is wrong with the host's.
+    pub why: String,
 }
 
 impl FetchRequest<'_> {
@@ -101,10 +111,19 @@ impl FetchRequest<'_> {
         if let Some(current) = current.filter(|current| current.version == version) {
             return Ok((current.clone(), None));
         }
+        let brings_interpreter = self.interpreter.is_some() && matches!(manager, Manager::Npm(_));
+        let fetched =
+            new.describe(source, version, manager.interpreter().filter(|_| !brings_interpreter))?;
+        if let Some(lowest) = self.min_version.filter(|_| fetched.is_below(self.min_version)) {
+            return Err(Failure::OfSource(format!(
+                "it has version {}, and the manifest needs {lowest} or later",
+                fetched.version
+            )));
+        }
         tree::remove_tree(&root, "scratch".as_ref()).context("cannot remove the downloads")?;
         // An app's record is about to vouch for it, also after a power cut.
         rustix::fs::syncfs(&root).context("cannot write the program out")?;
-        Ok((new.describe(source, version, manager.interpreter())?, Some(new)))
+        Ok((fetched, Some(new)))
     }
 }
 

@@ -19,17 +19,18 @@ use crate::error::Result;
 use crate::plan::Plan;
 use crate::runtimes::Interface;
 
-/// Starts to build the box.
+/// Starts to build the box. Its app has `streams`, and a terminal in place of those that are missing.
 pub fn start(
     plan: &Plan,
     terminal: Option<PtyRequest>,
+    streams: Streams,
     early: Option<FirstProcess>,
 ) -> Result<Box<dyn Backend>> {
     diagnose::check_kernel()?;
     let request = InitRequest {
         config: InitConfig::of(plan),
         terminal,
-        streams: Streams::own(terminal.as_ref())?,
+        streams,
         ids: None,
         socket_source: None,
     };

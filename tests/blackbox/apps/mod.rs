@@ -11,3 +11,4 @@ mod project_homes;
 mod registries;
 pub mod snapshots;
 mod update;
+mod versions;

@@ -2,6 +2,7 @@
 
 mod entries;
 mod joining;
+mod paste;
 mod programs;
 mod sockets;
 mod urls;

@@ -7,30 +7,20 @@ use crate::support::*;
 /// A headless sway, and the variables by which programs find it.
 struct Sway<'a> {
     world: &'a World,
-    _running: Running,
-    variables: Vec<(String, String)>,
+    display: Display,
 }
 
 impl<'a> Sway<'a> {
     fn start(world: &'a World) -> Self {
-        let config =
-            "xwayland disable\ndefault_border none\nexec echo \"$WAYLAND_DISPLAY $SWAYSOCK\"\n";
-        // It refuses to run as root.
-        let mut sway = world.command("unshare");
-        sway.args(["--user", "--map-user=1000", "--map-group=1000"]).arg(program("sway"));
-        sway.arg("-c").arg(world.write("~/sway.conf", config));
-        let mut running =
-            sway.env("WLR_BACKENDS", "headless").env("WLR_RENDERER", "pixman").start();
-        let variables = vec![
-            ("WAYLAND_DISPLAY".into(), running.expect(" ")),
-            ("SWAYSOCK".into(), running.expect("\n")),
-        ];
-        Self { world, _running: running, variables }
+        Self { world, display: Display::wayland(world) }
     }
 
     fn shell(&self, script: &str) -> Command {
         let mut shell = self.world.command("sh");
-        shell.args(["-ec", script]).envs(self.variables.clone()).current_dir(&self.world.home);
+        shell
+            .args(["-ec", script])
+            .envs(self.display.variables.clone())
+            .current_dir(&self.world.home);
         shell
     }
 

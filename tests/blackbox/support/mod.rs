@@ -1,5 +1,6 @@
 mod checkpoints;
 mod compositor;
+mod display;
 mod forge;
 mod git;
 mod homes;
@@ -18,6 +19,7 @@ use std::time::{Duration, Instant};
 
 pub use checkpoints::CHECKPOINT;
 pub use compositor::{Compositor, Manner};
+pub use display::Display;
 pub use forge::Forge;
 pub use git::commit;
 pub use homes::{AWKWARD_HOME, LIST_HOME};

@@ -1,0 +1,52 @@
+//! Asking the host's programs for their versions.
+
+use std::path::Path;
+
+use crate::error::Result;
+use crate::launch::HelperBox;
+use crate::machine::Machine;
+use crate::manifest::{Interpreter, Version};
+use crate::policy::Policy;
+
+const TIME_LIMIT: &str = "30s";
+
+/// Why the host's `program` will not do, if so. It may be an agent, so it is asked in a box.
+pub fn shortfall(
+    machine: &Machine,
+    policy: &Policy,
+    program: &Path,
+    lowest: &Version,
+) -> Result<Option<String>> {
+    let helper = HelperBox {
+        programs: vec![program.into()],
+        command: vec![program.into(), "--version".into()],
+        runtime: Some(policy.runtime),
+        asks_for_settings: true,
+        time: Some(TIME_LIMIT.parse()?),
+        ..HelperBox::default()
+    };
+    let (status, printed) = helper.prepare(&machine.dirs)?.status_and_output()?;
+    let version = Version::find_in(&String::from_utf8_lossy(&printed)).filter(|_| status == 0);
+    let what = match version {
+        Some(version) if !version.is_below(lowest) => return Ok(None),
+        Some(version) => format!("is version {version}"),
+        None => "gives no version for --version".into(),
+    };
+    Ok(Some(format!(
+        "{} {what}, and {} needs {lowest} or later",
+        machine.dirs.short(program),
+        policy.app
+    )))
+}
+
+/// The same for the interpreter that a box would get.
+pub fn shortfall_of_interpreter(machine: &Machine, policy: &Policy) -> Result<Option<String>> {
+    let Some(Interpreter { name, min_version, .. }) = &policy.interpreter else { return Ok(None) };
+    match machine.trusted_program(name.as_str()) {
+        Ok(program) => shortfall(machine, policy, &program, min_version),
+        Err(_) => Ok(Some(format!(
+            "{name} is not on PATH, and {} needs {min_version} or later",
+            policy.app
+        ))),
+    }
+}

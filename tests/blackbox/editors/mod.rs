@@ -1,0 +1,4 @@
+//! Agents that an editor starts.
+
+mod acp;
+mod settings;
