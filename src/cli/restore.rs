@@ -46,6 +46,12 @@ pub fn run(dirs: &Dirs, args: &Args) -> Result<()> {
     }
     homes::try_to_hide_login(dirs, app);
     let is_hidden = hidden_login::is_hidden(dirs, app);
+    if is_hidden && of_main.is_some() && !Installed::exists(dirs, app) {
+        let why = format!(
+            "the login of {app} is hidden, and only its manifest can tell whether that snapshot has a spent token"
+        );
+        return Err(Error::new(why).hint("install it again first"));
+    }
     let needs_policy = Installed::exists(dirs, app) && (is_hidden || !args.with_login);
     let policy =
         needs_policy.then(|| homes::installed_policy(dirs, app)).transpose()?.map(|it| it.1);

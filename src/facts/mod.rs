@@ -320,9 +320,9 @@ impl Facts {
             return Vec::new();
         }
         let mut hosts = HostRules::from_layers(&self.host_layers(policy)).hosts_to_intercept();
-        hosts.extend(
-            policy.secrets_with_values().flat_map(|(name, ..)| policy.hosts_of_secret(name)),
-        );
+        for (name, ..) in policy.secrets_with_values() {
+            hosts.extend(policy.hosts_of_secret(name).iter().map(HostRule::whole_host));
+        }
         hosts.extend(policy.hidden_logins().flat_map(|(_, login)| login.intercepted_hosts()));
         hosts.dedup();
         hosts

@@ -239,6 +239,9 @@ impl<'a> Proposal<'a> {
             if sources.iter().any(|source| source.place == current.source.place) {
                 sources.retain(|source| source.place == current.source.place);
             }
+            if let Some(at) = sources.iter().position(|source| *source == current.source) {
+                sources.truncate(at + 1);
+            }
             return self.fetch(
                 &sources,
                 Some(current).filter(|current| self.fits(current)),

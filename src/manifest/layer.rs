@@ -77,6 +77,7 @@ impl Layer {
     pub fn has_newer_keys(&self) -> bool {
         let is_newer = |secret: &SecretTable| {
             secret.provider.is_some()
+                || secret.hosts.iter().any(|host| host.value().0.is_about_requests())
                 || !secret.base_url.is_empty()
                 || secret.base_url_args.is_some()
         };

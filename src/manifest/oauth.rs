@@ -19,10 +19,10 @@ use crate::text::shown;
 pub struct OAuthTable {
     pub token_url: TokenUrl,
     /// Where the access token is put in.
-    pub hosts: Vec<LoginRule>,
+    pub hosts: Vec<SecretHost>,
     /// The calls that would mint another credential.
     #[serde(default)]
-    pub refuse: Vec<LoginRule>,
+    pub refuse: Vec<SecretHost>,
     /// The members of the token endpoint's reply that the app may read, besides the standard ones.
     #[serde(default)]
     pub public: Vec<String>,
@@ -54,7 +54,7 @@ impl FromStr for TokenUrl {
             return Err(Error::new(format!("`{}` is no token endpoint", shown(url.to_string())))
                 .hint("write it like https://login.example.com/oauth/token, with no query"));
         }
-        let LoginRule(rule) = format!("{}{}", url.authority(), url.path).parse()?;
+        let SecretHost(rule) = format!("{}{}", url.authority(), url.path).parse()?;
         Ok(Self { url, rule })
     }
 }
@@ -62,26 +62,6 @@ impl FromStr for TokenUrl {
 impl fmt::Display for TokenUrl {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         self.url.fmt(f)
-    }
-}
-
-/// A site, as for a secret, perhaps with methods and a path.
-#[derive(Debug, Clone)]
-pub struct LoginRule(pub HostRule);
-
-impl FromStr for LoginRule {
-    type Err = Error;
-
-    fn from_str(text: &str) -> Result<Self> {
-        let rule = HostRule::with_requests(text)?;
-        rule.whole_host().to_string().parse::<SecretHost>()?;
-        Ok(Self(rule))
-    }
-}
-
-impl fmt::Display for LoginRule {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        self.0.fmt(f)
     }
 }
 
@@ -108,5 +88,4 @@ impl fmt::Display for StoredAt {
 }
 
 serde_as_text!(TokenUrl);
-serde_as_text!(LoginRule);
 serde_as_text!(StoredAt);

@@ -25,7 +25,7 @@ pub struct SecretTable {
     pub from: Option<SecretSource>,
 }
 
-/// A rule that names a site, since a certificate has to be limited to it.
+/// A rule that names a site, since a certificate has to be limited to it. It may have methods and a path.
 #[derive(Debug, Clone, PartialEq)]
 pub struct SecretHost(pub HostRule);
 
@@ -33,7 +33,7 @@ impl FromStr for SecretHost {
     type Err = Error;
 
     fn from_str(text: &str) -> Result<Self> {
-        let rule: HostRule = text.parse()?;
+        let rule = HostRule::with_requests(text)?;
         if !rule.domain().is_some_and(|name| rule.exact_host().is_some() || name.contains('.')) {
             return Err(Error::new(format!("a secret cannot be for `{}`", shown(text)))
                 .hint("name its site, like api.example.com or *.example.com"));

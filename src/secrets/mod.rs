@@ -49,6 +49,7 @@ pub struct Unlocked {
     pub name: EnvName,
     pub value: Value,
     pub placeholder: String,
+    #[serde(deserialize_with = "rules_with_requests")]
     pub hosts: Vec<HostRule>,
     pub exclusive: bool,
     /// Its one host is a gateway that the user reaches without TLS.
@@ -168,5 +169,16 @@ fn cleaned(
         .iter()
         .map(|(name, value)| (name.clone(), clean(value)))
         .filter(|(name, value)| variables[name] != *value)
+        .collect()
+}
+
+/// A rule is otherwise read as a whole host's.
+fn rules_with_requests<'de, D: serde::Deserializer<'de>>(
+    input: D,
+) -> Result<Vec<HostRule>, D::Error> {
+    let texts = Vec::<String>::deserialize(input)?;
+    texts
+        .iter()
+        .map(|text| HostRule::with_requests(text).map_err(serde::de::Error::custom))
         .collect()
 }

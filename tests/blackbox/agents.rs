@@ -1,17 +1,23 @@
 //! Real agents, started by name, against a stand-in for their provider.
 
+mod editors;
 mod git;
 mod grants;
 mod logins;
+mod others;
 mod undo;
 mod working_day;
 
 use std::process::{Command, Stdio};
 
+use base64::prelude::*;
+
 use crate::support::*;
 
 /// What each key has after its prefix.
 const KEY_BODY: &str = "made-up-0123456789abcdefghijklmnop";
+/// A small red square.
+const IMAGE: &str = "iVBORw0KGgoAAAANSUhEUgAAABAAAAAQCAIAAACQkWg2AAAAFklEQVR42mP4z8BAEmIY1TCqYfhqAACQ+f8B8u7oVwAAAABJRU5ErkJggg==";
 
 struct Kind {
     name: &'static str,
@@ -74,6 +80,8 @@ struct Agent {
     gateway: Provider,
     off_the_list: Server,
     path: String,
+    /// What the user exports besides the key.
+    variables: Vec<(&'static str, &'static str)>,
 }
 
 impl Agent {
@@ -90,24 +98,16 @@ impl Agent {
 
     fn install(world: World, kind: Kind, path: &str, flags: &[&str]) -> Self {
         let authority = Authority::new(&world);
-        let provider = Provider::start(
-            &authority,
-            &[kind.host, CLAUDE.host, CODEX.host, "platform.claude.com"],
-        );
+        let mut hosts = vec![CLAUDE.host, CODEX.host, "platform.claude.com", "claude.com"];
+        hosts.extend([Provider::COPILOT, "chat.mistral.ai", "console.mistral.ai"]);
+        hosts.extend((!hosts.contains(&kind.host)).then_some(kind.host));
+        let provider = Provider::start(&authority, &hosts);
         let gateway = Provider::start(&authority, &["gateway.test"]);
         let off_the_list = Server::saying(None, "reached");
-        let own = format!("{}:443", kind.host);
-        let mut routes = vec![
-            ("api.anthropic.com:443", &provider.server),
-            ("api.openai.com:443", &provider.server),
-            ("platform.claude.com:443", &provider.server),
-            ("claude.com:443", &provider.server),
-            ("gateway.test:443", &gateway.server),
-            ("elsewhere.test:80", &off_the_list),
-        ];
-        routes.extend(
-            (![CLAUDE.host, CODEX.host].contains(&kind.host)).then_some((&*own, &provider.server)),
-        );
+        let targets: Vec<String> = hosts.iter().map(|host| format!("{host}:443")).collect();
+        let mut routes =
+            vec![("gateway.test:443", &gateway.server), ("elsewhere.test:80", &off_the_list)];
+        routes.extend(targets.iter().map(|target| (target.as_str(), &provider.server)));
         world.resolve(&routes, Authority::TRUSTED);
         let path = world.path_with(path);
         let mut install = world.appbox(&[&["install", kind.name, "-y"], flags].concat());
@@ -117,7 +117,7 @@ impl Agent {
             .ok_in_time()
             .stderr
             .has("now runs it in its box");
-        Self { kind, world, provider, gateway, off_the_list, path }
+        Self { kind, world, provider, gateway, off_the_list, path, variables: Vec::new() }
     }
 
     fn key(&self) -> (&str, String) {
@@ -126,7 +126,11 @@ impl Agent {
 
     fn shell(&self, line: &str) -> Command {
         let mut shell = self.world.command("sh");
-        shell.args(["-c", line]).env("PATH", &self.path).envs([self.key()]);
+        shell
+            .args(["-c", line])
+            .env("PATH", &self.path)
+            .envs([self.key()])
+            .envs(self.variables.clone());
         shell
     }
 
@@ -169,11 +173,37 @@ impl Agent {
 
     /// `ready` is on its screen once it has started.
     #[track_caller]
-    fn assert_starts_without_asking(&self, line: &str, ready: &str) {
+    fn assert_starts_without_asking(&self, line: &str, ready: &str) -> Tmux {
+        self.start_screen("", line, ready)
+    }
+
+    #[track_caller]
+    fn start_screen(&self, variables: &str, line: &str, ready: &str) -> Tmux {
         let tmux = Tmux::start(&self.world, |line| self.shell(line));
-        tmux.enter(&format!("$APPBOX run --ask {line}")).shows(ready);
+        tmux.enter(&format!("{variables}$APPBOX run --ask {line}")).shows(ready);
         tmux.press(&["C-]", "a"]).shows("Esc goes back").lacks("waits for your answer");
         self.world.appbox(&["log", "--denied"]).ok().stdout.lacks("answer");
+        tmux
+    }
+
+    /// It starts without asking, too. `attached` is on its screen once it has the image.
+    #[track_caller]
+    fn assert_sends_a_pasted_image(&self, line: &str, ready: &str, attached: &str) {
+        let display = Display::x11(&self.world);
+        display.copy(&self.world, "image/png", &BASE64_STANDARD.decode(IMAGE).unwrap());
+        let tmux = self.start_screen(&display.assignments(), &format!("--paste {line}"), ready);
+        tmux.press(&["Escape"])
+            .until("the menu closes", || !tmux.screen().contains("Esc goes back"));
+        let sockets = format!("$APPBOX enter {} sh -c 'find /tmp /run -type s'", self.kind.name);
+        self.world.host(&sockets).has("appbox-paste").lacks("X11");
+
+        tmux.shows(ready);
+        tmux.press(&["C-v"]).shows(attached);
+        tmux.enter("look");
+        tmux.until("the image is sent", || {
+            let mut requests = self.provider.server.requests().into_iter();
+            requests.any(|request| String::from_utf8_lossy(&request.body).contains(&IMAGE[..24]))
+        });
     }
 
     #[track_caller]
@@ -183,8 +213,13 @@ impl Agent {
                 "env; cat /proc/[0-9]*/environ /proc/[0-9]*/cmdline; touch /.appbox/fetched/x";
             self.tool_call_by(one_shot, script).has("box-init").has("Read-only").lacks(KEY_BODY);
         }
-        let unforeseen =
-            |line: &&serde_json::Value| line["verdict"] == "denied" && line["rule"].is_null();
+        let policy = &self.world.json(&["info", self.kind.name])["policy"];
+        let expected = policy["network"]["no_ask"].as_array().unwrap();
+        let unforeseen = |line: &&serde_json::Value| {
+            line["verdict"] == "denied"
+                && line["rule"].is_null()
+                && !expected.contains(&line["host"])
+        };
         assert_eq!(self.world.log(&[self.kind.name]).iter().find(unforeseen), None);
         let requests = self.provider.server.requests();
         let posted: Vec<_> = requests.iter().filter(|request| !request.body.is_empty()).collect();
@@ -206,7 +241,8 @@ impl Agent {
 fn crush_is_fetched_and_uses_a_key_that_it_cannot_read() {
     let crush = Agent::fetch(CRUSH);
     crush.assert_uses_its_key_unseen();
-    crush.assert_starts_without_asking("crush", "ctrl+");
+    crush.world.write("AGENTS.md", "So that crush doesn't offer to write one.");
+    crush.assert_sends_a_pasted_image("crush", "ctrl+p", "pasted-");
 }
 
 #[test]
@@ -214,7 +250,8 @@ fn crush_is_fetched_and_uses_a_key_that_it_cannot_read() {
 fn opencode_is_fetched_and_uses_a_key_that_it_cannot_read() {
     let opencode = Agent::fetch(OPENCODE);
     opencode.assert_uses_its_key_unseen();
-    opencode.assert_starts_without_asking("opencode", "Ask anything");
+    opencode.assert_sends_a_pasted_image("opencode", "Ask anything", "[Image 1]");
+    opencode.assert_works_for_an_editor();
     opencode.assert_uses_a_gateway(CLAUDE.key, (GATEWAY.0, "https://gateway.test/v1"));
 }
 
@@ -225,7 +262,11 @@ fn codex_is_fetched_and_uses_a_key_that_it_cannot_read() {
     codex.assert_uses_its_key_unseen();
     codex.assert_uses_a_gateway(CODEX.key, ("OPENAI_BASE_URL", "https://gateway.test/v1"));
     codex.tool_call_by("codex exec 'do it'", "cat README").has("hello");
-    codex.assert_starts_without_asking("codex", "OpenAI");
+    let trust = format!("\n[projects.{:?}]\ntrust_level = \"trusted\"", codex.world.text(""));
+    let config = "~/.var/app/codex/.codex/config.toml";
+    codex.world.write(config, codex.world.read(config) + &trust);
+    codex.shell("$APPBOX shell codex -c 'echo $CODEX_API_KEY | codex login --with-api-key'").ok();
+    codex.assert_sends_a_pasted_image("codex", "shortcuts", "[Image");
 
     let mut older = codex.world.command("npm");
     older.args([
@@ -247,7 +288,13 @@ fn gemini_is_fetched_and_uses_a_key_that_it_cannot_read() {
     gemini.assert_uses_its_key_unseen();
     let choice = r#"{ "security": { "auth": { "selectedType": "gemini-api-key" } } }"#;
     gemini.world.write("~/.var/app/gemini/.gemini/settings.json", choice);
-    gemini.assert_starts_without_asking("gemini --skip-trust", "Type your message");
+    gemini.assert_sends_a_pasted_image(
+        "gemini --skip-trust -m gemini-2.5-pro",
+        "Type your message",
+        "clipboard-",
+    );
+    gemini.world.host("$APPBOX override gemini --env GEMINI_MODEL=gemini-2.5-pro");
+    gemini.assert_works_for_an_editor();
     gemini.assert_uses_a_gateway(GEMINI.key, ("GOOGLE_GEMINI_BASE_URL", GATEWAY.1));
 }
 
@@ -259,6 +306,9 @@ fn claude_is_fetched_and_uses_a_key_that_it_cannot_read_or_logs_in() {
     claude.assert_uses_a_gateway(CLAUDE.key, GATEWAY);
     assert_logs_in_through_the_browser(&claude);
     assert_has_the_users_settings(&claude);
+    claude.assert_works_for_the_panel();
+    grants::answer_claudes_own_questions(&claude);
+    claude.assert_sends_a_pasted_image("claude", "Claude Code", "[Image #1]");
 
     claude.world.appbox(&["install", "claude-once", "-y"]).ok().stderr.lacks("Fetching");
     for _ in 0..2 {

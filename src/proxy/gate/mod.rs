@@ -116,13 +116,13 @@ impl Client {
         Ok(Opened::Tunnel { entry: admitted.entry, server })
     }
 
-    /// Admits one request, to the proxy or on an intercepted connection.
+    /// Admits one request, to the proxy or on an intercepted connection. Returns it as it was judged, too.
     pub async fn admit_request(
         &self,
         target: &Target,
         via: Via,
         head: &Parts,
-    ) -> Result<Admitted, Refusal> {
+    ) -> Result<(Admitted, RequestLine), Refusal> {
         let mut entry = LogEntry::new(&self.session, target.clone(), via);
         if head.version == hyper::Version::HTTP_2 {
             entry.stream = Some(self.session.count_connection());
@@ -164,7 +164,7 @@ impl Client {
         {
             return Err(entry.refuse(Refusal::HiddenLogin("this call may mint a lasting key")));
         }
-        Ok(Admitted { entry: entry.into(), rule })
+        Ok((Admitted { entry: entry.into(), rule }, request))
     }
 
     fn judges_requests_to(&self, target: &Target) -> bool {
@@ -181,7 +181,7 @@ impl Client {
     }
 }
 
-fn overrides_its_method_or_path(head: &Parts) -> bool {
+pub fn overrides_its_method_or_path(head: &Parts) -> bool {
     let is_overriding = |name: &str| OVERRIDING_HEADERS.contains(&&*name.replace('_', "-"));
     let query = head.uri.query().unwrap_or_default().replace(';', "&");
     let mut parameters = url::form_urlencoded::parse(query.as_bytes());

@@ -15,8 +15,8 @@ use super::closing::Answers;
 use super::sender::Sender;
 use super::splice::send_all;
 use super::{tunnel, websocket};
-use crate::names::{Target, Upstream};
-use crate::proxy::gate::{Admitted, LogEntry, WANTS_LOGIN, packages};
+use crate::names::{HostRule, RequestLine, Target, Upstream};
+use crate::proxy::gate::{Admitted, LogEntry, WANTS_LOGIN, overrides_its_method_or_path, packages};
 use crate::proxy::log::Via;
 use crate::proxy::refusal::Refusal;
 use crate::proxy::routes::Route;
@@ -83,6 +83,7 @@ impl Forwarder {
     pub async fn forward(
         &self,
         (mut head, body): (request::Parts, Incoming),
+        line: &RequestLine,
         admitted: &Admitted,
         is_secure: bool,
         answering: Answers,
@@ -100,7 +101,8 @@ impl Forwarder {
         };
 
         let logins = &entry.session.hidden_logins;
-        let tokens = logins.concern(&entry.target).then(|| entry.session.tokens());
+        let tokens = logins.concern(&entry.target).then(|| entry.session.tokens(&head));
+        let tokens = tokens.transpose().map_err(refuse)?;
         let can_splice = !is_secure
             && !injector.has_secrets()
             && tokens.is_none()
@@ -112,14 +114,18 @@ impl Forwarder {
         drop_hop_by_hop(&mut head.headers, upgrades);
         let login = packages::login_for(entry, &mut head.headers, is_secure);
         injector.check(&head).map_err(refuse)?;
-        let mut has_secret =
-            injector.fit_for(is_secure).insert(&mut head, &mut scrubber) || login.is_some();
+        let is_for_this = |rule: &HostRule| {
+            rule.allows_request(&entry.target, line)
+                && !(rule.is_about_requests() && overrides_its_method_or_path(&head))
+        };
+        let fitting = injector.fit_for(is_secure, is_for_this);
+        let mut has_secret = fitting.insert(&mut head, &mut scrubber) || login.is_some();
         if let Some(login) = login {
             packages::log_in(login, &mut head.headers, &mut scrubber);
         }
         if let Some(tokens) = &tokens {
             scrub_tokens(&mut scrubber, &tokens.sets);
-            has_secret |= is_secure && logins.insert(tokens, &entry.target, &mut head);
+            has_secret |= is_secure && logins.insert(tokens, &entry.target, line, &mut head);
         }
         readdress(&mut head, &entry.target, is_secure, upstream);
         if !scrubber.is_idle() {

@@ -18,7 +18,7 @@ use super::closing::{Answers, ClientStream};
 use super::forward::{Failure, Forwarder, Site, Switch};
 use super::sender::{LocalExecutor, Sender};
 use super::token_endpoint;
-use crate::names::{RequestLine, Target};
+use crate::names::Target;
 use crate::proxy::gate::{Client, LogEntry, Opened};
 use crate::proxy::log::Via;
 use crate::proxy::refusal::Refusal;
@@ -173,15 +173,17 @@ impl Connection {
                 ));
             }
             let request = request.into_parts();
-            let admitted = self.client.admit_request(&site.target, site.via, &request.0).await?;
-            let line = RequestLine::new(request.0.method.as_str(), request.0.uri.path(), false);
+            let (admitted, line) =
+                self.client.admit_request(&site.target, site.via, &request.0).await?;
             if let Some(login) = self.client.session.hidden_logins.at_endpoint(&site.target, &line)
             {
                 let answering = token_endpoint::answer(request, admitted, site.is_secure, login);
                 return Ok((Box::pin(answering).await?.map(Either::Right), None));
             }
-            let (response, switch) =
-                self.forwarder.forward(request, &admitted, site.is_secure, answering).await?;
+            let (response, switch) = self
+                .forwarder
+                .forward(request, &line, &admitted, site.is_secure, answering)
+                .await?;
             Ok((response.map(Either::Left), switch.map(Sequel::Switch)))
         };
         match outcome.await {

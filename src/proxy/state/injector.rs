@@ -5,6 +5,7 @@ use base64::engine::general_purpose::STANDARD as BASE64;
 use hyper::header::{self, HeaderMap, HeaderName, HeaderValue};
 use hyper::http::request::Parts;
 
+use crate::names::HostRule;
 use crate::proxy::refusal::Refusal;
 use crate::proxy::wire::Scrubber;
 use crate::secrets::Unlocked;
@@ -70,9 +71,13 @@ impl Injector<'_> {
         }
     }
 
-    /// Those that may go out on a connection with verified TLS, or on one without.
-    pub fn fit_for(&self, is_secure: bool) -> Self {
-        Self(self.0.iter().copied().filter(|secret| is_secure || secret.goes_in_plain).collect())
+    /// Those that have a rule for this very request, and may go out on a connection with verified TLS,
+    /// or on one without.
+    pub fn fit_for(&self, is_secure: bool, is_for_request: impl Fn(&HostRule) -> bool) -> Self {
+        let fits = |secret: &&Unlocked| {
+            (is_secure || secret.goes_in_plain) && secret.hosts.iter().any(&is_for_request)
+        };
+        Self(self.0.iter().copied().filter(fits).collect())
     }
 
     /// Returns whether anything was put in.

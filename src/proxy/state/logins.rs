@@ -42,15 +42,20 @@ impl Logins {
 
     /// Puts an access token or a key where a header for credentials ends in its placeholder, and
     /// nowhere else. Returns whether it has.
-    pub fn insert(&self, tokens: &Tokens, target: &Target, head: &mut Parts) -> bool {
-        let request = RequestLine::new(head.method.as_str(), head.uri.path(), false);
+    pub fn insert(
+        &self,
+        tokens: &Tokens,
+        target: &Target,
+        request: &RequestLine,
+        head: &mut Parts,
+    ) -> bool {
         let filled = |value: &HeaderValue| {
             let text = value.to_str().ok()?;
             let placeholder = Placeholder::at_end_of(text)?;
             let (set, token) = tokens.find(placeholder)?;
             let hosts = &self.tables.get(&set.login)?.hosts;
             if !matches!(placeholder.kind, TokenKind::Access | TokenKind::ApiKey)
-                || !hosts.iter().any(|rule| rule.0.allows_request(target, &request))
+                || !hosts.iter().any(|rule| rule.0.allows_request(target, request))
             {
                 return None;
             }

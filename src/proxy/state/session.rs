@@ -8,6 +8,8 @@ use std::time::Duration;
 
 use tokio::sync::watch;
 
+use hyper::http::request::Parts;
+
 use super::fake_ips::FakeIps;
 use super::injector::Injector;
 use super::logins::Logins;
@@ -25,8 +27,9 @@ use crate::plan::BoxFd;
 use crate::policy::ClosedHost;
 use crate::proxy::log::Record;
 use crate::proxy::protocol::{Files, Overrides, Registration, Wanted};
+use crate::proxy::refusal::Refusal;
 use crate::proxy::routes::Routes;
-use crate::secrets::oauth::Tokens;
+use crate::secrets::oauth::{Placeholder, Tokens};
 use crate::secrets::{HostSecrets, RegistryLogin, Unlocked};
 use crate::sys::readable::Readable;
 
@@ -171,9 +174,20 @@ impl Session {
     }
 
     /// They are read for each request, since another daemon's box may have renewed them. Until the
-    /// app logs in there are none.
-    pub fn tokens(&self) -> Tokens {
-        self.quota.helper.open_tokens(&self.files).and_then(Tokens::parse).unwrap_or_default()
+    /// app logs in there are none. A damaged file stops only a `request` that needs it.
+    pub fn tokens(&self, request: &Parts) -> Result<Tokens, Refusal> {
+        let Ok(file) = self.quota.helper.open_tokens(&self.files) else {
+            return Ok(Tokens::default());
+        };
+        Tokens::parse(file).or_else(|_| {
+            let mut values = request.headers.values().filter_map(|value| value.to_str().ok());
+            match values.any(|value| Placeholder::at_end_of(value).is_some()) {
+                true => Err(Refusal::HiddenLogin(
+                    "the file with its tokens is damaged; `appbox secret list` names it",
+                )),
+                false => Ok(Tokens::default()),
+            }
+        })
     }
 
     /// The user's gateway on this port of the host's loopback, if a secret is for it.

@@ -1,5 +1,6 @@
 //! The filter between an editor and an agent. The test is the editor, and a shell script the agent.
 
+use std::collections::BTreeSet;
 use std::io::Write;
 use std::process::{Command, Stdio};
 
@@ -288,4 +289,58 @@ fn another_program_of_the_package_may_be_the_one_that_speaks_it() {
         .has("--acp");
     assert_eq!(world.host("demo -v"), "demo [-q -v]\n");
     assert_eq!(world.host("$APPBOX run --acp demo -v 2>&1"), "demo: demo-acp [-v]\n");
+}
+
+#[test]
+#[ignore = "needs npm and its registry"]
+fn the_reference_library_is_fetched_and_its_client_never_hears_of_a_command() {
+    let world = World::new();
+    let editor = world.install_editor();
+    world.write("call", format!("{}\n", run_command(77)));
+    let agent = r#"hear() { read -r line; id=${line#*'"id":'}; }
+        answer() { echo "{\"jsonrpc\":\"2.0\",\"id\":${id%%,*},\"result\":$1}"; }
+        hear; answer '{"protocolVersion":1}'; hear; answer '{"sessionId":"s"}'
+        hear; cat call; read -r reply; echo "$reply" > heard; answer '{"stopReason":"end_turn"}'"#;
+    world.write("agent.sh", agent);
+    world.host(&format!("{editor} $APPBOX exec sh agent.sh")).has("onHost").has("end_turn");
+    world.host(&format!("{editor} $APPBOX exec --acp sh agent.sh")).lacks("onHost").has("end_turn");
+    world.read("heard").has("-32601");
+
+    assert_each_method_of_the_schema_is_judged(&world);
+    assert_what_it_writes_fits_the_schema(&world);
+}
+
+fn assert_each_method_of_the_schema_is_judged(world: &World) {
+    let mut methods = BTreeSet::new();
+    for schema in SCHEMAS.map(|name| world.acp_schema(name)) {
+        let definitions = schema["$defs"].as_object().unwrap().values();
+        methods.extend(definitions.filter_map(|it| it["x-method"].as_str().map(String::from)));
+    }
+    assert!(methods.len() > 30 && methods.contains("terminal/create"));
+    let said: Vec<String> =
+        methods.iter().map(|it| call(1, it, json!({ "mode": "form" })).to_string()).collect();
+    let talk = talk(world, world.boxed(&["--acp"], AGENT), &said, &[]);
+    let passed: Vec<&str> =
+        talk.editor_heard.iter().map(|it| it["method"].as_str().unwrap()).collect();
+    assert_eq!(
+        passed.join(" "),
+        "$/cancel_request auth/status_update elicitation/create quota/status_update session/request_permission session/update"
+    );
+    assert_eq!(talk.agent_heard.len() + passed.len(), methods.len());
+}
+
+fn assert_what_it_writes_fits_the_schema(world: &World) {
+    let offer = json!({ "fs": { "readTextFile": true }, "terminal": true, "auth": { "terminal": true }, "elicitation": { "url": {} } });
+    let hello = call(0, "initialize", json!({ "protocolVersion": 1, "clientCapabilities": offer }));
+    let logins = json!([{ "id": "a", "name": "A", "type": "terminal" }, { "id": "b", "name": "B", "_meta": {} }]);
+    let said = [
+        run_command(1),
+        json!({ "id": 0, "result": { "protocolVersion": 1, "authMethods": logins } }),
+    ];
+    let talk =
+        talk(world, world.boxed(&["--acp"], AGENT), &said.map(|it| it.to_string()), &[hello]);
+    assert!(world.fits_acp_schema("ClientResponse", &talk.agent_heard[0]));
+    assert!(world.fits_acp_schema("InitializeRequest", &talk.agent_heard[1]["params"]));
+    assert!(world.fits_acp_schema("InitializeResponse", &talk.editor_heard[0]["result"]));
+    assert!(!world.fits_acp_schema("InitializeRequest", &json!({})));
 }

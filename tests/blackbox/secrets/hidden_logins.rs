@@ -440,3 +440,15 @@ fn an_update_that_would_send_the_tokens_elsewhere_asks_first() {
     said.has("use its hidden login main at https://other.test/oauth/token")
         .has("credential from api.test/keys/**");
 }
+
+#[test]
+fn a_token_file_that_is_damaged_during_a_run_is_named_as_the_cause() {
+    let setting = Setting::logged_in();
+    let world = &setting.world;
+    let mut shell = Live::start(world.run("demo", "exec sh"));
+    shell.ask(&format!("{CLIENT}call")).has("welcome");
+    world.write("~/.local/share/appbox/logins/demo/tokens.json", "{");
+    shell.ask("call").has("its tokens is damaged");
+    shell.ask("curl -sS https://api.test/").has("who?");
+    world.appbox(&["secret", "list"]).run().stderr.has("tokens.json");
+}

@@ -506,3 +506,24 @@ fn git_pushes_over_https_with_a_placeholder() {
     push().env("KEY", REAL).ok();
     assert_eq!(world.host("git -C ~/remote.git log --format=%s main"), "first\n");
 }
+
+#[test]
+fn a_host_with_a_path_gets_the_key_there_alone_whatever_else_is_allowed() {
+    let setting = Setting::new("[secrets.KEY]\nhosts = [\"GET api.test/models/**\"]");
+    let ask =
+        |rest: &str| setting.inside(&format!("curl -sS --path-as-is -H \"X-Key: $KEY\" {rest}"));
+    ask("https://api.test/repos").has("appbox");
+    assert!(setting.api.requests().is_empty());
+    setting.world.host("$APPBOX allow demo api.test");
+    for rest in [
+        "/repos",
+        "/models/../repos",
+        "/models/a -X POST",
+        "/models/a -H 'X-HTTP-Method-Override: PUT'",
+    ] {
+        ask(&format!("https://api.test{rest}"));
+        setting.last_head().lacks(TRACE);
+    }
+    ask("https://api.test/models/a");
+    setting.last_head().has(TRACE);
+}

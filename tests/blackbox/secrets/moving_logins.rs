@@ -86,7 +86,11 @@ fn snapshots_and_exports_hold_no_token_and_restore_never_brings_a_spent_one() {
         setting.inside("refresh; refresh; call; cat ~/notes").has("welcome").has("old");
     }
 
-    world.host("$APPBOX reset demo -y");
+    world.host("$APPBOX uninstall demo -y");
+    world.appbox(&["restore", "demo", "open", "-y"]).fails(1, "install it again first");
+    world.host(
+        "$APPBOX install -y ~/demo.toml; $APPBOX override demo --hide-login; $APPBOX reset demo -y",
+    );
     world.appbox(&["restore", "demo", "open", "-y"]).ok().stderr.has("login is left out");
     setting.inside("ls ~").has("notes").lacks("auth.json");
     assert_eq!(setting.holders(), open);

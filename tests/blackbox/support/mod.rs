@@ -1,6 +1,7 @@
 mod checkpoints;
 mod compositor;
 mod display;
+mod editor;
 mod forge;
 mod git;
 mod homes;
@@ -20,6 +21,7 @@ use std::time::{Duration, Instant};
 pub use checkpoints::CHECKPOINT;
 pub use compositor::{Compositor, Manner};
 pub use display::Display;
+pub use editor::SCHEMAS;
 pub use forge::Forge;
 pub use git::commit;
 pub use homes::{AWKWARD_HOME, LIST_HOME};

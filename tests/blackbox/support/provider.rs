@@ -21,6 +21,8 @@ impl Provider {
     pub const DONE: &str = "ALL_FINISHED";
     /// What it gives for the code of a login.
     pub const TOKEN: &str = "token-of-a-login";
+    /// The host that it sends copilot to for the models.
+    pub const COPILOT: &str = "api.individual.githubcopilot.com";
 
     pub fn start(authority: &Authority, hosts: &[&str]) -> Self {
         Self::guarded(authority, hosts, |_| None)
@@ -110,6 +112,17 @@ fn answer(request: &Request, command: &str) -> Vec<u8> {
             let grant = json!({ "access_token": Provider::TOKEN, "refresh_token": "again", "expires_in": 86400, "scope": "user:profile user:inference" });
             Server::response("200 OK", "application/json", grant.to_string())
         }
+        "/copilot_internal/user" => {
+            let user = json!({ "login": "user", "copilot_plan": "individual", "chat_enabled": true, "cli_enabled": true, "endpoints": { "api": format!("https://{}", Provider::COPILOT) } });
+            Server::response("200 OK", "application/json", user.to_string())
+        }
+        "/models" if request.header("host") == Some(Provider::COPILOT) => {
+            let limits =
+                json!({ "max_prompt_tokens": 128000, "max_context_window_tokens": 128000 });
+            let capabilities = json!({ "type": "chat", "family": "mock", "supports": { "tool_calls": true, "streaming": true, "vision": true }, "limits": limits });
+            let model = json!({ "id": "claude-sonnet-4.6", "name": "Mock", "model_picker_enabled": true, "policy": { "state": "enabled" }, "supported_endpoints": ["/chat/completions"], "capabilities": capabilities });
+            Server::response("200 OK", "application/json", json!({ "data": [model] }).to_string())
+        }
         _ => Server::response("404 Not Found", "application/json", "{}"),
     }
 }
@@ -118,14 +131,28 @@ fn items(list: &Value) -> impl Iterator<Item = &Value> {
     list.as_array().into_iter().flatten()
 }
 
+/// Each agent has its own name for its shell, and one ends its turn by a tool too.
+fn next_call<'a>(request: &'a Value, command: &str, has_run: bool) -> Option<(&'a str, Value)> {
+    items(&request["tools"]).find_map(|tool| {
+        let (name, parameters) = (tool["function"]["name"].as_str()?, &tool["function"]["parameters"]);
+        let arguments = match (name, has_run) {
+            ("bash" | "run_shell_command", false) if parameters["properties"]["description"].is_null() => json!({ "command": command }),
+            ("bash" | "run_shell_command", false) => json!({ "command": command, "description": "test" }),
+            ("run_commands", false) => json!({ "commands": [command] }),
+            ("submit_and_exit", true) => json!({ "summary": format!("{}: the command has run", Provider::DONE), "verified": true }),
+            _ => return None,
+        };
+        Some((name, arguments))
+    })
+}
+
 /// OpenAI's chat completions.
 fn chat(request: &Value, command: &str) -> Vec<u8> {
-    let has_shell = items(&request["tools"]).any(|tool| tool["function"]["name"] == "bash");
     let has_run = items(&request["messages"]).any(|message| message["role"] == "tool");
-    let (delta, reason) = if has_shell && !has_run {
-        let function = json!({ "name": "bash", "arguments": json!({ "command": command, "description": "test" }).to_string() });
+    let (delta, reason) = if let Some((name, arguments)) = next_call(request, command, has_run) {
+        let function = json!({ "name": name, "arguments": arguments.to_string() });
         (
-            json!({ "role": "assistant", "tool_calls": [{ "index": 0, "id": "call", "type": "function", "function": function }] }),
+            json!({ "role": "assistant", "tool_calls": [{ "index": 0, "id": format!("call-{has_run}"), "type": "function", "function": function }] }),
             "tool_calls",
         )
     } else {
