@@ -58,10 +58,11 @@ with_npm() {
         "$1" install --global --prefix "$prefix" --prefer-offline --foreground-scripts "$wanted"
     node -p 'require(process.argv[1]).version' "$prefix/lib/node_modules/$PACKAGE/package.json" >"$TREE/version"
     # Only the app gets the new one. The project's own commands keep the user's.
-    script=$prefix/bin/$COMMAND
-    if [ -n "$INTERPRETER" ] && [ "$(head -c 2 "$script")" = '#!' ]; then
-        sed -i --follow-symlinks "1s|[^ !]*\\b$INTERPRETER\\b|$TREE/interpreter/bin/$INTERPRETER|" "$script"
-    fi
+    for script in "$prefix"/bin/*; do
+        if [ -n "$INTERPRETER" ] && [ "$(head -c 2 "$script")" = '#!' ]; then
+            sed -i --follow-symlinks "1s|[^ !]*\\b$INTERPRETER\\b|$TREE/interpreter/bin/$INTERPRETER|" "$script"
+        fi
+    done
 }
 
 note_python_version() {

@@ -7,8 +7,10 @@ use serde_json::{Value, json};
 
 use super::message::{INVALID_PARAMS, Message, Outcome, Refusal};
 use crate::credentials;
-use crate::error::Result;
+use crate::error::{Error, Result};
 use crate::text::shown_briefly;
+
+const CURE: &str = "`--secret` lets an app use a key that it cannot read";
 
 #[derive(Clone, Copy, PartialEq)]
 pub enum Role {
@@ -26,8 +28,14 @@ pub fn filter(line: &[u8], check: CheckDirectory<'_>) -> Outcome {
         let Some(Value::Object(params)) = message.get_mut("params") else { return Ok(message) };
         match method.as_str() {
             "initialize" => withdraw_capabilities(params),
-            // Its directory only chooses among old sessions.
-            "session/list" => {}
+            // Its directory only chooses among old sessions, so any will do.
+            "session/list" => drop(check_directories(params, check)),
+            "providers/set"
+                if params.get("headers").and_then(Value::as_object).is_some_and(has_key) =>
+            {
+                let why = Error::new("the app could read the key in that provider's headers");
+                return Err(Refusal { code: INVALID_PARAMS, why: why.hint(CURE) });
+            }
             _ if method.starts_with("session/") => {
                 check_directories(params, check)?;
                 if let Some(Value::Array(servers)) = params.get_mut("mcpServers") {
@@ -83,7 +91,6 @@ fn check_directories(params: &mut Message, check: CheckDirectory<'_>) -> Result<
 fn keep_server(server: &mut Value, notices: &mut Vec<String>) -> bool {
     let text = |value: &Value| value.as_str().unwrap_or_default().to_owned();
     let title = format!("the editor's MCP server {}", shown_briefly(text(&server["name"])));
-    let cure = "`--secret` lets an app use a key that it cannot read";
     if server["type"] == "acp" {
         notices.push(format!("{title} is left out, since it would run outside the box"));
         return false;
@@ -93,7 +100,7 @@ fn keep_server(server: &mut Value, notices: &mut Vec<String>) -> bool {
     let url = text(&server["url"]);
     if credentials::are_in(&arguments.join(" ")) || credentials::without_tokens(&url) != url {
         notices.push(format!(
-            "{title} is left out, since its arguments or its URL may hold a key; {cure}"
+            "{title} is left out, since its arguments or its URL may hold a key; {CURE}"
         ));
         return false;
     }
@@ -101,12 +108,23 @@ fn keep_server(server: &mut Value, notices: &mut Vec<String>) -> bool {
         let Some(Value::Array(entries)) = server.get_mut(list) else { continue };
         entries.retain(|entry| {
             let (name, value) = (text(&entry["name"]), text(&entry["value"]));
-            let is_key = credentials::is_name_of_one(&name) || credentials::are_in(&value);
+            let is_key = is_key(&name, &value);
             if is_key {
-                notices.push(format!("{title} goes without its {}; {cure}", shown_briefly(&name)));
+                notices.push(format!("{title} goes without its {}; {CURE}", shown_briefly(&name)));
             }
             !is_key
         });
     }
     true
+}
+
+fn has_key(headers: &Message) -> bool {
+    headers.iter().any(|(name, value)| is_key(name, value.as_str().unwrap_or_default()))
+}
+
+/// Of a variable or a header.
+fn is_key(name: &str, value: &str) -> bool {
+    credentials::is_name_of_one(name)
+        || name.to_lowercase().contains("cookie")
+        || credentials::are_in(value)
 }

@@ -1,5 +1,10 @@
 //! One line of the protocol, in either direction.
 
+use std::fmt;
+
+use serde::Deserializer;
+use serde::de::{MapAccess, Visitor};
+use serde_json::value::RawValue;
 use serde_json::{Map, Value, json};
 
 use crate::error::Error;
@@ -56,11 +61,11 @@ impl Outcome {
         let (messages, is_batch) = match parse(line) {
             Ok(Value::Array(messages)) if messages.is_empty() || messages.len() > MAX_BATCH => {
                 let why = format!("a batch must have from 1 to {MAX_BATCH} messages");
-                return Self::refusing(&Refusal::new(INVALID_REQUEST, why));
+                return Self::refusing(&Refusal::new(INVALID_REQUEST, why), Envelope::default());
             }
             Ok(Value::Array(messages)) => (messages, true),
             Ok(message) => (vec![message], false),
-            Err(refusal) => return Self::refusing(&refusal),
+            Err(refusal) => return Self::refusing(&refusal, Envelope::of(line)),
         };
         let (mut passed, mut answers, mut notices) = (Vec::new(), Vec::new(), Vec::new());
         for message in messages {
@@ -89,9 +94,47 @@ impl Outcome {
         Self { passed: pack(passed), answer: pack(answers), notices }
     }
 
-    fn refusing(refusal: &Refusal) -> Self {
-        let notices = vec![refusal.why.to_string()];
-        Self { passed: None, answer: Some(refusal.answer(&Value::Null)), notices }
+    /// Whoever waits for an answer gets the error.
+    fn refusing(refusal: &Refusal, envelope: Envelope) -> Self {
+        let (error, notices) = (Some(refusal.answer(&envelope.id)), vec![refusal.why.to_string()]);
+        match envelope.is_response && !envelope.id.is_null() {
+            true => Self { passed: error, answer: None, notices },
+            false => Self { passed: None, answer: error, notices },
+        }
+    }
+}
+
+/// What can be told of a message that cannot be parsed, from as much of it as can.
+#[derive(Default)]
+struct Envelope {
+    id: Value,
+    is_response: bool,
+}
+
+impl Envelope {
+    fn of(line: &[u8]) -> Self {
+        let mut envelope = Self::default();
+        let _ = serde_json::Deserializer::from_slice(line).deserialize_map(&mut envelope);
+        envelope
+    }
+}
+
+impl<'de> Visitor<'de> for &mut Envelope {
+    type Value = ();
+
+    fn expecting(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str("a message")
+    }
+
+    fn visit_map<A: MapAccess<'de>>(self, mut members: A) -> Result<(), A::Error> {
+        while let Some(name) = members.next_key::<String>()? {
+            self.is_response |= name == "result" || name == "error";
+            let text = members.next_value::<&RawValue>()?.get();
+            if name == "id" && text.len() <= MAX_ID_BYTES {
+                self.id = serde_json::from_str(text).ok().filter(is_id).unwrap_or_default();
+            }
+        }
+        Ok(())
     }
 }
 
@@ -108,7 +151,29 @@ fn parse(line: &[u8]) -> Result<Value, Refusal> {
         return Err(Refusal::new(INVALID_REQUEST, why));
     }
     serde_json::from_slice(line)
+        .or_else(|_| serde_json::from_slice(&without_lone_surrogates(line)))
         .map_err(|error| Refusal::new(PARSE_ERROR, format!("a line is not JSON: {error}")))
+}
+
+/// JavaScript writes half of a pair when it has cut a text within an emoji, and Rust has no such character.
+fn without_lone_surrogates(json: &[u8]) -> Vec<u8> {
+    let unit_at = |at: usize| {
+        let digits = json.get(at..at + 6)?.strip_prefix(b"\\u")?;
+        u16::from_str_radix(str::from_utf8(digits).ok()?, 16).ok()
+    };
+    let (mut mended, mut at) = (json.to_vec(), 0);
+    while at < json.len() {
+        at += match (unit_at(at), json[at]) {
+            (Some(0xd800..=0xdbff), _) if matches!(unit_at(at + 6), Some(0xdc00..=0xdfff)) => 12,
+            (Some(0xd800..=0xdfff), _) => {
+                mended[at..at + 6].copy_from_slice(b"\\ufffd");
+                6
+            }
+            (_, b'\\') => 2,
+            _ => 1,
+        };
+    }
+    mended
 }
 
 /// Counts the marks that a value follows, outside strings.

@@ -50,10 +50,12 @@ impl Filter {
     }
 
     /// Call this once the box has gone.
-    pub fn finish(self) {
-        if let Ok(exit) = rustix::process::pidfd_open(self.0.0, PidfdFlags::empty()) {
-            let timeout = Timespec::try_from(DRAIN_TIMEOUT).ok();
-            let _ = rustix::event::poll(&mut [PollFd::new(&exit, PollFlags::IN)], timeout.as_ref());
+    pub fn finish(self) -> io::Result<()> {
+        let exit = rustix::process::pidfd_open(self.0.0, PidfdFlags::empty())?;
+        let timeout = Timespec::try_from(DRAIN_TIMEOUT).ok();
+        match rustix::event::poll(&mut [PollFd::new(&exit, PollFlags::IN)], timeout.as_ref())? {
+            0 => Err(io::Error::other("the editor has stopped reading")),
+            _ => Ok(()),
         }
     }
 }
@@ -111,7 +113,8 @@ fn hear_editor(check: CheckDirectory<'_>, to_agent: &SyncSender<ToAgent>) -> io:
 fn hear_agent(app: &AppName, output: PipeReader, to_agent: &SyncSender<ToAgent>) -> io::Result<()> {
     each_line(output, MAX_LINE_BYTES, |line| {
         // Programs print their help and their warnings here too, and expect no answer to those.
-        if !matches!(line.trim_ascii_start().first(), Some(b'{' | b'[')) {
+        let mut start = line.iter().filter(|byte| !byte.is_ascii_whitespace() && **byte != b'[');
+        if start.next() != Some(&b'{') {
             log(
                 app.as_str(),
                 &shown(OsStr::from_bytes(&line[..line.len().min(MAX_LOG_LINE_BYTES)])),

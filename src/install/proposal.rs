@@ -10,7 +10,7 @@ use crate::dirs::Dirs;
 use crate::error::{Error, Result};
 use crate::launch::{Layers, Subject, check_policy, policy_of};
 use crate::machine::{Machine, Program, is_runnable};
-use crate::manifest::{HomeMode, Layer, Package, Preset, read_override};
+use crate::manifest::{HomeMode, Interpreter, Layer, Package, Preset, read_override};
 use crate::names::HomeName;
 use crate::policy::Policy;
 use crate::store::{self, Fetched, Home, Installed, NewProgram, Staged, Use, roots};
@@ -82,16 +82,17 @@ impl<'a> Proposal<'a> {
     }
 
     fn fits(&self, fetched: &Fetched) -> bool {
-        let is_on_old_interpreter = || {
-            let needed = self.policy.interpreter.as_ref().map(|it| it.name.as_str());
-            needed.is_some()
-                && fetched.interpreter.as_deref() == needed
-                && !matches!(self.old_interpreter(), Ok(None))
+        let is_too_old = |needed: &Interpreter| match &fetched.own_interpreter {
+            Some(own) => own.is_below(&needed.min_version),
+            None => {
+                fetched.interpreter.as_deref() == Some(needed.name.as_str())
+                    && !matches!(self.old_interpreter(), Ok(None))
+            }
         };
         fetched.command.as_str() == self.command()
             && fetched.is_whole(&self.machine.dirs)
             && !fetched.is_below(self.policy.min_version.as_ref())
-            && !is_on_old_interpreter()
+            && !self.policy.interpreter.as_ref().is_some_and(is_too_old)
     }
 
     /// Takes a program that is already here: the one that this app has, the host's, or another

@@ -20,6 +20,7 @@ pub fn shortfall(
     let helper = HelperBox {
         programs: vec![program.into()],
         command: vec![program.into(), "--version".into()],
+        variables: [("NO_COLOR".into(), "1".into())].into(),
         runtime: Some(policy.runtime),
         asks_for_settings: true,
         time: Some(TIME_LIMIT.parse()?),

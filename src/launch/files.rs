@@ -14,7 +14,7 @@ use crate::plan::ForwardedFile;
 use crate::plan::{FORWARDED_FILES, Plan};
 use crate::policy::{Grant, Kind, Origin, PROJECT_FILE, PathRules, Policy};
 use crate::project::holds_secret;
-use crate::text::{percent_decoded, percent_encoded, shell_word, shown, stable_hash};
+use crate::text::{percent_decoded, percent_encoded, replaced, shell_word, shown, stable_hash};
 
 pub const MAX_FILES: usize = 500;
 
@@ -117,6 +117,8 @@ pub fn forward_dropped(
     let (mut words, mut files, mut is_changed) = (Vec::new(), Vec::new(), false);
     for path in &dropped {
         let inside = match view.place_of(path) {
+            // It keeps its spelling, which may matter, as that of a virtualenv's Python does.
+            Some(inside) if path.canonicalize().is_ok_and(|real| real == inside) => path.clone(),
             Some(inside) => inside,
             None => {
                 let mut file = view.check_file(path, FileAccess::Read)?;
@@ -143,7 +145,13 @@ pub fn forward_dropped(
 /// Terminals report dropped files as bare paths or `file:` addresses on a line each, or as a shell's words.
 fn paths_in(text: &[u8]) -> Vec<PathBuf> {
     let lines = text.split(|byte| b"\r\n".contains(byte)).filter(|line| !line.is_empty());
-    let readings = [lines.map(Vec::from).collect(), shlex::bytes::split(text).unwrap_or_default()];
+    // A shell would drop a comment, and the last word with it.
+    let mut words = shlex::bytes::split(&[&replaced(text, b"\n", b" ")[..], b" end"].concat())
+        .unwrap_or_default();
+    if words.pop().is_none_or(|last| last != b"end") {
+        words.clear();
+    }
+    let readings = [lines.map(Vec::from).collect(), words];
     let path_of = |word: &Vec<u8>| {
         let is_whole = word.starts_with(b"/")
             || word.starts_with(b"file:///")

@@ -40,10 +40,12 @@ pub fn before(launch: &Launch) -> Vec<String> {
                 it.url.authority()
             )
         });
+    let filter = (launch.speaks_acp && launch.policy.acp.always.is_none())
+        .then(|| "going by its arguments, the app speaks ACP, so its output is filtered. If it doesn't: --acp=false".into());
     // A stored grant is also for the times when there is no display, or no agent.
     let desktop = &launch.facts.desktop;
     let missing = desktop.missing.iter().filter(|missing| missing.origin == Origin::Flags);
-    [no_project, passed_over, abstract_sockets, without_login, desktop.trouble.clone()]
+    [no_project, passed_over, abstract_sockets, without_login, filter, desktop.trouble.clone()]
         .into_iter()
         .flatten()
         .chain(missing.map(|missing| missing.value.clone()))

@@ -25,7 +25,7 @@ use crate::manifest::PasteAs;
 use crate::plan::PASTE_SOCKET;
 use crate::sandbox::{Handles, forward_files};
 use crate::tree;
-use crate::tty::Paste;
+use crate::tty::{Forgeable, Paste};
 
 /// For the app to ask after Ctrl-V, and once more to ask again for the same image.
 const MOMENT: Duration = Duration::from_secs(3);
@@ -105,17 +105,17 @@ impl<'a> Paster<'a> {
         Ok((image.format.into(), Fd::new(file)))
     }
 
-    /// Returns the text that the app is to get as a paste instead, if any. `is_suspect`: the app may
-    /// have put a path on the clipboard.
+    /// Returns the text that the app is to get as a paste instead, if any.
     pub fn on_paste(
         &mut self,
         paste: Paste<'_>,
-        is_suspect: bool,
+        forgeable: Forgeable,
         handles: &Handles,
     ) -> Option<Vec<u8>> {
         let outcome = match paste {
-            Paste::Drop(text) => self.give_dropped(text, is_suspect, handles),
+            Paste::Drop(text) => self.give_dropped(text, forgeable, handles),
             Paste::Key if !self.launch.plan.needs_clipboard() => Ok(None),
+            Paste::Key if forgeable == Forgeable::DropsAndKeys => Err(self.distrust("Ctrl-V")),
             Paste::Key if self.launch.policy.desktop.paste_as == PasteAs::Path => {
                 self.save_image(handles)
             }
@@ -148,21 +148,15 @@ impl<'a> Paster<'a> {
     fn give_dropped(
         &mut self,
         text: &[u8],
-        is_suspect: bool,
+        forgeable: Forgeable,
         handles: &Handles,
     ) -> Result<Option<Vec<u8>>> {
         let Launch { machine, policy, .. } = self.launch;
         let Some((paths, files)) = files::forward_dropped(self.launch, text)? else {
             return Ok(None);
         };
-        if is_suspect && !files.is_empty() {
-            let why = format!(
-                "{} has put a path on your clipboard, so it gets no more dropped files in this run",
-                policy.app
-            );
-            return Err(
-                Error::new(why).hint("copy the file into the project, or start the app again")
-            );
+        if forgeable >= Forgeable::Drops && !files.is_empty() {
+            return Err(self.distrust("dropped file"));
         }
         self.count(files.len())?;
         forward_files(&files, handles.for_forwarding())?;
@@ -174,6 +168,12 @@ impl<'a> Paster<'a> {
             ));
         }
         Ok(Some(paths.as_bytes().into()))
+    }
+
+    fn distrust(&self, what: &str) -> Error {
+        let app = &self.launch.policy.app;
+        Error::new(format!("no {what} counts in this run any more: {app} may have put one on your clipboard, or its output is piped"))
+            .hint("copy the file into the project, or start the app again")
     }
 
     fn count(&mut self, files: usize) -> Result<()> {

@@ -197,7 +197,10 @@ fn settle_acp(
 ) -> bool {
     let given: Vec<OsString> =
         policy.command.iter().skip(1).map(Into::into).chain(arguments.iter().cloned()).collect();
-    let speaks_acp = policy.acp.filters(&given);
+    let program = policy.command.first().and_then(|path| path.rsplit('/').next());
+    let is_its_program =
+        policy.acp.program.as_ref().is_some_and(|name| Some(name.as_str()) == program);
+    let speaks_acp = policy.acp.filters(&given) || (is_its_program && policy.acp.always.is_none());
     if speaks_acp && start == Start::App && !names_command && !policy.acp.is_asked_by(&given) {
         arguments.splice(..0, policy.acp.arguments.iter().map(Into::into));
     }

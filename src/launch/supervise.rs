@@ -146,10 +146,10 @@ fn build_and_run(launch: &Launch, held: Held<'_>, notify: &dyn Fn(&str)) -> Resu
     let exit = Supervisor::new(sandbox, signals, relay, sources).run();
 
     drop(services);
-    filter.into_iter().for_each(Filter::finish);
+    let drained = filter.map_or(Ok(()), Filter::finish).context("the app's last messages are lost");
     let about_home = home.finish(launch);
     drop(registered);
-    let mut exit = spool.finish().and(exit);
+    let mut exit = spool.finish().and(drained).and(exit);
     if let Ok(exit) = &mut exit {
         exit.amend(None, about_home);
     }

@@ -225,8 +225,8 @@ impl<'a, 'b> Supervisor<'a, 'b> {
     /// Returns the keys that are the menu's. `wants_image`: the app asks for the clipboard's.
     fn pump_terminal(&mut self, wants_image: bool) -> Vec<MenuInput> {
         let EventSources { paster, masks, .. } = &mut self.sources;
-        let on_paste = |paste: Paste<'_>, is_suspect| {
-            paster.as_mut()?.on_paste(paste, is_suspect, &masks.as_ref()?.0)
+        let on_paste = |paste: Paste<'_>, forgeable| {
+            paster.as_mut()?.on_paste(paste, forgeable, &masks.as_ref()?.0)
         };
         let keys = self.relay.as_mut().map(|relay| relay.pump(on_paste)).unwrap_or_default();
         if let Some(paster) = paster {

@@ -12,7 +12,7 @@ use crate::names::serde_as_text;
 use crate::text::shown;
 
 /// Numbers with dots between them.
-#[derive(Debug, Clone)]
+#[derive(Debug, Clone, PartialEq)]
 pub struct Version(Vec<u64>);
 
 /// The `[interpreter]` table.
@@ -32,20 +32,21 @@ impl Interpreter {
 }
 
 impl Version {
-    /// Finds the one that a program has printed, as in `demo v1.2.3-beta`. A line with nothing else
-    /// on it counts first, since warnings name other versions.
+    /// Finds the first that a program has printed, as in `demo v1.2.3-beta`, outside its warnings.
     pub fn find_in(text: &str) -> Option<Self> {
         let of_word = |word: &str| {
             let digits = word.trim_start_matches('v');
             let end = digits.find(|c: char| !c.is_ascii_digit() && c != '.');
             let version = digits[..end.unwrap_or(digits.len())].trim_end_matches('.');
-            version.parse::<Self>().ok()
+            version.parse::<Self>().ok().filter(|version| version.0.len() > 1)
         };
-        let mut words = text.split(|c: char| c.is_whitespace() || "/(".contains(c));
-        let mut alone = text.lines().map(str::trim).filter(|line| !line.contains(' '));
-        alone
-            .find_map(of_word)
-            .or_else(|| words.find_map(|word| of_word(word).filter(|it| it.0.len() > 1)))
+        let lower = text.to_lowercase();
+        let lines = lower
+            .lines()
+            .filter(|line| !["warn", "update", "deprecat"].iter().any(|it| line.contains(it)));
+        let mut words =
+            lines.flat_map(|line| line.split(|c: char| c.is_whitespace() || "/(@-".contains(c)));
+        words.find_map(of_word).or(text.parse().ok())
     }
 
     pub fn is_below(&self, lowest: &Self) -> bool {
@@ -87,6 +88,8 @@ mod tests {
             ("2.1.358 (Demo Code)", "2.1.358"),
             ("Demo 2 CLI 1.0.9.\nRun 'demo update'", "1.0.9"),
             ("demo/1.4.0-beta.2 linux-x64", "1.4.0"),
+            ("Update available: 3.0.0\ndemo@1.0.0\n2026-01-05", "1.0.0"),
+            ("7\n", "7"),
             ("Warning: node 20.1 is old\n0.9.1\n", "0.9.1"),
         ] {
             assert_eq!(Version::find_in(printed).unwrap().to_string(), version);

@@ -55,16 +55,23 @@ pub fn read(dirs: &Dirs, name: &str) -> Option<HomeName> {
 
 /// Each app's main home comes before those of its projects.
 pub fn all(dirs: &Dirs) -> Vec<HomeName> {
-    let entries = std::fs::read_dir(directory(dirs)).into_iter().flatten().flatten();
-    let mut all: Vec<_> = entries.filter_map(|it| read(dirs, it.file_name().to_str()?)).collect();
-    all.sort();
-    all
+    starting_with(dirs, "")
 }
 
 /// Its main home, made or not, and then those of its projects.
 pub fn homes_of(dirs: &Dirs, app: &AppName) -> Vec<HomeName> {
-    let of_projects = all(dirs).into_iter().filter(|it| it.app == *app && it.project.is_some());
-    [HomeName::main(app)].into_iter().chain(of_projects).collect()
+    [vec![HomeName::main(app)], starting_with(dirs, &format!("{app}@"))].concat()
+}
+
+fn starting_with(dirs: &Dirs, prefix: &str) -> Vec<HomeName> {
+    let entries = std::fs::read_dir(directory(dirs)).into_iter().flatten().flatten();
+    let names = entries.filter_map(|entry| entry.file_name().into_string().ok());
+    let mut homes: Vec<_> = names
+        .filter(|name| name.starts_with(prefix))
+        .filter_map(|name| read(dirs, &name))
+        .collect();
+    homes.sort();
+    homes
 }
 
 /// What a project's home and the main one last had in common.

@@ -23,6 +23,8 @@ pub struct Fetched {
     pub version: String,
     /// The host's program that it runs on: a name on `PATH`, or a path.
     pub interpreter: Option<String>,
+    /// If it has an interpreter of its own instead: the lowest version that was asked for.
+    pub own_interpreter: Option<Version>,
     pub source: Package,
 }
 
@@ -63,7 +65,14 @@ impl NewProgram {
         interpreter: Option<String>,
     ) -> Result<Fetched> {
         let (id, command) = (self.locked.name().parse()?, self.command.clone());
-        Ok(Fetched { id, command, version, interpreter, source: source.clone() })
+        Ok(Fetched {
+            id,
+            command,
+            version,
+            interpreter,
+            own_interpreter: None,
+            source: source.clone(),
+        })
     }
 
     /// Once an app's record names it.

@@ -13,12 +13,13 @@ mod relay;
 
 use std::os::fd::{BorrowedFd, OwnedFd};
 
-use rustix::fs::{Mode, OFlags};
+use rustix::fs::{FileType, Mode, OFlags};
 use rustix::termios::{
     LocalModes, OptionalActions, SpecialCodeIndex, Termios, isatty, tcgetattr, tcgetpgrp,
     tcgetwinsize, tcsetattr, tcsetwinsize,
 };
 
+pub use self::clipboard_writes::Forgeable;
 pub use self::keyboard::MenuInput;
 pub use self::paste::Paste;
 pub use self::relay::Relay;
@@ -68,6 +69,13 @@ impl Terminal {
     /// As opposed to part of a pipeline, in which another program may want the keyboard.
     pub fn is_interactive(&self) -> bool {
         self.streams[0] && self.streams[1]
+    }
+
+    /// Whether the app's output may reach the terminal by way of another program, unseen by a relay.
+    fn has_bypass(&self) -> bool {
+        let is_pipe =
+            |stream| matches!(crate::tree::type_of(stream), Ok(FileType::Fifo | FileType::Socket));
+        is_pipe(rustix::stdio::stdout()) || is_pipe(rustix::stdio::stderr())
     }
 
     /// A terminal that is not our controlling one has no background to be in.

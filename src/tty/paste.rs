@@ -1,15 +1,18 @@
 //! Finding the user's Ctrl-V, and the files that they drop, in the input on its way to the app.
 //!
 //! An app cannot write to this input, but it can make the terminal answer a query. So nothing counts
-//! in a control string, or in the same read as one.
+//! in a control string, or in the same read as one. Nor does input that the app has kept waiting, by
+//! not reading: a Ctrl-V would then count at a time of the app's choice.
 
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
 use super::escapes::{Kind, Splitter};
 use super::key::{Key, Modifiers, PASTE_END, PASTE_START, PASTE_TIMEOUT};
 
 /// A longer paste is only text.
 const MAX_DROP_BYTES: usize = 64 << 10;
+/// After such a pause, no older input is still on its way.
+const CAUGHT_UP: Duration = Duration::from_millis(300);
 
 pub enum Paste<'a> {
     /// Ctrl-V.
@@ -25,6 +28,7 @@ pub type OnPaste<'a> = &'a mut dyn FnMut(Paste<'_>) -> Option<Vec<u8>>;
 pub struct PasteFinder {
     splitter: Splitter,
     last_input: Option<Instant>,
+    has_backlog: bool,
     is_pasting: bool,
     /// The present paste, for as long as it may be a drop.
     held: Option<Vec<u8>>,
@@ -46,12 +50,13 @@ impl PasteFinder {
         if bytes.is_empty() {
             return;
         }
+        self.has_backlog &= self.last_input.is_some_and(|last| now < last + CAUGHT_UP);
         self.last_input = Some(now);
         let mut pieces: Vec<(Kind, Vec<u8>)> = Vec::new();
         let mut collect = |kind, piece: &[u8]| pieces.push((kind, piece.into()));
         self.splitter.feed(bytes, &mut collect);
         self.splitter.let_go(&mut collect);
-        let is_users = pieces.iter().all(|(kind, _)| *kind != Kind::String);
+        let is_users = !self.has_backlog && pieces.iter().all(|(kind, _)| *kind != Kind::String);
 
         for (kind, piece) in pieces {
             if self.is_pasting {
@@ -71,6 +76,11 @@ impl PasteFinder {
                 }
             }
         }
+    }
+
+    /// Call this while the app's input is full, so that the terminal's is not read.
+    pub fn note_backlog(&mut self, now: Instant) {
+        (self.has_backlog, self.last_input) = (true, Some(now));
     }
 
     fn continue_paste(
@@ -127,8 +137,6 @@ pub fn may_be_paths(start: &[u8]) -> bool {
 
 #[cfg(test)]
 mod tests {
-    use std::time::Duration;
-
     use proptest::prelude::*;
 
     use super::*;

@@ -15,7 +15,7 @@ use rustix::termios::{
     tcgetwinsize, tcsetattr, tcsetwinsize,
 };
 
-use super::clipboard_writes::ClipboardWrites;
+use super::clipboard_writes::{ClipboardWrites, Forgeable};
 use super::keyboard::{Keyboard, MenuInput};
 use super::paste::{Paste, PasteFinder};
 use super::screen::Screen;
@@ -65,6 +65,10 @@ pub struct Relay {
 impl Relay {
     pub fn new(terminal: Terminal, master: OwnedFd, menu_key: MenuKey, finds_pastes: bool) -> Self {
         terminal.copy_settings_to(&master);
+        let mut pastes = finds_pastes.then(<(PasteFinder, ClipboardWrites)>::default);
+        if let Some((_, writes)) = pastes.as_mut().filter(|_| terminal.has_bypass()) {
+            writes.forgeable = Forgeable::DropsAndKeys;
+        }
         Self {
             wanted: terminal.is_interactive(),
             terminal,
@@ -74,7 +78,7 @@ impl Relay {
             to_user: Vec::new(),
             screen: Screen::default(),
             keyboard: Keyboard::new(menu_key),
-            pastes: finds_pastes.then(Default::default),
+            pastes,
             is_covered: false,
             prompt: None,
             aside: Vec::new(),
@@ -347,10 +351,10 @@ impl Relay {
     }
 
     /// Moves whatever can be moved without waiting. Returns the keys that are the menu's.
-    /// `on_paste` hears of a paste before the app does, and whether the app may have chosen its text.
+    /// `on_paste` hears of a paste before the app does, and of what the app could have made up.
     pub fn pump(
         &mut self,
-        mut on_paste: impl FnMut(Paste<'_>, bool) -> Option<Vec<u8>>,
+        mut on_paste: impl FnMut(Paste<'_>, Forgeable) -> Option<Vec<u8>>,
     ) -> Vec<MenuInput> {
         let (now, mut for_menu) = (Instant::now(), Vec::new());
         if self.look_due().is_some_and(|due| due <= now) {
@@ -362,6 +366,9 @@ impl Relay {
         self.show_prompt();
         let mut keys = Vec::new();
         let takes_input = self.takes_input();
+        if let Some((finder, _)) = self.pastes.as_mut().filter(|_| !self.to_app.is_empty()) {
+            finder.note_backlog(now);
+        }
         self.keyboard.expire(now, &mut keys);
         let device = self.terminal.device.as_fd();
         let mut hung_up = is_ready(device, PollFlags::HUP);
@@ -389,9 +396,8 @@ impl Relay {
             let _ = write_some(&prompt.master, &mut std::mem::take(&mut keys));
         }
         match &mut self.pastes {
-            Some((finder, writes)) => finder.feed(&keys, now, &mut self.to_app, &mut |paste| {
-                on_paste(paste, writes.has_written_path)
-            }),
+            Some((finder, writes)) => finder
+                .feed(&keys, now, &mut self.to_app, &mut |paste| on_paste(paste, writes.forgeable)),
             None => self.to_app.append(&mut keys),
         }
         if let Some(master) = &self.master {

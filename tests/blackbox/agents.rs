@@ -188,7 +188,7 @@ impl Agent {
 
     /// It starts without asking, too. `attached` is on its screen once it has the image.
     #[track_caller]
-    fn assert_sends_a_pasted_image(&self, line: &str, ready: &str, attached: &str) {
+    fn paste_image(&self, line: &str, ready: &str, attached: &str) -> Tmux {
         let display = Display::x11(&self.world);
         display.copy(&self.world, "image/png", &BASE64_STANDARD.decode(IMAGE).unwrap());
         let tmux = self.start_screen(&display.assignments(), &format!("--paste {line}"), ready);
@@ -199,7 +199,13 @@ impl Agent {
 
         tmux.shows(ready);
         tmux.press(&["C-v"]).shows(attached);
-        tmux.enter("look");
+        tmux
+    }
+
+    #[track_caller]
+    fn assert_sends_a_pasted_image(&self, line: &str, ready: &str, attached: &str) {
+        let tmux = self.paste_image(line, ready, attached);
+        tmux.enter(" look");
         tmux.until("the image is sent", || {
             let mut requests = self.provider.server.requests().into_iter();
             requests.any(|request| String::from_utf8_lossy(&request.body).contains(&IMAGE[..24]))
@@ -251,7 +257,7 @@ fn opencode_is_fetched_and_uses_a_key_that_it_cannot_read() {
     let opencode = Agent::fetch(OPENCODE);
     opencode.assert_uses_its_key_unseen();
     opencode.assert_sends_a_pasted_image("opencode", "Ask anything", "[Image 1]");
-    opencode.assert_works_for_an_editor();
+    opencode.with_model_in(".config/opencode/opencode.json", Agent::assert_works_for_an_editor);
     opencode.assert_uses_a_gateway(CLAUDE.key, (GATEWAY.0, "https://gateway.test/v1"));
 }
 
@@ -291,7 +297,7 @@ fn gemini_is_fetched_and_uses_a_key_that_it_cannot_read() {
     gemini.assert_sends_a_pasted_image(
         "gemini --skip-trust -m gemini-2.5-pro",
         "Type your message",
-        "clipboard-",
+        "[Image",
     );
     gemini.world.host("$APPBOX override gemini --env GEMINI_MODEL=gemini-2.5-pro");
     gemini.assert_works_for_an_editor();

@@ -111,9 +111,11 @@ impl FetchRequest<'_> {
         if let Some(current) = current.filter(|current| current.version == version) {
             return Ok((current.clone(), None));
         }
-        let brings_interpreter = self.interpreter.is_some() && matches!(manager, Manager::Npm(_));
-        let fetched =
-            new.describe(source, version, manager.interpreter().filter(|_| !brings_interpreter))?;
+        let mut fetched = new.describe(source, version, manager.interpreter())?;
+        if let (Some(own), Manager::Npm(_)) = (&self.interpreter, manager) {
+            (fetched.interpreter, fetched.own_interpreter) =
+                (None, Some(own.needed.min_version.clone()));
+        }
         if let Some(lowest) = self.min_version.filter(|_| fetched.is_below(self.min_version)) {
             return Err(Failure::OfSource(format!(
                 "it has version {}, and the manifest needs {lowest} or later",

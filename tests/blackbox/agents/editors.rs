@@ -21,6 +21,15 @@ impl Agent {
         self.world.read("heard").has("\"tool_call").has("end_turn").lacks("onHost");
     }
 
+    /// In an editor it starts with a model of its makers', whose host is closed, unless `settings` name another.
+    pub(super) fn with_model_in(&self, settings: &str, work: impl Fn(&Self)) {
+        let file = format!("~/.var/app/{}/{settings}", self.kind.name);
+        let file =
+            self.world.write(file, r#"{ "model": "openrouter/anthropic/claude-sonnet-4.5" }"#);
+        work(self);
+        std::fs::remove_file(file).unwrap();
+    }
+
     /// VS Code's panel speaks to claude in lines of JSON.
     #[track_caller]
     pub(super) fn assert_works_for_the_panel(&self) {

@@ -12,7 +12,9 @@ fn pi_is_fetched_with_a_newer_node_that_its_commands_do_not_get() {
     let pi = Agent::fetch(Kind { name: "pi", host: "openrouter.ai", key: OPENROUTER, one_shots });
     pi.assert_uses_its_key_unseen();
     pi.tool_call("node --version").has(&pi.world.host("node --version"));
-    pi.assert_sends_a_pasted_image("pi", "Pi can explain", ".png");
+    let screen = pi.paste_image("pi", "Pi can explain", ".png");
+    pi.world.host("$APPBOX enter pi sh -c 'cat /tmp/*.png'").has("PNG");
+    drop(screen);
 
     let models =
         format!(r#"{{ "providers": {{ "anthropic": {{ "baseUrl": "{}" }} }} }}"#, GATEWAY.1);
@@ -47,7 +49,7 @@ fn vibe_is_fetched_and_uses_a_key_that_it_cannot_read() {
     let path = format!("~/.local/bin:{}", program("python3.13").parent().unwrap().display());
     let vibe = Agent::install(World::with_git(), kind, &path, &["--fetch"]);
     vibe.assert_uses_its_key_unseen();
-    vibe.assert_sends_a_pasted_image("vibe", "Type /help", ".png");
+    vibe.assert_sends_a_pasted_image("vibe", "Type /help", "[Image #1]");
     vibe.assert_works_for_an_editor();
 }
 
@@ -96,9 +98,6 @@ fn kilo_is_fetched_and_uses_a_key_that_it_cannot_read() {
         Agent::fetch(Kind { name: "kilo", host: "openrouter.ai", key: OPENROUTER, one_shots });
     kilo.assert_uses_its_key_unseen();
     kilo.assert_starts_without_asking("kilo", "Ask anything");
-    let model = r#"{ "model": "openrouter/anthropic/claude-sonnet-4.5" }"#;
-    let settings = kilo.world.write("~/.var/app/kilo/.config/kilo/kilo.json", model);
-    kilo.assert_works_for_an_editor();
-    std::fs::remove_file(settings).unwrap();
+    kilo.with_model_in(".config/kilo/kilo.json", Agent::assert_works_for_an_editor);
     kilo.assert_uses_a_gateway(CLAUDE.key, (GATEWAY.0, V1_GATEWAY));
 }

@@ -166,8 +166,13 @@ fn a_dropped_file_can_be_read_however_the_terminal_spells_it_and_nothing_beside_
     session
         .after_pasting(&format!("{dir}/b.png '{inside}'"), "eval cat $pasted")
         .has("SECONDTHIRD");
-    for text in [format!("'{inside}'"), format!("{dir}/other.png is wrong"), "// a comment".into()]
-    {
+    for text in [
+        format!("'{inside}'"),
+        format!("{dir}/other.png is wrong"),
+        "// a comment".into(),
+        format!("{dir}/other.png # a remark"),
+        "/bin/sh".into(),
+    ] {
         session.after_pasting(&text, "echo \"[$pasted]\"").has(&format!("[{text}]"));
     }
     session.after(&format!("{dir}/other.png"), "cat /run/appbox-files/*/*").lacks("TOP-SECRET");
@@ -192,7 +197,33 @@ fn no_secret_directory_or_stray_symlink_is_given_nor_a_path_that_the_app_has_cop
     session.after_pasting(&world.text("~/shot.png"), look).has("PIXELS");
     session.after("", &copy("~/notes/plans"));
     session.after_pasting(&world.text("~/notes/plans"), look).lacks("TOP-SECRET");
-    session.0.send("exit\n").prompt().has("is hidden by").has("has put a path on your clipboard");
+    session.0.send("exit\n").prompt().has("is hidden by").has("no dropped file counts");
+}
+
+#[test]
+fn no_ctrl_v_counts_that_the_app_can_have_copied_or_kept_waiting() {
+    let world = world_with_clipboard();
+    let mut session = Session::start(&world, "DISPLAY=:none $BOX --paste --");
+    // More than a terminal holds, which the app reads only once the key is behind it.
+    session
+        .0
+        .send("@echo stalling; while ! test -e go; do sleep .01; done; head -c 30000 >/dev/null\n")
+        .expect("stalling");
+    session.0.send(&"a".repeat(30_000));
+    eventually("appbox has stopped reading", || session.0.has_unread_input());
+    session.0.send("\x16");
+    world.write("go", "");
+    session.0.expect("<done>");
+    session.after("", "wl-paste").has(REFUSED);
+    std::thread::sleep(Duration::from_millis(400));
+    session.after("\x16", "wl-paste").has("PIXELS");
+
+    for (script, pipe) in [(r"printf '\033]52;p;Fg==\a'", ""), (":", "| cat")] {
+        world.write("piped.sh", format!("DISPLAY=:none $BOX --paste -- \"$@\" {pipe}"));
+        let mut session = Session::start(&world, "sh piped.sh");
+        session.after("", script);
+        session.after("\x16", "wl-paste").has(REFUSED);
+    }
 }
 
 fn assert_works_on(world: &World, display: &Display) {

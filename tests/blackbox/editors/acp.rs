@@ -94,7 +94,7 @@ fn the_editor_runs_and_reads_nothing_however_the_call_is_spelled_or_batched() {
         .collect();
     assert_eq!(
         answers.join(" "),
-        r#"1:-32601 "two":-32601 3:-32601 4:-32601 5:-32601 6:-32601 7:-32601 8:-32601 9:-32601+null:-32600 11:-32600 null:-32700"#
+        r#"1:-32601 "two":-32601 3:-32601 4:-32601 5:-32601 6:-32601 7:-32601 8:-32601 9:-32601+null:-32600 11:-32600 12:-32700"#
     );
     talk.log.has("appbox: from exec: `terminal/create` is not passed").has("exec: Starting up");
 }
@@ -200,13 +200,15 @@ fn the_keys_of_the_editors_mcp_servers_stay_outside_and_that_is_said() {
     let servers = json!([
         plain,
         { "name": "forge", "command": "tool", "args": [], "env": variables },
-        { "name": "web", "type": "http", "url": "https://a.test/mcp", "headers": [{ "name": "Authorization", "value": "TOP-SECRET" }] },
+        { "name": "web", "type": "http", "url": "https://a.test/mcp", "headers": [{ "name": "Authorization", "value": "TOP-SECRET" }, { "name": "Cookie", "value": "TOP-SECRET" }] },
         { "name": "argued", "command": "tool", "args": ["--token", "TOP-SECRET-1"] },
         { "name": "queried", "type": "sse", "url": "https://a.test/?key=TOP-SECRET" },
         { "name": "inner", "type": "acp", "id": "x" },
     ]);
     let open = call(1, "session/new", json!({ "cwd": world.text(""), "mcpServers": servers }));
-    let talk = talk(&world, world.boxed(&["--acp"], AGENT), &[], &[open]);
+    let provider = call(2, "providers/set", json!({ "headers": { "X-Api-Key": "TOP-SECRET" } }));
+    let talk = talk(&world, world.boxed(&["--acp"], AGENT), &[], &[open, provider]);
+    assert_eq!((talk.agent_heard.len(), &talk.editor_heard[0]["id"]), (1, &json!(2)));
     let kept = &talk.agent_heard[0]["params"]["mcpServers"];
     assert_eq!(
         (kept.as_array().unwrap().len(), &kept[0], &kept[1]["env"]),
@@ -232,11 +234,19 @@ fn a_message_over_the_limits_is_refused_and_the_talk_goes_on() {
         update(format!("[{}0]", "0,".repeat(250_000))),
         update("[".repeat(200) + &"]".repeat(200)),
         large.clone(),
+        format!(r#"{{"id":7,"result":"{}"}}"#, "a".repeat(32 << 20)),
+        update(r#""cut \ud83d, whole \ud83d\ude00, text \\ud83d""#.into()),
+        "[INFO] listening".into(),
     ];
     let talk = talk(&world, world.boxed(&["--acp"], AGENT), &said, &[]);
-    assert!(talk.editor_heard == lines(&large));
+    assert!(talk.editor_heard[..1] == lines(&large));
+    assert_eq!(
+        (&talk.editor_heard[1]["id"], &talk.editor_heard[1]["error"]["code"]),
+        (&json!(7), &json!(-32600))
+    );
+    assert_eq!(talk.editor_heard[2]["params"], "cut \u{fffd}, whole 😀, text \\ud83d");
     assert_eq!(talk.agent_heard.len(), 3);
-    talk.log.has("32 MiB").has("recursion limit");
+    talk.log.has("32 MiB").has("recursion limit").has("exec: [INFO] listening");
 }
 
 #[test]
@@ -289,6 +299,10 @@ fn another_program_of_the_package_may_be_the_one_that_speaks_it() {
         .has("--acp");
     assert_eq!(world.host("demo -v"), "demo [-q -v]\n");
     assert_eq!(world.host("$APPBOX run --acp demo -v 2>&1"), "demo: demo-acp [-v]\n");
+    world
+        .host("$APPBOX run --command ~/venv/bin/demo-acp demo 2>&1")
+        .has("demo: demo-acp")
+        .has("--acp=false");
 }
 
 #[test]

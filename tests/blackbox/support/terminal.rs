@@ -69,6 +69,13 @@ impl Terminal {
         .unwrap();
     }
 
+    pub fn has_unread_input(&self) -> bool {
+        let flags = OpenptFlags::RDWR | OpenptFlags::NOCTTY | OpenptFlags::CLOEXEC;
+        rustix::io::ioctl_fionread(rustix::pty::ioctl_tiocgptpeer(&self.master, flags).unwrap())
+            .unwrap()
+            > 0
+    }
+
     pub fn modes(&self) -> String {
         format!("{:?}", rustix::termios::tcgetattr(&self.master).unwrap())
     }
