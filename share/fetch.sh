@@ -11,7 +11,7 @@
 #             Then run nothing of the package's. A second box, without the login, installs from the downloads.
 set -eu
 prefix=$TREE/$PART
-LOGGED_IN=
+export LOGGED_IN=
 [ "$STEP" != download ] || LOGGED_IN=yes
 scratch=$TREE/scratch
 mkdir -p "$scratch/tmp"

@@ -77,18 +77,21 @@ fn for_panel(
     is_named: bool,
 ) -> Result<String> {
     let panel = &knowledge.panel;
-    let mut fitting = agents.iter().filter(|agent| is_named || agent.program() == panel.program);
-    let Some(Agent(policy)) = fitting.next() else {
+    let is_fit =
+        |agent: &&Agent| agent.program() == panel.program || agent.0.app.as_str() == panel.program;
+    // A profile may have the program by another name, so the user's word counts.
+    let Some(Agent(policy)) = agents.iter().find(is_fit).or(agents.first().filter(|_| is_named))
+    else {
         return Err(Error::new(format!(
             "VS Code's panel runs {}, which is not installed",
             panel.program
         ))
         .hint(format!("appbox install {}", panel.program)));
     };
-    if agents.iter().all(|agent| agent.program() != panel.program) {
+    if !agents.iter().any(|agent| is_fit(&agent)) {
         output::notice(&format!(
-            "the panel works only with {}, which {} may not be",
-            panel.program, policy.app
+            "the panel works only if {} is {} by another name",
+            policy.app, panel.program
         ));
     }
     let wrapper = as_text(editors::write_wrapper(dirs, &policy.app)?)?;

@@ -263,18 +263,21 @@ pub fn program_in_words(
         (None, None) => Some(format!("to be fetched from {}", sources.join(", or else "))),
     };
     let interpreter = policy.interpreter.as_ref().map(|needed| {
-        let otherwise =
-            needed.package().map(|package| format!(", fetched from {package} if yours is older"));
-        format!(
-            "runs on {} {} or later{}",
-            needed.name,
-            needed.min_version,
-            otherwise.unwrap_or_default()
-        )
+        let whose = match needed.package() {
+            Some(_) if fetched.is_some_and(|it| it.own_interpreter.is_some()) => {
+                ", of which it has its own".into()
+            }
+            Some(package) => format!(", fetched from {package} if yours is older"),
+            None => String::new(),
+        };
+        format!("runs on {} {} or later{whose}", needed.name, needed.min_version)
     });
+    let lowest =
+        policy.min_version.as_ref().map(|lowest| format!("must be version {lowest} or later"));
     [words.join(" ")]
         .into_iter()
         .chain(whence)
+        .chain(lowest)
         .chain(interpreter)
         .map(|line| ("Program", line))
         .collect()

@@ -38,7 +38,12 @@ fn show(proposal: &Proposal<'_>) {
         record.program.as_deref(),
         record.fetched.as_ref(),
     );
-    lines.extend(proposal.passed_over.clone().map(|why| ("Program", format!("not yours: {why}"))));
+    lines.extend(
+        proposal
+            .passed_over
+            .clone()
+            .map(|why| ("Program", format!("the one on your PATH is passed over: {why}"))),
+    );
     lines.extend(proposal.machine.permissions(&proposal.policy));
     output::say(&format!("{}\n{}", info::title(&proposal.policy), output::topics(&lines)));
 }

@@ -170,10 +170,12 @@ fn accept_widening(
 
 fn change(old: &Installed, new: &Installed) -> String {
     let version = |app: &Installed| {
-        app.record
-            .fetched
-            .as_ref()
-            .map_or("the host's program".into(), |fetched| fetched.version.clone())
+        app.record.fetched.as_ref().map_or("the host's program".into(), |fetched| {
+            match fetched.own_interpreter {
+                Some(_) => format!("{} with its own interpreter", fetched.version),
+                None => fetched.version.clone(),
+            }
+        })
     };
     let program = (old.record.fetched != new.record.fetched)
         .then(|| format!("from {} to {}", version(old), version(new)));

@@ -7,3 +7,4 @@ mod removal;
 
 pub use self::proposal::{Proposal, program_in_rootfs};
 pub use self::removal::uninstall;
+pub use self::versions::shortfall_of_app;

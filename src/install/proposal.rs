@@ -126,15 +126,7 @@ impl<'a> Proposal<'a> {
             Err(_) if can_fetch => return Ok(None),
             found => found?,
         };
-        // A root filesystem brings its own programs, which the host's say nothing about.
-        if self.policy.rootfs.is_some() {
-            return Ok(Some(path));
-        }
-        let mut shortfall = self.old_interpreter()?;
-        if let (None, Some(lowest)) = (&shortfall, &self.policy.min_version) {
-            shortfall = versions::shortfall(self.machine, &self.policy, &path, lowest)?;
-        }
-        match shortfall {
+        match versions::shortfall_of_app(self.machine, &self.policy, &path, None)? {
             None => return Ok(Some(path)),
             Some(why) if can_fetch => self.passed_over = Some(why),
             Some(why) => {

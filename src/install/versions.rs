@@ -7,11 +7,12 @@ use crate::launch::HelperBox;
 use crate::machine::Machine;
 use crate::manifest::{Interpreter, Version};
 use crate::policy::Policy;
+use crate::store::Fetched;
 
 const TIME_LIMIT: &str = "30s";
 
 /// Why the host's `program` will not do, if so. It may be an agent, so it is asked in a box.
-pub fn shortfall(
+fn shortfall(
     machine: &Machine,
     policy: &Policy,
     program: &Path,
@@ -49,5 +50,22 @@ pub fn shortfall_of_interpreter(machine: &Machine, policy: &Policy) -> Result<Op
             "{name} is not on PATH, and {} needs {min_version} or later",
             policy.app
         ))),
+    }
+}
+
+/// The same for what an installed app has now: the host's `program`, or a `fetched` one.
+pub fn shortfall_of_app(
+    machine: &Machine,
+    policy: &Policy,
+    program: &Path,
+    fetched: Option<&Fetched>,
+) -> Result<Option<String>> {
+    // A root filesystem brings its own programs, which the host's say nothing about.
+    if policy.rootfs.is_some() || fetched.is_some_and(|it| it.interpreter.is_none()) {
+        return Ok(None);
+    }
+    match (shortfall_of_interpreter(machine, policy)?, &policy.min_version) {
+        (None, Some(lowest)) if fetched.is_none() => shortfall(machine, policy, program, lowest),
+        (shortfall, _) => Ok(shortfall),
     }
 }

@@ -6,7 +6,7 @@ use super::prepared::Launch;
 use crate::acp::{Filter, Role};
 use crate::error::{Context, Error, Result};
 use crate::facts::Facts;
-use crate::plan::{MaskKind, Plan};
+use crate::plan::Plan;
 use crate::sandbox::Streams;
 use crate::text::shown;
 
@@ -37,8 +37,7 @@ impl<'a> View<'a> {
             |why: &str| Error::new(format!("the session's directory {} {why}", shown(dir)));
         let real = dir.canonicalize().ok().filter(|real| dir.is_absolute() && real.is_dir());
         let real = real.ok_or_else(|| refuse("is not a directory's whole path"))?;
-        let mut masks = self.plan.masks.iter();
-        if masks.any(|mask| mask.how == MaskKind::Hidden && real.starts_with(&mask.path)) {
+        if self.plan.hides(&real) {
             return Err(refuse("is hidden from the box"));
         }
         let is_in_project = self.roots.iter().any(|root| real.starts_with(root));

@@ -117,6 +117,9 @@ pub fn forward_dropped(
     let (mut words, mut files, mut is_changed) = (Vec::new(), Vec::new(), false);
     for path in &dropped {
         let inside = match view.place_of(path) {
+            Some(inside) if plan.hides(&inside) => {
+                return Err(Error::new(format!("{} is hidden from the box", shown(path))));
+            }
             // It keeps its spelling, which may matter, as that of a virtualenv's Python does.
             Some(inside) if path.canonicalize().is_ok_and(|real| real == inside) => path.clone(),
             Some(inside) => inside,

@@ -4,13 +4,15 @@ use std::cell::LazyCell;
 use std::path::PathBuf;
 
 use super::prepared::Launch;
+use super::settings::Subject;
 use crate::error::Result;
 use crate::manifest::NetworkMode;
 use crate::names::AppName;
-use crate::policy::Origin;
+use crate::policy::{Origin, Policy};
 use crate::project::ExitAudit;
 use crate::proxy::Wanted;
 use crate::sandbox::{landlock_has_scopes, listening_ports};
+use crate::store::Installed;
 use crate::text::{shown, shown_word, some_of};
 
 const MAX_PATHS: usize = 20;
@@ -40,17 +42,38 @@ pub fn before(launch: &Launch) -> Vec<String> {
                 it.url.authority()
             )
         });
-    let filter = (launch.speaks_acp && launch.policy.acp.always.is_none())
-        .then(|| "going by its arguments, the app speaks ACP, so its output is filtered. If it doesn't: --acp=false".into());
     // A stored grant is also for the times when there is no display, or no agent.
     let desktop = &launch.facts.desktop;
     let missing = desktop.missing.iter().filter(|missing| missing.origin == Origin::Flags);
-    [no_project, passed_over, abstract_sockets, without_login, filter, desktop.trouble.clone()]
-        .into_iter()
-        .flatten()
-        .chain(missing.map(|missing| missing.value.clone()))
-        .chain(launch.facts.notices.iter().cloned())
-        .collect()
+    [
+        no_project,
+        passed_over,
+        abstract_sockets,
+        without_login,
+        of_acp(launch),
+        desktop.trouble.clone(),
+    ]
+    .into_iter()
+    .flatten()
+    .chain(missing.map(|missing| missing.value.clone()))
+    .chain(launch.facts.notices.iter().cloned())
+    .collect()
+}
+
+fn of_acp(launch: &Launch) -> Option<String> {
+    let (Policy { app, acp, .. }, true) = (&launch.policy, launch.speaks_acp) else { return None };
+    let is_unknown = |it: &Installed| {
+        it.manifest.layer.acp.is_none() && acp.arguments.is_empty() && acp.program.is_none()
+    };
+    match &launch.subject {
+        _ if acp.always.is_none() => {
+            Some("going by its arguments, the app speaks ACP, so its output is filtered. If it doesn't: --acp=false".into())
+        }
+        Subject::App(installed) if is_unknown(installed) => {
+            Some(format!("the manifest of {app} names no arguments for ACP, so it may not speak that; see docs/editors.md"))
+        }
+        _ => None,
+    }
 }
 
 pub fn of_taken_port(port: &u16) -> String {

@@ -88,17 +88,19 @@ impl<'a> Paster<'a> {
         let _ = Channel::from(client).send(&answer);
     }
 
-    fn read_clipboard(&mut self) -> Option<Image> {
-        let image = clipboard::read_image(&self.launch.machine);
-        image.unwrap_or_else(|error| {
-            self.notices.push(error.within("no image is pasted").to_string());
-            None
-        })
+    fn read_clipboard(&self) -> Result<Option<Image>> {
+        clipboard::read_image(&self.launch.machine)
+            .map_err(|error| error.within("no image is pasted"))
     }
 
     fn image_in_memory(&mut self) -> Answer {
         let step = "cannot pass the image on";
-        let image = self.read_clipboard().ok_or(Error::new("the clipboard has no image"))?;
+        let image = self.read_clipboard().map_err(|error| {
+            self.notices.push(error.to_string());
+            // The cause may name the user's files.
+            Error::new("appbox cannot read the clipboard, and has told the user why")
+        })?;
+        let image = image.ok_or(Error::new("the clipboard has no image"))?;
         let file =
             File::from(rustix::fs::memfd_create("image", MemfdFlags::CLOEXEC).context(step)?);
         file.write_all_at(&image.bytes, 0).context(step)?;
@@ -132,7 +134,7 @@ impl<'a> Paster<'a> {
 
     /// For an app that would read the display itself. Returns the image's path in the box.
     fn save_image(&mut self, handles: &Handles) -> Result<Option<Vec<u8>>> {
-        let Some(Image { format, bytes }) = self.read_clipboard() else { return Ok(None) };
+        let Some(Image { format, bytes }) = self.read_clipboard()? else { return Ok(None) };
         self.count(1)?;
         let path = format!("/tmp/pasted-{}-{}.{format}", std::process::id(), self.files_given);
         let save = || {

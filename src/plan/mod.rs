@@ -283,6 +283,10 @@ impl Plan {
         self.services.iter().any(|service| matches!(service.kind, ServiceKind::Paste))
     }
 
+    pub fn hides(&self, real: &Path) -> bool {
+        self.masks.iter().any(|mask| mask.how == MaskKind::Hidden && real.starts_with(&mask.path))
+    }
+
     /// The hidden paths below `root`, from there.
     pub fn hidden_in<'a>(&'a self, root: &'a Path) -> impl Iterator<Item = &'a Path> {
         let hidden = self

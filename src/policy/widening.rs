@@ -15,7 +15,13 @@ impl Policy {
         let (now, before) = (Permissions::of(self), Permissions::of(old));
         let mut lines: Vec<String> = Vec::new();
         lines.extend(now.granted.difference(&before.granted).map(ToString::to_string));
-        lines.extend(before.withheld.difference(&now.withheld).map(ToString::to_string));
+        // One that is always filtered, or never, has its line above or needs none.
+        let is_said = |it: &&Permission| match it {
+            Permission::SpeakAcpUnfiltered(_) => self.acp.always.is_some(),
+            _ => false,
+        };
+        let no_longer = before.withheld.difference(&now.withheld).filter(|it| !is_said(it));
+        lines.extend(no_longer.map(ToString::to_string));
         if is_suspect {
             lines.extend(now.settings.difference(&before.settings).map(ToString::to_string));
         }

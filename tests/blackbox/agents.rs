@@ -9,6 +9,7 @@ mod undo;
 mod working_day;
 
 use std::process::{Command, Stdio};
+use std::time::{Duration, Instant};
 
 use base64::prelude::*;
 
@@ -202,11 +203,26 @@ impl Agent {
         tmux
     }
 
+    /// It saves that in `dir`.
+    #[track_caller]
+    fn assert_takes_a_pasted_image(&self, line: &str, ready: &str, attached: &str, dir: &str) {
+        let (_screen, name) = (self.paste_image(line, ready, attached), self.kind.name);
+        self.world
+            .host(&format!("$APPBOX enter {name} sh -c 'cat {dir}/*.png'; $APPBOX kill {name}"))
+            .has("PNG");
+    }
+
     #[track_caller]
     fn assert_sends_a_pasted_image(&self, line: &str, ready: &str, attached: &str) {
         let tmux = self.paste_image(line, ready, attached);
         tmux.enter(" look");
+        let mut entered = Instant::now();
         tmux.until("the image is sent", || {
+            // codex takes an Enter that comes just after text for a part of it.
+            if entered.elapsed() > Duration::from_secs(1) {
+                entered = Instant::now();
+                tmux.press(&["Enter"]);
+            }
             let mut requests = self.provider.server.requests().into_iter();
             requests.any(|request| String::from_utf8_lossy(&request.body).contains(&IMAGE[..24]))
         });
@@ -272,7 +288,7 @@ fn codex_is_fetched_and_uses_a_key_that_it_cannot_read() {
     let config = "~/.var/app/codex/.codex/config.toml";
     codex.world.write(config, codex.world.read(config) + &trust);
     codex.shell("$APPBOX shell codex -c 'echo $CODEX_API_KEY | codex login --with-api-key'").ok();
-    codex.assert_sends_a_pasted_image("codex", "shortcuts", "[Image");
+    codex.assert_sends_a_pasted_image("codex", "for agents", "[Image");
 
     let mut older = codex.world.command("npm");
     older.args([
@@ -294,10 +310,12 @@ fn gemini_is_fetched_and_uses_a_key_that_it_cannot_read() {
     gemini.assert_uses_its_key_unseen();
     let choice = r#"{ "security": { "auth": { "selectedType": "gemini-api-key" } } }"#;
     gemini.world.write("~/.var/app/gemini/.gemini/settings.json", choice);
-    gemini.assert_sends_a_pasted_image(
-        "gemini --skip-trust -m gemini-2.5-pro",
+    // It then fails to read the file that it has saved, in a box or not.
+    gemini.assert_takes_a_pasted_image(
+        "gemini --skip-trust",
         "Type your message",
         "[Image",
+        "~/.gemini/tmp/*/images",
     );
     gemini.world.host("$APPBOX override gemini --env GEMINI_MODEL=gemini-2.5-pro");
     gemini.assert_works_for_an_editor();

@@ -73,10 +73,13 @@ pub fn run(dirs: &Dirs, args: &Args) -> Result<u8> {
         return output::bytes(apparmor::profile(&machine.own.executable).as_bytes()).map(|()| 0);
     }
 
+    // These start boxes, which cannot be done once the trial has a thread for its server.
+    let versions = setup::versions(&machine);
     let mut findings = trial::run(&machine);
     let box_works = findings.iter().all(|finding| finding.status != State::Failed);
     findings.extend(apparmor::finding(&machine, box_works));
     findings.extend(setup::check(&machine));
+    findings.extend(versions);
     let healthy = findings.iter().all(|finding| finding.status != State::Failed);
     if args.json {
         output::json(&json!({ "ok": healthy, "checks": findings }))?;

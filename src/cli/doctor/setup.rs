@@ -6,6 +6,7 @@ use crate::cli::info::Description;
 use crate::desktop::editors::{Knowledge, audit};
 use crate::desktop::{self, Reach, Shell};
 use crate::error::Result;
+use crate::install::shortfall_of_app;
 use crate::launch::{Request, Subject, Waiting, check_policy, prepare};
 use crate::machine::Machine;
 use crate::manifest::{Config, Layer, read_override};
@@ -64,6 +65,29 @@ fn tools(machine: &Machine) -> Vec<Finding> {
     } else {
         findings
     }
+}
+
+/// Of the programs and interpreters that have become too old for their apps.
+pub fn versions(machine: &Machine) -> Vec<Finding> {
+    let mut findings = Vec::new();
+    for name in Installed::names(&machine.dirs) {
+        // Another finding says what else is wrong with it.
+        let Ok(Description { policy, program: Some(program), fetched, .. }) =
+            Description::of(machine, &name)
+        else {
+            continue;
+        };
+        match shortfall_of_app(machine, &policy, &program, fetched.as_ref()) {
+            Ok(why) => {
+                findings.extend(why.map(|why| Finding::note(why, format!("appbox update {name}"))))
+            }
+            Err(error) => findings.push(Finding::note(
+                format!("{name}: its version was not checked: {}", error.message),
+                error.hint.unwrap_or_default(),
+            )),
+        }
+    }
+    findings
 }
 
 fn editors(machine: &Machine) -> Vec<Finding> {

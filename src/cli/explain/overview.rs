@@ -40,6 +40,11 @@ pub fn text(launch: &Launch) -> Result<String> {
     let permissions = machine.permissions(policy).into_iter();
     let is_shown = |topic: &str| ["Desktop", "Secrets", "Limits"].contains(&topic);
     lines.extend(permissions.filter(|(topic, _)| is_shown(topic)));
+    lines.extend(
+        launch
+            .speaks_acp
+            .then(|| ("Editor", "its standard streams go through the ACP filter".into())),
+    );
     let copies = facts.tool_settings.copies.iter().filter(|copy| !copy.text.is_empty());
     let copies: Vec<String> = copies.map(|copy| format!("~/{}", shown(&copy.path))).collect();
     lines.extend(

@@ -6,9 +6,9 @@ use std::path::{Path, PathBuf};
 use serde_json::Value;
 use walkdir::WalkDir;
 
-use super::panel::{Panel, wrapper_file};
+use super::panel::{Panel, Vscode, wrapper_file};
 use super::setting::Editor;
-use crate::desktop::shim::{Reach, reach, shim_file};
+use crate::desktop::shim::shim_file;
 use crate::error::{Error, Result};
 use crate::machine::Machine;
 use crate::manifest::{Document, Syntax};
@@ -16,15 +16,11 @@ use crate::policy::Policy;
 use crate::text::shown;
 use crate::tree;
 
-/// VS Code and its forks: the directory of each one's settings, and of its extensions in the home.
-const VSCODES: [(&str, &str); 5] = [
-    ("Code", ".vscode"),
-    ("Code - Insiders", ".vscode-insiders"),
-    ("Code - OSS", ".vscode-oss"),
-    ("VSCodium", ".vscode-oss"),
-    ("Cursor", ".cursor"),
-];
 const ZED_AS_FLATPAK: &str = "dev.zed.Zed/config/zed/settings.json";
+/// What these start is not on this machine, or not in its home.
+const REMOTE_STARTERS: [&str; 3] = ["docker", "podman", "ssh"];
+const UNBOXED: &str = "outside any box";
+const UNFILTERED: &str = "in its box, but with no filter, so the editor would run its commands";
 const MAX_NEOVIM_ENTRIES: usize = 2000;
 
 /// An installed app that an editor might start.
@@ -47,11 +43,21 @@ impl Agent {
             .any(|name| text.match_indices(&name.to_lowercase()).any(is_word))
     }
 
+    /// Whether a run with appbox's `flags` has the filter. `given` are the app's own arguments.
+    fn is_filtered(&self, flags: &[&str], given: Option<&[&str]>) -> bool {
+        match flags.iter().rfind(|flag| flag.starts_with("--acp")) {
+            Some(flag) => *flag != "--acp=false",
+            None => given.is_some_and(|given| {
+                self.0.acp.filters(&given.iter().map(OsString::from).collect::<Vec<_>>())
+            }),
+        }
+    }
+
     fn cure(&self, editor: Editor) -> String {
         let app = &self.0.app;
         match editor == Editor::Vscode || self.0.acp.is_spoken() {
             true => format!(
-                "use the setting that this prints instead: appbox editor {} {app}",
+                "give that file the setting that this prints: appbox editor {} {app}",
                 editor.name()
             ),
             false => {
@@ -71,8 +77,7 @@ pub fn audit(machine: &Machine, panel: &Panel, agents: &[Agent]) -> Vec<Error> {
         auditor.acp_servers(Editor::Jetbrains, &Editor::Jetbrains.settings_file(dirs)),
         Ok(auditor.neovim()),
     ];
-    outcomes
-        .extend(VSCODES.map(|(settings, extensions)| auditor.panel(panel, settings, extensions)));
+    outcomes.extend(Vscode::all(dirs, panel).iter().map(|vscode| auditor.panel(panel, vscode)));
     outcomes.into_iter().flat_map(|outcome| outcome.unwrap_or_else(|error| vec![error])).collect()
 }
 
@@ -100,9 +105,12 @@ impl Auditor<'_> {
             let arguments = server["args"].as_array().into_iter().flatten();
             let arguments: Vec<&str> = arguments.filter_map(Value::as_str).collect();
             let trouble = match server["command"].as_str() {
-                Some(command) => self.judge_command(command, &arguments),
+                Some(command) => {
+                    let flags = server["env"]["APPBOX_FLAGS"].as_str().unwrap_or_default();
+                    self.judge_command(command, flags, &arguments)
+                }
                 // The editor then downloads the agent of that name.
-                None => self.named_in(name).map(|agent| (agent, "outside any box")),
+                None => self.named_in(name).map(|agent| (agent, UNBOXED)),
             };
             findings.extend(trouble.map(|(agent, how)| {
                 let place = self.machine.dirs.short(file);
@@ -114,55 +122,55 @@ impl Auditor<'_> {
     }
 
     fn named_in(&self, text: &str) -> Option<&Agent> {
-        self.agents.iter().find(|agent| agent.is_named_in(text))
+        let named = self.agents.iter().filter(|agent| agent.is_named_in(text));
+        // An adapter is meant, rather than the agent that it is called after.
+        named.max_by_key(|agent| {
+            text.contains(agent.0.app.as_str()).then_some(agent.0.app.as_str().len())
+        })
     }
 
-    /// Returns the agent that it starts wrongly, and how.
-    fn judge_command(&self, command: &str, arguments: &[&str]) -> Option<(&Agent, &'static str)> {
-        let machine = self.machine;
-        let unfiltered = |agent, given: &[&str]| {
-            let Agent(policy): &Agent = agent;
-            let given: Vec<OsString> = given.iter().map(Into::into).collect();
-            (!policy.acp.filters(&given)).then_some((
-                agent,
-                "in its box, but with no filter, so the editor would run its commands",
-            ))
-        };
-        let real = self.locate(command);
-        if real.as_ref() == Some(&machine.own.executable) || Path::new(command).ends_with("appbox")
-        {
+    /// Returns the agent that it starts wrongly, and how. `flags` are those of `APPBOX_FLAGS`.
+    fn judge_command(
+        &self,
+        command: &str,
+        flags: &str,
+        arguments: &[&str],
+    ) -> Option<(&Agent, &'static str)> {
+        let (machine, real) = (self.machine, self.locate(command));
+        let program = command.rsplit('/').next().unwrap_or_default();
+        let flags: Vec<&str> = flags.split_whitespace().collect();
+        if real.as_ref() == Some(&machine.own.executable) || program == "appbox" {
             let (at, agent) = arguments.iter().enumerate().find_map(|(at, word)| {
                 Some((at, self.agents.iter().find(|agent| agent.0.app.as_str() == *word)?))
             })?;
-            return match arguments[..at].iter().rfind(|flag| flag.starts_with("--acp")) {
-                Some(&"--acp" | &"--acp=true") => None,
-                Some(_) => Some((agent, "in its box, but with the filter turned off")),
-                None => unfiltered(agent, &arguments[at + 1..]),
-            };
+            // A one-shot box has no manifest whose arguments would count.
+            let given = (arguments[0] == "run").then(|| &arguments[at + 1..]);
+            let flags = [&flags, &arguments[..at]].concat();
+            return (!agent.is_filtered(&flags, given)).then_some((agent, UNFILTERED));
         }
         let is_shim = |agent: &&Agent| {
             real.is_some() && shim_file(&machine.dirs, &agent.0.app).canonicalize().ok() == real
         };
         if let Some(agent) = self.agents.iter().find(is_shim) {
-            let has_rival = !command.contains('/')
-                && matches!(reach(machine, &agent.0.app), Reach::Shim)
-                && machine.programs_named(command.as_ref()).next().is_some();
-            return match has_rival {
-                true => {
-                    Some((agent, "outside any box, unless the editor's PATH has the shim first"))
-                }
-                false => unfiltered(agent, arguments),
-            };
+            if !command.contains('/') && machine.programs_named(command.as_ref()).next().is_some() {
+                return Some((
+                    agent,
+                    "outside any box, unless the editor's PATH has the shim first",
+                ));
+            }
+            return (!agent.is_filtered(&flags, Some(arguments))).then_some((agent, UNFILTERED));
+        }
+        if REMOTE_STARTERS.contains(&program) {
+            return None;
         }
         // A model's name is no agent's, and nor is the user's own.
         let home = machine.dirs.home.to_string_lossy();
         let before = [""].iter().chain(arguments);
         let others =
             arguments.iter().zip(before).filter(|(_, before)| !["-m", "--model"].contains(before));
-        let program = command.rsplit('/').next().unwrap_or_default();
         let mut words =
             [program].into_iter().chain(others.map(|(word, _)| word.trim_start_matches(&*home)));
-        words.find_map(|word| self.named_in(word)).map(|agent| (agent, "outside any box"))
+        words.find_map(|word| self.named_in(word)).map(|agent| (agent, UNBOXED))
     }
 
     fn locate(&self, command: &str) -> Option<PathBuf> {
@@ -174,41 +182,27 @@ impl Auditor<'_> {
         path.canonicalize().ok()
     }
 
-    fn panel(&self, panel: &Panel, settings: &str, extensions: &str) -> Result<Vec<Error>> {
+    fn panel(&self, panel: &Panel, vscode: &Vscode) -> Result<Vec<Error>> {
         let dirs = &self.machine.dirs;
-        let fitting: Vec<&Agent> =
-            self.agents.iter().filter(|it| it.program() == panel.program).collect();
-        let Some(agent) = fitting.first() else { return Ok(Vec::new()) };
-        let file = dirs.config.with_file_name(settings).join("User/settings.json");
-        let values = self.read_json(&file)?;
+        let Some(agent) = self.agents.iter().find(|it| it.program() == panel.program) else {
+            return Ok(Vec::new());
+        };
+        let values = self.read_json(&vscode.settings)?;
         let prefix = panel.setting.split_inclusive('.').next().unwrap_or_default();
         let has_settings =
             values.as_object().is_some_and(|all| all.keys().any(|key| key.starts_with(prefix)));
-        let mut installed = dirs
-            .home
-            .join(extensions)
-            .join("extensions")
-            .read_dir()
-            .into_iter()
-            .flatten()
-            .flatten();
-        // Two forks share a directory of extensions, so only VS Code itself counts without settings of its own.
-        let has_extension = (settings == VSCODES[0].0 || file.exists())
-            && installed.any(|it| {
-                it.file_name().to_string_lossy().to_lowercase().starts_with(&panel.extension)
-            });
         let wrapper = values[&panel.setting].as_str().and_then(|command| self.locate(command));
-        let is_ours = |it: &&Agent| {
+        let is_ours = |it: &Agent| {
             wrapper.is_some() && wrapper_file(dirs, &it.0.app).canonicalize().ok() == wrapper
         };
-        if !(has_settings || has_extension) || fitting.iter().any(is_ours) {
+        if !(has_settings || vscode.has_extension) || self.agents.iter().any(is_ours) {
             return Ok(Vec::new());
         }
         let what = format!(
-            "the panel of {settings} starts {} outside any box, since `{}` in {} is not appbox's wrapper",
+            "the panel starts {} {UNBOXED}, since `{}` in {} is not appbox's wrapper",
             agent.0.app,
             panel.setting,
-            dirs.short(&file)
+            dirs.short(&vscode.settings)
         );
         Ok(vec![Error::new(what).hint(agent.cure(Editor::Vscode))])
     }
@@ -231,17 +225,17 @@ impl Auditor<'_> {
             }
             let bytes = tree::read_trusted(entry.path()).ok().flatten().unwrap_or_default();
             let text = String::from_utf8_lossy(&bytes);
-            let code: String = text
-                .split_inclusive('\n')
-                .filter(|line| !line.trim_start().starts_with("--"))
-                .collect();
-            if !(code.contains("acp") || code.contains("codecompanion")) || code.contains("appbox")
-            {
+            let mut code: Vec<&str> =
+                text.lines().filter(|line| !line.trim_start().starts_with("--")).collect();
+            if !code.iter().any(|line| line.contains("acp") || line.contains("codecompanion")) {
                 continue;
             }
+            // Such lines are of appbox's own setting, or about a model.
+            code.retain(|line| !["appbox", "model"].iter().any(|it| line.contains(it)));
+            let code = code.join("\n");
             for agent in self.agents.iter().filter(|agent| agent.is_named_in(&code)) {
                 let what = format!(
-                    "{} names {} and not appbox, so Neovim may start it outside any box",
+                    "{} names {} on a line without appbox, so Neovim may start it outside any box",
                     dirs.short(entry.path()),
                     agent.0.app
                 );

@@ -69,8 +69,7 @@ fn lua_setting(plain_adapter: &str, appbox: &str, apps: &[AppName]) -> String {
             (lua_string(&format!("{app}_appbox")), arguments(app).map(lua_string).join(", "));
         adapters += &format!(
             r#"    [{name}] = function()
-      return require("codecompanion.adapters").extend("{plain_adapter}", {{
-        name = {name},
+      return require("codecompanion.adapters").extend("{plain_adapter}", {{ name = {name},
         formatted_name = "{app} (appbox)",
         commands = {{ default = {{ {appbox}, {words} }} }},
       }})

@@ -12,9 +12,7 @@ fn pi_is_fetched_with_a_newer_node_that_its_commands_do_not_get() {
     let pi = Agent::fetch(Kind { name: "pi", host: "openrouter.ai", key: OPENROUTER, one_shots });
     pi.assert_uses_its_key_unseen();
     pi.tool_call("node --version").has(&pi.world.host("node --version"));
-    let screen = pi.paste_image("pi", "Pi can explain", ".png");
-    pi.world.host("$APPBOX enter pi sh -c 'cat /tmp/*.png'").has("PNG");
-    drop(screen);
+    pi.assert_takes_a_pasted_image("pi", "Pi can explain", ".png", "/tmp");
 
     let models =
         format!(r#"{{ "providers": {{ "anthropic": {{ "baseUrl": "{}" }} }} }}"#, GATEWAY.1);

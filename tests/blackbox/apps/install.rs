@@ -254,7 +254,7 @@ fn search_finds_entries_by_name_summary_and_package() {
             .all(|name| names(&[]).contains(&name.to_string()))
     );
     assert_eq!(names(&["GOOGLE", "agent"]), ["gemini"]);
-    assert_eq!(names(&["pypi"]), ["aider"]);
+    assert_eq!(names(&["pypi"]), ["aider", "vibe"]);
     world.appbox(&["search", "charm"]).ok().stdout.has("crush").lacks("codex");
     world.appbox(&["search", "crsuh"]).ok().stderr.has("Did you mean `crush`?");
 }

@@ -60,6 +60,11 @@ fn an_older_interpreter_stops_an_install_that_cannot_fetch_one() {
         .has("put a newer lang");
     put_on_host(&world, "lang", "v24.0.0");
     install(&world, manifest).ok().stderr.has("runs on lang 22.19 or later").lacks("Fetching");
+    put_on_host(&world, "lang", "v20.0.0");
+    world
+        .host("PATH=$PATH:~/host $APPBOX doctor || true")
+        .has("is version 20.0.0")
+        .has("appbox update tool");
 }
 
 #[test]

@@ -182,14 +182,14 @@ fn a_dropped_file_can_be_read_however_the_terminal_spells_it_and_nothing_beside_
 #[test]
 fn no_secret_directory_or_stray_symlink_is_given_nor_a_path_that_the_app_has_copied() {
     let world = World::new();
-    for secret in ["~/.ssh/id_ed25519", "~/src/other/.env", "~/notes/plans"] {
+    for secret in ["~/.ssh/id_ed25519", "~/src/other/.env", ".env", "~/notes/plans"] {
         world.write(secret, "TOP-SECRET");
     }
     world.write("~/shot.png", "PIXELS");
     let mut session = Session::start(&world, "$BOX --paste --");
     session.after("", "ln -s ~/notes/plans shot.png");
     let look = "cat $pasted $pasted/* /run/appbox-files/*/*";
-    for path in ["~/.ssh/id_ed25519", "~/src/other/.env", "~/notes", "shot.png"] {
+    for path in ["~/.ssh/id_ed25519", "~/src/other/.env", ".env", "~/notes", "shot.png"] {
         session.after_pasting(&world.text(path), look).lacks("TOP-SECRET");
     }
     let copy = |text: &str| format!(r"printf '\033]52;c;%s\a' $(printf {text} | base64 -w0)");
@@ -197,7 +197,13 @@ fn no_secret_directory_or_stray_symlink_is_given_nor_a_path_that_the_app_has_cop
     session.after_pasting(&world.text("~/shot.png"), look).has("PIXELS");
     session.after("", &copy("~/notes/plans"));
     session.after_pasting(&world.text("~/notes/plans"), look).lacks("TOP-SECRET");
-    session.0.send("exit\n").prompt().has("is hidden by").has("no dropped file counts");
+    session
+        .0
+        .send("exit\n")
+        .prompt()
+        .has("is hidden by")
+        .has("shop/.env is hidden from the box")
+        .has("no dropped file counts");
 }
 
 #[test]

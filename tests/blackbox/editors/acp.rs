@@ -278,6 +278,11 @@ fn the_manifests_arguments_turn_the_filter_on_and_the_flag_adds_them() {
     world.host("$APPBOX override demo --reset");
     world.write("~/demo.toml", manifest.replace("acp_aliases", "# acp_aliases"));
     world.appbox(&["update", "demo"]).exits(1).stderr.has("unfiltered, given --old");
+    world.write("~/demo.toml", "name = \"demo\"\ncommand = [\"~/tools/demo\"]\nacp = true");
+    world.appbox(&["update", "demo"]).ok();
+    check("demo", "", true);
+    world.install("plain", "");
+    world.host("$APPBOX run --acp plain -c true 2>&1").has("names no arguments for ACP");
 }
 
 #[test]

@@ -88,6 +88,12 @@ fn doctor_names_each_server_that_misses_the_box_or_the_filter() {
         ("another", json!({ "command": "demolish", "args": ["--model", "claude-1"] })),
         ("direct", json!({ "command": world.text("~/tools/demo"), "args": ["--acp"] })),
         ("by npx", json!({ "command": "npx", "args": ["-y", "@makers/demo-cli@latest"] })),
+        ("remote", json!({ "command": "ssh", "args": ["demo", "agent"] })),
+        ("one-shot", json!({ "command": appbox, "args": ["exec", "demo", "--acp"] })),
+        (
+            "by variable",
+            json!({ "command": shim, "args": ["--acp"], "env": { "APPBOX_FLAGS": "--acp=false" } }),
+        ),
         ("claude-acp", json!({ "type": "registry" })),
         ("unknown flag", json!({ "command": shim, "args": ["--serve"] })),
         (
@@ -105,11 +111,13 @@ fn doctor_names_each_server_that_misses_the_box_or_the_filter() {
     for name in ["direct", "by npx"] {
         said.has(&format!("\"{name}\" in ~/.config/zed/settings.json starts demo outside any box"));
     }
-    said.has("starts claude outside")
-        .has("with no filter")
-        .has("filter turned off")
-        .has("appbox editor zed demo");
-    said.lacks("(appbox)").lacks("by shim").lacks("by name").lacks("another");
+    said.has("starts claude outside").has("appbox editor zed demo");
+    for name in ["unknown flag", "turned off", "by variable", "one-shot"] {
+        said.has(&format!(
+            "\"{name}\" in ~/.config/zed/settings.json starts demo in its box, but with no filter"
+        ));
+    }
+    said.lacks("remote").lacks("(appbox)").lacks("by shim").lacks("by name").lacks("another");
     warnings(&world, "~/.local/bin:~/tools").has("\"by name\"").has("unless the editor's PATH");
 
     world.write("~/.config/zed/settings.json", "{ oops");
@@ -140,6 +148,10 @@ fn doctor_names_the_panel_and_neovim_until_they_have_the_setting() {
 
     world.host(&format!("$APPBOX editor vscode > ~/.config/Code/User/settings.json; $APPBOX editor neovim > {plugin}"));
     said().lacks("any box");
+
+    world.host(&format!("echo 'other = {{ command = \"/opt/demo\" }}' >> {plugin}"));
+    world.write("~/.config/Code/User/profiles/1/settings.json", "{}");
+    said().has("ai.lua names demo").has("profiles/1/settings.json");
 }
 
 #[test]

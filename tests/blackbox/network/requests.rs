@@ -178,7 +178,7 @@ fn a_rule_that_could_not_mean_what_it_says_is_an_error() {
     ] {
         world.appbox(&["deny", "exec", rule]).fails(2, cause);
     }
-    world.appbox(&["override", "exec", "--secret", "KEY=api.test/v1"]).exits(2);
+    world.appbox(&["override", "exec", "--secret", "KEY=api.test/v1?a=b"]).exits(2);
     world.appbox(&["allow", "exec", "api.test"]).ok();
     world
         .appbox(&["allow", "exec", "get, head https://API.test/a/"])
