@@ -3,8 +3,7 @@
 use std::fmt;
 
 use serde::Deserializer;
-use serde::de::{MapAccess, Visitor};
-use serde_json::value::RawValue;
+use serde::de::{IgnoredAny, MapAccess, Visitor};
 use serde_json::{Map, Value, json};
 
 use crate::error::Error;
@@ -15,6 +14,7 @@ pub const MAX_LINE_BYTES: usize = 32 << 20;
 const MAX_VALUES: usize = 250_000;
 const MAX_BATCH: usize = 1000;
 const MAX_ID_BYTES: usize = 256;
+const MAX_ENVELOPE_BYTES: usize = 64 << 10;
 
 pub const PARSE_ERROR: i32 = -32700;
 pub const INVALID_REQUEST: i32 = -32600;
@@ -42,7 +42,6 @@ impl Refusal {
 }
 
 /// What becomes of a line.
-#[derive(Default)]
 pub struct Outcome {
     /// For the other side. It is written out anew, so that side reads just what was judged.
     pub passed: Option<Value>,
@@ -104,7 +103,7 @@ impl Outcome {
     }
 }
 
-/// What can be told of a message that cannot be parsed, from as much of it as can.
+/// What can be told of a message that cannot be parsed, from its start.
 #[derive(Default)]
 struct Envelope {
     id: Value,
@@ -114,7 +113,8 @@ struct Envelope {
 impl Envelope {
     fn of(line: &[u8]) -> Self {
         let mut envelope = Self::default();
-        let _ = serde_json::Deserializer::from_slice(line).deserialize_map(&mut envelope);
+        let start = &line[..line.len().min(MAX_ENVELOPE_BYTES)];
+        let _ = serde_json::Deserializer::from_slice(start).deserialize_map(&mut envelope);
         envelope
     }
 }
@@ -129,9 +129,10 @@ impl<'de> Visitor<'de> for &mut Envelope {
     fn visit_map<A: MapAccess<'de>>(self, mut members: A) -> Result<(), A::Error> {
         while let Some(name) = members.next_key::<String>()? {
             self.is_response |= name == "result" || name == "error";
-            let text = members.next_value::<&RawValue>()?.get();
-            if name == "id" && text.len() <= MAX_ID_BYTES {
-                self.id = serde_json::from_str(text).ok().filter(is_id).unwrap_or_default();
+            if name == "id" {
+                self.id = Some(members.next_value()?).filter(is_id).unwrap_or_default();
+            } else {
+                members.next_value::<IgnoredAny>()?;
             }
         }
         Ok(())

@@ -37,6 +37,7 @@ use self::runtime::RuntimeFacts;
 pub use self::shares::{FetchedTree, Share};
 pub use self::tool_settings::{Merge, SettingsCopy, ToolSettings};
 pub use self::tools::Wish;
+pub use self::tools::executable::needs_of;
 use self::tools::{ToolFinder, Toolchains, Tools};
 use crate::error::{Error, Result};
 use crate::machine::{

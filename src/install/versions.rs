@@ -3,6 +3,7 @@
 use std::path::Path;
 
 use crate::error::Result;
+use crate::facts::needs_of;
 use crate::launch::HelperBox;
 use crate::machine::Machine;
 use crate::manifest::{Interpreter, Version};
@@ -61,11 +62,24 @@ pub fn shortfall_of_app(
     fetched: Option<&Fetched>,
 ) -> Result<Option<String>> {
     // A root filesystem brings its own programs, which the host's say nothing about.
-    if policy.rootfs.is_some() || fetched.is_some_and(|it| it.interpreter.is_none()) {
+    if policy.rootfs.is_some() {
         return Ok(None);
     }
-    match (shortfall_of_interpreter(machine, policy)?, &policy.min_version) {
-        (None, Some(lowest)) if fetched.is_none() => shortfall(machine, policy, program, lowest),
-        (shortfall, _) => Ok(shortfall),
+    let runs_on = |needed: &Interpreter| match fetched {
+        Some(fetched) => fetched.interpreter.as_deref() == Some(needed.name.as_str()),
+        None => is_script_for(program, needed.name.as_str()),
+    };
+    if policy.interpreter.as_ref().is_some_and(runs_on)
+        && let Some(why) = shortfall_of_interpreter(machine, policy)?
+    {
+        return Ok(Some(why));
     }
+    let lowest = policy.min_version.as_ref().filter(|_| fetched.is_none());
+    lowest.map_or(Ok(None), |lowest| shortfall(machine, policy, program, lowest))
+}
+
+/// Any other program has an interpreter of its own, or none.
+fn is_script_for(program: &Path, interpreter: &str) -> bool {
+    let needs = program.canonicalize().ok().and_then(|real| needs_of(&real));
+    needs.and_then(|needs| needs.from_path).is_some_and(|name| name.as_os_str() == interpreter)
 }

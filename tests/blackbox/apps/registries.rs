@@ -88,6 +88,30 @@ fn npm_installs_the_users_tag() {
     world.appbox(&["update"]).ok().stderr.has("from 1.0.0 to 2.0.0");
 }
 
+#[test]
+#[ignore = "needs npm"]
+fn an_update_that_fails_does_not_fall_back_on_an_older_source() {
+    let world = World::new();
+    let mirror = mirror(&world);
+    world.write("~/.npmrc", format!("registry={}/npm/\ncafile=~/ca.pem\n", Releases::SITE));
+    let pinned = publish_on_npm(&world, &mirror, "1.0.0", "");
+    let broken = publish_on_npm(&world, &mirror, "3.0.0", "");
+    mirror.reply(" /npm/tool-3.0.0.tgz", Server::response("404 Not Found", "text/plain", ""));
+    publish_on_npm(&world, &mirror, "2.0.0", "");
+    let source = "[[source]]\nnpm = \"@makers/tool\"\n";
+    let sources = format!("{source}{source}version = \"1.0.0\"");
+    Releases::install(&world, &sources).ok().stderr.has("tool 2.0.0");
+
+    let listing = json!({ "name": "@makers/tool", "dist-tags": { "latest": "3.0.0" }, "versions": { "1.0.0": pinned, "3.0.0": broken } });
+    mirror.reply(
+        " /npm/@makers%2ftool",
+        Server::response("200 OK", "application/json", listing.to_string()),
+    );
+    world.appbox(&["update", "tool"]).fails(1, "404");
+    world.host("tool").has("2.0.0");
+    Releases::install(&world, &sources).arg("--fetch").ok().stderr.has("tool 1.0.0");
+}
+
 /// Makes `~/build/out` a wheel of `tool`, and returns the name that it must go by. Whenever its
 /// Python starts, it notes what it can find of a login.
 fn build_wheel(world: &World, version: &str) -> String {

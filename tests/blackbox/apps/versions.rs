@@ -50,7 +50,7 @@ fn an_older_program_on_the_host_is_asked_in_a_box_and_passed_over() {
 #[test]
 fn an_older_interpreter_stops_an_install_that_cannot_fetch_one() {
     let world = World::new();
-    put_on_host(&world, "tool", "1.0");
+    world.write_program("~/host/tool", "#!/usr/bin/env lang");
     let manifest =
         "[interpreter]\nname = \"lang\"\nmin_version = \"22.19\"\n[[source]]\nnpm = \"tool\"";
     install(&world, manifest).fails(1, "lang is not on PATH");
@@ -65,6 +65,8 @@ fn an_older_interpreter_stops_an_install_that_cannot_fetch_one() {
         .host("PATH=$PATH:~/host $APPBOX doctor || true")
         .has("is version 20.0.0")
         .has("appbox update tool");
+    put_on_host(&world, "tool", "with an interpreter of its own");
+    install(&world, manifest).ok().stderr.lacks("passed over");
 }
 
 #[test]
