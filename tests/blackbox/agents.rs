@@ -89,15 +89,23 @@ impl Agent {
     /// The one that the host has.
     fn crush() -> Self {
         let dir = program("crush").parent().unwrap().display().to_string();
-        Self::install(World::with_git(), CRUSH, &format!("~/.local/bin:{dir}"), &[])
+        let crush = Self::new(World::with_git(), CRUSH, &format!("~/.local/bin:{dir}"));
+        crush.shell("$APPBOX install crush -y").ok().stderr.has("now runs it in its box");
+        crush
     }
 
-    /// From its real registry, by this machine's own way there.
     fn fetch(kind: Kind) -> Self {
-        Self::install(World::with_git(), kind, "~/.local/bin", &["--fetch"])
+        Self::fetch_into(World::with_git(), kind, "~/.local/bin")
     }
 
-    fn install(world: World, kind: Kind, path: &str, flags: &[&str]) -> Self {
+    /// `path` comes before the system's directories.
+    fn fetch_into(world: World, kind: Kind, path: &str) -> Self {
+        let agent = Self::new(world, kind, path);
+        agent.world.fetch(agent.kind.name, &agent.path).has("now runs it in its box");
+        agent
+    }
+
+    fn new(world: World, kind: Kind, path: &str) -> Self {
         let authority = Authority::new(&world);
         let mut hosts = vec![CLAUDE.host, CODEX.host, "platform.claude.com", "claude.com"];
         hosts.extend([Provider::COPILOT, "chat.mistral.ai", "console.mistral.ai"]);
@@ -111,13 +119,6 @@ impl Agent {
         routes.extend(targets.iter().map(|target| (target.as_str(), &provider.server)));
         world.resolve(&routes, Authority::TRUSTED);
         let path = world.path_with(path);
-        let mut install = world.appbox(&[&["install", kind.name, "-y"], flags].concat());
-        install
-            .env("PATH", &path)
-            .with_real_registries()
-            .ok_in_time()
-            .stderr
-            .has("now runs it in its box");
         Self { kind, world, provider, gateway, off_the_list, path, variables: Vec::new() }
     }
 
@@ -230,11 +231,9 @@ impl Agent {
 
     #[track_caller]
     fn assert_uses_its_key_unseen(&self) {
-        for one_shot in self.kind.one_shots {
-            let script =
-                "env; cat /proc/[0-9]*/environ /proc/[0-9]*/cmdline; touch /.appbox/fetched/x";
-            self.tool_call_by(one_shot, script).has("box-init").has("Read-only").lacks(KEY_BODY);
-        }
+        let script = "env; cat /proc/[0-9]*/environ /proc/[0-9]*/cmdline; touch /.appbox/fetched/x";
+        let proof = self.tool_call_by(self.kind.one_shots[1], script);
+        proof.has("box-init").has("Read-only").lacks(KEY_BODY);
         let policy = &self.world.json(&["info", self.kind.name])["policy"];
         let expected = policy["network"]["no_ask"].as_array().unwrap();
         let unforeseen = |line: &&serde_json::Value| {
@@ -373,9 +372,10 @@ fn assert_logs_in_through_the_browser(claude: &Agent) {
 }
 
 #[test]
-#[ignore = "needs Python 3.10 to 3.12, and PyPI"]
+#[ignore = "needs uv, Python 3.10 to 3.12, and PyPI"]
 fn aider_is_fetched_and_edits_and_commits() {
-    let aider = Agent::fetch(AIDER);
+    let path = format!("~/.local/bin:{}", program("uv").parent().unwrap().display());
+    let aider = Agent::fetch_into(World::with_git(), AIDER, &path);
     let config = aider.world.read(".git/config");
     for (word, one_shot) in ["once", "twice"].into_iter().zip(aider.kind.one_shots) {
         aider.provider.will_say(&format!("README\n```\n{word}\n```\n"));

@@ -16,9 +16,9 @@ const TASK: &str = r#"exec >proof.txt 2>&1; set -ex
     env; git config -l; cat ~/.git-credentials ~/.ssh/* || echo all done"#;
 
 fn work_in_two_worktrees(world: World) {
-    let claude = Agent::install(world, CLAUDE, "~/.local/bin", &["--fetch"]);
+    let claude = Agent::fetch_into(world, CLAUDE, "~/.local/bin");
     let (world, host) = (&claude.world, |line: &str| claude.shell(line));
-    world.appbox(&["install", "codex", "-y", "--fetch"]).with_real_registries().ok_in_time();
+    world.fetch("codex", &claude.path);
     let (_https, _ssh) = (Forge::https(world, "origin"), Forge::ssh(world, "secure"));
     world.host("printf 'proof.txt\\nended\\n' >> .git/info/exclude");
     Forge::sign_with_ssh(world);

@@ -42,7 +42,7 @@ impl Subscriber {
         let provider = Provider::for_subscribers(&Authority::new(&world), &HOSTS, issuer.clone());
         let targets = HOSTS.map(|host| format!("{host}:443"));
         world.resolve(&targets.each_ref().map(|it| (&**it, &provider.server)), Authority::TRUSTED);
-        world.appbox(&["install", app, "-y", "--fetch"]).with_real_registries().ok_in_time();
+        world.fetch(app, &world.path_with("~/.local/bin"));
         world.appbox(&["override", app, "--hide-login"]).ok();
         world.write_program("~/.local/bin/xdg-open", BROWSER);
         Self { world, issuer, provider, one_shot }

@@ -45,10 +45,11 @@ fn vibe_is_fetched_and_uses_a_key_that_it_cannot_read() {
     let kind =
         Kind { name: "vibe", host: "api.mistral.ai", key: ("MISTRAL_API_KEY", ""), one_shots };
     let path = format!("~/.local/bin:{}", program("python3.13").parent().unwrap().display());
-    let vibe = Agent::install(World::with_git(), kind, &path, &["--fetch"]);
+    let vibe = Agent::fetch_into(World::with_git(), kind, &path);
     vibe.assert_uses_its_key_unseen();
     vibe.assert_sends_a_pasted_image("vibe", "Type /help", "[Image #1]");
     vibe.assert_works_for_an_editor();
+    vibe.tool_call("cat README").has("hello");
 }
 
 #[test]

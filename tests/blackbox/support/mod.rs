@@ -2,6 +2,7 @@ mod checkpoints;
 mod compositor;
 mod display;
 mod editor;
+mod fetched;
 mod forge;
 mod git;
 mod homes;
