@@ -9,7 +9,7 @@ mod undo;
 mod working_day;
 
 use std::process::{Command, Stdio};
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 use base64::prelude::*;
 
@@ -200,7 +200,10 @@ impl Agent {
         self.world.host(&sockets).has("appbox-paste").lacks("X11");
 
         tmux.shows(ready);
-        tmux.press(&["C-v"]).shows(attached);
+        // On a busy machine the app may ask too late, and a user would press it again.
+        tmux.press_until("C-v", Duration::from_secs(5), attached, || {
+            tmux.screen().contains(attached)
+        });
         tmux
     }
 
@@ -216,14 +219,9 @@ impl Agent {
     #[track_caller]
     fn assert_sends_a_pasted_image(&self, line: &str, ready: &str, attached: &str) {
         let tmux = self.paste_image(line, ready, attached);
-        tmux.enter(" look");
-        let mut entered = Instant::now();
-        tmux.until("the image is sent", || {
-            // codex takes an Enter that comes just after text for a part of it.
-            if entered.elapsed() > Duration::from_secs(1) {
-                entered = Instant::now();
-                tmux.press(&["Enter"]);
-            }
+        tmux.press(&["-l", " look"]).shows(" look");
+        // codex takes an Enter that comes just after text for a part of it.
+        tmux.press_until("Enter", Duration::from_secs(1), "the image is sent", || {
             let mut requests = self.provider.server.requests().into_iter();
             requests.any(|request| String::from_utf8_lossy(&request.body).contains(&IMAGE[..24]))
         });

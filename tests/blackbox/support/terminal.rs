@@ -3,6 +3,7 @@
 use std::fs::File;
 use std::io::Write;
 
+use rustix::event::{PollFd, PollFlags, Timespec, poll};
 use rustix::pty::OpenptFlags;
 use rustix::termios::{LocalModes, Winsize};
 
@@ -43,6 +44,18 @@ impl Terminal {
         self
     }
 
+    /// Types letters until no more are taken.
+    pub fn fill(&mut self) {
+        let pause = Timespec { tv_sec: 0, tv_nsec: 200_000_000 };
+        let has_room =
+            |master: &File| poll(&mut [PollFd::new(master, PollFlags::OUT)], Some(&pause)) == Ok(1);
+        rustix::io::ioctl_fionbio(&self.master, true).unwrap();
+        while has_room(&self.master) {
+            let _ = self.master.write(&[b'a'; 256]);
+        }
+        rustix::io::ioctl_fionbio(&self.master, false).unwrap();
+    }
+
     /// Types a line, and reads past its echo.
     #[track_caller]
     pub fn enter(&mut self, line: &str) -> &mut Self {
@@ -67,13 +80,6 @@ impl Terminal {
             Winsize { ws_row: rows, ws_col: columns, ws_xpixel: 0, ws_ypixel: 0 },
         )
         .unwrap();
-    }
-
-    pub fn has_unread_input(&self) -> bool {
-        let flags = OpenptFlags::RDWR | OpenptFlags::NOCTTY | OpenptFlags::CLOEXEC;
-        rustix::io::ioctl_fionread(rustix::pty::ioctl_tiocgptpeer(&self.master, flags).unwrap())
-            .unwrap()
-            > 0
     }
 
     pub fn modes(&self) -> String {

@@ -89,6 +89,26 @@ impl Tmux {
         }
     }
 
+    /// Presses `key`, and again after each `interval`.
+    #[track_caller]
+    pub fn press_until(
+        &self,
+        key: &str,
+        interval: Duration,
+        what: &str,
+        condition: impl Fn() -> bool,
+    ) {
+        let mut next = Instant::now();
+        self.until(what, || {
+            let is_met = condition();
+            if !is_met && next <= Instant::now() {
+                self.press(&[key]);
+                next = Instant::now() + interval;
+            }
+            is_met
+        });
+    }
+
     /// Answers appbox's menu with `key`, once it asks `question` and a person could have read that.
     #[track_caller]
     pub fn answer_in_menu(&self, question: &str, key: &str) {
