@@ -38,6 +38,8 @@ for _ in {1..10}; do
     time_it "appbox run" 30 "${quick[@]}" "$appbox run demo"
     time_it "appbox, by its shim" 30 "${quick[@]}" "$HOME/.local/bin/demo"
     time_it "appbox, with a secret" 30 "${quick[@]}" "$appbox run keyed"
+    time_it "appbox, with --paste" 30 "${quick[@]}" "$appbox run --paste demo"
+    time_it "appbox, with --acp" 30 "${quick[@]}" "$appbox run --acp demo"
     HOME=$lived_in PATH=$lived_in/bin:$PATH time_it "appbox, in a lived-in home" 30 "${quick[@]}" "$appbox run demo"
     time_it "appbox, starting the daemon" 10 "${quick[@]}" --prepare "$appbox daemon stop" "$appbox run demo"
     time_it "the recipe" 10 "${quick[@]}" "$bwrap sh bridge"
@@ -45,6 +47,7 @@ for _ in {1..10}; do
     time_it sandbox-runtime 3 --shell=none --warmup 1 "srt /bin/true"
 done
 compare "bubblewrap alone" "appbox run" "appbox, by its shim" "appbox, with a secret" \
+    "appbox, with --paste" "appbox, with --acp" \
     "appbox, in a lived-in home" "appbox, starting the daemon" "the recipe" firejail sandbox-runtime
 target "launch" "$(ms "appbox run") / $(ms "bubblewrap alone")" "<=" 1.15 "x bubblewrap alone"
 target "first launch" "$(ms "appbox, starting the daemon") / $(ms "the recipe")" "<=" 1.0 "x the recipe"
