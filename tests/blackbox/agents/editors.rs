@@ -21,7 +21,7 @@ impl Agent {
         self.world.read("heard").has("\"tool_call").has("end_turn").lacks("onHost");
     }
 
-    /// In an editor it starts with a model of its makers', whose host is closed, unless `settings` name another.
+    /// In an editor it makes no tool call with its default model, so `settings` name another.
     pub(super) fn with_model_in(&self, settings: &str, work: impl Fn(&Self)) {
         let file = format!("~/.var/app/{}/{settings}", self.kind.name);
         let file =
