@@ -93,7 +93,10 @@ with_python() {
     else
         "$python" -m pip --version >/dev/null || fail "this Python has neither venv nor pip; Debian calls the first python3-venv"
         "$python" -m venv --clear --without-pip "$prefix"
-        set -- "$python" -m pip --python "$prefix/bin/python"
+        # The virtualenv's Python runs the system's pip, and sees no other package of the system's.
+        mkdir /tmp/borrowed
+        ln -s "$("$python" -c 'import pip; print(pip.__path__[0])')" /tmp/borrowed/pip
+        set -- "$prefix/bin/python" /tmp/borrowed/pip
     fi
     # A virtualenv's pip may be older than the user's, and would ignore a setting that it doesn't know.
     known=$("$@" install --help)

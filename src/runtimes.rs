@@ -82,6 +82,7 @@ const GVISOR: Support = Support {
         "--network=host",
         "--ignore-cgroups",
         "--file-access=shared",
+        "--overlay2=none",
         "--host-uds=all",
         "--host-fifo=open",
         "run",

@@ -1,12 +1,14 @@
 //! What a box's own files in `/etc` take from the host's.
 
+use std::collections::BTreeMap;
 use std::fs::File;
 use std::io::Read;
 use std::net::IpAddr;
 use std::path::{Path, PathBuf};
 
 use super::rootfs::RootTree;
-use crate::machine::{read_real, resolve_existing};
+use super::ssh_includes;
+use crate::machine::{Machine, read_real, resolve_existing};
 use crate::manifest::{Config, NetworkMode};
 use crate::names::Host;
 use crate::policy::Policy;
@@ -28,6 +30,7 @@ pub struct HostEtc {
     pub resolver: Option<[Vec<u8>; 2]>,
     /// Where the box has the script that login shells read, and its content.
     pub profile: Option<(PathBuf, Vec<u8>)>,
+    pub ssh_includes: BTreeMap<PathBuf, Vec<u8>>,
 }
 
 pub struct Account {
@@ -38,11 +41,17 @@ pub struct Account {
 }
 
 impl HostEtc {
-    pub fn read(policy: &Policy, config: &Config, rootfs: Option<&RootTree>) -> Self {
+    pub fn read(
+        machine: &Machine,
+        policy: &Policy,
+        config: &Config,
+        rootfs: Option<&RootTree>,
+    ) -> Self {
         let mut etc = Self { profile: profile(rootfs), ..Self::default() };
         if rootfs.is_none() {
             etc.system_users = system_accounts("/etc/passwd");
             etc.system_groups = system_accounts("/etc/group");
+            etc.ssh_includes = ssh_includes::read(machine);
         }
         if policy.network.value == NetworkMode::Host {
             let read = |path: &str| std::fs::read(path).unwrap_or_default();

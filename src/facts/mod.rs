@@ -5,6 +5,7 @@ mod cache;
 mod case;
 mod registries;
 mod rootfs;
+mod ssh_includes;
 mod etc;
 mod shares;
 mod tools;
@@ -35,6 +36,7 @@ pub use self::registries::{Ecosystem, Evidence, Registries, Registry};
 pub use self::rootfs::{ROOTFS_PATH, RootParts, RootTree};
 use self::runtime::RuntimeFacts;
 pub use self::shares::{FetchedTree, Share};
+pub use self::ssh_includes::ssh_setting;
 pub use self::tool_settings::{Merge, SettingsCopy, ToolSettings};
 pub use self::tools::Wish;
 pub use self::tools::executable::needs_of;
@@ -200,7 +202,7 @@ impl Facts {
             tool_settings,
             terminfo: own_terminfo(machine),
             certificates,
-            etc: HostEtc::read(policy, config, rootfs.as_ref().map(|parts| &parts.tree)),
+            etc: HostEtc::read(machine, policy, config, rootfs.as_ref().map(|parts| &parts.tree)),
             project,
             no_project_because,
             added,
@@ -228,11 +230,7 @@ impl Facts {
         let mut finder = ToolFinder::new(machine, Vec::new());
         programs.iter().try_for_each(|program| finder.add_program(program))?;
         // Also if they are only the system's, which npm and pip would not otherwise consult.
-        let trust = |config: &Config| {
-            machine
-                .certificates(&config.proxy.ca_files, &[], &mut Vec::new())?
-                .map_or_else(|| Certificates::read(Vec::new()), Ok)
-        };
+        let trust = |config: &Config| machine.all_roots(&config.proxy.ca_files);
         let certificates =
             config.map(trust).transpose()?.filter(|trusted| !trusted.bundle.is_empty());
         let all = Toolchains::All {
@@ -280,12 +278,23 @@ impl Facts {
     }
 
     /// Returns what the box is to trust, if its CA for secrets must be added to [`Self::certificates`].
-    pub fn certificates_with_ca(&self, secrets: &PublicSecrets) -> Result<Option<Certificates>> {
+    pub fn certificates_with_ca(
+        &self,
+        policy: &Policy,
+        secrets: &PublicSecrets,
+    ) -> Result<Option<Certificates>> {
         let Some(ca) = &secrets.ca_certificate else { return Ok(None) };
         let mut trusted = match &self.certificates {
             Some(trusted) => trusted.clone(),
             None => Certificates::read(Vec::new())?,
         };
+        let is_plain = |host: &HostRule| {
+            let mut gateways = policy.gateways.iter().filter(|gateway| !gateway.url.is_secure);
+            host.allowed_ports() == [80] || gateways.any(|gateway| gateway.rule == *host)
+        };
+        if !self.hosts_to_intercept(policy).iter().all(is_plain) {
+            trusted.require_roots()?;
+        }
         trusted.add(ca);
         Ok(Some(trusted))
     }

@@ -238,7 +238,7 @@ impl Online {
         let ca_files = self.ca_files.iter().map(|file| UserPath::abbreviating(file, &dirs.home));
         config.proxy.ca_files.extend(ca_files);
         // In place of the user's own list, which may vouch for a name on this machine.
-        let is_private = |server: &&Target| matches!(server.host, names::Host::Address(address) if AddressClass::of(address) == AddressClass::Private);
+        let is_private = |server: &&Target| matches!(server.host, names::Host::Address(address) if AddressClass::of(address).is_private());
         let any = "*".parse::<HostRule>()?;
         let private = self.servers.iter().filter(is_private).map(HostRule::from);
         config.proxy.private_hosts = private.chain([any.clone()]).collect();

@@ -79,7 +79,7 @@ impl Trust {
         let (vault, secrets) = filled.unzip();
         let mut certificates = None;
         if let Some(secrets) = &secrets {
-            certificates = facts.certificates_with_ca(secrets)?;
+            certificates = facts.certificates_with_ca(policy, secrets)?;
             let mut copies = facts.tool_settings.copies.iter_mut();
             if let Some(npmrc) = copies.find(|copy| copy.path.as_os_str() == ".npmrc") {
                 npmrc.text += &secrets.npmrc;

@@ -12,11 +12,12 @@ use crate::error::{Context, Error, Result};
 use crate::names::UserPath;
 use crate::text::shown;
 
-/// Where Debian and Arch, Fedora, openSUSE and Alpine keep their roots. A box gets its bundle at the
-/// same path, which `rustls-native-certs` does not tell, and which must not move with `SSL_CERT_FILE`.
-const SYSTEM_BUNDLES: [&str; 4] = [
+/// Where Debian and Arch, old and new Fedora, openSUSE and Alpine keep their roots. A box gets its bundle at
+/// the same path, which `rustls-native-certs` does not tell, and which must not move with `SSL_CERT_FILE`.
+const SYSTEM_BUNDLES: [&str; 5] = [
     "/etc/ssl/certs/ca-certificates.crt",
     "/etc/pki/tls/certs/ca-bundle.crt",
+    "/etc/pki/ca-trust/extracted/pem/tls-ca-bundle.pem",
     "/etc/ssl/ca-bundle.pem",
     "/etc/ssl/cert.pem",
 ];
@@ -70,6 +71,12 @@ impl Machine {
             }
         }
         Ok(Some(trusted).filter(|trusted| !trusted.files.is_empty()))
+    }
+
+    /// As [`Self::certificates`], also if they are only the system's.
+    pub fn all_roots(&self, ca_files: &[UserPath]) -> Result<Certificates> {
+        let with_the_users = self.certificates(ca_files, &[], &mut Vec::new())?;
+        with_the_users.map_or_else(|| Certificates::read(Vec::new()), Ok)
     }
 
     fn add_certificates(&self, trusted: &mut Certificates, path: &Path) -> Result<()> {
@@ -135,6 +142,16 @@ impl Certificates {
             trusted.add_file(file)?;
         }
         Ok(trusted)
+    }
+
+    /// Without any root, the daemon could verify no server.
+    pub fn require_roots(&self) -> Result<()> {
+        if CertificateDer::pem_slice_iter(&self.bundle).flatten().next().is_some() {
+            return Ok(());
+        }
+        Err(Error::new("this machine has no root certificates, so no server can be verified").hint(
+            "install the package ca-certificates, or name your bundle in `ca_files` under [proxy] in config.toml",
+        ))
     }
 
     pub fn add_file(&mut self, real: PathBuf) -> Result<()> {

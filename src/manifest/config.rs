@@ -69,6 +69,8 @@ pub struct Proxy {
     pub no_proxy: Option<Vec<String>>,
     pub ca_files: Vec<UserPath>,
     pub private_hosts: Vec<HostRule>,
+    /// The user's name server answers with fake addresses, which may therefore be dialled.
+    pub fake_ip_dns: bool,
     pub resolve: BTreeMap<Target, Target>,
 }
 

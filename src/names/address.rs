@@ -8,6 +8,8 @@ pub enum AddressClass {
     Public,
     /// A site's own network, and ranges that the internet does not route.
     Private,
+    /// `198.18.0.0/15`. Some VPNs answer every name with such an address, and then go by the name.
+    FakeIp,
     /// Where cloud machines keep their credentials, among other things.
     LinkLocal,
     Loopback,
@@ -23,6 +25,10 @@ impl AddressClass {
         }
     }
 
+    pub fn is_private(self) -> bool {
+        matches!(self, Self::Private | Self::FakeIp)
+    }
+
     fn of_v4(address: Ipv4Addr) -> Self {
         match address.octets() {
             // Connecting to 0.0.0.0 reaches this machine.
@@ -30,9 +36,8 @@ impl AddressClass {
             // The last two are Alibaba's and Azure's instance services.
             [169, 254, ..] | [100, 100, 100, 200] | [168, 63, 129, 16] => Self::LinkLocal,
             [10, ..] | [172, 16..=31, ..] | [192, 168, ..] | [100, 64..=127, ..] => Self::Private,
-            [192, 0, 0 | 2, _] | [198, 18 | 19, ..] | [198, 51, 100, _] | [203, 0, 113, _] => {
-                Self::Private
-            }
+            [192, 0, 0 | 2, _] | [198, 51, 100, _] | [203, 0, 113, _] => Self::Private,
+            [198, 18 | 19, ..] => Self::FakeIp,
             [224..=255, ..] => Self::Unusable,
             _ => Self::Public,
         }
@@ -62,7 +67,7 @@ impl fmt::Display for AddressClass {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.write_str(match self {
             Self::Public => "public",
-            Self::Private => "private",
+            Self::Private | Self::FakeIp => "private",
             Self::LinkLocal => "link-local",
             Self::Loopback => "loopback",
             Self::Unusable => "reserved",

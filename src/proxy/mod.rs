@@ -20,4 +20,5 @@ pub mod checks;
 
 pub use self::client::{DaemonConnection, reload, status, stop};
 pub use self::protocol::{Files, Registration, Status, Traffic, Wanted};
+pub use self::refusal::cure_for_address;
 pub use self::routes::{Route, Routes};

@@ -20,7 +20,7 @@ use crate::policy::{ClosedHost, HostLayer};
 use crate::secrets::HostSecrets;
 use crate::secrets::oauth::TokenRequest;
 
-pub const VERSION: u32 = 7;
+pub const VERSION: u32 = 8;
 /// The first release's. Such a daemon cuts a box off if its override has a key that it doesn't know.
 pub const STRICT_VERSION: u32 = 2;
 

@@ -1,6 +1,6 @@
 //! Why a connection was not made, in words for the app and for the log.
 
-use crate::names::{AddressClass, AppName, EnvName, RequestLine, Target};
+use crate::names::{AddressClass, AppName, EnvName, Host, RequestLine, Target};
 use crate::policy::{ClosedHost, ListedRule, Origin};
 use crate::text::shown_word;
 
@@ -132,8 +132,9 @@ impl Refusal {
                 " To reach the host's own port, run outside the box: appbox override {app} --host-port {}",
                 target.port
             ),
-            Self::Address(AddressClass::Private | AddressClass::LinkLocal) => {
-                " To allow that, list it under private_hosts in appbox's config.toml.".into()
+            Self::Address(AddressClass::Unusable) => String::new(),
+            Self::Address(class) => {
+                format!(" To allow that, {}.", cure_for_address(target, *class))
             }
             Self::TooManyConnections(_) => {
                 " Close some, or raise connections_per_app in appbox's config.toml.".into()
@@ -151,5 +152,14 @@ impl Refusal {
         format!(
             "HTTP/1.1 {code} {reason}\r\nContent-Type: text/plain\r\nContent-Length: {length}\r\nConnection: close\r\n\r\n{body}"
         )
+    }
+}
+
+/// For an allowed host whose address may not be dialled.
+pub fn cure_for_address(target: &Target, class: AddressClass) -> &'static str {
+    if class == AddressClass::FakeIp && matches!(target.host, Host::Name(_)) {
+        "if your VPN gives every name an address in 198.18.0.0/15, set fake_ip_dns = true under [proxy] in appbox's config.toml"
+    } else {
+        "list it under private_hosts in appbox's config.toml"
     }
 }

@@ -14,6 +14,7 @@ use crate::policy::ListedRule;
 pub struct Routes {
     pub resolve: Vec<(Target, Target)>,
     pub private_hosts: Vec<HostRule>,
+    pub fake_ip_dns: bool,
     pub upstream: Option<Upstream>,
     pub no_proxy: Vec<String>,
 }
@@ -58,6 +59,7 @@ impl Routes {
         Ok(Self {
             resolve: config.proxy.resolve.clone().into_iter().collect(),
             private_hosts: config.proxy.private_hosts.clone(),
+            fake_ip_dns: config.proxy.fake_ip_dns,
             no_proxy: config.proxy.no_proxy.clone().unwrap_or_else(from_shell),
             upstream,
         })
@@ -102,7 +104,9 @@ impl Routes {
         let (mut allowed, mut refused) = (Vec::new(), None);
         for address in addresses {
             let class = match AddressClass::of(address) {
-                AddressClass::Public | AddressClass::Private if is_own(address) => {
+                AddressClass::Public | AddressClass::Private | AddressClass::FakeIp
+                    if is_own(address) =>
+                {
                     AddressClass::Loopback
                 }
                 class => class,
@@ -142,7 +146,11 @@ impl Routes {
             AddressClass::Unusable => false,
             // An address that the user typed into a rule is their own choice. A manifest's is not.
             _ if matches!(target.host, Host::Address(_)) && rule.origin.is_the_users() => true,
-            AddressClass::Private => listed.next().is_some(),
+            // A fake address by itself would lead to whichever name the VPN has given it to.
+            AddressClass::FakeIp if self.fake_ip_dns && matches!(target.host, Host::Name(_)) => {
+                true
+            }
+            AddressClass::Private | AddressClass::FakeIp => listed.next().is_some(),
             AddressClass::Loopback | AddressClass::LinkLocal => {
                 listed.any(|rule| rule.exact_host().is_some())
             }

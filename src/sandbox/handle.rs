@@ -12,6 +12,7 @@ use super::child::checklist::{self, Variables};
 use super::messages::{
     BuildRequest, ExecRequest, InitHandles, InitRequest, Mounted, Order, Report,
 };
+use super::mount::proc_atime_options;
 use super::network::BoxFds;
 use super::streams::Streams;
 use crate::error::{Context, Error, Result};
@@ -150,6 +151,11 @@ impl Sandbox {
         }
         if !printed.trim().is_empty() {
             error.message += &format!(": {}", shown_lines(printed.trim()));
+            if let Some((option, _)) = proc_atime_options().first() {
+                error.hint.get_or_insert(format!(
+                    "bubblewrap and an old gVisor cannot start where /proc is mounted `{option}`; use another runtime, or: sudo mount -o remount,atime,diratime,relatime /proc"
+                ));
+            }
         }
         error
     }

@@ -39,8 +39,8 @@ pub fn check(machine: &Machine) -> Vec<Finding> {
 fn settings(machine: &Machine) -> Result<Finding> {
     let config = Config::read(&machine.dirs.config_file())?;
     Routes::from_settings(&config, |name| std::env::var(name).ok())?;
-    machine.certificates(&config.proxy.ca_files, &[], &mut Vec::new())?;
     read_override(&machine.dirs.override_file(None))?;
+    machine.all_roots(&config.proxy.ca_files)?.require_roots()?;
     Ok(Finding::ok("your settings load"))
 }
 

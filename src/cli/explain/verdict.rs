@@ -11,7 +11,7 @@ use crate::manifest::NetworkMode;
 use crate::names::{RequestLine, Target};
 use crate::plan::{Access, Content, Mask, MaskKind};
 use crate::policy::{HostRules, Verdict};
-use crate::proxy::Route;
+use crate::proxy::{Route, cure_for_address};
 use crate::text::{shown, shown_word};
 
 #[derive(Serialize)]
@@ -84,7 +84,7 @@ pub fn on_host(launch: &Launch, target: &Target, request: Option<&RequestLine>) 
                 && let (allowed, Some(class)) = routes.look_up_and_sort(target, &rule)
                 && allowed.is_empty()
             {
-                let hint = "to allow that, list it under `private_hosts` in config.toml".into();
+                let hint = format!("to allow that, {}", cure_for_address(target, class));
                 let reason = format!("`{rule}`, from {}, names a {class} address", rule.origin);
                 return answer("denied", reason, Some(hint));
             }

@@ -5,7 +5,7 @@ use std::path::Path;
 
 use crate::credentials;
 use crate::error::{Context, Result};
-use crate::facts::Sources;
+use crate::facts::{Sources, ssh_setting};
 use crate::machine::{Machine, matching, read_real};
 use crate::text::{is_listed, shown};
 use crate::tree::SETTINGS_LIMIT;
@@ -57,9 +57,8 @@ impl Sifter<'_> {
             text.lines().map(str::trim).filter(|line| !line.is_empty() && !line.starts_with('#'))
         {
             let line = line.split(" #").next().unwrap_or(line);
-            let (keyword, value) = line.split_once([' ', '\t', '=']).unwrap_or((line, ""));
-            let (keyword, value) =
-                (keyword.to_lowercase(), value.trim_start_matches([' ', '\t', '=']));
+            let (keyword, value) = ssh_setting(line);
+            let keyword = keyword.to_lowercase();
             match (keyword.as_str(), &heading) {
                 ("match", _) if value.to_lowercase().contains("exec") => {
                     self.left_out.insert("match exec".into());

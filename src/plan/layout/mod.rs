@@ -136,6 +136,15 @@ impl Layout {
             let why = "so that login shells keep PATH";
             self.mask(path, MaskKind::Replaced(generated::PROFILE.into()), why);
         }
+        for (number, (path, content)) in inputs.facts.etc.ssh_includes.iter().enumerate() {
+            let staged = Path::new(STAGE).join(format!("etc/ssh-include-{number}"));
+            self.mask(path, MaskKind::Replaced(staged.clone()), "so that ssh accepts its owner");
+            self.add(
+                staged,
+                Content::File { content: content.clone(), executable: false },
+                "generated",
+            );
+        }
         if let Some(path) = inputs
             .run
             .certificates

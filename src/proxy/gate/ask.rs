@@ -21,7 +21,8 @@ const LOCAL_DOMAINS: [&str; 4] = ["internal", "invalid", "local", "localdomain"]
 pub fn is_asked_about(session: &Session, target: &Target) -> bool {
     let could_be_dialled = || match &target.host {
         Host::Address(address) => {
-            matches!(AddressClass::of(*address), AddressClass::Public | AddressClass::Private)
+            let class = AddressClass::of(*address);
+            class == AddressClass::Public || class.is_private()
         }
         host if host.is_loopback() => false,
         Host::Name(name) => {

@@ -17,6 +17,7 @@ use crate::plan::{Identity, Plan};
 use crate::sandbox::child::holder::{BUNDLE, CONSOLE, ROOT};
 use crate::sandbox::handle::{FirstProcess, Sandbox};
 use crate::sandbox::messages::{BuildRequest, Bundle, InitRequest};
+use crate::sandbox::mount::proc_atime_options;
 use crate::sandbox::network::BoxFds;
 
 pub struct Oci {
@@ -82,8 +83,12 @@ impl Backend for Oci {
 pub fn config(plan: &Plan, has_console: bool) -> Value {
     let has_host_files = plan.runtime.support().host_dev_and_proc;
     let devices = if has_host_files { "/dev" } else { "/dev/shm" };
+    let mut proc_options = vec!["nosuid", "nodev", "noexec"];
+    if has_host_files {
+        proc_options.extend(proc_atime_options().into_iter().map(|(name, _)| name));
+    }
     let mounts = [
-        json!({ "destination": "/proc", "type": "proc", "source": "proc", "options": ["nosuid", "nodev", "noexec"] }),
+        json!({ "destination": "/proc", "type": "proc", "source": "proc", "options": proc_options }),
         json!({ "destination": devices, "type": "bind", "source": format!("{ROOT}{devices}"), "options": ["rbind"] }),
     ];
     // The kernel lets the host's uid 0 write its settings without any capability.

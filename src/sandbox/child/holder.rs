@@ -18,8 +18,8 @@ use crate::error::{Context, Error, Result};
 use crate::ipc::Fd;
 use crate::ipc::channel::{self, Channel};
 use crate::sandbox::messages::{Bundle, Mounted, Report};
-use crate::sandbox::mount::build;
 use crate::sandbox::mount::masks::attach;
+use crate::sandbox::mount::{build, proc};
 use crate::sandbox::network;
 use crate::{process, tree};
 
@@ -69,13 +69,13 @@ pub fn run_runtime(
 
 fn write_bundle(root: &OwnedFd, config: &str) -> io::Result<()> {
     build::finish_root(root)?;
-    let plain = MountFlags::NOSUID | MountFlags::NODEV;
-    rustix::mount::mount("tmpfs", BUNDLE, "tmpfs", plain, c"mode=700")?;
+    let flags = MountFlags::NOSUID | MountFlags::NODEV;
+    rustix::mount::mount("tmpfs", BUNDLE, "tmpfs", flags, c"mode=700")?;
     std::fs::create_dir(ROOT)?;
     attach(root, File::open(ROOT)?)?;
     rustix::mount::mount_change(ROOT, MountPropagationFlags::SHARED | MountPropagationFlags::REC)?;
     // The runtime goes by the process ids that it is given.
-    rustix::mount::mount("proc", "/proc", "proc", plain | MountFlags::NOEXEC, None)?;
+    attach(&proc()?, File::open("/proc")?)?;
     std::fs::write(Path::new(BUNDLE).join("config.json"), config)
 }
 

@@ -12,7 +12,7 @@ use rustix::io::Errno;
 use rustix::mount::{MountAttrFlags, MountPropagationFlags, UnmountFlags};
 
 use super::copies::Copies;
-use super::filesystems::{overlay, tmpfs};
+use super::filesystems::{overlay, proc, tmpfs};
 use super::masks::{
     Handles, OpenMount, PLAIN, READ_ONLY, attach, copy_of, filesystem, mask_roots, pinned_roots,
 };
@@ -246,10 +246,7 @@ impl<'a> Builder<'a> {
                 let options = [("ptmxmode", "0666"), ("mode", "0620"), ("max", "256")];
                 self.put(mount, &filesystem("devpts", &options, DEVICES)?)?;
             }
-            Content::Processes if self.has_own_proc => {
-                let proc = filesystem("proc", &[], PLAIN | MountAttrFlags::MOUNT_ATTR_NOEXEC)?;
-                self.put(mount, &proc)?;
-            }
+            Content::Processes if self.has_own_proc => self.put(mount, &proc()?)?,
             Content::Directory | Content::Processes => {
                 self.places.ensure(&mount.path, FileType::Directory)?;
             }

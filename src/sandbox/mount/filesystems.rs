@@ -4,6 +4,7 @@ use std::os::fd::OwnedFd;
 use std::path::Path;
 
 use rustix::fs::{AtFlags, Mode, OFlags};
+use rustix::mount::MountAttrFlags;
 
 use super::masks::{PLAIN, READ_ONLY, attach, copy_of, filesystem};
 use crate::project::review::review_parts::{MASK, UPPER, WORK};
@@ -16,6 +17,30 @@ pub fn tmpfs(size: u64, mode: u32) -> rustix::io::Result<OwnedFd> {
     let (inodes, size, mode) =
         ((size / BYTES_PER_INODE).to_string(), size.to_string(), format!("{mode:o}"));
     filesystem("tmpfs", &[("size", &size), ("nr_inodes", &inodes), ("mode", &mode)], PLAIN)
+}
+
+pub fn proc() -> rustix::io::Result<OwnedFd> {
+    let mut flags = PLAIN | MountAttrFlags::MOUNT_ATTR_NOEXEC;
+    for (_, flag) in proc_atime_options() {
+        flags |= flag;
+    }
+    filesystem("proc", &[], flags)
+}
+
+/// How the host's `/proc` departs from `relatime`. The kernel refuses a new one that differs in this.
+pub fn proc_atime_options() -> Vec<(&'static str, MountAttrFlags)> {
+    let Ok(stat) = rustix::fs::statvfs("/proc") else { return Vec::new() };
+    let has = |flag| stat.f_flag.bits() & flag != 0;
+    let mut options = Vec::new();
+    if has(libc::ST_NOATIME) {
+        options.push(("noatime", MountAttrFlags::MOUNT_ATTR_NOATIME));
+    } else if !has(libc::ST_RELATIME) {
+        options.push(("strictatime", MountAttrFlags::MOUNT_ATTR_STRICTATIME));
+    }
+    if has(libc::ST_NODIRATIME) {
+        options.push(("nodiratime", MountAttrFlags::MOUNT_ATTR_NODIRATIME));
+    }
+    options
 }
 
 /// Paths that are `staged` are nobody else's to change, and there is no `/proc/self` to go through.

@@ -6,4 +6,4 @@ mod copies;
 mod mount_points;
 pub mod build;
 
-pub use self::filesystems::tmpfs;
+pub use self::filesystems::{proc, proc_atime_options, tmpfs};

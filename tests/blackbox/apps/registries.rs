@@ -196,6 +196,38 @@ fn pip_follows_a_mirror_with_a_login_and_a_wrong_python_is_named() {
     assert_login_unseen(&world);
 }
 
+/// As on Ubuntu 22.04 with python3-pip alone.
+#[test]
+#[ignore = "needs the system's python3 with venv, and PyPI"]
+fn pip_22_is_fetched_and_installs_without_venvs_own_pip() {
+    let world = World::new();
+    let old_pip = "python3 -m venv ~/venv; ~/venv/bin/pip install -q --target ~/old pip==22.0.4";
+    world.command("sh").args(["-ec", old_pip]).with_real_registries().ok_in_time();
+    // The system has the package too, which must not count as installed.
+    world.write(
+        "~/old/tool-2.0.dist-info/METADATA",
+        "Metadata-Version: 2.1\nName: tool\nVersion: 2.0\n",
+    );
+    let mirror = mirror(&world);
+    let wheel = build_wheel(&world, "2.0");
+    mirror.reply(&format!("/simple/tool/{wheel}"), built(&world, "application/zip"));
+    let listing = Server::response(
+        "200 OK",
+        "text/html",
+        format!("<!DOCTYPE html><a href='{wheel}'>{wheel}</a>"),
+    );
+    mirror.reply("/simple/tool/", listing);
+    world.write(
+        "~/.config/pip/pip.conf",
+        "[global]\nindex-url = https://releases.test/simple\ncert = ~/ca.pem\n",
+    );
+    Releases::install(&world, "[[source]]\npypi = \"tool\"");
+    let stage = "mount --bind ~/old /usr/lib/python3/dist-packages; mount -t tmpfs none /usr/lib/python3*/ensurepip
+        python3 -m pip --version; $APPBOX install -y ~/tool.toml; tool";
+    let path = format!("{}:/usr/bin:/bin", world.text("~/.local/bin"));
+    world.staged(stage).env("PATH", path).ok().stdout.has("pip 22.0.4").has("2.0 from a wheel");
+}
+
 #[test]
 #[ignore = "needs uv and the system's python3"]
 fn uv_follows_its_own_mirror() {

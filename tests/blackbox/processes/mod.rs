@@ -3,6 +3,7 @@
 mod boxes;
 mod cgroups;
 mod confinement;
+mod distributions;
 mod lifetime;
 mod limits;
 mod machines;

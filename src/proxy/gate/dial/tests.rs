@@ -141,6 +141,19 @@ async fn a_wildcard_vouches_for_private_addresses_and_an_exact_name_for_local_on
 }
 
 #[tokio::test]
+async fn a_vpns_fake_addresses_are_dialled_for_names_alone_and_open_no_other_address() {
+    let mut network = answering(&["10.0.0.1", "198.18.0.1", "198.19.0.7", "127.0.0.1"]);
+    network.own = Some(network.answers[1]);
+    let routes = Routes { fake_ip_dns: true, ..Routes::default() };
+    assert_eq!(
+        dialled(&network, &vouching("*"), "a.example", manifest()).await,
+        ["10.0.0.1", "198.19.0.7"]
+    );
+    assert_eq!(dialled(&network, &routes, "a.example", manifest()).await, ["198.19.0.7"]);
+    assert_eq!(dialled(&network, &routes, "198.19.0.7", manifest()).await, [""; 0]);
+}
+
+#[tokio::test]
 async fn a_private_literal_needs_the_users_own_word() {
     let (network, address) = (Recorder::default(), "192.168.1.5");
     assert_eq!(dialled(&network, &Routes::default(), address, manifest()).await, [""; 0]);
