@@ -1,16 +1,17 @@
 //! What must hold whatever bytes a parser is given, by the name of its fuzz target. A check panics
 //! if it doesn't.
 
-use crate::{acp, archive, facts, names, proxy, secrets, tty};
+use crate::{acp, archive, facts, names, project, proxy, secrets, tty};
 
 pub type Check = fn(&[u8]);
 
-pub const CHECKS: [(&str, Check); 9] = [
+pub const CHECKS: [(&str, Check); 10] = [
     ("archives", archive::checks::unpacking),
     ("sniffing", proxy::checks::sniffed),
     ("handshakes", proxy::checks::name_query_and_socks_request),
     ("urls", names::checks::host_and_url),
     ("project_files", facts::checks::git_files_and_program),
+    ("settings", project::checks::settings_file),
     ("secrets", proxy::checks::secret_in_request_and_reply),
     ("logins", secrets::oauth::checks::token_request_and_reply),
     ("terminal", tty::checks::output_and_input),

@@ -34,7 +34,7 @@ const BOOLEANS: [&str; 6] = ["true", "false", "yes", "no", "on", "off"];
 pub struct StandIn(Vec<(String, String)>);
 
 impl StandIn {
-    fn new(variables: Vec<(String, String)>, revealed: &[EnvName]) -> Self {
+    pub(super) fn new(variables: Vec<(String, String)>, revealed: &[EnvName]) -> Self {
         let keep_or_replace = |(name, value): (String, String)| {
             let is_revealed = revealed.iter().any(|other| other.as_str() == name);
             let usual = USUAL_VALUES
@@ -101,8 +101,11 @@ pub fn value_in(real: &Path, name: &EnvName) -> Option<String> {
 
 /// The error says why not, and quotes nothing. `real` has no symlinks.
 fn read(real: &Path) -> Result<Vec<(String, String)>, String> {
-    let bytes = read_real(real, SETTINGS_LIMIT).map_err(|error| error.to_string())?;
-    let text = Source::decode(String::new(), &bytes).map_err(|_| "it is not text")?.text;
+    parse(&read_real(real, SETTINGS_LIMIT).map_err(|error| error.to_string())?)
+}
+
+pub(super) fn parse(bytes: &[u8]) -> Result<Vec<(String, String)>, String> {
+    let text = Source::decode(String::new(), bytes).map_err(|_| "it is not text")?.text;
     let malformed = |line| format!("line {line} is not NAME=VALUE");
     // dotenvy, which reads an app's settings, would fill references in from appbox's own variables.
     let entries = dotenvor::parse_str(&text).map_err(|error| match error {

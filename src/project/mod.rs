@@ -21,6 +21,8 @@ mod scan;
 mod survey;
 mod worktree;
 pub mod checkpoints;
+#[cfg(any(test, fuzzing))]
+pub mod checks;
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::os::fd::OwnedFd;

@@ -30,7 +30,8 @@ pub fn without_tokens(path: &Path, text: &str) -> Option<String> {
         }
     }
     if is_yaml(path) {
-        let mut root = as_yaml(path, text)?;
+        // Lines in npm's syntax would load as one string, with their tokens in it.
+        let mut root = as_yaml(path, text).filter(|root| root.is_object() || root.is_null())?;
         take_tokens(&mut root);
         if as_yaml(path, &kept).as_ref() != Some(&root) {
             // JSON is YAML too.
