@@ -17,144 +17,181 @@ use crate::tree;
 /// It holds flags for a launch that a shim starts.
 const VARIABLE: &str = "APPBOX_FLAGS";
 
+// These are the headings in `--help`.
+const ALL: &str = "A whole box at once";
+const NETWORK: &str = "Network";
+const KEYS: &str = "Variables and secrets";
+const FILES: &str = "Files";
+const GIT: &str = "Committing, reviewing and undoing";
+const HOME: &str = "The app's home";
+const DESKTOP: &str = "Desktop and editors";
+const LIMITS: &str = "Limits";
+const RUNTIME: &str = "What runs, and on what";
+
 #[derive(clap::Args, Default, PartialEq)]
-#[command(next_help_heading = "Permissions (a value that starts with ! takes an entry away)")]
+#[command(
+    after_help = "A value that starts with ! takes an entry away, and =false turns a switch off."
+)]
 pub struct Flags {
     /// strict (only what the manifest asks for), or work (also packages, asking, commits, pushes, checkpoints and pasting)
-    #[arg(long, value_name = "NAME", overrides_with = "preset")]
+    #[arg(long, help_heading = ALL, value_name = "NAME", overrides_with = "preset")]
     preset: Option<String>,
+    /// Add the arguments with which the app stops asking for permission
+    #[arg(long, help_heading = ALL, overrides_with = "yolo")]
+    yolo: bool,
+
     /// Allow a host: example.com, *.example.com, example.com:22, 'GET example.com/docs/**', @llm or *
-    #[arg(long, value_name = "HOST")]
+    #[arg(long, help_heading = NETWORK, value_name = "HOST")]
     pub allow_host: Vec<String>,
     /// Deny a host, whatever allows it
-    #[arg(long, value_name = "HOST")]
+    #[arg(long, help_heading = NETWORK, value_name = "HOST")]
     pub deny_host: Vec<String>,
     /// Have a connection that no rule decides wait for your answer
-    #[arg(long, value_name = "BOOL", num_args = 0..=1, require_equals = true, default_missing_value = "true", hide_possible_values = true, overrides_with = "ask")]
+    #[arg(long, help_heading = NETWORK, switch = "ask")]
     ask: Option<bool>,
-    /// proxy (only allowed hosts), none, or host (everything, unfiltered)
-    #[arg(long, value_name = "MODE", overrides_with = "network")]
-    network: Option<String>,
     /// Make this machine's localhost:PORT reachable inside
-    #[arg(long, value_name = "PORT")]
+    #[arg(long, help_heading = NETWORK, value_name = "PORT")]
     host_port: Vec<String>,
     /// Serve the box's PORT on this machine's localhost
-    #[arg(long, value_name = "PORT")]
+    #[arg(long, help_heading = NETWORK, value_name = "PORT")]
     publish: Vec<String>,
-    /// Let the app read a file or directory
-    #[arg(long, value_name = "PATH")]
-    read: Vec<OsString>,
-    /// Let the app read and write a file or directory
-    #[arg(long, value_name = "PATH")]
-    write: Vec<OsString>,
-    /// Hide more of the project, in gitignore syntax
-    #[arg(long, value_name = "PATTERN")]
-    hide: Vec<String>,
-    /// Make more of the project read-only, in gitignore syntax
-    #[arg(long, value_name = "PATTERN")]
-    protect: Vec<String>,
-    /// Give the app another directory under the project's rules, with its secrets hidden
-    #[arg(long, value_name = "DIR")]
-    add_dir: Vec<OsString>,
-    /// What hidden dotenv files hold: empty (nothing), or standin (their names, with harmless values)
-    #[arg(long, value_name = "MODE", overrides_with = "dotenv")]
-    dotenv: Option<String>,
-    /// Keep this variable's real value in the stand-ins; implies --dotenv standin
-    #[arg(long, value_name = "NAME")]
-    reveal: Vec<String>,
+    /// proxy (only allowed hosts), none, or host (everything, unfiltered)
+    #[arg(long, help_heading = NETWORK, value_name = "MODE", overrides_with = "network")]
+    network: Option<String>,
+
     /// Pass a variable in, or set it
-    #[arg(long, value_name = "NAME[=VALUE]")]
+    #[arg(long, help_heading = KEYS, value_name = "NAME[=VALUE]")]
     env: Vec<String>,
     /// Let the app use the secret NAME at HOST, without closing its providers
-    #[arg(long, value_name = "NAME=HOST")]
+    #[arg(long, help_heading = KEYS, value_name = "NAME=HOST")]
     secret: Vec<String>,
-    /// Grant wayland, x11, audio, gpu or ssh-agent
-    #[arg(long, value_name = "SOCKET")]
-    socket: Vec<String>,
-    /// Let the app talk to NAME on the session bus
-    #[arg(long, value_name = "NAME")]
-    talk: Vec<String>,
-    /// Let the app open links to its allowed hosts in your browser
-    #[arg(long, value_name = "BOOL", num_args = 0..=1, require_equals = true, default_missing_value = "true", hide_possible_values = true, overrides_with = "open_urls")]
-    open_urls: Option<bool>,
-    /// Let in an image that you paste with Ctrl-V, and a file that you drop on the terminal
-    #[arg(long, value_name = "BOOL", num_args = 0..=1, require_equals = true, default_missing_value = "true", hide_possible_values = true, overrides_with = "paste")]
-    paste: Option<bool>,
-    /// Start the app for an editor's Agent Client Protocol, and keep the editor from acting for it
-    #[arg(long, value_name = "BOOL", num_args = 0..=1, require_equals = true, default_missing_value = "true", hide_possible_values = true, overrides_with = "acp")]
-    acp: Option<bool>,
-    /// Take a login's answer on this machine's localhost:PORT, if that is free
-    #[arg(long, value_name = "PORT")]
-    callback_port: Vec<String>,
-    /// read (.git is read-only), commit (only its commits come across), or write (it can plant hooks)
-    #[arg(long, value_name = "ACCESS", overrides_with = "git")]
-    git: Option<String>,
-    /// Have your own git fetch for the app, from the project's remotes; implies --git commit
-    #[arg(long, value_name = "BOOL", num_args = 0..=1, require_equals = true, default_missing_value = "true", hide_possible_values = true, overrides_with = "git_fetch")]
-    git_fetch: Option<bool>,
-    /// Have it push to the branches that match, such as 'agent/*'; implies --git-fetch
-    #[arg(long, value_name = "PATTERN")]
-    git_push: Vec<String>,
-    /// Have the app's commits and tags signed as yours would be; implies --git commit
-    #[arg(long, value_name = "BOOL", num_args = 0..=1, require_equals = true, default_missing_value = "true", hide_possible_values = true, overrides_with = "git_sign")]
-    git_sign: Option<bool>,
-    /// Run in a worktree of its own, on the branch agent/NAME, made if need be; implies --git commit
-    #[arg(long, value_name = "NAME", overrides_with = "worktree", conflicts_with = "no_project")]
-    worktree: Option<String>,
-    /// Leave the project as it is, and keep the app's changes for `diff` and `apply`
-    #[arg(long, value_name = "BOOL", num_args = 0..=1, require_equals = true, default_missing_value = "true", hide_possible_values = true, overrides_with = "review", conflicts_with = "no_project")]
-    review: Option<bool>,
-    /// Save the project before and during the run, for `changes` and `undo`, as yolo mode does
-    #[arg(long, value_name = "BOOL", num_args = 0..=1, require_equals = true, default_missing_value = "true", hide_possible_values = true, overrides_with = "checkpoint")]
-    checkpoint: Option<bool>,
-    /// Limit the box's memory, as in 4G; none lifts this or any other limit
-    #[arg(long, value_name = "SIZE", overrides_with = "memory")]
-    memory: Option<String>,
-    /// Limit its processes and threads, as in 2048
-    #[arg(long, value_name = "COUNT", overrides_with = "processes")]
-    processes: Option<String>,
-    /// Limit it to the time of so many processors, as in 1.5
-    #[arg(long, value_name = "COUNT", overrides_with = "cpus")]
-    cpus: Option<String>,
-    /// End it after this long, as in 2h, and exit with 124
-    #[arg(long, value_name = "TIME", overrides_with = "time")]
-    time: Option<String>,
-    /// persistent (one home for all projects), project (one for each), or tmpfs (as --ephemeral)
-    #[arg(long, value_name = "MODE", overrides_with_all = ["home", "ephemeral"])]
-    home: Option<String>,
-    /// Use an empty home that is gone when the app exits
-    #[arg(long, overrides_with = "ephemeral")]
-    ephemeral: bool,
+    /// What hidden dotenv files hold: empty (nothing), or standin (their names, with harmless values)
+    #[arg(long, help_heading = KEYS, value_name = "MODE", overrides_with = "dotenv")]
+    dotenv: Option<String>,
+    /// Keep this variable's real value in the stand-ins; implies --dotenv standin
+    #[arg(long, help_heading = KEYS, value_name = "NAME")]
+    reveal: Vec<String>,
     /// Keep the tokens of the app's login outside the box, and give it placeholders
-    #[arg(long, value_name = "BOOL", num_args = 0..=1, require_equals = true, default_missing_value = "true", hide_possible_values = true, overrides_with = "hide_login")]
+    #[arg(long, help_heading = KEYS, switch = "hide_login")]
     hide_login: Option<bool>,
-    /// Start a tmpfs home with copies of your settings for the app
-    #[arg(long, value_name = "BOOL", num_args = 0..=1, require_equals = true, default_missing_value = "true", hide_possible_values = true, overrides_with = "with_settings")]
-    with_settings: Option<bool>,
+
+    /// Let the app read a file or directory
+    #[arg(long, help_heading = FILES, value_name = "PATH")]
+    read: Vec<OsString>,
+    /// Let the app read and write a file or directory
+    #[arg(long, help_heading = FILES, value_name = "PATH")]
+    write: Vec<OsString>,
+    /// Give the app another directory under the project's rules, with its secrets hidden
+    #[arg(long, help_heading = FILES, value_name = "DIR")]
+    add_dir: Vec<OsString>,
+    /// Hide more of the project, in gitignore syntax
+    #[arg(long, help_heading = FILES, value_name = "PATTERN")]
+    hide: Vec<String>,
+    /// Make more of the project read-only, in gitignore syntax
+    #[arg(long, help_heading = FILES, value_name = "PATTERN")]
+    protect: Vec<String>,
     /// Use DIR as the project, instead of the work tree around the current directory
-    #[arg(long, value_name = "DIR", overrides_with_all = ["project", "no_project"])]
+    #[arg(long, help_heading = FILES, value_name = "DIR", overrides_with_all = ["project", "no_project"])]
     project: Option<OsString>,
     /// Run without a project
-    #[arg(long, overrides_with = "no_project")]
+    #[arg(long, help_heading = FILES, overrides_with = "no_project")]
     no_project: bool,
-    /// Let the app build sandboxes of its own
-    #[arg(long, value_name = "BOOL", num_args = 0..=1, require_equals = true, default_missing_value = "true", hide_possible_values = true, overrides_with = "nested")]
-    nested: Option<bool>,
     /// Give the app your toolchains and their settings, as is the default
-    #[arg(long, value_name = "BOOL", num_args = 0..=1, require_equals = true, default_missing_value = "true", hide_possible_values = true, overrides_with = "user_tools")]
+    #[arg(long, help_heading = FILES, switch = "user_tools")]
     user_tools: Option<bool>,
+
+    /// read (.git is read-only), commit (only its commits come across), or write (it can plant hooks)
+    #[arg(long, help_heading = GIT, value_name = "ACCESS", overrides_with = "git")]
+    git: Option<String>,
+    /// Have your own git fetch for the app, from the project's remotes; implies --git commit
+    #[arg(long, help_heading = GIT, switch = "git_fetch")]
+    git_fetch: Option<bool>,
+    /// Have it push to the branches that match, such as 'agent/*'; implies --git-fetch
+    #[arg(long, help_heading = GIT, value_name = "PATTERN")]
+    git_push: Vec<String>,
+    /// Have the app's commits and tags signed as yours would be; implies --git commit
+    #[arg(long, help_heading = GIT, switch = "git_sign")]
+    git_sign: Option<bool>,
+    /// Run in a worktree of its own, on the branch agent/NAME, made if need be; implies --git commit
+    #[arg(long, help_heading = GIT, value_name = "NAME", overrides_with = "worktree", conflicts_with = "no_project")]
+    worktree: Option<String>,
+    /// Save the project before and during the run, for `changes` and `undo`, as yolo mode does
+    #[arg(long, help_heading = GIT, switch = "checkpoint")]
+    checkpoint: Option<bool>,
+    /// Leave the project as it is, and keep the app's changes for `diff` and `apply`
+    #[arg(long, help_heading = GIT, switch = "review", conflicts_with = "no_project")]
+    review: Option<bool>,
+
+    /// persistent (one home for all projects), project (one for each), or tmpfs (as --ephemeral)
+    #[arg(long, help_heading = HOME, value_name = "MODE", overrides_with_all = ["home", "ephemeral"])]
+    home: Option<String>,
+    /// Use an empty home that is gone when the app exits
+    #[arg(long, help_heading = HOME, overrides_with = "ephemeral")]
+    ephemeral: bool,
+    /// Start a tmpfs home with copies of your settings for the app
+    #[arg(long, help_heading = HOME, switch = "with_settings")]
+    with_settings: Option<bool>,
+
+    /// Let in an image that you paste with Ctrl-V, and a file that you drop on the terminal
+    #[arg(long, help_heading = DESKTOP, switch = "paste")]
+    paste: Option<bool>,
+    /// Let the app open links to its allowed hosts in your browser
+    #[arg(long, help_heading = DESKTOP, switch = "open_urls")]
+    open_urls: Option<bool>,
+    /// Take a login's answer on this machine's localhost:PORT, if that is free
+    #[arg(long, help_heading = DESKTOP, value_name = "PORT")]
+    callback_port: Vec<String>,
+    /// Grant wayland, x11, audio, gpu or ssh-agent
+    #[arg(long, help_heading = DESKTOP, value_name = "SOCKET")]
+    socket: Vec<String>,
+    /// Let the app talk to NAME on the session bus
+    #[arg(long, help_heading = DESKTOP, value_name = "NAME")]
+    talk: Vec<String>,
+    /// Start the app for an editor's Agent Client Protocol, and keep the editor from acting for it
+    #[arg(long, help_heading = DESKTOP, switch = "acp")]
+    acp: Option<bool>,
+
+    /// Limit the box's memory, as in 4G; none lifts this or any other limit
+    #[arg(long, help_heading = LIMITS, value_name = "SIZE", overrides_with = "memory")]
+    memory: Option<String>,
+    /// Limit its processes and threads, as in 2048
+    #[arg(long, help_heading = LIMITS, value_name = "COUNT", overrides_with = "processes")]
+    processes: Option<String>,
+    /// Limit it to the time of so many processors, as in 1.5
+    #[arg(long, help_heading = LIMITS, value_name = "COUNT", overrides_with = "cpus")]
+    cpus: Option<String>,
+    /// End it after this long, as in 2h, and exit with 124
+    #[arg(long, help_heading = LIMITS, value_name = "TIME", overrides_with = "time")]
+    time: Option<String>,
+
     /// Run PROGRAM instead of the app's command
-    #[arg(long, value_name = "PROGRAM", overrides_with = "command")]
+    #[arg(long, help_heading = RUNTIME, value_name = "PROGRAM", overrides_with = "command")]
     command: Option<String>,
-    /// Add the arguments with which the app stops asking for permission
-    #[arg(long, overrides_with = "yolo")]
-    yolo: bool,
     /// native, bwrap, runc or gvisor
-    #[arg(long, overrides_with = "runtime")]
+    #[arg(long, help_heading = RUNTIME, overrides_with = "runtime")]
     runtime: Option<String>,
     /// An imported root filesystem, or host for this machine's system directories
-    #[arg(long, overrides_with = "rootfs")]
+    #[arg(long, help_heading = RUNTIME, overrides_with = "rootfs")]
     rootfs: Option<String>,
+    /// Let the app build sandboxes of its own
+    #[arg(long, help_heading = RUNTIME, switch = "nested")]
+    nested: Option<bool>,
+}
+
+trait Switch {
+    /// Makes the flag `id` one that `=false` turns off.
+    fn switch(self, id: &'static str) -> Self;
+}
+
+impl Switch for clap::Arg {
+    fn switch(self, id: &'static str) -> Self {
+        self.value_name("BOOL")
+            .num_args(0..=1)
+            .require_equals(true)
+            .default_missing_value("true")
+            .hide_possible_values(true)
+            .overrides_with(id)
+    }
 }
 
 /// The words of `APPBOX_FLAGS`. They are checked alone, so that an error can name the variable.

@@ -2,6 +2,7 @@
 
 mod output;
 mod flags;
+mod help;
 #[cfg(test)]
 mod manual;
 mod open_url;
@@ -52,7 +53,7 @@ mod rootfs;
 
 use std::ffi::OsString;
 
-use clap::{Parser, Subcommand};
+use clap::{CommandFactory, FromArgMatches, Parser, Subcommand};
 
 use crate::dirs::Dirs;
 use crate::error::{ErrorKind, Result};
@@ -73,40 +74,49 @@ exits with 124 when its time was up. Other commands exit with 0, with 1 on failu
 
 run, shell, exec and explain take flags from $APPBOX_FLAGS too, which so reach an app's shim.";
 
+// Their order makes the groups in `--help`: see `help.rs`.
 #[derive(Subcommand)]
 enum Command {
+    /// Look for apps in the catalogue
+    Search(search::Args),
+    /// Show an app's permissions and files
+    Info(info::Args),
     /// Show what an app may touch, then find or fetch it, and give it a home and a shim
     Install(install::Args),
+    /// Bring apps' manifests and fetched programs up to date, or go back
+    Update(update::Args),
+    /// List the installed apps, with their sizes and last use
+    List(list::Args),
+    /// Remove an app's shim, manifest and fetched program
+    Uninstall(uninstall::Args),
+    /// Validate a manifest
+    Check(check::Args),
     /// Run an installed app in its box
     Run(run::RunArgs),
     /// Start a shell with an app's permissions and home
     Shell(run::ShellArgs),
     /// Run a command in a box that keeps nothing and may reach no hosts
     Exec(run::ExecArgs),
-    /// Bring apps' manifests and fetched programs up to date, or go back
-    Update(update::Args),
-    /// Empty an app's home
-    Reset(reset::Args),
-    /// Remove an app's shim, manifest and fetched program
-    Uninstall(uninstall::Args),
-    /// List the installed apps, with their sizes and last use
-    List(list::Args),
-    /// Look for apps in the catalogue
-    Search(search::Args),
-    /// Show an app's permissions and files
-    Info(info::Args),
-    /// Validate a manifest
-    Check(check::Args),
-    /// Save a copy of an app's home, or list or delete such copies
-    Snapshot(snapshot::Args),
-    /// Put a snapshot in the place of an app's home, saving that first
-    Restore(restore::Args),
-    /// Write an app's manifest and home, without its login, to a file
-    Export(export::Args),
-    /// Install an app with its home from an export
-    Import(import::Args),
-    /// Copy an app's settings from your real home into its own
-    Adopt(adopt::Args),
+    /// List the running boxes, with their memory, CPU and listening ports
+    Ps(boxes::PsArgs),
+    /// Run a shell or a command in a running box, behind the same walls
+    Enter(boxes::EnterArgs),
+    /// End running boxes, by force if they take over two seconds
+    Kill(boxes::KillArgs),
+    /// List the hosts and ports that wait for your answer, or were just refused
+    Requests(requests::Args),
+    /// Let an app reach hosts; running boxes obey at once
+    Allow(allow::Args),
+    /// Keep an app from hosts; open connections are cut
+    Deny(allow::Args),
+    /// Make flags permanent, for one app or for all
+    Override(r#override::Args),
+    /// Manage the secrets that apps can use but not read
+    Secret(secret::Args),
+    /// Show the network log
+    Log(log::Args),
+    /// Show what a box would get from here, or why one path or host is in or out
+    Explain(explain::Args),
     /// Show what has changed in this project since a checkpoint, by default the start of the last run
     Changes(changes::Args),
     /// Put the project's files and index back as they were at that checkpoint
@@ -121,38 +131,30 @@ enum Command {
     Commits(commits::Args),
     /// Get the commits of a box that was killed, or the work, checkpoints and homes of a project that has moved
     Recover(recover::Args),
-    /// List the running boxes, with their memory, CPU and listening ports
-    Ps(boxes::PsArgs),
-    /// Run a shell or a command in a running box, behind the same walls
-    Enter(boxes::EnterArgs),
-    /// End running boxes, by force if they take over two seconds
-    Kill(boxes::KillArgs),
-    /// Make flags permanent, for one app or for all
-    Override(r#override::Args),
-    /// List the hosts and ports that wait for your answer, or were just refused
-    Requests(requests::Args),
-    /// Let an app reach hosts; running boxes obey at once
-    Allow(allow::Args),
-    /// Keep an app from hosts; open connections are cut
-    Deny(allow::Args),
-    /// Manage the secrets that apps can use but not read
-    Secret(secret::Args),
-    /// Manage root filesystems, which stand in for the host's system directories
-    Rootfs(rootfs::Args),
-    /// Show the network log
-    Log(log::Args),
-    /// Show what a box would get from here, or why one path or host is in or out
-    Explain(explain::Args),
+    /// Copy an app's settings from your real home into its own
+    Adopt(adopt::Args),
+    /// Empty an app's home
+    Reset(reset::Args),
+    /// Save a copy of an app's home, or list or delete such copies
+    Snapshot(snapshot::Args),
+    /// Put a snapshot in the place of an app's home, saving that first
+    Restore(restore::Args),
+    /// Write an app's manifest and home, without its login, to a file
+    Export(export::Args),
+    /// Install an app with its home from an export
+    Import(import::Args),
     /// Start a box, try its walls, and check the daemon, the shims, PATH and editors
     Doctor(doctor::Args),
-    /// Control the shared proxy, which otherwise starts and stops by itself
-    Daemon(daemon::Args),
-    /// Print the setting that makes an editor start an app in its box
-    Editor(editor::Args),
     /// Print shell code that puts the shims first on PATH
     ShellInit(shell_init::Args),
     /// Print shell code that completes commands, flags and the names of apps
     Completions(completions::Args),
+    /// Print the setting that makes an editor start an app in its box
+    Editor(editor::Args),
+    /// Manage root filesystems, which stand in for the host's system directories
+    Rootfs(rootfs::Args),
+    /// Control the shared proxy, which otherwise starts and stops by itself
+    Daemon(daemon::Args),
     #[command(hide = true)]
     Complete(completions::CompleteArgs),
     #[command(hide = true)]
@@ -210,7 +212,10 @@ pub fn main() -> u8 {
         if builds_box || name == "explain" {
             words.splice(2..2, flags::from_environment()?);
         }
-        let whole_parser = || Cli::try_parse_from(&words).map(|cli| cli.command);
+        let whole_parser = || {
+            let matches = help::grouped(Cli::command(), &words).try_get_matches_from(&words)?;
+            Cli::from_arg_matches(&matches).map(|cli| cli.command)
+        };
         match launch_alone(&words).map_or_else(whole_parser, Ok) {
             Ok(command) => dispatch(command, early).map(Ok),
             Err(error) => Ok(Err(error)),

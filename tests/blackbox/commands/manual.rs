@@ -15,6 +15,40 @@ fn each_promise_names_a_test_that_exists() {
 }
 
 #[test]
+fn help_has_each_command_and_flag_under_the_heading_of_its_task() {
+    let world = World::new();
+    let entries = |help: &str| -> Vec<(String, String)> {
+        let (mut heading, mut entries) = ("", Vec::new());
+        for line in help.lines() {
+            match line.strip_suffix(':') {
+                Some(title) if !line.starts_with(' ') => heading = title,
+                _ => entries
+                    .extend(line.split_whitespace().next().map(|it| (it.into(), heading.into()))),
+            }
+        }
+        entries
+    };
+    let commands = entries(&world.host("$APPBOX --help"));
+    for name in world.host("$APPBOX complete -- ''").lines().filter(|name| *name != "help") {
+        assert!(
+            commands.iter().any(|(first, heading)| first == name && !heading.is_empty()),
+            "{name}"
+        );
+    }
+    assert_eq!(entries(&world.appbox(&[]).exits(2).stderr), entries(&world.host("$APPBOX -h")));
+    let flags = entries(&world.host("$APPBOX run -h"));
+    for (entries, name, heading) in [
+        (&commands, "install", "Install apps"),
+        (&commands, "undo", "See, take or undo their work"),
+        (&commands, "daemon", "Set up this machine"),
+        (&flags, "--allow-host", "Network"),
+        (&flags, "--memory", "Limits"),
+    ] {
+        assert!(entries.contains(&(name.into(), heading.into())), "{name}");
+    }
+}
+
+#[test]
 fn the_example_manifest_and_config_load() {
     let world = World::new();
     let example =
