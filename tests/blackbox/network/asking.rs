@@ -28,7 +28,7 @@ fn a_connection_waits_by_every_way_in_and_nothing_is_dialled_until_it_is_allowed
         let mut running =
             world.boxed(&["--ask"], &format!("curl -sS {way} http://{host}/")).start();
         world.await_request(&format!("waiting {host}:80"));
-        assert_eq!(server.requests().len(), served);
+        assert_eq!(server.connections(), served);
         world.appbox(&["allow", "exec", host, "--once"]).ok();
         let outcome = running.finish();
         assert_eq!(outcome.stdout, "served");

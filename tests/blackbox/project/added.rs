@@ -15,7 +15,7 @@ fn with_neighbour() -> World {
 fn an_added_directory_is_writable_and_has_the_projects_masks() {
     let world = with_neighbour();
     let script = "cd ../other; cat lib.txt .env; echo new > made
-        for file in .git/config .vscode/tasks.json; do ! echo x >> $file; done; echo x > .mcp.json";
+        for file in .git/config .vscode/tasks.json; do echo x >> $file && echo changed $file; done; echo x > .mcp.json";
     world.boxed(&[], "cat ../other/lib.txt").fails(1, "No such file");
     let outcome = world.appbox(&["exec", "--add-dir", "../other", "sh", "-ec", script]).ok();
     assert_eq!((&*outcome.stdout, &*world.read("~/src/other/made")), ("library\n", "new\n"));
@@ -42,9 +42,10 @@ fn in_a_directory_around_the_project_the_projects_own_rules_still_hold() {
     let world = with_neighbour();
     world.write(".env", "KEY=revealed\n");
     let flags = ["--add-dir", "..", "--git", "commit", "--reveal", "KEY"];
-    let script = "set -e; cat .env ../other/.env; ! mv ../shop ../moved; ! touch ../other/.git/x; git commit -qm two --allow-empty";
+    let script = "cat .env ../other/.env; mv ../shop ../moved; touch ../other/.git/x; git commit -qm two --allow-empty";
     world.inside(&flags, script).has("KEY=revealed").lacks("SECRET");
     assert_eq!(world.host("git log -1 --format=%s"), "two\n");
+    assert!(!world.exists("../moved") && !world.exists("../other/.git/x"));
     world.boxed(&["--add-dir", ".."], "touch .git/x").fails(1, "Read-only");
     world.inside(&["--add-dir", "..", "--review"], "touch proposed");
     assert!(!world.exists("proposed"));

@@ -84,6 +84,9 @@ fn npmrc_keeps_its_settings_and_loses_its_tokens() {
         format!("{by_variable}@shop:registry=https://b.test/\r\nnodeLinker: pnp\nfixed\n")
     );
 
+    world.write("mistaken/.yarnrc.yml", "//b.test/:_authToken=SECRET\n");
+    assert_eq!(world.inside(&[], "cat mistaken/.yarnrc.yml"), "");
+
     world.host("git add .npmrc; git commit -qm token");
     world.inside(&["--git", "commit"], "echo more >> README; git commit -qam more");
     world.host("git log -1 --format=%s; git show HEAD:.npmrc").has("more").has("SECRET");

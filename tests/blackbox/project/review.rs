@@ -1,7 +1,8 @@
 //! `--review`: changes wait in a layer until the user applies them.
 
-use rustix::process::Signal;
+use rustix::process::{Pid, Signal, kill_process};
 
+use super::watching::watcher_of;
 use crate::support::*;
 
 const REVIEW: &[&str] = &["--review"];
@@ -197,13 +198,14 @@ fn hidden_files_stay_hidden_with_no_window_when_the_host_saves_them() {
         world.write(file, "SECRET");
     }
     let mut live = world.live(REVIEW);
-    // With the supervisor stopped, nothing could put a mask back.
-    live.0.signal(Signal::STOP);
+    // With the watcher stopped, nothing could put a mask back.
+    let watcher = Pid::from_raw(watcher_of(&live)).unwrap();
+    kill_process(watcher, Signal::STOP).unwrap();
     world.host("cd a; echo SECRET > new; mv new .env; mv .secrets ~/old; cp -r ~/old .secrets; mv ~/old/key ~/old/.env; cd ..; mv a ~/before; cp -r ~/before a");
     let seen =
         live.ask("cat a/.env a/.secrets/key; ls -A a a/.secrets; echo x > a/.env; mv a b; rm -r a");
     seen.has(".env").lacks("SECRET");
-    live.0.signal(Signal::CONT);
+    kill_process(watcher, Signal::CONT).unwrap();
     live.0.finish();
     world.appbox(&["diff", "exec"]).ok().stdout.lacks("SECRET").lacks("a/.env\n");
     apply(&world, &[]).run();

@@ -131,7 +131,7 @@ fn an_app_cannot_pass_a_directory_off_as_a_dependency_tree() {
     ));
     assert_eq!(world.inside(&[], SHOWS_SECRETS), "./later/readme\n");
     live.0.finish();
-    plant(&world, &["later/.env"]);
+    plant(&world, &["later/.env", "later/sub/.env"]);
     assert_eq!(world.inside(&[], SHOWS_SECRETS), "./later/readme\n");
 }
 

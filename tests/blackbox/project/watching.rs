@@ -50,7 +50,7 @@ fn a_secret_that_turns_up_during_a_run_is_not_committed_as_empty() {
 }
 
 /// The supervisor's child that is outside the box.
-fn watcher_of(live: &Live) -> i32 {
+pub fn watcher_of(live: &Live) -> i32 {
     let leads_session =
         |pid: &i32| rustix::process::getsid(Pid::from_raw(*pid)).ok() == Pid::from_raw(*pid);
     let is_outside = |pid: &i32| {

@@ -69,9 +69,13 @@ fn snapshots_and_exports_hold_no_token_and_restore_never_brings_a_spent_one() {
     setting
         .inside("login; sed -i 's/,\"session_key\":\"[^\"]*\"//' ~/auth.json; echo old > ~/notes");
     world.host("$APPBOX snapshot demo open");
-    // As if by hand, so that only `snapshot` can have moved it.
-    world.write("~/.config/appbox/overrides/demo.toml", "[home]\nhide_login = true");
-    world.host("$APPBOX snapshot demo hidden; $APPBOX export demo ~/out.tar.zst");
+    for command in ["export demo ~/out.tar.zst", "snapshot demo hidden"] {
+        world.host("$APPBOX override demo --hide-login=false");
+        // As if by hand, so that only this command can have moved it.
+        world.write("~/.config/appbox/overrides/demo.toml", "[home]\nhide_login = true");
+        world.host(&format!("$APPBOX {command}"));
+        setting.holders().lacks(".var/app");
+    }
     let open = "./.local/share/appbox/snapshots/demo/open/home/auth.json\n";
     assert_eq!(setting.holders(), format!("{STORE}{open}"));
     let exported =
