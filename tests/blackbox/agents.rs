@@ -4,6 +4,7 @@ mod editors;
 mod git;
 mod grants;
 mod logins;
+mod manual;
 mod others;
 mod undo;
 mod working_day;

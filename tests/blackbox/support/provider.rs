@@ -25,12 +25,16 @@ impl Provider {
     pub const COPILOT: &str = "api.individual.githubcopilot.com";
 
     pub fn start(authority: &Authority, hosts: &[&str]) -> Self {
-        Self::guarded(authority, hosts, |_| None)
+        Self::guarded(authority.serving(hosts), |_| None)
+    }
+
+    pub fn without_tls() -> Self {
+        Self::guarded(None, |_| None)
     }
 
     /// It takes only the tokens of `issuer`, whose endpoint it serves too.
     pub fn for_subscribers(authority: &Authority, hosts: &[&str], issuer: Issuer) -> Self {
-        Self::guarded(authority, hosts, move |request| {
+        Self::guarded(authority.serving(hosts), move |request| {
             let path = request.target().split('?').next().unwrap();
             let account = match path {
                 _ if path.ends_with("/token") => return Some(issuer.answer(request)),
@@ -58,14 +62,13 @@ impl Provider {
 
     /// `guard` may answer a request in its place.
     fn guarded(
-        authority: &Authority,
-        hosts: &[&str],
+        tls: Option<Arc<rustls::ServerConfig>>,
         guard: impl Fn(&Request) -> Option<Vec<u8>> + Send + Sync + 'static,
     ) -> Self {
         let command = Arc::<Mutex<String>>::default();
         let awaited = Arc::<OnceLock<PathBuf>>::default();
         let (current, file) = (command.clone(), awaited.clone());
-        let server = Server::http(authority.serving(hosts), move |request| {
+        let server = Server::http(tls, move |request| {
             if let Some(response) = guard(request) {
                 return response;
             }
