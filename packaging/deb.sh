@@ -2,6 +2,7 @@
 # Makes target/appbox_VERSION_ARCHITECTURE.deb, and prints its path. Needs dpkg-dev.
 #
 # usage: packaging/deb.sh [PROGRAM]      without one, it builds a release
+# For a program of another architecture, run it through `dpkg-architecture --host-arch ARCHITECTURE --command`.
 set -euo pipefail
 program=${1:+$(realpath -e "$1")}
 cd "$(dirname "$0")/.."
@@ -14,7 +15,7 @@ work=$(mktemp -d)
 trap 'rm -r "$work"' EXIT
 root=$work/debian/appbox usr=$work/debian/appbox/usr
 umask 022
-install -Ds "$program" "$usr/bin/appbox"
+install -Ds --strip-program="$(dpkg-architecture --query DEB_HOST_GNU_TYPE)-strip" "$program" "$usr/bin/appbox"
 copy() { install -Dm644 -t "$usr/$1" "${@:2}"; }
 copy share/man/man1 man/*.1
 copy share/man/man5 man/*.5
@@ -33,7 +34,7 @@ install -Dm644 share/completions/appbox.bash "$usr/share/bash-completion/complet
 } >"$usr/share/doc/appbox/copyright"
 install -D -t "$root/DEBIAN" packaging/postinst packaging/prerm
 
-version=$("$usr/bin/appbox" --version | cut -d' ' -f2) architecture=$(dpkg --print-architecture)
+version=$(sed -n 's/^version = "\(.*\)"/\1/p' Cargo.toml) architecture=$(dpkg-architecture --query DEB_HOST_ARCH)
 touch "$work/debian/control"
 libraries=$(cd "$work" && dpkg-shlibdeps -O "$usr/bin/appbox")
 cat >"$root/DEBIAN/control" <<END
