@@ -5,7 +5,7 @@ use std::net::{TcpListener, TcpStream};
 use std::os::unix::net::{UnixListener, UnixStream};
 use std::path::PathBuf;
 use std::process::{Command, Stdio};
-use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering};
 use std::sync::mpsc::{Receiver, channel};
 use std::sync::{Arc, Mutex};
 
@@ -20,6 +20,7 @@ use super::{TIMEOUT, Wire, World};
 pub struct Server {
     pub port: u16,
     requests: Arc<Mutex<Vec<Request>>>,
+    connections: Arc<AtomicUsize>,
     stopped: Arc<AtomicBool>,
 }
 
@@ -68,13 +69,16 @@ impl Server {
         let server = Self {
             port: listener.local_addr().unwrap().port(),
             requests: Arc::default(),
+            connections: Arc::default(),
             stopped: Arc::default(),
         };
         let (serve, stopped) = (Arc::new(serve), server.stopped.clone());
+        let connections = server.connections.clone();
         std::thread::spawn(move || {
             for stream in
                 listener.incoming().flatten().take_while(|_| !stopped.load(Ordering::SeqCst))
             {
+                connections.fetch_add(1, Ordering::SeqCst);
                 let serve = serve.clone();
                 stream
                     .set_read_timeout(Some(TIMEOUT))
@@ -169,6 +173,11 @@ impl Server {
 
     pub fn requests(&self) -> Vec<Request> {
         self.requests.lock().unwrap().clone()
+    }
+
+    /// How many it has accepted so far.
+    pub fn connections(&self) -> usize {
+        self.connections.load(Ordering::SeqCst)
     }
 }
 
