@@ -5,7 +5,7 @@ use crate::support::*;
 /// With a stand-in for each catalogue agent, whose home `files` fills.
 fn world_with(app: &str, files: &[(&str, &str)]) -> World {
     let world = World::new();
-    world.write_program(format!("~/bin/{app}"), "#!/bin/sh\nexec sh \"$@\"");
+    world.write_program(format!("~/bin/{app}"), "#!/bin/sh\necho 999.0.0");
     world.host(&format!("PATH=~/bin:$PATH $APPBOX install -y {app}"));
     for (file, text) in files {
         world.write(format!("~/.var/app/{app}/{file}"), text);
