@@ -183,7 +183,7 @@ fn a_grant_that_is_empty_unset_or_dangerous_is_an_error() {
         ("--read", "~", "has its own"),
         ("--read", "/proc", "has its own"),
         ("--read", "~/.var/app/demo", "appbox's own files"),
-        ("--write", "/usr", "system directories are read-only"),
+        ("--write", "/usr/lib", "system directories are read-only"),
         ("--write", "~/.config", "appbox's own files"),
         ("--write", "~/.config/editor/..", "appbox's own files"),
         ("--write", "~/.local/bin", "appbox's own files"),
