@@ -21,6 +21,8 @@ fn grpc_server(tls: Option<std::sync::Arc<rustls::ServerConfig>>) -> Server {
     {
         let key = request.headers()["x-key"].clone();
         let is_whole = key == KEY && request.headers().get("te").is_some_and(|it| it == "trailers");
+        // curl may lose a reply that comes while it is still sending.
+        request.into_body().collect().await.unwrap();
         let message = [&[0, 0, 0, 0, key.len() as u8], key.as_bytes()].concat();
         let mut trailers = HeaderMap::new();
         trailers.insert("grpc-status", if is_whole { "0" } else { "16" }.parse().unwrap());

@@ -15,7 +15,9 @@ fn stored_kilobytes(world: &World) -> u64 {
 
 fn has_stored(world: &World, content: &str) -> bool {
     let hash = world.host(&format!("printf '{content}' | sha256sum | cut -c-64"));
-    !world.host(&format!("find {STORE} -name {}", hash.trim())).is_empty()
+    // A running box makes and removes `incoming`, on which find would stumble.
+    let find = format!("find {STORE}/*/objects -name {}", hash.trim());
+    !world.host(&find).is_empty()
 }
 
 #[test]
