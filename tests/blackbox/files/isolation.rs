@@ -175,6 +175,12 @@ fn a_grant_that_is_empty_unset_or_dangerous_is_an_error() {
     world.write("~/.config/editor/settings", "x");
     world.install("demo", "");
     world.host("ln -s .local/share ~/data");
+    // The .deb puts appbox itself there, which is then the first objection.
+    let why_not_usr = if binary().starts_with("/usr") {
+        "appbox's own files"
+    } else {
+        "system directories are read-only"
+    };
     for (flag, path, cause) in [
         ("--read", "", "the path is empty"),
         ("--read", "$UNSET/x", "$UNSET is not set"),
@@ -183,6 +189,7 @@ fn a_grant_that_is_empty_unset_or_dangerous_is_an_error() {
         ("--read", "~", "has its own"),
         ("--read", "/proc", "has its own"),
         ("--read", "~/.var/app/demo", "appbox's own files"),
+        ("--write", "/usr", why_not_usr),
         ("--write", "/usr/lib", "system directories are read-only"),
         ("--write", "~/.config", "appbox's own files"),
         ("--write", "~/.config/editor/..", "appbox's own files"),
