@@ -15,4 +15,5 @@ mod secrets;
 mod desktop;
 mod commands;
 
+mod soak;
 mod agents;

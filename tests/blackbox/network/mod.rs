@@ -13,6 +13,5 @@ mod ports;
 mod proxy;
 mod registry_logins;
 mod requests;
-mod soak;
 mod transparent;
 mod tunnels;

@@ -25,7 +25,7 @@ stored.api_key = ["key.json*#key"]
 "#;
 
 /// An app's side of it, in shell. It saves each reply as it comes, by rename.
-const CLIENT: &str = r#"
+pub const CLIENT: &str = r#"
 token() { sed -n "s/.*\"$1\": *\"\([^\"]*\)\".*/\1/p" ~/auth.json; }
 post() { curl -sS --compressed https://login.test/oauth/token "$@"; }
 save() { grep -q access_token ~/new.$$ && mv ~/new.$$ ~/auth.json && echo saved || cat ~/new.$$; }

@@ -1,7 +1,7 @@
 //! Keys that an app can use and cannot read.
 
 mod gateways;
-mod hidden_logins;
+pub mod hidden_logins;
 mod injection;
 mod moving_logins;
 mod sources;

@@ -1,37 +1,16 @@
 //! Many boxes and tunnels, while things are killed and run out.
-//!
-//! `APPBOX_SOAK_BOXES` is the number of boxes.
 
 use std::io::{Read, Write};
 use std::net::TcpStream;
-use std::process::Stdio;
-use std::sync::Arc;
-use std::sync::atomic::{AtomicUsize, Ordering};
+use std::time::Duration;
 
-use rustix::process::{Pid, Resource, Rlimit, Signal, getrlimit, kill_process, prlimit, setrlimit};
+use rustix::process::{Pid, Resource, Rlimit, Signal, getrlimit, prlimit, setrlimit};
 
+use super::{Dice, FILL, ROUNDS, alone, boxes, kill};
 use crate::support::*;
 
 const APPS: usize = 4;
 const TUNNELS_PER_BOX: usize = 25;
-const FEW_BOXES: usize = 6;
-const ROUNDS: usize = 3;
-
-/// The same faults and data on every run.
-struct Dice(u64);
-
-impl Dice {
-    fn roll(&mut self, sides: usize) -> usize {
-        self.0 = self.0.wrapping_mul(6_364_136_223_846_793_005).wrapping_add(1);
-        (self.0 >> 33) as usize % sides
-    }
-
-    /// It starts as no known protocol does, and no two are alike.
-    fn data(&mut self) -> Vec<u8> {
-        let length = if self.roll(20) == 0 { 60_000 } else { 1 + self.roll(3000) };
-        [0].into_iter().chain((0..length).map(|_| self.roll(256) as u8)).collect()
-    }
-}
 
 struct Client {
     app: usize,
@@ -122,8 +101,7 @@ impl Soak {
 
             let mut starting =
                 self.world.run(&format!("app{}", victim.app), "exec sleep 999").start();
-            // Not a wait for anything: this is what picks the moment.
-            std::thread::sleep(std::time::Duration::from_micros(self.dice.roll(30_000) as u64));
+            self.dice.pick_moment(Duration::from_millis(30));
             starting.signal(Signal::KILL);
             // Whatever were left of its box would keep its output open.
             assert_eq!(starting.finish().status, -9);
@@ -164,14 +142,13 @@ impl Soak {
     }
 
     fn with_a_full_disk(&mut self) {
-        let fill = "cat /dev/zero >> ~/filler || true";
-        self.world.host(fill);
+        self.world.host(FILL);
         self.exercise();
         self.kill_daemon();
         self.exercise();
         // Clearing away what killed supervisors have left makes room.
         self.world.appbox(&["ps"]).ok();
-        self.world.host(fill);
+        self.world.host(FILL);
         self.world.run("app0", "true").fails(125, "No space left");
         self.world.appbox(&["snapshot", "app0"]).fails(1, "No space left");
         self.world.host("rm ~/filler");
@@ -180,19 +157,14 @@ impl Soak {
 
 #[test]
 fn no_fault_loses_a_home_lets_a_denied_host_through_or_leaves_anything_behind() {
-    if std::env::var_os("APPBOX_SOAK_IS_ALONE").is_none() {
-        return run_alone();
-    }
-    let boxes = std::env::var("APPBOX_SOAK_BOXES").map_or(FEW_BOXES, |it| it.parse().unwrap());
+    alone(soak);
+}
+
+fn soak() {
     let maximum = getrlimit(Resource::Nofile).maximum;
     setrlimit(Resource::Nofile, Rlimit { current: maximum, maximum }).unwrap();
-    let mounts = || std::fs::read_to_string("/proc/self/mountinfo").unwrap();
-    let mounts_before = mounts();
 
-    let reached = Arc::new(AtomicUsize::new(0));
-    let counter = reached.clone();
-    let denied = Server::raw(move |_| _ = counter.fetch_add(1, Ordering::SeqCst));
-    let (world, allowed) = (World::new(), Server::echo());
+    let (world, allowed, denied) = (World::new(), Server::echo(), Server::raw(drop));
     world.resolve(&[("a.test:443", &allowed), ("denied.test:443", &denied)], "");
     for app in 0..APPS {
         world.install(&format!("app{app}"), "[network]\nallow = [\"a.test\"]");
@@ -204,8 +176,8 @@ fn no_fault_loses_a_home_lets_a_denied_host_through_or_leaves_anything_behind() 
     let is_root = rustix::process::geteuid().is_root();
     let idle = is_root.then(|| descriptors_of(world.daemon_pid().unwrap()));
 
-    let mut soak = Soak { world, dice: Dice(1), clients: Vec::new(), launches: [0; APPS] };
-    soak.clients = (0..boxes).map(|_| soak.launch()).collect();
+    let mut soak = Soak { world, dice: Dice::new(), clients: Vec::new(), launches: [0; APPS] };
+    soak.clients = (0..boxes()).map(|_| soak.launch()).collect();
     for _ in 0..ROUNDS {
         for fault in [Soak::kill_daemon, Soak::kill_supervisors, Soak::exhaust_descriptors] {
             soak.exercise();
@@ -222,7 +194,7 @@ fn no_fault_loses_a_home_lets_a_denied_host_through_or_leaves_anything_behind() 
         let daemon = world.daemon_pid().unwrap();
         eventually("the daemon has let go of all", || descriptors_of(daemon) <= idle);
     }
-    assert_eq!(reached.load(Ordering::SeqCst), 0);
+    assert_eq!(denied.connections(), 0);
     assert_eq!(treasures(&world), treasures_before);
     for (app, launches) in launches.into_iter().enumerate() {
         assert_eq!(world.read(&format!("~/.var/app/app{app}/runs")), "run\n".repeat(launches));
@@ -232,37 +204,7 @@ fn no_fault_loses_a_home_lets_a_denied_host_through_or_leaves_anything_behind() 
 
     // The server that nothing has reached can be reached.
     Inside::exec(&world, &["--allow-host", "denied.test"]).tunnel("denied.test:443").rest();
-    assert_eq!(reached.load(Ordering::SeqCst), 1);
-    world.appbox(&["daemon", "stop"]).ok();
-    eventually("no other process is left", || descendants(1) == [std::process::id() as i32]);
-    assert_eq!(mounts(), mounts_before);
-}
-
-/// This test again, with a small disk and a table of processes to itself.
-fn run_alone() {
-    let (disk, test) = (tempfile::tempdir().unwrap(), std::thread::current());
-    let (uid, gid) = (rustix::process::geteuid().as_raw(), rustix::process::getegid().as_raw());
-    let script = format!(
-        "mount -t tmpfs -o size=64M small $TMPDIR; unshare --map-user={uid} --map-group={gid} \"$@\" >&2; true"
-    );
-    let mut alone = std::process::Command::new("unshare");
-    alone.args([
-        "--map-root-user",
-        "--pid",
-        "--kill-child",
-        "--mount-proc",
-        "sh",
-        "-ec",
-        &script,
-        "sh",
-    ]);
-    alone.arg(std::env::current_exe().unwrap()).args(["--exact", test.name().unwrap()]);
-    alone.env("TMPDIR", disk.path()).env("APPBOX_SOAK_IS_ALONE", "yes").stdin(Stdio::null());
-    alone.ok_in_time().stderr.has("1 passed");
-}
-
-fn kill(pid: i32) {
-    kill_process(Pid::from_raw(pid).unwrap(), Signal::KILL).unwrap();
+    assert_eq!(denied.connections(), 1);
 }
 
 /// But for pipes, of which it keeps a few to use again.
