@@ -81,7 +81,12 @@ impl Dirs {
     /// The same for one project alone.
     pub fn project_override_file(&self, project: &Path, app: Option<&AppName>) -> PathBuf {
         let name = format!("{}.toml", app.map_or("global", AppName::as_str));
-        self.project_overrides().join(project_key(project)).join(name)
+        self.overrides_in(project).join(name)
+    }
+
+    /// The directory of one project's overrides.
+    pub fn overrides_in(&self, project: &Path) -> PathBuf {
+        self.project_overrides().join(project_key(project))
     }
 
     pub fn project_overrides(&self) -> PathBuf {

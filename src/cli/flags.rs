@@ -33,7 +33,7 @@ const RUNTIME: &str = "What runs, and on what";
     after_help = "A value that starts with ! takes an entry away, and =false turns a switch off."
 )]
 pub struct Flags {
-    /// strict (only what the manifest asks for), or work (also packages, asking, commits, pushes, checkpoints and pasting)
+    /// strict (only what the manifest asks for), or work (also packages, asking, commits, signing, pushes, checkpoints and pasting)
     #[arg(long, help_heading = ALL, value_name = "NAME", overrides_with = "preset")]
     preset: Option<String>,
     /// Add the arguments with which the app stops asking for permission

@@ -26,7 +26,7 @@ pub struct Args {
     /// Start that profile with copies of the overrides that you have for APP
     #[arg(long, value_name = "APP", requires = "name")]
     from: Option<AppName>,
-    /// strict (only what the manifest asks for), or work (also packages, asking, commits, checkpoints, pasting and your settings)
+    /// strict (only what the manifest asks for), or work (also packages, asking, commits, signing, pushes, checkpoints, pasting and your settings)
     #[arg(long, value_name = "NAME")]
     preset: Option<Preset>,
     /// Accept the permissions without being asked

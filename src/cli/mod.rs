@@ -95,7 +95,7 @@ enum Command {
     Run(run::RunArgs),
     /// Start a shell with an app's permissions and home
     Shell(run::ShellArgs),
-    /// Run a command in a box that keeps nothing and may reach no hosts
+    /// Run a command in a box that has no lasting home and may reach no hosts
     Exec(run::ExecArgs),
     /// List the running boxes, with their memory, CPU and listening ports
     Ps(boxes::PsArgs),

@@ -26,6 +26,9 @@ pub fn run(dirs: &Dirs, args: &Args) -> Result<()> {
         let moved = waiting_for(machine, old)?;
         // A directory that is still there may be another project, with checkpoints of its own.
         let gone = resolve(&typed_path(machine, old)?).ok().filter(|it| !it.exists);
+        if let Some(gone) = &gone {
+            name_overrides_left_behind(dirs, &gone.real);
+        }
         let store = Store::of(dirs, &project.root);
         let has_homes =
             gone.as_ref().map(|it| bring_homes(&launch, &it.real)).transpose()? == Some(true);
@@ -57,6 +60,15 @@ pub fn run(dirs: &Dirs, args: &Args) -> Result<()> {
         output::say("No work waits for this project. `appbox list` names what waits for others.");
     }
     Ok(())
+}
+
+/// They stay, since they may name the old path, and may clash with what is set here by now.
+fn name_overrides_left_behind(dirs: &Dirs, old: &Path) {
+    let files = std::fs::read_dir(dirs.overrides_in(old)).into_iter().flatten().flatten();
+    for file in files {
+        let file = dirs.short(&file.path());
+        output::say(&format!("{file} applies only at the old path. Set it again with --here."));
+    }
 }
 
 /// Gives this project each app's home for the project at `old`. Returns whether there was any.

@@ -139,3 +139,13 @@ fn worktrees_beside_a_bare_repository_are_one_project_with_it() {
         .stdout
         .has("allowed");
 }
+
+#[test]
+fn recovering_a_moved_project_names_the_overrides_that_stay_behind() {
+    let world = World::with_git();
+    world.host(
+        "$APPBOX exec --checkpoint true; $APPBOX deny exec a.test --here; mv ../shop ../moved",
+    );
+    let recover = at(world.appbox(&["recover", "--from", "../shop"]), &world, "~/src/moved").ok();
+    recover.stderr.has("/exec.toml applies only at the old path").has("its checkpoints again");
+}
