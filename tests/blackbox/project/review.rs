@@ -215,7 +215,7 @@ fn hidden_files_stay_hidden_with_no_window_when_the_host_saves_them() {
 #[test]
 fn one_box_at_a_time_has_the_layer_and_a_crash_loses_nothing() {
     let world = World::new();
-    world.write("file", "old\n");
+    world.host("echo old > file; chmod 644 file");
     world
         .install("demo", "[project]\naccess = \"review\"\n[filesystem]\nwrite = [\"~/src\"]")
         .stderr

@@ -7,7 +7,7 @@ use crate::support::*;
 const FILES: &str = "mkdir -p src/deep empty closed becomes-file; for f in edited deleted tool becomes-dir src/a src/deep/b closed/c becomes-file/x; do seq 20 > $f; echo $f >> $f; done
     ln -s edited link; head -c 99 /dev/zero > binary; chmod 750 src; echo odd > \"$(printf 'a b\\377\\033')\"";
 const EDITS: &str = "set -e; sed -i s/^7$/seven/ edited; rm -r deleted src empty becomes-* a*; chmod +x tool; ln -sfn tool link; printf '\\1' >> binary
-    mkdir -p becomes-dir new/empty; echo x > becomes-dir/x; echo x > becomes-file; mkfifo new/fifo; echo x > closed/c; chmod 0 closed/c closed";
+    mkdir -p becomes-dir new/empty; echo x > becomes-dir/x; echo x > becomes-file; mkfifo -m 644 new/fifo; echo x > closed/c; chmod 0 closed/c closed";
 const STATUS: &str =
     "git status --porcelain; git diff --cached; git diff; git fsck --no-dangling --no-reflogs";
 
