@@ -21,4 +21,4 @@ until appbox daemon status >/dev/null 2>&1; do sleep 0.1; done
 appbox doctor | grep -B99 -A99 "your daemon answers (pid $(systemctl --user show --value -p MainPID appbox))"
 systemctl --user stop appbox
 
-CARGO_BIN_EXE_appbox=/usr/bin/appbox ./blackbox --color never "$@"
+CARGO_MANIFEST_DIR=$PWD CARGO_BIN_EXE_appbox=/usr/bin/appbox ./blackbox --color never "$@"

@@ -10,12 +10,14 @@ work=$(mktemp -d)
 trap 'rm -rf "$work"' EXIT
 install -D -t "$work/files" "$2" "$here/job.sh"
 install -D "$3" "$work/files/blackbox"
+mkdir "$work/files/tests"
+cp -R "$here/../fixtures" "$work/files/tests/"
 shift 3
 echo "bash job.sh ${*@Q}" >"$work/files/job"
 if [ "$(cat "$guest/architecture")" = arm64 ]; then
     machine=(qemu-system-aarch64 -machine virt -cpu neoverse-n1) console=ttyAMA0
 else
-    machine=(qemu-system-x86_64 -cpu max) console=ttyS0
+    machine=(qemu-system-x86_64 -cpu Nehalem) console=ttyS0
     if crush=$(command -v crush); then
         install -D "$crush" "$work/files/bin/crush"
     fi
@@ -23,9 +25,11 @@ fi
 chmod -R a+rX "$work/files"
 PATH=$PATH:/sbin mkfs.ext4 -q -d "$work/files" "$work/disk" 1G >/dev/null
 
+# With random addresses QEMU translates each program anew at every start, which takes three times as long.
+kernel_options="root=/dev/vda rw console=$console loglevel=1 panic=-1 norandmaps mitigations=off"
 timeout 4h "${machine[@]}" -accel tcg -smp 2 -m 4G -nic none -no-reboot \
     -display none -monitor none -serial stdio -kernel "$guest/kernel" -initrd "$guest/initrd" \
-    -append "root=/dev/vda rw console=$console loglevel=1 panic=-1 systemd.show_status=no systemd.unit=job.service" \
+    -append "$kernel_options systemd.show_status=no systemd.unit=job.service" \
     -drive "file=$guest/disk,format=raw,if=virtio,snapshot=on" \
     -drive "file=$work/disk,format=raw,if=virtio,readonly=on" </dev/null | tee "$work/log"
 grep -q 'test result: ok. [1-9]' "$work/log" && grep -q 'job exited with 0' "$work/log"
