@@ -38,7 +38,7 @@ pub fn without_tokens(path: &Path, text: &str) -> Option<String> {
             kept = format!("{root:#}\n");
         }
     }
-    Some(kept)
+    (!has_tokens(path, &kept)).then_some(kept)
 }
 
 fn is_yaml(path: &Path) -> bool {
@@ -58,16 +58,31 @@ fn as_yaml(path: &Path, text: &str) -> Option<Value> {
 fn take_tokens(value: &mut Value) -> bool {
     let mut had_any = false;
     match value {
-        Value::Object(table) => table.retain(|key, inner| {
-            let is_token = !inner.is_object() && has_token(&format!("{key}={inner}"));
-            had_any |= take_tokens(inner) || is_token;
-            inner.is_object() || !has_token(&format!("{key}={inner}"))
-        }),
+        Value::Object(table) => {
+            for (mut key, mut inner) in std::mem::take(table) {
+                // The keys of `npmRegistries` are addresses.
+                had_any |= take_login(&mut key) | take_tokens(&mut inner);
+                let setting =
+                    if inner.is_object() { key.clone() } else { format!("{key}={inner}") };
+                if has_token(&setting) {
+                    had_any = true;
+                } else {
+                    table.insert(key, inner);
+                }
+            }
+        }
         Value::Array(list) => list.iter_mut().for_each(|inner| had_any |= take_tokens(inner)),
-        Value::String(text) => *text = WebUrl::without_login(text).0,
+        Value::String(text) => had_any = take_login(text),
         _ => {}
     }
     had_any
+}
+
+/// Returns whether that took a token away.
+fn take_login(address: &mut String) -> bool {
+    let had_token = has_token(address);
+    *address = WebUrl::without_login(address).0;
+    had_token && !has_token(address)
 }
 
 /// Also in a comment. A value that only names a variable is no token, but its default may be.
@@ -79,7 +94,8 @@ fn has_token(line: &str) -> bool {
         let default = variable.split_once('-').map_or("", |(_, default)| default);
         text += &format!("{default}{rest}").to_lowercase();
     }
-    let is_value = |text: &str| text.contains(|c: char| !c.is_whitespace() && !"\"'=:".contains(c));
+    let is_value =
+        |text: &str| text.contains(|c: char| !c.is_whitespace() && !"\"'=:,{}[]".contains(c));
     let values = CREDENTIAL_KEYS.iter().filter_map(|key| Some(text.split_once(key)?.1));
     let login = text
         .split_once("://")

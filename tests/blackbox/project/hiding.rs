@@ -207,10 +207,15 @@ fn yarns_settings_lose_their_tokens_however_they_are_laid_out() {
         world.write(".yarnrc.yml", format!("nodeLinker: pnp\n{token}\n"));
         world.inside(&[], "cat .yarnrc.yml").has("pnp").lacks("SECRET");
     }
-    let scope =
-        "npmScopes: { shop: { npmRegistryServer: 'https://a.test', npmAuthToken: SECRET } }";
-    world.write(".yarnrc.yml", scope);
-    world.inside(&[], "cat .yarnrc.yml").has("https://a.test").lacks("SECRET");
+    for settings in [
+        "npmScopes: { shop: { npmRegistryServer: 'https://a.test', npmAuthToken: SECRET } }",
+        "npmScopes: { b: { npmAuthToken: '${B}', npmRegistryServer: 'https://me:SECRET@a.test' } }",
+        "npmRegistries:\n  'https://me:SECRET@a.test':\n    npmAlwaysAuth: true",
+        "npmRegistries: { 'https://b.test/': {}, 'https://me:SECRET@a.test': {} }",
+    ] {
+        world.write(".yarnrc.yml", settings);
+        world.inside(&[], "cat .yarnrc.yml").has("https://a.test").lacks("SECRET");
+    }
 }
 
 #[test]
