@@ -71,6 +71,7 @@ impl RequestLine {
     pub fn as_rule(&self, host: &str) -> Option<String> {
         let has_wildcard = self.segments.as_ref().ok()?.iter().any(|it| it.contains(&b'*'));
         if has_wildcard
+            || self.path.contains(' ')
             || self.path.len() >= MAX_SHOWN_BYTES
             || (self.is_upgrade && self.path == "/")
         {
