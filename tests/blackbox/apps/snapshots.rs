@@ -53,7 +53,8 @@ fn a_home_of_any_depth_is_copied_with_few_descriptors() {
     world.install("demo", "");
     let dig = "cd; mkdir deep; echo bottom > deep/file; ln deep/file top; ten=$(printf 'd/%.0s' $(seq 500)); for i in 1 2 3 4 5 6; do mkdir -p new/$ten; mv deep new/$ten; mv new deep; done";
     world.run("demo", dig).ok();
-    world.host("ulimit -n 64; $APPBOX snapshot demo deep; $APPBOX reset demo -y --purge; $APPBOX restore demo -y; $APPBOX export demo ~/x; $APPBOX import ~/x -y");
+    let script = "ulimit -n 64; $APPBOX snapshot demo deep; $APPBOX reset demo -y --purge; $APPBOX restore demo -y; $APPBOX export demo ~/x; $APPBOX import ~/x -y";
+    world.command("sh").args(["-ec", script]).ok_in_time();
     assert_eq!(world.host("find ~/.var/app/demo/deep -type f -printf '%d %n %s'"), "3007 2 7");
 }
 

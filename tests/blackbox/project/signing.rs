@@ -27,6 +27,9 @@ fn only_a_well_formed_commit_or_tag_of_the_users_is_signed() {
     assert_eq!(live.ask(&signed).matches("--status-fd=2 -bsau ABC").count(), 2);
 
     let before = world.read("~/signed");
+    // Debian 12's git does not show what a signer says.
+    let await_refusal =
+        |why: &str| world.awaits(&format!("$APPBOX log | tail -1 | grep -c '{why}'"), "1");
     for (arguments, who) in [
         ("-c user.email=boss@example.test commit --allow-empty -m x", "boss@"),
         ("-c user.name=Boss tag -sm x v2", "Boss <"),
@@ -35,14 +38,16 @@ fn only_a_well_formed_commit_or_tag_of_the_users_is_signed() {
             "Other <",
         ),
     ] {
-        live.ask(&format!("git {arguments} || echo refused")).has("refused").has(who);
+        live.ask(&format!("git {arguments} || echo refused")).has("refused");
+        await_refusal(who);
     }
     // Nor does it help the app to make that author's commit unsigned first.
     live.ask(
         "git commit -q --no-gpg-sign --allow-empty --author='Boss <boss@example.test>' -m forged",
     );
     world.awaits("git log -1 --format=%s", "forged");
-    live.ask("git commit --amend --allow-empty --no-edit").has("this is by Boss");
+    live.ask("git commit --amend --allow-empty --no-edit").has("failed to sign");
+    await_refusal("this is by Boss");
     let me = "Test User <user@example.test> 1 +0000";
     let start = format!("tree $(git rev-parse HEAD^{{tree}})\\nauthor {me}\\ncommitter {me}");
     let mut sign = |text: &str| live.ask(&format!("printf \"{text}\" | appbox-git-sign -bsau x"));
