@@ -22,7 +22,7 @@ printf '[net]\nretry = 5\n' >"$lived_in/.cargo/config.toml"
 printf 'Host a\nHostName bench.test\n' >"$lived_in/.ssh/config"
 HOME=$lived_in install_app demo /bin/true "$allows"
 
-# The recipe's proxy is outside and already running, so only its bridge is waited for.
+# The script's proxy is outside and already running, so only its bridge is waited for.
 cat >bridge <<'END'
 trap 'exit 0' USR1
 socat -d -d TCP-LISTEN:3128,bind=127.0.0.1,fork UNIX-CONNECT:proxy.sock 2>&1 |
@@ -42,12 +42,12 @@ for _ in {1..10}; do
     time_it "appbox, with --acp" 30 "${quick[@]}" "$appbox run --acp demo"
     HOME=$lived_in PATH=$lived_in/bin:$PATH time_it "appbox, in a lived-in home" 30 "${quick[@]}" "$appbox run demo"
     time_it "appbox, starting the daemon" 10 "${quick[@]}" --prepare "$appbox daemon stop" "$appbox run demo"
-    time_it "the recipe" 10 "${quick[@]}" "$bwrap sh bridge"
+    time_it "the script" 10 "${quick[@]}" "$bwrap sh bridge"
     time_it firejail 10 "${quick[@]}" "firejail --quiet --noprofile --net=none /bin/true"
     time_it sandbox-runtime 3 --shell=none --warmup 1 "srt /bin/true"
 done
 compare "bubblewrap alone" "appbox run" "appbox, by its shim" "appbox, with a secret" \
     "appbox, with --paste" "appbox, with --acp" \
-    "appbox, in a lived-in home" "appbox, starting the daemon" "the recipe" firejail sandbox-runtime
+    "appbox, in a lived-in home" "appbox, starting the daemon" "the script" firejail sandbox-runtime
 target "launch" "$(ms "appbox run") / $(ms "bubblewrap alone")" "<=" 1.15 "x bubblewrap alone"
-target "first launch" "$(ms "appbox, starting the daemon") / $(ms "the recipe")" "<=" 1.0 "x the recipe"
+target "first launch" "$(ms "appbox, starting the daemon") / $(ms "the script")" "<=" 1.0 "x the script"

@@ -1,5 +1,5 @@
 # shellcheck shell=bash
-# Tunnels beside a direct connection, sandbox-runtime, and the recipe: bubblewrap, socat and squid.
+# Tunnels beside a direct connection, sandbox-runtime, and the script: bubblewrap, socat and squid.
 # shellcheck source=benches/common.sh
 . "$(dirname "$0")/common.sh"
 
@@ -39,27 +39,29 @@ END
 
 write_srt_settings
 boxed() { "$appbox" exec --allow-host bench.test sh measure http://bench.test "$@"; }
+# record WAY COMMAND...: its figures on one line. What curl complains of is marked with the way.
+record() { echo "$1" "$("${@:2}" 2> >(sed "s/^/$1: /" >&2) | xargs)"; }
 # In turns, so that a drift in the machine's speed falls on all alike.
 for _ in {1..5}; do
-    echo direct "$(sh measure "http://127.0.0.1:$web" --noproxy '*' | xargs)"
-    echo recipe "$(bwrap --unshare-all --die-with-parent --dev-bind / / sh -c "
+    record direct sh measure "http://127.0.0.1:$web" --noproxy '*'
+    record script bwrap --unshare-all --die-with-parent --dev-bind / / sh -c "
         socat TCP-LISTEN:3128,bind=127.0.0.1,fork UNIX-CONNECT:squid.sock >/dev/null &
-        sh measure http://127.0.0.1:$web --noproxy '' -p -x 127.0.0.1:3128" | xargs)"
-    echo srt "$(srt -c "sh measure http://127.0.0.1:$web --noproxy '' -p" | xargs)"
-    echo connect "$(boxed -p | xargs)"
-    echo socks "$(boxed -x socks5h://127.0.0.1:18923 | xargs)"
-    echo transparent "$(boxed --noproxy '*' | xargs)"
-    echo plain-http "$(boxed | xargs)"
+        sh measure http://127.0.0.1:$web --noproxy '' -p -x 127.0.0.1:3128"
+    record srt srt -c "sh measure http://127.0.0.1:$web --noproxy '' -p"
+    record connect boxed -p
+    record socks boxed -x socks5h://127.0.0.1:18923
+    record transparent boxed --noproxy '*'
+    record plain-http boxed
 done >results
 
 speed() { awk -v way="$1" '$1 == way { print $2 }' results | median; }
 delay() { awk -v way="$1" '$1 == way { print $3 }' results | median; }
-for way in direct recipe srt connect socks transparent plain-http; do
-    awk -v way=$way "BEGIN { printf \"%-12s %5d MB/s  %.2f x direct  %4.1f x recipe   new connection %4d us  %.2f x recipe\n\", way,
-        $(speed $way), $(speed $way) / $(speed direct), $(speed $way) / $(speed recipe), $(delay $way), $(delay $way) / $(delay recipe) }"
+for way in direct script srt connect socks transparent plain-http; do
+    awk -v way=$way "BEGIN { printf \"%-12s %5d MB/s  %.2f x direct  %4.1f x script   new connection %4d us  %.2f x script\n\", way,
+        $(speed $way), $(speed $way) / $(speed direct), $(speed $way) / $(speed script), $(delay $way), $(delay $way) / $(delay script) }"
 done
 for way in connect transparent; do
     target "tunnel, $way" "$(speed $way) / $(speed direct)" ">=" 0.7 "x direct"
-    target "tunnel, $way" "$(speed $way) / $(speed recipe)" ">=" 3 "x the recipe"
-    target "new connection, $way" "$(delay $way) / $(delay recipe)" "<=" 0.4 "x the recipe"
+    target "tunnel, $way" "$(speed $way) / $(speed script)" ">=" 3 "x the script"
+    target "new connection, $way" "$(delay $way) / $(delay script)" "<=" 0.4 "x the script"
 done
