@@ -19,7 +19,9 @@ const SETTLING_TIME: Duration = Duration::from_millis(25);
 const POLL_INTERVAL: Duration = Duration::from_millis(500);
 const MAX_WATCHES: usize = 2000;
 /// A round fails if git repacks meanwhile. Each attempt waits twice as long as the last.
-const MAX_ATTEMPTS: u32 = 7;
+const QUIET_ATTEMPTS: u32 = 7;
+/// That makes seven minutes.
+const MAX_DOUBLINGS: u32 = 14;
 
 /// Call [`Self::notice_change`] on SIGIO, and [`Self::check`] once `due` has passed.
 pub struct Live<'a> {
@@ -43,11 +45,14 @@ impl<'a> Live<'a> {
     pub fn notice_change(&mut self) {
         if self.steps.layer.record.moves_branches {
             let soon = Instant::now() + SETTLING_TIME;
-            self.due = Some(self.due.unwrap_or(soon));
+            // Only a long wait is cut short.
+            let due = self.due.filter(|&due| self.failures < QUIET_ATTEMPTS || due < soon);
+            self.due = Some(due.unwrap_or(soon));
         }
     }
 
-    /// Fails once, when it has stopped trying. A later change gets one more attempt.
+    /// Fails once, when the quiet attempts are used up. It goes on trying, since nothing announces that
+    /// a full disk has room again.
     pub fn check(&mut self, is_transferring: bool) -> Result<()> {
         self.due = None;
         let Err(error) = self.round(is_transferring) else {
@@ -55,10 +60,8 @@ impl<'a> Live<'a> {
             return Ok(());
         };
         self.failures += 1;
-        if self.failures < MAX_ATTEMPTS {
-            self.due = Some(Instant::now() + SETTLING_TIME * (1 << self.failures));
-        }
-        if self.failures == MAX_ATTEMPTS { Err(error) } else { Ok(()) }
+        self.due = Some(Instant::now() + SETTLING_TIME * (1 << self.failures.min(MAX_DOUBLINGS)));
+        if self.failures == QUIET_ATTEMPTS { Err(error) } else { Ok(()) }
     }
 
     fn round(&mut self, is_transferring: bool) -> Result<()> {

@@ -262,3 +262,21 @@ fn a_checkout_that_would_change_a_masked_file_is_not_started() {
     world.host("git merge -q --no-edit tasksjson");
     live.awaits("git status --short; git show HEAD:.vscode/tasks.json", "2");
 }
+
+#[test]
+fn a_commit_that_met_a_full_disk_crosses_once_there_is_room() {
+    let world = World::with_git();
+    let disk = "mkdir ~/disk; mount -t tmpfs -o size=4M small ~/disk; git clone -q . ~/disk/shop";
+    let mut user = Live::start(world.staged(&format!("{disk}; cd ~/disk/shop; exec sh")));
+    user.ask(&format!(
+        "cp -p .git/index .git/index.lock; mkfifo ~/input
+         $APPBOX exec --git commit sh -c '{}; echo made; cat' < ~/input > ~/said 2>&1 & exec 3> ~/input",
+        commit("its")
+    ));
+    user.awaits("grep -c made ~/said", "1");
+    user.ask("cat /dev/zero > ../filler; mv .git/index.lock ..");
+    user.awaits("grep -c 'out of step' ~/said; git log --format=%s", "1|first");
+    user.ask("rm ../filler");
+    user.awaits(SEEN, "main|its|first");
+    user.ask("exec 3>&-; wait");
+}
