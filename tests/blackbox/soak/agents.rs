@@ -13,9 +13,6 @@ use crate::support::*;
 
 const KEY: &str = "sk-or-v1-R3ALvalue0123456789abcdefghij";
 
-/// Each takes an answer of its own. All lead to one server.
-const NEW_HOSTS: usize = 40;
-
 const USE_CREDENTIALS: &str = "refresh; call; curl -sS -H \"X-Key: $KEY\" https://keyed.test/";
 
 /// The start of a run, and so what `undo` must bring back.
@@ -52,7 +49,9 @@ struct Soak {
     world: World,
     dice: Dice,
     agents: Vec<Agent>,
-    /// Counts the steps, to name their commits and hosts.
+    /// Those that no box has had an answer for yet.
+    new_hosts: Vec<String>,
+    /// Counts the steps, to name their commits.
     step: usize,
     /// How long one agent's work and its commit's way out take on this machine.
     pace: Duration,
@@ -118,9 +117,9 @@ impl Soak {
     }
 
     fn ask_for_a_host(&mut self) {
-        let host = format!("new{}.test", self.step % NEW_HOSTS);
+        let host = self.new_hosts.pop().unwrap();
         self.agents.iter_mut().for_each(|agent| agent.begin(&format!("curl -sS http://{host}/")));
-        let waiting = format!("waiting {host}:80");
+        let waiting = format!("waiting {host}");
         eventually("every box waits", || {
             self.world.requests().iter().filter(|it| **it == waiting).count() == self.agents.len()
         });
@@ -213,7 +212,7 @@ fn soak() {
         Server::response("200 OK", "text/plain", format!("{verdict}\n{}", request.head))
     });
     let (new, denied) = (Server::saying(None, "served"), Server::saying(None, "reached"));
-    let new_hosts: Vec<String> = (0..NEW_HOSTS).map(|at| format!("new{at}.test:80")).collect();
+    let new_hosts: Vec<String> = (0..4 * ROUNDS).map(|at| format!("new{at}.test:80")).collect();
     let mut routes: Vec<_> = new_hosts.iter().map(|host| (host.as_str(), &new)).collect();
     routes.extend(["api.test:443", "login.test:443", "keyed.test:443"].map(|it| (it, &provider)));
     routes.push(("denied.test:80", &denied));
@@ -223,8 +222,14 @@ fn soak() {
     world.host(&format!("$APPBOX override demo --hide-login; echo {KEY} | $APPBOX secret set KEY"));
     world.run("demo", &format!("{CLIENT} login")).ok().stdout.has("saved");
 
-    let mut soak =
-        Soak { world, dice: Dice::new(), agents: Vec::new(), step: 0, pace: Duration::ZERO };
+    let mut soak = Soak {
+        world,
+        dice: Dice::new(),
+        agents: Vec::new(),
+        new_hosts,
+        step: 0,
+        pace: Duration::ZERO,
+    };
     for at in 0..boxes().div_ceil(3) {
         let project = soak.world.text(&format!("~/work/{at}"));
         soak.world.host(&format!("mkdir -p {project}; cd {project}; {FIRST_FILES}"));
