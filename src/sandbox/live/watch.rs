@@ -101,7 +101,7 @@ impl<'a> Watcher<'a> {
         Ok(())
     }
 
-    /// Puts back every mask that has gone, and applies those that are new.
+    /// Puts back every mask and pin that has gone, and applies those that are new.
     pub(super) fn check(&mut self, handles: &Handles) -> Result<()> {
         let started = Instant::now();
         let moves = self.follow_moves();
@@ -124,8 +124,7 @@ impl<'a> Watcher<'a> {
         self.watched_for_writes = wanted;
         let late = self.new_secrets.iter().flat_map(NewSecrets::masks);
         let planned = self.plan.masks.iter().filter(|mask| !mask.how.is_copy());
-        let bare: Vec<&Mask> =
-            planned.chain(late).filter(|mask| handles.is_unmasked(mask)).collect();
+        let damaged = handles.needing_repair(&Vec::from_iter(planned.chain(late)));
         // A build can change a watched directory thousands of times a second.
         self.rests_until =
             Instant::now() + (started.elapsed() * 4).clamp(MIN_CHECK_INTERVAL, POLL_INTERVAL);
@@ -133,8 +132,8 @@ impl<'a> Watcher<'a> {
         let looks_again =
             std::mem::take(&mut self.has_news) || self.watches.len() > watched || is_waiting;
         self.due = (looks_again || !is_complete).then(|| Instant::now() + POLL_INTERVAL);
-        if !bare.is_empty() {
-            handles.apply_from_outside(&bare)?;
+        if !damaged.is_empty() {
+            handles.apply_from_outside(&damaged)?;
         }
         self.new_secrets.iter_mut().try_for_each(NewSecrets::tell_witness)
     }

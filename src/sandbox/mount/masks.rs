@@ -80,16 +80,9 @@ impl Handles {
                 format!("cannot {verb} {}", shown(&mask.path))
             })?;
         }
-        for OpenMount { path: root, mount: layer } in &self.pin_layers {
-            // Sorted, so that each directory comes before those in it.
-            let mut directories = BTreeSet::new();
-            for mask in masks {
-                if mask.pinned && mask.root == *root {
-                    directories.extend(mask.parents());
-                }
-            }
-            for dir in directories {
-                pin(layer, dir.strip_prefix(root).unwrap_or(dir))
+        for layer in &self.pin_layers {
+            for dir in directories_to_pin(layer, masks) {
+                pin(layer, dir)
                     .or_else(unless_gone)
                     .with_context(|| format!("cannot hold {} in place", shown(dir)))?;
             }
@@ -157,13 +150,21 @@ impl Handles {
         Ok(copy)
     }
 
-    /// Whether the box sees the host's file at a path that should be masked.
-    pub fn is_unmasked(&self, mask: &Mask) -> bool {
-        self.places(mask).into_iter().any(|place| match place.and_then(|file| is_mount(&file)) {
-            Ok(is_mount) => !is_mount,
-            // From outside we may lack the right to look, which the helper has.
-            Err(error) => unless_gone(error).is_err(),
-        })
+    /// Those whose file the box can see, or can move by renaming a directory above it.
+    ///
+    /// A mask moves along with its file, so it can be in place in a new directory that has no pin.
+    pub fn needing_repair<'m>(&self, masks: &[&'m Mask]) -> Vec<&'m Mask> {
+        let mut unpinned = BTreeSet::new();
+        for layer in &self.pin_layers {
+            let directories = directories_to_pin(layer, masks).into_iter();
+            unpinned.extend(directories.filter(|dir| lacks_mount(open_in(layer, dir))));
+        }
+        let needs_repair = |mask: &&Mask| {
+            let places = self.places(mask);
+            let can_move = mask.path.ancestors().any(|dir| unpinned.contains(dir));
+            (can_move && places.iter().any(|it| it.is_ok())) || places.into_iter().any(lacks_mount)
+        };
+        masks.iter().copied().filter(needs_repair).collect()
     }
 
     /// The id of the mount that the box finds at exactly this path.
@@ -192,8 +193,28 @@ fn unless_gone(error: Errno) -> rustix::io::Result<()> {
     if matches!(error, Errno::NOENT | Errno::NOTDIR | Errno::LOOP) { Ok(()) } else { Err(error) }
 }
 
-fn pin(layer: &OwnedFd, relative: &Path) -> rustix::io::Result<()> {
-    let dir = open_below(layer, relative, OFlags::PATH | OFlags::DIRECTORY)?;
+/// Whether something is there with no mount on it.
+fn lacks_mount(opened: rustix::io::Result<OwnedFd>) -> bool {
+    match opened.and_then(|file| is_mount(&file)) {
+        Ok(is_mount) => !is_mount,
+        // From outside we may lack the right to look, which the helper has.
+        Err(error) => unless_gone(error).is_err(),
+    }
+}
+
+/// Sorted, so that each directory comes before those in it.
+fn directories_to_pin<'m>(layer: &OpenMount, masks: &[&'m Mask]) -> BTreeSet<&'m Path> {
+    let pinned = masks.iter().filter(|mask| mask.pinned && mask.root == layer.path);
+    pinned.flat_map(|mask| mask.parents()).collect()
+}
+
+fn open_in(layer: &OpenMount, dir: &Path) -> rustix::io::Result<OwnedFd> {
+    let relative = dir.strip_prefix(&layer.path).unwrap_or(dir);
+    open_below(&layer.mount, relative, OFlags::PATH | OFlags::DIRECTORY)
+}
+
+fn pin(layer: &OpenMount, dir: &Path) -> rustix::io::Result<()> {
+    let dir = open_in(layer, dir)?;
     if is_mount(&dir)? { Ok(()) } else { attach(&copy_of(&dir, READ_ONLY)?, &dir) }
 }
 

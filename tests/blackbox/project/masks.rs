@@ -107,10 +107,40 @@ fn a_file_that_the_host_replaces_is_masked_again_however_often() {
             let state = "cat .env a/b/.env a/.ssh/* 2>/dev/null; (: >> .mcp.json) 2>/dev/null && echo writable; cat .mcp.json";
             eventually(save, || live.ask(state) == "SECRET\n" || live.ask(state) == "SECRET");
         }
-        eventually("the parents are held again", || {
-            live.ask("./probe rename a/b a/c; ./probe rename a/c a/b") == "16\n2\n"
-        });
+        await_pinned(&mut live, "a/b");
     }
+}
+
+/// It waits by `rmdir`, since a rename that came too early would move what is waited for.
+#[track_caller]
+fn await_pinned(live: &mut Live, dir: &str) {
+    eventually(&format!("{dir} is held in place"), || {
+        live.ask(&format!("rmdir {dir} 2>&1")).contains("busy")
+    });
+    assert_eq!(live.ask(&format!("./probe rename {dir} moved")), format!("{}\n", libc::EBUSY));
+}
+
+#[test]
+fn a_new_directory_around_a_file_that_is_still_masked_is_held_in_place() {
+    let world = World::new();
+    world.probe();
+    for file in ["a/b/.env", "tools/.husky/pre-commit", "old/.env"] {
+        world.write(file, "x");
+    }
+    let mut live = world.live(&[]);
+    // A mask goes along with a file that is moved, so none is missing here at any moment.
+    let replace = |dir: &str| {
+        world.host(&format!("mv {dir} ~/old; mkdir {dir}; mv ~/old/.[a-z]* {dir}; rmdir ~/old"))
+    };
+    for dir in ["a/b", "tools"] {
+        replace(dir);
+        await_pinned(&mut live, dir);
+    }
+    // One that no longer has a masked file is the app's to move.
+    world.host("mv old ~/gone; mkdir old");
+    replace("tools");
+    await_pinned(&mut live, "tools");
+    assert_eq!(live.ask("./probe rename old moved"), "0\n");
 }
 
 #[test]
