@@ -12,8 +12,15 @@ const MAX_REDACTED: usize = 64 << 10;
 const CREDENTIAL_KEYS: [&str; 5] = ["_auth", "_password", "npmauthtoken", "npmauthident", "_token"];
 
 pub fn has_tokens(path: &Path, text: &str) -> bool {
-    text.lines().any(has_token)
-        || as_yaml(path, text).is_some_and(|mut root| take_tokens(&mut root))
+    if text.lines().any(has_token) {
+        return true;
+    }
+    if let Some(mut root) = as_yaml(path, text) {
+        return take_tokens(&mut root);
+    }
+    // In YAML that was not parsed, a key's value may be on any later line.
+    let text = text.to_lowercase();
+    is_yaml(path) && CREDENTIAL_KEYS.iter().any(|key| text.contains(key))
 }
 
 /// `None` if no useful copy can be made.

@@ -219,6 +219,19 @@ fn yarns_settings_lose_their_tokens_however_they_are_laid_out() {
 }
 
 #[test]
+fn yarns_settings_that_are_broken_or_huge_are_hidden_whole_if_they_name_a_token() {
+    let world = World::new();
+    for start in ["<<<<<<< HEAD\nplugins: [\n".into(), "# padding\n".repeat(7000)] {
+        for token in ["npmAuthToken:\n  SECRET", "npmAuthToken: [\n  SECRET ]"] {
+            world.write(".yarnrc.yml", format!("{start}{token}\n"));
+            assert!(world.inside(&[], "cat .yarnrc.yml").is_empty(), "{token}");
+        }
+        world.write(".yarnrc.yml", format!("{start}nodeLinker: pnp\n"));
+        world.inside(&[], "tail -1 .yarnrc.yml").has("pnp");
+    }
+}
+
+#[test]
 fn a_hard_link_to_another_repositorys_settings_is_read_only() {
     let world = World::new();
     world.write(".hg/hgrc", "");
