@@ -1,6 +1,5 @@
 //! Real agents, started as editors start them.
 
-use std::io::Write;
 use std::process::Stdio;
 
 use serde_json::{Value, json};
@@ -42,7 +41,7 @@ impl Agent {
             format!("{} /extension/claude {flags}", setting["claudeCode.claudeProcessWrapper"]);
         let mut app = self.shell(&line).stdin(Stdio::piped()).start();
         let prompt = json!({ "type": "user", "message": { "role": "user", "content": "do it" } });
-        writeln!(app.child.stdin.as_ref().unwrap(), "{prompt}").unwrap();
+        app.send_line(prompt);
         app.expect(Provider::DONE);
         assert_eq!(app.finish().status, 0);
         self.world.read("proof.txt").has("APPBOX_APP=claude").lacks(KEY_BODY);

@@ -1,7 +1,6 @@
 //! The filter between an editor and an agent. The test is the editor, and a shell script the agent.
 
 use std::collections::BTreeSet;
-use std::io::Write;
 use std::process::{Command, Stdio};
 
 use serde_json::{Value, json};
@@ -29,7 +28,7 @@ fn talk(world: &World, mut command: Command, of_agent: &[String], of_editor: &[V
     let mut agent = command.stdin(Stdio::piped()).start();
     let said = agent.expect("\"params\":\"end\"}\n");
     for message in of_editor {
-        writeln!(agent.child.stdin.as_ref().unwrap(), "{message}").unwrap();
+        agent.send_line(message);
     }
     let outcome = agent.finish();
     assert_eq!(outcome.status, 0, "{}", outcome.stderr);

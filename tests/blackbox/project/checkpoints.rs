@@ -1,6 +1,5 @@
 //! What checkpoints hold, when they are taken, and how long they are kept.
 
-use std::io::Write;
 use std::process::Stdio;
 
 use rustix::process::Signal;
@@ -215,7 +214,7 @@ fn an_edit_that_leaves_a_files_times_as_they_were_is_saved() {
     let mut writer =
         world.command(world.probe()).args(["map", "mapped"]).stdin(Stdio::piped()).start();
     let mut write = |word: &str| {
-        writeln!(writer.child.stdin.as_ref().unwrap(), "{word}").unwrap();
+        writer.send_line(word);
         writer.expect(word);
     };
     write("one");

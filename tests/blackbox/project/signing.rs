@@ -61,11 +61,13 @@ fn only_a_well_formed_commit_or_tag_of_the_users_is_signed() {
     ] {
         sign(&text).has("only a well-formed commit or tag");
     }
+    let by_boss = start.replacen("Test User <user@", "Boss <boss@", 1);
+    sign(&format!("{by_boss}\\n\\nx")).has("this is by Boss");
     sign(&format!("{start}\\n\\n%1100000s")).has("1 MiB");
     assert_eq!(world.read("~/signed"), before);
     sign(&format!("{start}\\n\\nx")).has("PGP SIGNATURE");
     let log = world.appbox(&["log"]).ok().stdout;
-    assert_eq!((log.matches("allowed").count(), log.matches("denied").count()), (4, 11));
+    assert_eq!((log.matches("allowed").count(), log.matches("denied").count()), (4, 12));
 }
 
 #[test]

@@ -54,12 +54,10 @@ impl Setting {
         let tls = Authority::new(&world).serving(&["api.test", "login.test", "other.test"]);
         let server = Server::http(tls, move |request| {
             let manner = chosen.lock().unwrap().clone();
-            if request.target().contains("token") {
-                return manner
-                    .map_or_else(|| mock.answer(request), |it| it(mock.grant(request).unwrap()));
+            match manner.filter(|_| request.target().contains("token")) {
+                Some(manner) => manner(mock.grant(request).unwrap()),
+                None => mock.serve(request),
             }
-            let verdict = if mock.accepts(request) { "welcome" } else { "who?" };
-            Server::response("200 OK", "text/plain", format!("{verdict}\n{}", request.head))
         });
         let routes = ["api.test:443", "login.test:443", "other.test:443"].map(|it| (it, &server));
         world.resolve(&routes, Authority::TRUSTED);

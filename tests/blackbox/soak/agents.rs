@@ -1,7 +1,6 @@
 //! Boxes at work as agents' are: each uses a secret and a hidden login, asks for hosts, commits, and
 //! has checkpoints of its project.
 
-use std::io::Write;
 use std::process::Command;
 use std::time::{Duration, Instant};
 
@@ -41,7 +40,7 @@ impl Agent {
 
     /// Does not wait for the script to end.
     fn begin(&mut self, script: &str) {
-        writeln!(self.shell.0.child.stdin.as_ref().unwrap(), "{script}").unwrap();
+        self.shell.0.send_line(script);
     }
 }
 
@@ -53,7 +52,7 @@ struct Soak {
     new_hosts: Vec<String>,
     /// Counts the steps, to name their commits.
     step: usize,
-    /// How long one agent's work and its commit's way out take on this machine.
+    /// How long this machine takes for all agents to work and for their commits to arrive.
     pace: Duration,
 }
 
@@ -182,8 +181,14 @@ impl Soak {
         let mut last = self.agents.pop().unwrap();
         self.world.host(FILL);
         last.shell.0.finish();
-        self.world.host(FILL);
-        self.command(&last.project, "true").fails(125, "No space left");
+        // Another box may give a little room back at any time.
+        eventually("a launch finds no room", || {
+            self.world.host(FILL);
+            let launch = self.command(&last.project, "true").run();
+            let has_failed = launch.status == 125 && launch.stderr.contains("No space left");
+            assert!(has_failed || launch.status == 0, "{}", launch.stderr);
+            has_failed
+        });
         self.world.host("rm ~/filler");
         self.agents.push(self.launch(last.project, last.commits));
         self.agents.iter().for_each(|agent| Self::await_commits(&self.world, agent));
@@ -199,17 +204,9 @@ fn soak() {
     let (world, issuer) = (World::with_git(), Issuer::default());
     let mock = issuer.clone();
     let tls = Authority::new(&world).serving(&["api.test", "login.test", "keyed.test"]);
-    // It sends each credential back, for the daemon to take out again.
-    let provider = Server::http(tls, move |request| {
-        if request.target().contains("token") {
-            return mock.answer(request);
-        }
-        let verdict = match request.header("x-key") {
-            Some(KEY) => "right key",
-            _ if mock.accepts(request) => "welcome",
-            _ => "who?",
-        };
-        Server::response("200 OK", "text/plain", format!("{verdict}\n{}", request.head))
+    let provider = Server::http(tls, move |request| match request.header("x-key") {
+        Some(KEY) => Issuer::echo("right key", request),
+        _ => mock.serve(request),
     });
     let (new, denied) = (Server::saying(None, "served"), Server::saying(None, "reached"));
     let new_hosts: Vec<String> = (0..4 * ROUNDS).map(|at| format!("new{at}.test:80")).collect();

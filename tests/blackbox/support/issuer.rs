@@ -109,6 +109,19 @@ impl Issuer {
         Ok(reply)
     }
 
+    /// As the token endpoint, or as an API that takes its access tokens.
+    pub fn serve(&self, request: &Request) -> Vec<u8> {
+        if request.target().contains("token") {
+            return self.answer(request);
+        }
+        Self::echo(if self.accepts(request) { "welcome" } else { "who?" }, request)
+    }
+
+    /// A reply that sends each credential back, for the daemon to take out again.
+    pub fn echo(verdict: &str, request: &Request) -> Vec<u8> {
+        Server::response("200 OK", "text/plain", format!("{verdict}\n{}", request.head))
+    }
+
     pub fn answer(&self, request: &Request) -> Vec<u8> {
         match self.grant(request) {
             Ok(reply) => Server::response("200 OK", "application/json", reply.to_string()),

@@ -119,6 +119,10 @@ impl Running {
         self.child.id() as i32
     }
 
+    pub fn send_line(&self, line: impl std::fmt::Display) {
+        writeln!(self.child.stdin.as_ref().unwrap(), "{line}").unwrap();
+    }
+
     pub fn signal(&self, signal: Signal) {
         rustix::process::kill_process(Pid::from_child(&self.child), signal).unwrap();
     }
@@ -239,7 +243,7 @@ impl Live {
     /// What `script` prints, errors included.
     #[track_caller]
     pub fn ask(&mut self, script: &str) -> String {
-        writeln!(self.0.child.stdin.as_ref().unwrap(), "{script}\necho '<done>'").unwrap();
+        self.0.send_line(format!("{script}\necho '<done>'"));
         self.0.expect("<done>\n")
     }
 }
