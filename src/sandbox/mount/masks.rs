@@ -161,7 +161,7 @@ impl Handles {
         }
         let needs_repair = |mask: &&Mask| {
             let places = self.places(mask);
-            let can_move = mask.path.ancestors().any(|dir| unpinned.contains(dir));
+            let can_move = mask.pinned && mask.parents().iter().any(|dir| unpinned.contains(dir));
             (can_move && places.iter().any(|it| it.is_ok())) || places.into_iter().any(lacks_mount)
         };
         masks.iter().copied().filter(needs_repair).collect()

@@ -88,6 +88,25 @@ fn a_box_does_not_outlive_its_watcher() {
 }
 
 #[test]
+fn a_change_that_needs_no_repair_starts_no_helper() {
+    let world = World::new();
+    world.write(".devcontainer/.env", "SECRET");
+    let live = world.live(&[]);
+    let stat = format!("/proc/{}/stat", watcher_of(&live));
+    let faults_of_children = || world.host(&format!("cut -d ' ' -f 11 {stat}"));
+    let at_first = faults_of_children();
+    world.host("rm -r .devcontainer; mkdir .devcontainer");
+    eventually("a helper has protected the new directory", || faults_of_children() != at_first);
+    // That nothing happens has no event to wait on.
+    eventually("a new file starts none", || {
+        let before = faults_of_children();
+        world.host("touch plain; rm plain");
+        std::thread::sleep(std::time::Duration::from_millis(200));
+        faults_of_children() == before
+    });
+}
+
+#[test]
 fn many_directories_are_watched_without_polling() {
     let world = World::new();
     world.host("mkdir $(seq 800); for dir in *; do echo SECRET > $dir/.env; done");
