@@ -12,20 +12,16 @@ const MAX_REDACTED: usize = 64 << 10;
 const CREDENTIAL_KEYS: [&str; 5] = ["_auth", "_password", "npmauthtoken", "npmauthident", "_token"];
 
 pub fn has_tokens(path: &Path, text: &str) -> bool {
-    if text.lines().any(has_token) {
-        return true;
-    }
-    if let Some(mut root) = as_yaml(path, text) {
-        return take_tokens(&mut root);
-    }
-    // In YAML that was not parsed, a key's value may be on any later line.
-    let text = text.to_lowercase();
-    is_yaml(path) && CREDENTIAL_KEYS.iter().any(|key| text.contains(key))
+    text.lines().any(has_token)
+        || (is_yaml(path) && text.lines().any(awaits_token))
+        || as_yaml(path, text).is_some_and(|mut root| take_tokens(&mut root))
 }
 
 /// `None` if no useful copy can be made.
 pub fn without_tokens(path: &Path, text: &str) -> Option<String> {
-    if text.len() > MAX_REDACTED || text.contains('\0') {
+    // Only the first and the last line of such a key would be recognised.
+    let splits_key = |line: &str| line.matches("PRIVATE KEY-----").count() == 1;
+    if text.len() > MAX_REDACTED || text.contains('\0') || text.lines().any(splits_key) {
         return None;
     }
     let mut kept = String::new();
@@ -40,7 +36,7 @@ pub fn without_tokens(path: &Path, text: &str) -> Option<String> {
         // Lines in npm's syntax would load as one string, with their tokens in it.
         let mut root = as_yaml(path, text).filter(|root| root.is_object() || root.is_null())?;
         take_tokens(&mut root);
-        if as_yaml(path, &kept).as_ref() != Some(&root) {
+        if text.lines().any(awaits_token) || as_yaml(path, &kept).as_ref() != Some(&root) {
             // JSON is YAML too.
             kept = format!("{root:#}\n");
         }
@@ -59,6 +55,13 @@ fn as_yaml(path: &Path, text: &str) -> Option<Value> {
     } else {
         None
     }
+}
+
+/// Whether the token is on the next line, where no parser finds it in a comment or a broken file.
+fn awaits_token(line: &str) -> bool {
+    let line = line.trim_end_matches(|c: char| c.is_whitespace() || ">|+-[".contains(c));
+    let key = line.strip_suffix(':').unwrap_or_default().trim_end_matches([' ', '"', '\'']);
+    key.ends_with("npmAuthToken") || key.ends_with("npmAuthIdent")
 }
 
 /// Returns whether there were any.

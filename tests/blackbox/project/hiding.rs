@@ -85,7 +85,12 @@ fn npmrc_keeps_its_settings_and_loses_its_tokens() {
     );
 
     world.write("mistaken/.yarnrc.yml", "//b.test/:_authToken=SECRET\n");
-    assert_eq!(world.inside(&[], "cat mistaken/.yarnrc.yml"), "");
+    let key = ["-----BEGIN PRIVATE KEY-----", "SECRET", "-----END PRIVATE KEY-----"];
+    world.write("mistaken/.npmrc", format!("fund=false\nkey=\"{}\"\n", key.join("\n")));
+    world.write("keyed/.npmrc", format!("fund=false\nkey=\"{}\"\n", key.join("\\n")));
+    let look = "cat mistaken/.yarnrc.yml mistaken/.npmrc keyed/.npmrc";
+    assert_eq!(world.inside(&[], look), "fund=false\n");
+    assert_eq!(world.inside(&["--hide", ".npmrc"], "cat .npmrc */.npmrc"), "");
 
     world.host("git add .npmrc; git commit -qm token");
     world.inside(&["--git", "commit"], "echo more >> README; git commit -qam more");
@@ -201,9 +206,13 @@ fn each_tools_own_files_are_named_when_new_and_read_only_afterwards() {
 #[test]
 fn yarns_settings_lose_their_tokens_however_they_are_laid_out() {
     let world = World::new();
-    for token in
-        ["npmAuthToken:\n  SECRET", "npmAuthToken: >-\n  SECRET", "npmAuthToken: ${T:-SECRET}"]
-    {
+    for token in [
+        "npmAuthToken:\n  SECRET",
+        "npmAuthToken: >-\n  SECRET",
+        "npmAuthToken: ${T:-SECRET}",
+        "# npmAuthToken:\n#   SECRET",
+        "# npmAuthIdent: >-\r\n#   me:SECRET",
+    ] {
         world.write(".yarnrc.yml", format!("nodeLinker: pnp\n{token}\n"));
         world.inside(&[], "cat .yarnrc.yml").has("pnp").lacks("SECRET");
     }
@@ -219,15 +228,17 @@ fn yarns_settings_lose_their_tokens_however_they_are_laid_out() {
 }
 
 #[test]
-fn yarns_settings_that_are_broken_or_huge_are_hidden_whole_if_they_name_a_token() {
+fn yarns_settings_that_are_broken_or_huge_are_hidden_whole_if_they_have_a_token() {
     let world = World::new();
     for start in ["<<<<<<< HEAD\nplugins: [\n".into(), "# padding\n".repeat(7000)] {
         for token in ["npmAuthToken:\n  SECRET", "npmAuthToken: [\n  SECRET ]"] {
             world.write(".yarnrc.yml", format!("{start}{token}\n"));
             assert!(world.inside(&[], "cat .yarnrc.yml").is_empty(), "{token}");
         }
-        world.write(".yarnrc.yml", format!("{start}nodeLinker: pnp\n"));
-        world.inside(&[], "tail -1 .yarnrc.yml").has("pnp");
+        for none in ["npmAuthToken: \"${NPM_TOKEN}\"\n", "npmAuthToken: ''\n"] {
+            world.write(".yarnrc.yml", format!("{start}{none}"));
+            assert_eq!(world.inside(&[], "tail -1 .yarnrc.yml"), none);
+        }
     }
 }
 
