@@ -124,7 +124,8 @@ impl<'a> Watcher<'a> {
         self.watched_for_writes = wanted;
         let late = self.new_secrets.iter().flat_map(NewSecrets::masks);
         let planned = self.plan.masks.iter().filter(|mask| !mask.how.is_copy());
-        let damaged = handles.needing_repair(&Vec::from_iter(planned.chain(late)));
+        let masks: Vec<&Mask> = planned.chain(late).collect();
+        let unmasked = handles.unmasked(&masks);
         // A build can change a watched directory thousands of times a second.
         self.rests_until =
             Instant::now() + (started.elapsed() * 4).clamp(MIN_CHECK_INTERVAL, POLL_INTERVAL);
@@ -132,9 +133,9 @@ impl<'a> Watcher<'a> {
         let looks_again =
             std::mem::take(&mut self.has_news) || self.watches.len() > watched || is_waiting;
         self.due = (looks_again || !is_complete).then(|| Instant::now() + POLL_INTERVAL);
-        if !damaged.is_empty() {
-            handles.apply_from_outside(&damaged)?;
-        }
+        handles.apply_from_outside(&unmasked)?;
+        // The pins come second, so that no secret stays in view while they are checked.
+        handles.apply_from_outside(&handles.unpinned(&masks))?;
         self.new_secrets.iter_mut().try_for_each(NewSecrets::tell_witness)
     }
 

@@ -150,21 +150,30 @@ impl Handles {
         Ok(copy)
     }
 
-    /// Those whose file the box can see, or can move by renaming a directory above it.
+    /// Those at whose path the box sees the host's file.
+    pub fn unmasked<'m>(&self, masks: &[&'m Mask]) -> Vec<&'m Mask> {
+        masks
+            .iter()
+            .copied()
+            .filter(|mask| self.places(mask).into_iter().any(lacks_mount))
+            .collect()
+    }
+
+    /// Those whose file the box can move by renaming a directory above it.
     ///
     /// A mask moves along with its file, so it can be in place in a new directory that has no pin.
-    pub fn needing_repair<'m>(&self, masks: &[&'m Mask]) -> Vec<&'m Mask> {
-        let mut unpinned = BTreeSet::new();
+    pub fn unpinned<'m>(&self, masks: &[&'m Mask]) -> Vec<&'m Mask> {
+        let mut movable = BTreeSet::new();
         for layer in &self.pin_layers {
             let directories = directories_to_pin(layer, masks).into_iter();
-            unpinned.extend(directories.filter(|dir| lacks_mount(open_in(layer, dir))));
+            movable.extend(directories.filter(|dir| lacks_mount(open_in(layer, dir))));
         }
-        let needs_repair = |mask: &&Mask| {
-            let places = self.places(mask);
-            let can_move = mask.pinned && mask.parents().iter().any(|dir| unpinned.contains(dir));
-            (can_move && places.iter().any(|it| it.is_ok())) || places.into_iter().any(lacks_mount)
+        let can_move = |mask: &&Mask| {
+            mask.pinned
+                && mask.parents().iter().any(|dir| movable.contains(dir))
+                && self.places(mask).iter().any(|place| place.is_ok())
         };
-        masks.iter().copied().filter(needs_repair).collect()
+        masks.iter().copied().filter(can_move).collect()
     }
 
     /// The id of the mount that the box finds at exactly this path.
@@ -176,6 +185,9 @@ impl Handles {
     /// Applies `masks` from outside the box, through a helper that joins its namespaces. So nothing
     /// inside has to keep a capability.
     pub fn apply_from_outside(&self, masks: &[&Mask]) -> Result<()> {
+        if masks.is_empty() {
+            return Ok(());
+        }
         let join = |namespace: &OwnedFd, kind| {
             rustix::thread::move_into_link_name_space(namespace.as_fd(), Some(kind))
         };
